@@ -1,0 +1,5 @@
+"""`python -m labelprop`."""
+
+from labelprop.cli import main
+
+main()

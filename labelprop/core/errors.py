@@ -1,0 +1,25 @@
+"""The errors that reach a user as a message, never as a traceback."""
+
+
+class Failure(Exception):
+    """The job could not be finished."""
+
+
+class BadInput(Failure):
+    """An argument, config or file is wrong. Each message names one place and its fix."""
+
+    def __init__(self, *messages: str) -> None:
+        super().__init__("\n".join(messages))
+        self.messages = messages
+
+
+class ApiFailure(Failure):
+    """Hetzner or Kubernetes refused a request, or did not answer it (status 0)."""
+
+    def __init__(
+        self, message: str, status: int = 0, *, transient: bool = False, retry_after: float = 0
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.transient = transient
+        self.retry_after = retry_after

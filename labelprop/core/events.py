@@ -1,0 +1,75 @@
+"""A plan as Kubernetes Events."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from labelprop.core.model import Node, Observed, Service
+from labelprop.core.plan import Plan, problem_on
+from labelprop.core.problems import Problem, Reason, Severity
+from labelprop.core.text import count, some
+
+MOST_EVENTS = 50
+"""Of one reason in one pass. Past that, one summary stands for them all."""
+
+NODE_CHANGED = "NodeChanged"
+NODES_CHANGED = "NodesChanged"
+TARGETS_PROMPTED = "TargetsPrompted"
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    name: str
+    """Derived from what it is about, so that the API server refuses a second copy."""
+    about: Node | Service | None
+    reason: str
+    message: str
+    warning: bool = False
+
+
+def change_events(plan: Plan) -> Iterator[Event]:
+    changed = [node_plan for node_plan in plan.nodes if node_plan.applied]
+    if len(changed) > MOST_EVENTS:
+        message = f"changed {count(len(changed), 'Node')}: {some([p.node.name for p in changed])}"
+        yield _event(None, NODES_CHANGED, message, changed[0].node.uid, changed[0].node.version)
+    else:
+        for node_plan in changed:
+            message = "; ".join(f"{change} ({change.why})" for change in node_plan.writes)
+            yield _event(node_plan.node, NODE_CHANGED, message, node_plan.node.version)
+    for prompt in plan.prompts:
+        if prompt.applied:
+            yield _event(
+                prompt.service, TARGETS_PROMPTED, f"asked HCCM to update {prompt}", prompt.annotation
+            )
+
+
+def problem_events(plan: Plan, seen: Observed) -> Iterator[Event]:
+    services = {service.name: service for service in seen.services or ()}
+    by_reason = defaultdict(list)
+    for problem in (*plan.all_problems(), *_braked_nodes(plan)):
+        if about := seen.nodes.get(problem.node) or services.get(problem.service):
+            by_reason[problem.reason].append((about, problem))
+    for reason, found in by_reason.items():
+        warning = reason.severity is not Severity.NOTICE
+        if len(found) > MOST_EVENTS:
+            yield _event(None, reason, f"{len(found)} problems such as {found[0][1]}", warning=warning)
+        else:
+            for about, problem in found:
+                yield _event(about, reason, problem.message, problem.subject, warning=warning)
+
+
+def _braked_nodes(plan: Plan) -> Iterator[Problem]:
+    """The brake is one problem of the cluster, but people look for it on the Node."""
+    for node_plan in plan.nodes:
+        if held := [str(change) for change in node_plan.changes if change.held is Reason.BRAKED]:
+            message = f"held by the brake until `labelprop sync --force`: {'; '.join(held)}"
+            yield problem_on(node_plan.node, Reason.BRAKED, message, message)
+
+
+def _event(
+    about: Node | Service | None, reason: str, message: str, *facts: str, warning: bool = False
+) -> Event:
+    digest = hashlib.sha256(repr((about.uid if about else "", str(reason), facts)).encode()).hexdigest()
+    stem = about.name.rpartition("/")[2][:200].rstrip(".-") if about else "labelprop"
+    return Event(f"{stem}.{digest[:16]}", about, str(reason), message[:1024], warning)

@@ -1,0 +1,135 @@
+"""What we keep of servers, Nodes, Services and load balancers."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from labelprop.core.keys import EXCLUDE, GATE, Key, excludes
+from labelprop.core.selector import Selector
+
+OWNED_ANNOTATION = "labelprop/owned"
+PAUSED_ANNOTATION = "labelprop/paused"
+TARGETS_ANNOTATION = "labelprop/targets"
+AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
+
+# Softer signs, such as DeletionCandidateOfClusterAutoscaler, can sit on a whole pool for hours.
+_DEPARTURE_TAINTS = (AUTOSCALER_TAINT, "karpenter.sh/disrupted")
+_CLOUD_SERVER = re.compile(r"hcloud://([0-9]{1,19})")
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    id: int
+    name: str
+    labels: Mapping[str, str]
+
+
+class Taint(NamedTuple):
+    key: Key
+    value: str = ""
+    added: str | None = None
+    """`timeAdded`, which eviction counts from: a patch must hand it back unchanged."""
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """Two Nodes are equal when they differ in nothing that we act on."""
+
+    name: str
+    provider_id: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    owned: str | None = None
+    """The ownership annotation, unparsed."""
+    paused: bool = False
+    ready: bool = True
+    cordoned: bool = False
+    deleting: bool = False
+    created: float = 0
+    uid: str = ""
+    version: str = field(default="", compare=False)
+    server_id: int | None = field(init=False, compare=False)
+    """None for Robot servers, other providers, and a Node with no providerID yet."""
+
+    def __post_init__(self) -> None:
+        match = _CLOUD_SERVER.fullmatch(self.provider_id)
+        object.__setattr__(self, "server_id", int(match[1]) if match else None)
+
+    def get(self, key: Key) -> str | None:
+        if not key.effect:
+            return self.labels.get(key.name)
+        return next((taint.value for taint in self.taints if taint.key == key), None)
+
+    def has_taint(self, name: str) -> bool:
+        for taint in self.taints:  # noqa: SIM110 (asked of every Node in every round)
+            if taint.key.name == name:
+                return True
+        return False
+
+    @property
+    def gated(self) -> bool:
+        return self.has_taint(GATE)
+
+    @property
+    def excluded(self) -> bool:
+        return excludes(self.labels.get(EXCLUDE.name))
+
+    @property
+    def departing(self) -> bool:
+        return self.deleting or any(map(self.has_taint, _DEPARTURE_TAINTS))
+
+    @property
+    def is_robot(self) -> bool:
+        return self.provider_id.startswith(("hrobot://", "hcloud://bm-"))
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """A `LoadBalancer` Service that HCCM serves. Edges drop every other kind."""
+
+    name: str
+    """`namespace/name`."""
+    selector: Selector = field(default_factory=Selector)
+    selector_fault: str = ""
+    balancer_name: str = ""
+    provisioned: bool = True
+    prompted: str | None = None
+    """The targets annotation, unparsed."""
+    uid: str = ""
+    version: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class LoadBalancer:
+    id: int
+    name: str
+    service_uid: str = ""
+    max_targets: int = 25
+    targets: Mapping[int, Mapping[int, str]] = field(default_factory=dict)
+    """The health of each server target, by server ID and then by port."""
+    selected: frozenset[int] = frozenset()
+    """Servers reached through label-selector targets, which HCCM leaves alone."""
+    has_ip_targets: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Fleet:
+    """What is known of the project's servers."""
+
+    servers: Mapping[int, Server] = field(default_factory=dict)
+    failure: str = ""
+    """Why the last read failed."""
+    awaited: frozenset[int] = frozenset()
+    """Servers that are about to be read, and so are not missing."""
+    listed: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    """Both sides, as a pass sees them."""
+
+    nodes: Mapping[str, Node]
+    fleet: Fleet
+    services: Sequence[Service] | None = ()
+    """None when we may not read Services."""

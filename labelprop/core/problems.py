@@ -1,0 +1,83 @@
+"""Everything that a pass can have to say, and how much each thing matters."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Severity(StrEnum):
+    NOTICE = "notice"
+    """Working as asked, and worth knowing."""
+    WARNING = "warning"
+    """Someone should fix this, but running again will not."""
+    ERROR = "error"
+    """The pass could not finish, or held changes back."""
+
+
+class Reason(StrEnum):
+    """These names are in JSON output, metrics and Events, so each is permanent."""
+
+    severity: Severity
+
+    def __new__(cls, value: str, severity: Severity = Severity.WARNING) -> "Reason":
+        member = str.__new__(cls, value)
+        member._value_ = value
+        member.severity = severity
+        return member
+
+    # Server labels
+    UNKNOWN_ALIAS = "UnknownAlias"
+    INVALID_LABEL = "InvalidLabel"
+    NEAR_MISS = "NearMiss"
+    CLASH = "Clash"
+    REFUSED = "Refused"
+    STRANDED = "Stranded"
+    OVERWRITTEN = "Overwritten", Severity.NOTICE
+    KEPT = "Kept", Severity.NOTICE
+    # Nodes
+    PAUSED = "Paused", Severity.NOTICE
+    SERVER_MISSING = "ServerMissing"
+    SERVER_SHARED = "ServerShared"
+    GATE_STUCK = "GateStuck"
+    OWNERSHIP_UNREADABLE = "OwnershipUnreadable"
+    CONTESTED = "Contested"
+    BRAKED = "Braked", Severity.ERROR
+    LAST_TARGET = "LastTarget", Severity.ERROR
+    WRITE_FAILED = "WriteFailed", Severity.ERROR
+    # The cluster
+    HETZNER_FAILED = "HetznerFailed", Severity.ERROR
+    KUBERNETES_FAILED = "KubernetesFailed", Severity.ERROR
+    NOTHING_MATCHED = "NothingMatched", Severity.ERROR
+    SERVICES_UNREADABLE = "ServicesUnreadable"
+    BUDGET_SPENT = "BudgetSpent"
+    # Services
+    BAD_SELECTOR = "BadSelector"
+    NO_TARGETS = "NoTargets"
+    TOO_MANY_TARGETS = "TooManyTargets"
+    BALANCER_SHARED = "LoadBalancerShared"
+    BALANCER_MISSING = "LoadBalancerMissing"
+    TARGETS_PENDING = "TargetsPending", Severity.NOTICE
+    TARGETS_STUCK = "TargetsStuck"
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    reason: Reason
+    message: str
+    """What is wrong and what to do. It need not name the Node or Service."""
+    subject: str = ""
+    """The server label or Node key concerned."""
+    node: str = ""
+    server_id: int | None = None
+    service: str = ""
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """The same from pass to pass while the problem stands, even if its message has a count in it."""
+        return (self.reason, self.node, self.service, self.subject)
+
+    def __str__(self) -> str:
+        if self.node and self.server_id is not None:
+            return f"{self.node} (server {self.server_id}): {self.message}"
+        if self.service:
+            return f"Service {self.service}: {self.message}"
+        return f"{self.node}: {self.message}" if self.node else self.message

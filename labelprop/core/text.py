@@ -1,0 +1,37 @@
+"""Putting other people's text into our messages."""
+
+import difflib
+from collections.abc import Collection, Iterable
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal or log reader would act on, line breaks included."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def quote(text: str) -> str:
+    return f'"{printable(text[:320])}{"..." if len(text) > 320 else ""}"'
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Collection[str], most: int = 5) -> str:
+    """The first few names, in order, and how many more there are."""
+    shown = ", ".join(sorted(names)[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_lower = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=cutoff)
+    return by_lower[matches[0]] if matches else None
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append, or nothing when no choice is close."""
+    match = nearest(word, choices)
+    return f" Did you mean {quote(match)}?" if match else ""

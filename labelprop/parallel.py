@@ -1,0 +1,55 @@
+"""A small pool of threads for calls that wait on the network."""
+
+import queue
+import threading
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# These are daemon threads. ThreadPoolExecutor joins its own at exit, so a hung call would outlast SIGTERM.
+
+
+def in_background(call: Callable[[], Result]) -> Future[Result]:
+    future: Future[Result] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
+def in_parallel(call: Callable[[Item], Result], items: Sequence[Item], threads: int) -> Generator[Result]:
+    """Results as they come. Once a call raises, or the caller stops listening, no further call starts."""
+    if len(items) == 1:
+        yield call(items[0])
+        return
+    todo, stop = iter(items), threading.Event()
+    done: queue.SimpleQueue[tuple[Result] | Exception] = queue.SimpleQueue()
+
+    def work() -> None:
+        try:
+            for item in todo:
+                if stop.is_set():
+                    return
+                done.put((call(item),))
+        except Exception as error:
+            stop.set()
+            done.put(error)
+
+    for _ in range(min(threads, len(items))):
+        threading.Thread(target=work, daemon=True).start()
+    try:
+        for _ in items:
+            result = done.get()
+            if isinstance(result, Exception):
+                raise result
+            yield result[0]
+    finally:
+        stop.set()
