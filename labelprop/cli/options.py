@@ -1,0 +1,31 @@
+"""Options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+ConfigFile = Annotated[
+    Path | None,
+    Option(
+        "--config", envvar="LABELPROP_CONFIG", metavar="FILE", help="The config file. Every key is optional."
+    ),
+]
+Kubeconfig = Annotated[
+    str | None,
+    Option(
+        "--kubeconfig",
+        metavar="FILE",
+        help="Default: KUBECONFIG, ~/.kube/config, or the pod's service account.",
+    ),
+]
+Context = Annotated[str | None, Option("--context", metavar="NAME", help="The kubeconfig context to use.")]
+Output = Annotated[
+    Literal["text", "json"], Option("--output", "-o", help="The format of the result, on stdout.")
+]
+LogFormat = Annotated[Literal["text", "json"], Option("--log-format", help="The format of logs, on stderr.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Log each Hetzner request, and every retry.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show what would change, and write nothing.")]
+GroupNames = Annotated[
+    list[str] | None, Option("--group", metavar="NAME", help="Only this group. Repeat it for several.")
+]

@@ -1,0 +1,157 @@
+"""A plan as a diff, as log lines and as JSON."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from labelprop.cli.output import show, show_json, styled
+from labelprop.core.plan import Action, Change, NodePlan, Plan
+from labelprop.core.problems import Problem, Reason, Severity
+from labelprop.core.text import count, printable, some
+from labelprop.usecases.announce import log_problem
+
+_COLOURS = {"+": "green", "~": "yellow", "-": "red", "!": "magenta"}
+_PAST = {"add": "added", "change": "changed", "remove": "removed", "adopt": "adopted", "release": "released"}
+_MOST_REPEATS = 5
+
+
+def report(plan: Plan, output: str, *, done: bool) -> None:
+    """`done` says that the plan was applied, and not just made."""
+    log_problems(plan.all_problems())
+    if output == "json":
+        show_json(plan_json(plan, done=done))
+    elif plan.matched or any(plan.all_changes()):
+        show([*diff(plan, done=done), summary(plan, done=done)])
+
+
+def log_problems(problems: Iterable[Problem]) -> None:
+    """A problem that many Nodes share takes one line."""
+    alike = defaultdict(list)
+    for problem in problems:
+        alike[problem.message, problem.service].append(problem)
+    for group in alike.values():
+        first = group[0]
+        if len(group) > (1 if first.reason is Reason.WRITE_FAILED else _MOST_REPEATS):
+            places = [f"{p.node} (server {p.server_id})" if p.server_id else p.node for p in group]
+            group = [Problem(first.reason, f"{some(places, 3)}: {first.message}", first.subject)]
+        for problem in group:
+            log_problem(problem)
+
+
+def diff(plan: Plan, *, done: bool) -> Iterator[str]:
+    for node_plan in plan.nodes:
+        node = node_plan.node
+        if node_plan.changes or (node.paused and node_plan.problems):
+            state = "not applied" if done and node_plan.writes and not node_plan.applied else ""
+            notes = [
+                f"server {node.server_id}" if node.server_id else "",
+                state,
+                "" if node_plan.changes else "paused",
+            ]
+            yield from block(node.name, ", ".join(filter(None, notes)), [_row(c) for c in node_plan.changes])
+    for prompt in plan.prompts:
+        yield from block(prompt.service.name, "Service", [(f"~ {prompt}", "through HCCM")])
+
+
+def block(title: str, note: str, rows: Sequence[tuple[str, str]]) -> Iterator[str]:
+    """One object's part of a diff: rows that start with their sign, each with a remark."""
+    yield styled(title, bold=True) + (styled(f"  ({note})") if note else "")
+    width = max((len(printable(text)) for text, _ in rows), default=0)
+    for text, remark in rows:
+        padding = " " * (width - len(printable(text)) + 4) if remark else ""
+        yield f"  {styled(text, _COLOURS.get(text[0]))}{padding}{styled(remark)}"
+    yield ""
+
+
+def summary(plan: Plan, *, done: bool) -> str:
+    figures = _figures(plan, done=done)
+    parts = [f"{figures[a]} {_PAST[a]}" if done else f"{figures[a]} to {a}" for a in Action if figures[a]]
+    nodes = count(plan.total, "node")
+    if parts:
+        text = f"{figures['changed']} of {nodes} {'changed' if done else 'to change'}: {', '.join(parts)}."
+    else:
+        made = " made" if figures["held"] or figures["failed"] else ""
+        text = f"No changes{made}: {plan.matched} of {nodes} matched to a server."
+    extras = (
+        ("held", f"{count(figures['held'], 'change')} held."),
+        ("failed", f"{count(figures['failed'], 'node')} failed."),
+        ("paused", f"{count(figures['paused'], 'node')} paused."),
+        ("services", f"{count(figures['services'], 'Service')} {'updated' if done else 'to update'}."),
+    )
+    return " ".join([text, *(sentence for name, sentence in extras if figures[name])])
+
+
+def plan_json(plan: Plan, *, done: bool) -> dict[str, object]:
+    changes = [change_json(node_plan, change) for node_plan in plan.nodes for change in node_plan.changes]
+    changes += [
+        {
+            "kind": "targets",
+            "action": "change",
+            "service": prompt.service.name,
+            "missing": sorted(prompt.missing),
+            "extra": sorted(prompt.extra),
+            "attempt": prompt.attempt,
+            "applied": prompt.applied,
+        }
+        for prompt in plan.prompts
+    ]
+    problems = [problem_json(problem) for problem in plan.all_problems()]
+    return {
+        "changes": changes,
+        "problems": problems,
+        "summary": {**_figures(plan, done=done), "dryRun": not done},
+    }
+
+
+def change_json(node_plan: NodePlan, change: Change) -> dict[str, object]:
+    return {
+        "kind": change.key.kind,
+        "action": change.action,
+        "node": node_plan.node.name,
+        "server": node_plan.node.server_id,
+        "key": change.key.name,
+        "effect": change.key.effect or None,
+        "old": change.old,
+        "new": change.new,
+        "sources": list(change.claim.sources) if change.claim else [],
+        "held": change.held,
+        "applied": node_plan.applied and not change.held,
+    }
+
+
+def problem_json(problem: Problem) -> dict[str, object]:
+    return {
+        "severity": problem.reason.severity,
+        "reason": problem.reason,
+        "node": problem.node or None,
+        "server": problem.server_id,
+        "service": problem.service or None,
+        "subject": problem.subject or None,
+        "message": problem.message,
+    }
+
+
+def failed(plan: Plan, *, strict: bool = False) -> bool:
+    return plan.has(Severity.ERROR) or (strict and plan.has(Severity.WARNING))
+
+
+def _row(change: Change) -> tuple[str, str]:
+    if change.held:
+        return f"! {change}", f"held ({change.held})"
+    bookkeeping = f" ({change.action})" if change.old == change.new else ""
+    return str(change), change.why + bookkeeping
+
+
+def _figures(plan: Plan, *, done: bool) -> dict[str, int]:
+    writing = [node_plan for node_plan in plan.nodes if node_plan.writes]
+    counted = [node_plan for node_plan in writing if node_plan.applied or not done]
+    actions = Counter(change.action for node_plan in counted for change in node_plan.writes)
+    return {
+        "nodes": plan.total,
+        "matched": plan.matched,
+        "changed": len(counted),
+        **{str(action): actions[action] for action in Action},
+        "held": sum(1 for change in plan.all_changes() if change.held),
+        "failed": len(writing) - len(counted),
+        "paused": sum(problem.reason is Reason.PAUSED for problem in plan.all_problems()),
+        "services": len(plan.prompts),
+    }

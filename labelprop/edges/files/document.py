@@ -1,0 +1,86 @@
+"""Reads the parts of one YAML document, and collects what is wrong with them instead of stopping."""
+
+from dataclasses import dataclass, field
+
+from labelprop.core.errors import BadInput
+from labelprop.core.groups import Entry
+from labelprop.core.keys import Key, parse_taint
+from labelprop.core.text import printable, quote
+from labelprop.edges.files.yaml_tree import TEMPLATE, UNRENDERED, Items, Map, Text, Tree, is_null
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    file: str
+    tree: Map
+
+
+@dataclass(slots=True)
+class Reader:
+    """Only what is asked for is judged: a fault in an unrelated field is not ours to report."""
+
+    file: str
+    whose: str = ""
+    faults: list[str] = field(default_factory=list)
+
+    def place(self, line: int) -> str:
+        return f"{self.file}:{line}: {printable(self.whose)}: " if self.whose else f"{self.file}:{line}: "
+
+    def fault(self, line: int, message: str) -> None:
+        self.faults.append(self.place(line) + message)
+
+    def repeats(self, parent: Map, only: str | None = None) -> None:
+        for key in parent.repeats:
+            if only in (None, key):
+                self.fault(key.line, f"{quote(key)} is given twice. Keep one of them.")
+
+    def get(self, parent: Map, key: str) -> Tree | None:
+        self.repeats(parent, key)
+        return None if is_null(parent.get(key)) else parent[key]
+
+    def map(self, parent: Map, *path: str) -> Map:
+        for key in path:
+            found = self.get(parent, key)
+            if found is not None and not isinstance(found, Map):
+                self._wrong(found, f"{quote(key)} must be a mapping, one `key: value` a line.")
+            parent = found if isinstance(found, Map) else Map()
+        return parent
+
+    def text(self, parent: Map, key: str) -> str:
+        found = self.get(parent, key)
+        if found is None or self._is_text(found, f"{quote(key)} must be one piece of text."):
+            return str(found or "")
+        return ""
+
+    def labels(self, parent: Map, key: str) -> dict[str, Entry]:
+        labels = self.map(parent, key)
+        self.repeats(labels)
+        return {
+            name: Entry(Key(str(name)), str(value), self.place(labels.line_of(name)))
+            for name, value in labels.items()
+            if self._is_text(value, f"the value of {quote(name)} must be one piece of text.")
+            and (not isinstance(name, Text) or self._is_text(name, ""))
+        }
+
+    def taints(self, parent: Map, key: str) -> list[Entry]:
+        found, taints = self.get(parent, key), []
+        if found is not None and not isinstance(found, Items):
+            self._wrong(found, f'{quote(key)} must be a list, such as ["dedicated=db:NoSchedule"].')
+        for item in found if isinstance(found, Items) else []:
+            if self._is_text(
+                item, 'a taint is one piece of text with no spaces, such as "dedicated=db:NoSchedule".'
+            ):
+                try:
+                    taints.append(Entry(*parse_taint(str(item)), self.place(item.line)))
+                except BadInput as error:
+                    self.fault(item.line, str(error))
+        return taints
+
+    def _is_text(self, tree: Tree, otherwise: str) -> bool:
+        if isinstance(tree, Text) and not TEMPLATE.search(tree):
+            return True
+        self._wrong(tree, otherwise)
+        return False
+
+    def _wrong(self, tree: Tree, message: str) -> None:
+        self.fault(tree.line, UNRENDERED if isinstance(tree, Text) and TEMPLATE.search(tree) else message)

@@ -1,0 +1,112 @@
+"""Reads kops instance groups, and combines their labels and taints with the Cluster's as kops does."""
+
+from collections.abc import Mapping, Sequence
+
+from labelprop.core import kops
+from labelprop.core.groups import Entry, Group, KopsGroup
+from labelprop.core.selector import equal_to
+from labelprop.core.text import did_you_mean, quote
+from labelprop.edges.files.document import Document, Reader
+from labelprop.edges.files.yaml_tree import Map, Text
+
+API_VERSIONS = ("kops.k8s.io/v1alpha2", "kops/v1alpha2")
+_ROLES = (*kops.CONTROL_PLANE_ROLES, "Node", "APIServer", "Bastion")
+
+
+def kops_kind(document: Document) -> str:
+    """Empty for anything but kops's own: Cluster API has a Cluster too."""
+    version, kind = document.tree.get("apiVersion"), document.tree.get("kind")
+    is_kops = isinstance(version, Text) and version.startswith(("kops.k8s.io/", "kops/"))
+    return kind if is_kops and isinstance(kind, Text) else ""
+
+
+def name_of(document: Document, faults: list[str]) -> str:
+    reader, before = Reader(document.file, faults=faults), len(faults)
+    name = reader.text(reader.map(document.tree, "metadata"), "name")
+    if not name and len(faults) == before:
+        reader.fault(document.tree.line, f"this {kops_kind(document)} has no metadata.name. Give it one.")
+    return name
+
+
+def read_kops_groups(documents: Sequence[Document], faults: list[str]) -> list[Group]:
+    clusters: dict[str, Document] = {}
+    named = []
+    for document in documents:
+        reader, kind = Reader(document.file, faults=faults), kops_kind(document)
+        if kind not in ("Cluster", "InstanceGroup"):
+            # To skip a mistyped group would drop its labels without a word.
+            if document.tree.get("kind") == "InstanceGroup" or did_you_mean(
+                kind, ["InstanceGroup", "Cluster"]
+            ):
+                reader.fault(
+                    document.tree.line,
+                    f"write apiVersion: {API_VERSIONS[0]}, and kind: InstanceGroup or Cluster.",
+                )
+            continue
+        if reader.get(document.tree, "apiVersion") not in API_VERSIONS:
+            reader.fault(
+                document.tree.line_of("apiVersion"), f"this API version is unknown. Use {API_VERSIONS[0]}."
+            )
+        if any(key == "kind" for key in document.tree.repeats):
+            reader.fault(
+                document.tree.line, "two documents run together here. Put a `---` line between them."
+            )
+        elif (name := name_of(document, faults)) and kind == "InstanceGroup":
+            named.append((name, document))
+        elif name and clusters.setdefault(name, document) is not document:
+            reader.fault(document.tree.line, f"the Cluster {quote(name)} is given twice. Keep one.")
+    return [group for name, document in named if (group := _read_group(name, document, clusters))]
+
+
+def _read_group(name: str, document: Document, clusters: Mapping[str, Document]) -> Group | None:
+    reader, tree = Reader(document.file, f"group {name}"), document.tree
+    spec = reader.map(tree, "spec")
+    role = reader.text(spec, "role")
+    if role == "Bastion":
+        return None
+    if role not in _ROLES:
+        reader.fault(spec.line_of("role") or tree.line, f"spec.role must be one of {', '.join(_ROLES)}.")
+
+    cluster_name = reader.text(reader.map(tree, "metadata", "labels"), kops.CLUSTER)
+    if not cluster_name and len(clusters) == 1:
+        [cluster_name] = clusters
+    labels: dict[str, Entry] = {}
+    taints: list[Entry] = []
+    cluster_cloud_labels: dict[str, str] = {}
+    if cluster := clusters.get(cluster_name):
+        wide = Reader(cluster.file, f"cluster {cluster_name}", reader.faults)
+        labels, taints, cluster_cloud_labels = _cluster_wide(wide, wide.map(cluster.tree, "spec"), role)
+
+    kubelet = reader.map(spec, "kubelet")
+    labels |= reader.labels(kubelet, "nodeLabels")
+    for role_label in kops.role_labels(
+        role
+    ):  # They override what came so far, and are kops-controller's to set.
+        labels.pop(role_label, None)
+    labels |= reader.labels(spec, "nodeLabels")
+    taints += [*reader.taints(kubelet, "taints"), *reader.taints(spec, "taints")]
+    return Group(
+        name,
+        (*labels.values(), *taints),
+        reader.place(tree.line),
+        equal_to({kops.CLUSTER: cluster_name, kops.INSTANCE_GROUP: name}) if cluster_name else None,
+        KopsGroup(
+            cluster is not None, tuple(labels.values()), _cloud_labels(reader, spec), cluster_cloud_labels
+        ),
+        tuple(reader.faults),
+    )
+
+
+def _cluster_wide(
+    reader: Reader, spec: Map, role: str
+) -> tuple[dict[str, Entry], list[Entry], dict[str, str]]:
+    kubelet = reader.map(spec, "kubelet")
+    taints = reader.taints(kubelet, "taints")
+    if role in kops.CONTROL_PLANE_ROLES:
+        kubelet = reader.map(spec, "controlPlaneKubelet") or reader.map(spec, "masterKubelet")
+        taints += reader.taints(kubelet, "taints")
+    return reader.labels(kubelet, "nodeLabels"), taints, _cloud_labels(reader, spec)
+
+
+def _cloud_labels(reader: Reader, spec: Map) -> dict[str, str]:
+    return {str(key): str(value) for key, value in reader.map(spec, "cloudLabels").items()}

@@ -1,0 +1,61 @@
+"""Reads a text file however it was saved."""
+
+import codecs
+import sys
+from pathlib import Path
+
+from labelprop.core.errors import BadInput
+from labelprop.core.text import printable
+
+STDIN = Path("-")
+MIB = 2**20
+
+_MARKS = (  # UTF-32 first: its little-endian mark starts with UTF-16's.
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def file_name(path: Path) -> str:
+    return "<stdin>" if path == STDIN else printable(str(path))
+
+
+def read_text(path: Path, most_bytes: int, name: str = "") -> str:
+    name = name or file_name(path)
+    try:
+        if path == STDIN:
+            data = sys.stdin.buffer.read(most_bytes + 1)
+        elif path.stat().st_size > most_bytes:
+            raise _too_large(name, most_bytes)
+        else:
+            with path.open("rb") as file:
+                data = file.read(most_bytes + 1)
+    except OSError as error:
+        raise BadInput(f"{name}: cannot read the file: {error.strerror}. Check the path.") from None
+    if len(data) > most_bytes:
+        raise _too_large(name, most_bytes)
+    encoding = _encoding(data)
+    try:
+        return data.decode(encoding).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(
+            f"{name}:{line}: this is not valid {encoding.upper()} text. Save the file as UTF-8."
+        ) from None
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    # With no mark, UTF-16 shows in the zero half of the first, ASCII, character.
+    return "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
+
+
+def _too_large(name: str, most_bytes: int) -> BadInput:
+    limit = f"{most_bytes // MIB} MiB" if most_bytes >= MIB else f"{most_bytes} bytes"
+    return BadInput(
+        f"{name}: the file is larger than the limit of {limit}. Check the path, or split the file."
+    )

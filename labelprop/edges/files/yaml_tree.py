@@ -1,0 +1,193 @@
+"""Reads YAML and JSON into a tree in which every scalar is the text as typed, and knows its line."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from labelprop.core.errors import BadInput
+from labelprop.core.text import printable, quote
+from labelprop.edges.files.text import MIB, file_name, read_text
+
+MOST_BYTES = 16 * MIB
+MOST_DEPTH = 64
+MOST_VALUES = 1_000_000
+"""Counted with every alias expanded, like the bytes."""
+
+TEMPLATE = re.compile(r"\{\{|\{%|\$\{|\$\(|<%")
+UNRENDERED = "this looks like an unrendered template. Render it first."
+
+_TOO_DEEP = f"the file nests deeper than the limit of {MOST_DEPTH} levels. Flatten it."
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+
+class Text(str):
+    __slots__ = ("line", "style", "tag")
+    line: int
+    style: str | None
+    """Its quotes, or `|` or `>`. None when it was written plain."""
+    tag: str | None
+
+    def __new__(cls, value: str, line: int = 0, style: str | None = None, tag: str | None = None) -> Self:
+        text = super().__new__(cls, value)
+        text.line, text.style, text.tag = line, style, tag
+        return text
+
+
+class Items(list["Tree"]):
+    line = 0
+
+
+class Map(dict[str, "Tree"]):
+    """Its keys are `Text` too."""
+
+    line = 0
+    anchored = False
+    repeats: tuple[Text, ...] = ()
+    """Keys that came a second time. The last value stands, and it is for the reader to object."""
+
+    def line_of(self, key: str) -> int:
+        if isinstance(key, Text):
+            return key.line
+        return next((k.line for k in self if k == key and isinstance(k, Text)), self.line)
+
+
+Tree = Text | Items | Map
+
+
+def is_null(tree: Tree | None) -> bool:
+    return tree is None or (
+        isinstance(tree, Text) and not tree.style and tree in ("", "~", "null", "Null", "NULL")
+    )
+
+
+def read_documents(path: Path) -> list[Tree]:
+    """The file's documents, without the empty ones."""
+    # `cat` of files that Windows saved leaves marks in the middle.
+    text = read_text(path, MOST_BYTES).replace("\n\ufeff", "\n")
+    builder = _Builder(file_name(path), text)
+    try:
+        return [document for document in builder.documents() if not is_null(document)]
+    except yaml.MarkedYAMLError as error:
+        raise builder.syntax_error(error) from None
+    except yaml.reader.ReaderError:
+        line = next(
+            (n for n, s in enumerate(text.split("\n"), 1) if yaml.reader.Reader.NON_PRINTABLE.search(s)), 1
+        )
+        raise builder.error(
+            line, "there is a control character here. Remove it, and save as UTF-8."
+        ) from None
+
+
+class _Builder:
+    """Works from the parser's events, so that a file past a limit is refused before it is built."""
+
+    def __init__(self, name: str, text: str) -> None:
+        self._name, self._text = name, text
+        self._is_json = text.lstrip().startswith(("{", "["))
+        self._events: Iterator[Any] = yaml.parse(text, _LOADER)
+        self._anchors: dict[str, tuple[Tree, int, int, int]] = {}
+        self._values = self._characters = self._deepest = 0
+
+    def documents(self) -> Iterator[Tree]:
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                self._anchors.clear()
+                yield self._tree(event, 1)
+
+    def error(self, line: int, message: str) -> BadInput:
+        return BadInput(f"{self._name}:{line}: {message}")
+
+    def syntax_error(self, error: yaml.MarkedYAMLError) -> BadInput:
+        lines = self._text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark]
+        if "nesting depth" in f"{error.problem}":  # The scanner reads ahead of us, and has its own limit.
+            return self.error(marks[0] + 1, _TOO_DEEP)
+        for mark in marks:
+            if TEMPLATE.search(lines[mark]):
+                return self.error(mark + 1, UNRENDERED)
+        line = lines[marks[0]] if marks else ""
+        if "\t" in line[: len(line) - len(line.lstrip())]:
+            fix = "Indent with spaces, not tabs."
+        elif odd := re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", line):
+            fix = f"Replace the character U+{ord(odd[0]):04X} with a plain space or quote."
+        elif "alias" in f"{error.context}":
+            fix = "Put a value that starts with * in quotes."
+        else:
+            fix = "Check the indentation, quotes and brackets here."
+        kind = "JSON" if self._is_json else "YAML"
+        return self.error(
+            marks[0] + 1 if marks else 1, f"this is not valid {kind}: {printable(f'{error.problem}')}. {fix}"
+        )
+
+    def _tree(self, event: Any, depth: int) -> Tree:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self.error(
+                    line,
+                    f"{quote(f'*{event.anchor}')} names no earlier anchor. Put it in quotes if it is text.",
+                )
+            tree, values, characters, height = self._anchors[event.anchor]
+            self._count(line, values, characters, depth + height)
+            return tree
+
+        if event.tag and event.tag.startswith(
+            "!"
+        ):  # Else `selector: !staging` would read as no selector at all.
+            raise self.error(line, f"YAML reads {quote(event.tag)} as a tag. Put the whole value in quotes.")
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = 0
+        self._count(line, 1, len(getattr(event, "value", "")), depth)
+        if isinstance(event, yaml.ScalarEvent):
+            no_value = self._is_json and not event.style and event.value == "null"
+            tree = Text("" if no_value else event.value, line, event.style or None, event.tag)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            tree = Items(self._children(depth))
+        else:
+            tree = self._map(self._children(depth))
+            tree.anchored = bool(event.anchor)
+        tree.line = line
+        if event.anchor:
+            size = (self._values - values, self._characters - characters, self._deepest - depth)
+            self._anchors[event.anchor] = (tree, *size)
+        self._deepest = max(deepest, self._deepest)
+        return tree
+
+    def _children(self, depth: int) -> Iterator[Tree]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield self._tree(event, depth + 1)
+
+    def _map(self, children: Iterator[Tree]) -> Map:
+        own, merged = Map(), Map()
+        repeats: list[Text] = []
+        for key, value in zip(children, children, strict=True):
+            if not isinstance(key, Text):  # YAML reads `{{ x }}` as a mapping inside a key.
+                raise self.error(key.line, UNRENDERED if isinstance(key, Map) else "a key must be text.")
+            if key == "<<" and not key.style:
+                for source in value if isinstance(value, Items) else [value]:
+                    if not isinstance(source, Map):
+                        raise self.error(key.line, '"<<" merges mappings only, as in "<<: *defaults".')
+                    repeats += source.repeats
+                    for item in source.items():
+                        merged.setdefault(*item)
+            else:
+                repeats += [key] if key in own else []
+                own[key] = value
+        own.update((key, value) for key, value in merged.items() if key not in own)
+        own.repeats = tuple(repeats)
+        return own
+
+    def _count(self, line: int, values: int, characters: int, depth: int) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, depth)
+        if depth > MOST_DEPTH:
+            raise self.error(line, _TOO_DEEP)
+        if self._values > MOST_VALUES or self._characters > MOST_BYTES:
+            limits = f"{MOST_VALUES:,} values or {MOST_BYTES // MIB} MiB"
+            raise self.error(
+                line, f"with its aliases expanded, the file passes the limit of {limits}. Split it."
+            )

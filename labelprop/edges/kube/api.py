@@ -1,0 +1,179 @@
+"""Requests to the API server, as plain JSON. The client's typed APIs cost seconds to import and to use."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import urllib3
+from kubernetes.client.api_client import ApiClient
+from kubernetes.client.configuration import Configuration
+from kubernetes.client.exceptions import ApiException
+
+from labelprop import __version__
+from labelprop.core.errors import ApiFailure, BadInput
+from labelprop.core.text import printable
+from labelprop.edges.retry import ATTEMPTS, retry_after, root_cause, with_retries
+from labelprop.edges.shapes import Json
+
+TIMEOUT = 20
+WRITE_TIMEOUT = 6
+"""The API server gives a write up after this long, so a deposed leader's cannot land late."""
+WATCH_SECONDS = 20
+"""The API server ends each watch after this long. One that outlives it has gone silent."""
+PAGE_SIZE = 250
+
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+_METHODS = {"create": "POST", "patch": "PATCH", "update": "PUT"}
+
+Query = Mapping[str, str | int]
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    plural: str
+    group: str = ""
+
+    def path(self, name: str) -> str:
+        """`name` is `name`, `namespace/name`, `namespace/` or empty."""
+        namespace, _, name = name.rpartition("/")
+        parts = [f"/apis/{self.group}/v1" if self.group else "/api/v1"]
+        parts += ["namespaces", namespace] if namespace else []
+        return "/".join([*parts, self.plural, name]).rstrip("/")
+
+
+class Api:
+    def __init__(self, credentials: Callable[[], Configuration], timeout: float = TIMEOUT) -> None:
+        self._credentials, self._timeout = credentials, timeout
+        self._client = self._connect()
+
+    def request(
+        self,
+        verb: str,
+        resource: Resource,
+        name: str = "",
+        body: Json | None = None,
+        *,
+        query: Query | None = None,
+        attempts: int = ATTEMPTS,
+        timeout: float | None = None,
+        fence: Callable[[], None] = lambda: None,
+    ) -> Json:
+        """`fence` runs before each attempt, and raises to forbid it."""
+
+        def attempt() -> Json:
+            fence()
+            with self._open(verb, resource, name, query or {}, body, timeout or self._timeout) as reply:
+                return _parse(reply.data)
+
+        return with_retries(attempt, attempts)
+
+    def pages(self, resource: Resource, name: str = "", query: Query | None = None) -> Iterator[Json]:
+        """Raises with status 410 when the list's snapshot expires half way."""
+        paging: dict[str, str | int] = {**(query or {}), "limit": PAGE_SIZE}
+        while True:
+            page = self.request("list", resource, name, query=paging)
+            paging["continue"] = page.get("metadata", {}).get("continue", "")
+            yield page
+            del page  # Or two pages would be in memory at once.
+            if not paging["continue"]:
+                return
+
+    def watch(self, resource: Resource, version: str) -> Iterator[Json | None]:
+        """None once the watch is open, and then its events until it ends."""
+        query: Query = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": WATCH_SECONDS,
+        }
+        with self._open("watch", resource, "", query, None, WATCH_SECONDS + 5) as reply:
+            yield None
+            for line in reply:
+                event = _parse(line)
+                if event.get("type") == "ERROR":
+                    raise self._refusal("watch", resource, event["object"].get("code", 500), event["object"])
+                yield event
+
+    @contextmanager
+    def _open(
+        self, verb: str, resource: Resource, name: str, query: Query, body: Json | None, timeout: float
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        client, method = self._client, _METHODS.get(verb, "GET")
+        headers = {"Accept": "application/json", "Content-Type": "application/json"}
+        if method == "PATCH":
+            headers = {"Accept": _METADATA_ONLY, "Content-Type": "application/merge-patch+json"}
+        if method != "GET":
+            query = {**query, "timeout": f"{WRITE_TIMEOUT}s"}
+            timeout = min(timeout, WRITE_TIMEOUT + 1)
+        try:
+            _, url, headers, _, _ = client.param_serialize(
+                method, resource.path(name), None, list(query.items()), headers, auth_settings=["BearerToken"]
+            )
+            reply = client.call_api(
+                method, url, headers, body, _request_timeout=(min(5, timeout), timeout)
+            ).response
+            try:
+                if reply.status >= 300:
+                    status = _parse_status(reply.data)
+                    raise self._refusal(
+                        verb, resource, reply.status, status, reply.headers.get("Retry-After")
+                    )
+                yield reply
+            finally:
+                reply.close()
+                reply.release_conn()
+        except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
+            raise ApiFailure(
+                f"cannot reach the Kubernetes API at {client.configuration.host}: {root_cause(error)}. "
+                "Check the network and the kubeconfig.",
+                transient=True,
+            ) from None
+        except ValueError:  # Its words would quote the Authorization header.
+            raise ApiFailure(
+                "the kubeconfig's token or server has a character that cannot be sent."
+            ) from None
+
+    def _refusal(
+        self, verb: str, resource: Resource, code: int, status: Json, wait: str | None = None
+    ) -> ApiFailure:
+        words = printable(str(status.get("message", "a reply that is not the API server's"))[:500])
+        if code == 401:
+            with suppress(BadInput):
+                self._client = self._connect()  # The token may have been rotated.
+            message = (
+                "Kubernetes does not accept our credentials. Check the kubeconfig or service account token."
+            )
+        elif code == 403 and f" cannot {verb} resource " in words:
+            who = words.partition("is forbidden: ")[2].partition(" cannot ")[0] or "this user"
+            message = f"{who} may not {verb} {resource.plural}. Grant it with RBAC; `labelprop doctor` lists our needs."
+        else:
+            message = f"Kubernetes answered {verb} {resource.plural} with {code}: {words}"
+        return ApiFailure(
+            message,
+            code if status else 0,
+            transient=code == 429 or code >= 500,
+            retry_after=retry_after(wait),
+        )
+
+    def _connect(self) -> ApiClient:
+        configuration = self._credentials()
+        configuration.retries = False
+        configuration.connection_pool_maxsize = 16
+        client = ApiClient(configuration)
+        client.user_agent = f"labelprop/{__version__}"
+        return client
+
+
+def _parse(data: bytes) -> Json:
+    with suppress(ValueError, RecursionError):
+        if isinstance(document := json.loads(data), dict):
+            return document
+    raise ApiFailure("a reply was cut off, or is not the Kubernetes API's. Check any proxy.", transient=True)
+
+
+def _parse_status(data: bytes) -> Json:
+    try:
+        return _parse(data)
+    except ApiFailure:
+        return {}

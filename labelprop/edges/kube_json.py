@@ -1,0 +1,97 @@
+"""Kubernetes' JSON as core types, and a Node's changes as one patch."""
+
+import sys
+from datetime import datetime
+
+from labelprop.core.errors import BadInput
+from labelprop.core.keys import Key, excludes
+from labelprop.core.model import OWNED_ANNOTATION, PAUSED_ANNOTATION, TARGETS_ANNOTATION, Node, Service, Taint
+from labelprop.core.selector import Selector, parse_selector
+from labelprop.edges.shapes import Json, WrongShape, field, shared_strings
+
+_HCCM = "load-balancer.hetzner.cloud/"
+
+
+def parse_node(raw: object) -> Node:
+    metadata, spec = field(raw, "metadata", dict), field(raw, "spec", dict, {})
+    annotations = shared_strings(
+        {k: v for k, v in field(metadata, "annotations", dict, {}).items() if k.startswith("labelprop/")}
+    )
+    conditions = field(field(raw, "status", dict, {}), "conditions", list, [])
+    return Node(
+        name=field(metadata, "name", str),
+        provider_id=field(spec, "providerID", str, ""),
+        labels=shared_strings(field(metadata, "labels", dict, {})),
+        taints=tuple(map(_parse_taint, field(spec, "taints", list, []))),
+        owned=annotations.get(OWNED_ANNOTATION),
+        # In an incident "True" or "yes" must work too, so anything but false pauses.
+        paused=excludes(annotations.get(PAUSED_ANNOTATION)),
+        ready=any(field(c, "type", str, "") == "Ready" and c.get("status") == "True" for c in conditions),
+        cordoned=field(spec, "unschedulable", bool, False),
+        deleting=bool(metadata.get("deletionTimestamp")),
+        created=parse_time(field(metadata, "creationTimestamp", str, "")),
+        uid=field(metadata, "uid", str, ""),
+        version=field(metadata, "resourceVersion", str, ""),
+    )
+
+
+def parse_service(raw: object) -> Service | None:
+    """None unless HCCM serves it."""
+    metadata, spec = field(raw, "metadata", dict), field(raw, "spec", dict, {})
+    if (
+        spec.get("type") != "LoadBalancer"
+        or spec.get("loadBalancerClass")
+        or metadata.get("deletionTimestamp")
+    ):
+        return None
+    annotations, uid = field(metadata, "annotations", dict, {}), field(metadata, "uid", str, "")
+    try:
+        selector, fault = parse_selector(field(annotations, _HCCM + "node-selector", str, "")), ""
+    except BadInput as error:
+        selector, fault = Selector(), str(error)
+    return Service(
+        name=object_name(raw),
+        selector=selector,
+        selector_fault=fault,
+        balancer_name=field(annotations, _HCCM + "name", str, ("a" + uid.replace("-", ""))[:32]),
+        provisioned=bool(field(field(raw, "status", dict, {}), "loadBalancer", dict, {}).get("ingress")),
+        prompted=annotations.get(TARGETS_ANNOTATION),
+        uid=uid,
+        version=field(metadata, "resourceVersion", str, ""),
+    )
+
+
+def object_name(raw: object) -> str:
+    metadata = field(raw, "metadata", dict)
+    name, namespace = field(metadata, "name", str), field(metadata, "namespace", str, "")
+    return f"{namespace}/{name}" if namespace else name
+
+
+def parse_time(text: str) -> float:
+    try:
+        return datetime.fromisoformat(text).timestamp() if text else 0
+    except ValueError:
+        raise WrongShape("a timestamp must read like 2026-01-31T12:00:00Z") from None
+
+
+def node_patch(before: Node, after: Node) -> Json:
+    """A merge patch. `spec.taints` is replaced whole, so without the version we could lose someone's taint."""
+    changed = before.labels.items() ^ after.labels.items()
+    patch: Json = {"metadata": {"resourceVersion": before.version}}
+    if changed:
+        patch["metadata"]["labels"] = {name: after.labels.get(name) for name, _ in changed}
+    if after.owned != before.owned:
+        patch["metadata"]["annotations"] = {OWNED_ANNOTATION: after.owned}
+    if after.taints != before.taints:
+        patch["spec"] = {"taints": [_format_taint(taint) for taint in after.taints] or None}
+    return patch
+
+
+def _parse_taint(raw: object) -> Taint:
+    key = Key(sys.intern(field(raw, "key", str)), sys.intern(field(raw, "effect", str)))
+    return Taint(key, sys.intern(field(raw, "value", str, "")), field(raw, "timeAdded", str, "") or None)
+
+
+def _format_taint(taint: Taint) -> Json:
+    optional = {"value": taint.value, "timeAdded": taint.added}
+    return {"key": taint.key.name, "effect": taint.key.effect} | {k: v for k, v in optional.items() if v}
