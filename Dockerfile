@@ -1,0 +1,15 @@
+FROM python:3.13-slim AS build
+WORKDIR /src
+COPY pyproject.toml README.md requirements-dev.txt ./
+COPY labelprop labelprop
+RUN python -m pip wheel --no-deps --wheel-dir dist .
+RUN python -m venv /opt/labelprop \
+ && /opt/labelprop/bin/pip install --no-cache-dir --constraint requirements-dev.txt dist/*.whl
+
+FROM python:3.13-slim
+COPY --from=build /opt/labelprop /opt/labelprop
+ENV PATH=/opt/labelprop/bin:$PATH
+# A number, so that the kubelet can verify runAsNonRoot.
+USER 65532:65532
+ENTRYPOINT ["labelprop"]
+CMD ["--help"]

@@ -1,0 +1,29 @@
+"""What the Hetzner edge does that no command can show quickly."""
+
+import json
+
+import pytest
+
+from labelprop.core.errors import ApiFailure
+from labelprop.core.selector import Selector
+from labelprop.edges.hetzner import Hetzner
+from tests.testbed import hetzner as simulator
+
+
+@pytest.fixture
+def project():
+    with simulator.Hetzner() as project:
+        yield project
+
+
+def test_a_hang_times_out_after_our_three_attempts_and_none_of_the_librarys(project):
+    project.fault = lambda _: "hang"
+    with pytest.raises(ApiFailure, match="no answer in time"):
+        Hetzner(lambda: project.token, project.endpoint, timeout=0.5).server(1)
+    assert len(project.requests) == 3
+
+
+def test_a_list_that_never_ends_is_given_up(project):
+    project.fault = lambda _: json.dumps({"servers": [], "meta": {"pagination": {"next_page": 1}}}).encode()
+    with pytest.raises(ApiFailure, match="does not end"):
+        Hetzner(lambda: project.token, project.endpoint).servers(Selector())

@@ -1,0 +1,64 @@
+"""The package works once installed, away from the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.testbed.replica import process_environment
+
+
+def assert_works(program, bed):
+    bed.add("a", {"lp.team": "x"})
+    environment = process_environment(bed.environment | {"PYTHONPATH": None})
+    for command, words in (("demo", "1 removed"), ("sync", "1 added")):
+        assert words in subprocess.check_output(
+            [program, command], cwd=bed.folder, env=environment, text=True
+        )
+    assert bed.kube.labels("a") == {"team": "x"}
+
+
+def test_the_dockerfiles_steps_give_a_working_entry_point(bed, pytestconfig):
+    """No image is built: its steps run in a folder, with this Python for the base image."""
+    text = (pytestconfig.rootpath / "Dockerfile").read_text().replace("\\\n", " ")
+    text = text.replace("/opt/", f"{bed.folder}/opt/").replace("/src", f"{bed.folder}/src")
+    steps = [line.split(maxsplit=1) for line in text.splitlines() if line and not line.startswith("#")]
+    settings = dict(steps)
+    (work := Path(settings["WORKDIR"])).mkdir()
+    environment = process_environment(
+        {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "PIP_COMPILE": "no"}
+    )
+    allowed = (pytestconfig.rootpath / ".dockerignore").read_text().split()
+    for instruction, argument in steps:
+        if instruction == "COPY" and not argument.startswith("--from"):
+            *sources, destination = argument.split()
+            for source in sources:
+                assert f"!{source}" in allowed
+                path = pytestconfig.rootpath / source
+                (shutil.copytree if path.is_dir() else shutil.copy)(path, work / destination)
+        elif instruction == "RUN":
+            subprocess.run(argument, shell=True, cwd=work, env=environment, check=True)
+    shutil.rmtree(work)
+
+    assert [instruction for instruction, _ in steps].count("FROM") == 2
+    assert all(int(number) > 0 for number in settings["USER"].split(":"))
+    [entry_point] = json.loads(settings["ENTRYPOINT"])
+    path = settings["ENV"].removeprefix("PATH=").removesuffix(":$PATH")
+    assert Path(path).is_relative_to(settings["COPY"].split()[-1])
+    assert_works(shutil.which(entry_point, path=path), bed)
+
+
+def test_it_installs_from_a_git_url(bed, pytestconfig):
+    repository, venv = bed.folder / "repository", bed.folder / "venv"
+    shutil.copytree(
+        pytestconfig.rootpath, repository, ignore=shutil.ignore_patterns(".git", ".venv", ".*_cache")
+    )
+    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "test", "--no-gpg-sign"]):
+        subprocess.run([*git, *command], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", venv / "bin" / "python"]
+    subprocess.run([*pip, "install", "-q", "--no-compile", f"git+{repository.as_uri()}"], check=True)
+    assert_works(venv / "bin" / "labelprop", bed)

@@ -1,0 +1,148 @@
+"""Starts etcd and kube-apiserver."""
+
+import base64
+import json
+import secrets
+import subprocess
+import threading
+from pathlib import Path
+
+import requests
+
+from tests.testbed.tools import tool
+from tests.testbed.waiting import free_port, until
+
+# "labelprop" may do anything and is audited; "limited" has only the rights that a test grants it.
+USERS = {"admin": "system:masters", "labelprop": "system:masters", "limited": "limited"}
+AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    # Logged on arrival, so that a request is in the log before its client has the reply.
+    "omitStages": ["ResponseStarted", "ResponseComplete"],
+    "rules": [
+        {"level": "None", "users": ["admin", "system:apiserver", "system:anonymous"]},
+        {"level": "Metadata"},
+    ],
+}
+
+
+class ControlPlane:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.url = f"https://127.0.0.1:{free_port()}"
+        self.ca = str(self.folder / "apiserver.crt")
+        self.tokens = {user: secrets.token_hex(16) for user in USERS}
+        self._etcd_url = f"http://127.0.0.1:{free_port()}"
+        self._processes = {}
+        self._audit, self._audit_read, self._audit_lock = [], 0, threading.Lock()
+
+    def __enter__(self):
+        rows = [f'{self.tokens[user]},{user},{user},"{group}"\n' for user, group in USERS.items()]
+        (self.folder / "tokens.csv").write_text("".join(rows))
+        (self.folder / "audit-policy.json").write_text(json.dumps(AUDIT_POLICY))
+        (self.folder / "signing.key").write_text(_signing_key())
+        peer = f"http://127.0.0.1:{free_port()}"
+        try:
+            self._start(
+                "etcd",
+                f"--data-dir={self.folder}/etcd",
+                f"--listen-client-urls={self._etcd_url}",
+                f"--advertise-client-urls={self._etcd_url}",
+                f"--listen-peer-urls={peer}",
+                f"--initial-advertise-peer-urls={peer}",
+                f"--initial-cluster=default={peer}",
+                "--unsafe-no-fsync",
+            )
+            self.start_apiserver()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for name in list(self._processes):
+            self._kill(name)
+
+    def start_apiserver(self):
+        self._start(
+            "kube-apiserver",
+            f"--etcd-servers={self._etcd_url}",
+            f"--cert-dir={self.folder}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self.url.rpartition(':')[2]}",
+            "--authorization-mode=Node,RBAC",
+            f"--token-auth-file={self.folder}/tokens.csv",
+            f"--service-account-issuer={self.url}",
+            f"--service-account-key-file={self.folder}/signing.key",
+            f"--service-account-signing-key-file={self.folder}/signing.key",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--endpoint-reconciler-type=none",
+            "--disable-admission-plugins=TaintNodesByCondition",
+            f"--audit-policy-file={self.folder}/audit-policy.json",
+            f"--audit-log-path={self.folder}/audit.log",
+            "--audit-log-maxsize=100000",
+        )
+        until(self._ready, timeout=120, every=0.1)
+
+    def stop_apiserver(self):
+        self._kill("kube-apiserver")
+
+    def kubeconfig(self, token, url=None):
+        path = self.folder / f"kubeconfig-{secrets.token_hex(4)}"
+        cluster = {"server": url} if url else {"server": self.url, "certificate-authority": self.ca}
+        document = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        }
+        path.write_text(json.dumps(document, indent=2))
+        return str(path)
+
+    def audit(self):
+        """Every request that is not the test's own, as (verb, resource, name)."""
+        with self._audit_lock, (self.folder / "audit.log").open("rb") as log:
+            log.seek(self._audit_read)
+            for line in log:
+                if line.endswith(b"\n"):
+                    self._audit_read += len(line)
+                    entry = (
+                        json.loads(line) if line.count(b'"auditID"') == 1 else {}
+                    )  # A kill can cut a line.
+                    if target := entry.get("objectRef"):
+                        self._audit.append((entry["verb"], target.get("resource"), target.get("name")))
+            return list(self._audit)
+
+    def _ready(self):
+        for name, process in self._processes.items():
+            assert process.poll() is None, (self.folder / f"{name}.log").read_text()[-3000:]
+        try:
+            headers = {"Authorization": f"Bearer {self.tokens['admin']}"}
+            paths = ("/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system")
+            return all(
+                requests.get(self.url + p, headers=headers, verify=self.ca, timeout=5).ok for p in paths
+            )
+        except OSError:
+            return False
+
+    def _start(self, name, *flags):
+        with (self.folder / f"{name}.log").open("a") as log:
+            self._processes[name] = subprocess.Popen([tool(name), *flags], stdout=log, stderr=log)
+
+    def _kill(self, name):
+        process = self._processes.pop(name)
+        process.kill()
+        process.wait()
+
+
+def _signing_key():
+    """A P-256 key for service account tokens. SEC 1 lets the public half be left out, so no library is needed."""
+    der = (
+        bytes.fromhex("303102010104207f")
+        + secrets.token_bytes(31)
+        + bytes.fromhex("a00a06082a8648ce3d030107")
+    )
+    return f"-----BEGIN EC PRIVATE KEY-----\n{base64.encodebytes(der).decode()}-----END EC PRIVATE KEY-----\n"

@@ -1,0 +1,81 @@
+"""Stands between labelprop and the real API server, to act at an exact moment or to break the connection."""
+
+import json
+import threading
+
+import requests
+
+from tests.testbed.serving import Serving
+
+
+class KubeProxy(Serving):
+    """`fault(method, path)` may return an HTTP status, "drop", or "lose" to forward and then drop the reply."""
+
+    def __init__(self, plane):
+        self.plane, self.fault, self.requests = plane, None, []
+        self._watches = []
+
+    def kubeconfig(self, user="labelprop"):
+        return self.plane.kubeconfig(self.plane.tokens[user], self.url)
+
+    def silence_watches(self):
+        """The watches that are open now stay open, and never say another word."""
+        self._tell("silent")
+
+    def expire_watches(self):
+        """They end with 410 in place of their next event."""
+        self._tell("expired")
+
+    def _tell(self, state):
+        for watch in list(self._watches):
+            watch.state = state
+
+    def handle(self, http):
+        self.requests.append((http.command, http.path))
+        fault = hook(http.command, http.path) if (hook := self.fault) else None
+        if isinstance(fault, int):
+            return http.reply(
+                fault, json.dumps(_status(fault)).encode(), {"Retry-After": 1} if fault == 429 else {}
+            )
+        http.close_connection = True
+        if fault == "drop":
+            return None
+        headers = {
+            name: http.headers[name]
+            for name in ("Authorization", "Accept", "Content-Type")
+            if name in http.headers
+        }
+        url = self.plane.url + http.path
+        with requests.request(
+            http.command, url, data=http.body, headers=headers, verify=self.plane.ca, stream=True, timeout=60
+        ) as reply:
+            if "watch=true" in http.path and reply.ok:
+                self._stream(http, reply)
+            elif fault != "lose":
+                http.reply(reply.status_code, reply.content, {"Connection": "close"})
+        return None
+
+    def _stream(self, http, reply):
+        watch = threading.current_thread()
+        watch.state = "open"
+        self._watches.append(watch)
+        try:
+            http.send_response(200)
+            http.send_header("Transfer-Encoding", "chunked")
+            http.end_headers()
+            for line in reply.iter_lines(chunk_size=None):
+                if watch.state == "expired":
+                    line = json.dumps({"type": "ERROR", "object": _status(410)}).encode()
+                if watch.state != "silent":
+                    http.wfile.write(b"%x\r\n%s\n\r\n" % (len(line) + 1, line))
+                if watch.state == "expired":
+                    break
+            if watch.state == "silent":
+                self.closing.wait(120)
+            http.wfile.write(b"0\r\n\r\n")
+        finally:
+            self._watches.remove(watch)
+
+
+def _status(code):
+    return {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "message": "injected"}

@@ -1,0 +1,56 @@
+"""A threaded HTTP server on loopback, for the simulator and the proxy."""
+
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def serve(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.owner.handle(self)
+
+    do_GET = do_PUT = do_POST = do_PATCH = do_DELETE = serve  # noqa: N815
+
+    def reply(self, status, body, headers=None, cut=False):
+        self.send_response(status)
+        for name, value in {
+            "Content-Type": "application/json",
+            "Content-Length": len(body),
+            **(headers or {}),
+        }.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body[: len(body) // 2] if cut else body)
+        self.close_connection |= cut
+
+    def handle(self):
+        with suppress(OSError):  # Clients get killed.
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
+class Serving:
+    """Subclasses give `handle(request)`."""
+
+    def __enter__(self):
+        self.closing = threading.Event()
+        self._server = Server(("127.0.0.1", 0), Handler)
+        self._server.owner = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self._server.shutdown()
+        self._server.server_close()
