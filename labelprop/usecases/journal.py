@@ -7,7 +7,7 @@ from labelprop.core.brake import counts_as_take_out
 from labelprop.core.keys import Key
 from labelprop.core.model import Node
 from labelprop.core.ownership import readable_claims
-from labelprop.core.plan import NodePlan
+from labelprop.core.plan import Change, NodePlan
 from labelprop.core.situation import Recent
 
 REMOVAL_WINDOW = 10 * 60
@@ -41,7 +41,7 @@ class Journal:
 
     def wrote(self, node_plan: NodePlan, at: float, wall_time: float) -> None:
         node = node_plan.node
-        self.replaced(node.name, node, at)
+        self._replaced(node.name, node, at)
         claims = readable_claims(node.owned)
         for change in node_plan.writes:
             if change.is_removal:
@@ -52,15 +52,19 @@ class Journal:
                 before = self._repairs.get((node.name, change.key))
                 self._repairs[node.name, change.key] = _Repairs(before.times + 1 if before else 1, at)
 
-    def replaced(self, name: str, old: Node | None, at: float) -> None:
-        self._earlier.append((at, name, old))
+    def saw(self, name: str, old: Node | None, new: Node | None, at: float) -> None:
+        """Someone else's change. Another labelprop's removals count, so a hand-over does not reset the brake."""
+        self._replaced(name, old, at)
+        if old and new and old.owned != new.owned:
+            released = readable_claims(old.owned).keys() - readable_claims(new.owned).keys()
+            if any(Change(key, old.get(key), new.get(key)).is_removal for key in released):
+                self._removals[name] = at
 
     def recent(self, now: float) -> Recent:
         self._removals = {name: at for name, at in self._removals.items() if now < at + REMOVAL_WINDOW}
         self._take_outs = {name: at for name, at in self._take_outs.items() if now < at + SAME_PASS}
         self._repairs = {place: r for place, r in self._repairs.items() if now < r.resumes + FIGHT_WINDOW}
-        while self._earlier and now >= self._earlier[0][0] + SAME_PASS:
-            self._earlier.popleft()
+        self._forget_earlier(now)
         earlier, contested = defaultdict(list), defaultdict(list)
         for _, name, old in self._earlier:
             earlier[name].append(old)
@@ -68,3 +72,11 @@ class Journal:
             if now < repairs.resumes:
                 contested[name].append(key)
         return Recent(self._removals.keys(), self._take_outs.keys(), dict(earlier), contested=dict(contested))
+
+    def _replaced(self, name: str, old: Node | None, at: float) -> None:
+        self._earlier.append((at, name, old))
+        self._forget_earlier(at)
+
+    def _forget_earlier(self, now: float) -> None:
+        while self._earlier and now >= self._earlier[0][0] + SAME_PASS:
+            self._earlier.popleft()

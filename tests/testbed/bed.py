@@ -4,6 +4,7 @@ import itertools
 import json
 from contextlib import ExitStack
 from dataclasses import dataclass
+from subprocess import PIPE, Popen
 
 from typer.testing import CliRunner
 
@@ -12,7 +13,7 @@ from tests.testbed.hccm import Hccm
 from tests.testbed.hetzner import Hetzner
 from tests.testbed.kube import Kube
 from tests.testbed.proxy import KubeProxy
-from tests.testbed.replica import Replica
+from tests.testbed.replica import LABELPROP, Replica, process_environment
 from tests.testbed.waiting import until
 
 WRITES = ("create", "update", "patch", "delete")
@@ -86,6 +87,15 @@ class Bed(ExitStack):
         result = self.run("sync", "-o", "json", *args, **environment)
         assert result.code == code, result.err
         return result
+
+    def process(self, *args, **environment):
+        """A command as a real process, for signals and for what runs on the main thread."""
+        settings = process_environment(self.environment | environment)
+        process = self.enter_context(
+            Popen([*LABELPROP, *args], env=settings, stdout=PIPE, stderr=PIPE, text=True)
+        )
+        self.callback(process.kill)
+        return process
 
     def controller(self, *args, **environment):
         replica = self.enter_context(Replica(self.folder, self.environment | environment, "run", *args))

@@ -18,6 +18,10 @@ class KubeProxy(Serving):
     def kubeconfig(self, user="labelprop"):
         return self.plane.kubeconfig(self.plane.tokens[user], self.url)
 
+    @property
+    def open_watches(self):
+        return len(self._watches)
+
     def silence_watches(self):
         """The watches that are open now stay open, and never say another word."""
         self._tell("silent")

@@ -14,7 +14,7 @@ from labelprop import __version__
 from labelprop.core.errors import ApiFailure, BadInput
 from labelprop.core.text import printable
 from labelprop.edges.retry import ATTEMPTS, retry_after, root_cause, with_retries
-from labelprop.edges.shapes import Json
+from labelprop.edges.shapes import Json, WrongShape
 
 TIMEOUT = 20
 WRITE_TIMEOUT = 6
@@ -163,6 +163,16 @@ class Api:
         client = ApiClient(configuration)
         client.user_agent = f"labelprop/{__version__}"
         return client
+
+
+@contextmanager
+def checked_shapes() -> Iterator[None]:
+    try:
+        yield
+    except WrongShape as error:
+        raise ApiFailure(
+            f"a reply is not the Kubernetes API's ({error}). Check the kubeconfig's server."
+        ) from None
 
 
 def _parse(data: bytes) -> Json:

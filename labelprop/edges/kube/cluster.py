@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Generic, Self
@@ -12,10 +11,10 @@ from labelprop.core.events import Event
 from labelprop.core.model import TARGETS_ANNOTATION, Node, Service
 from labelprop.core.progress import Progress, no_progress
 from labelprop.core.watching import Changed, Connected, Listed, Object
-from labelprop.edges.kube.api import Api, Resource
+from labelprop.edges.kube.api import Api, Resource, checked_shapes
 from labelprop.edges.kube_json import node_patch, object_name, parse_node, parse_service
 from labelprop.edges.retry import ATTEMPTS
-from labelprop.edges.shapes import Json, WrongShape, field
+from labelprop.edges.shapes import Json, field
 
 NODES = Resource("nodes")
 SERVICES = Resource("services")
@@ -43,7 +42,7 @@ class Watch(Generic[Object]):
         if not self._version:
             yield Listed(self.read())
         try:
-            with _checked_shapes():
+            with checked_shapes():
                 for event in self._api.watch(self._resource, self._version):
                     if event is None:
                         yield Connected()
@@ -60,7 +59,7 @@ class Watch(Generic[Object]):
 
     def _read_once(self, progress: Progress) -> dict[str, Object]:
         objects: dict[str, Object] = {}
-        with _checked_shapes():
+        with checked_shapes():
             for page in self._api.pages(self._resource):
                 objects.update((o.name, o) for o in map(self._parse, field(page, "items", list)) if o)
                 version, left = _version(page), page["metadata"].get("remainingItemCount", 0)
@@ -95,7 +94,7 @@ class Cluster:
 
     def node(self, name: str) -> Node | None:
         try:
-            with _checked_shapes():
+            with checked_shapes():
                 return parse_node(self._api.request("get", NODES, name))
         except ApiFailure as failure:
             if failure.status == 404:
@@ -114,7 +113,7 @@ class Cluster:
 
     def annotated_services(self) -> list[Service]:
         """Every Service with our annotation, even one that is no longer a `LoadBalancer`."""
-        with _checked_shapes():
+        with checked_shapes():
             return [
                 Service(object_name(raw), version=_version(raw))
                 for page in self._api.pages(SERVICES)
@@ -133,7 +132,7 @@ class Cluster:
                 raise
 
     def _patch(self, resource: Resource, name: str, patch: Json) -> str:
-        with _checked_shapes():
+        with checked_shapes():
             return _version(self._api.request("patch", resource, name, patch, fence=self._fence))
 
 
@@ -161,13 +160,3 @@ def _format_event(event: Event) -> Json:
         "lastTimestamp": now,
         "count": 1,
     }
-
-
-@contextmanager
-def _checked_shapes() -> Iterator[None]:
-    try:
-        yield
-    except WrongShape as error:
-        raise ApiFailure(
-            f"a reply is not the Kubernetes API's ({error}). Check the kubeconfig's server."
-        ) from None

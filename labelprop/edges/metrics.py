@@ -1,0 +1,114 @@
+"""Prometheus metrics. No series names a Node or a Service, so their number does not grow with the cluster."""
+
+from collections.abc import Iterator
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from labelprop.core.plan import Action, Plan
+from labelprop.core.problems import Reason
+from labelprop.core.vitals import Vitals
+
+_HOLDS = (Reason.BRAKED, Reason.LAST_TARGET, Reason.CONTESTED)
+
+
+class Metrics(Collector):
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._vitals, self._registry = Vitals(), CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(namespace="labelprop", registry=self._registry)
+        self._passes = self._counter("passes", "Full passes.", "result", "success", "failure")
+        self._changes = self._counter("changes", "Changes written to Nodes.", "action", *Action)
+        self._requests = self._counter(
+            "hetzner_requests", "Requests sent.", "purpose", "pass", "join", "spare"
+        )
+        self._failures = self._counter(
+            "api_failures", "Reads and writes that failed.", "api", "hetzner", "kubernetes"
+        )
+        self._prompts = Counter("labelprop_prompts", "Times that HCCM was prompted.", registry=self._registry)
+        self._last_success = Gauge(
+            "labelprop_last_success_timestamp_seconds",
+            "When a full pass last succeeded.",
+            registry=self._registry,
+        )
+        self._duration = Histogram(
+            "labelprop_pass_duration_seconds",
+            "From the first request of a full pass to its last patch.",
+            buckets=(0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120),
+            registry=self._registry,
+        )
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def show(self, vitals: Vitals) -> None:
+        self._vitals = vitals
+
+    def count_pass(self, seconds: float, *, success: bool) -> None:
+        self._duration.observe(seconds)
+        if success:
+            self._last_success.set_to_current_time()
+        self._passes.labels("success" if success else "failure").inc()
+
+    def count_changes(self, plan: Plan) -> None:
+        self._prompts.inc(len(plan.prompts))
+        for node_plan in plan.nodes:
+            for change in node_plan.writes:
+                self._changes.labels(change.action).inc()
+
+    def count_request(self, purpose: str) -> None:
+        self._requests.labels(purpose).inc()
+
+    def count_failure(self, api: str) -> None:
+        self._failures.labels(api).inc()
+
+    def collect(self) -> Iterator[Metric]:
+        vitals = self._vitals
+        gauges = [
+            ("leader", "1 on the replica that writes.", vitals.leader),
+            ("nodes", "Nodes in the cluster.", vitals.nodes),
+            ("matched_nodes", "Nodes whose server is known.", vitals.matched),
+            ("gated_nodes", "Nodes that still have the start-up gate.", vitals.gated),
+            (
+                "pass_interval_seconds",
+                "Between full passes, once stretched to fit the budget.",
+                vitals.interval,
+            ),
+            ("services", "LoadBalancer Services that HCCM serves.", vitals.services),
+            (
+                "services_in_step",
+                "Services whose targets were right at the last look.",
+                vitals.services_in_step,
+            ),
+        ]
+        if vitals.quota:
+            gauges.append(("hetzner_limit", "The project's hourly request limit.", vitals.quota.limit))
+            gauges.append(
+                ("hetzner_remaining", "What the last reply said is left of it.", vitals.quota.remaining)
+            )
+        for name, meaning, value in gauges:
+            yield GaugeMetricFamily(f"labelprop_{name}", meaning, value)
+        for name, meaning, reasons, counts in (
+            ("problems", "Standing problems.", tuple(Reason), vitals.problems),
+            ("held_changes", "Changes that a safety rule holds back.", _HOLDS, vitals.held),
+        ):
+            family = GaugeMetricFamily(f"labelprop_{name}", meaning, labels=["reason", "severity"])
+            for reason in reasons:
+                family.add_metric([reason, reason.severity], counts.get(reason, 0))
+            yield family
+
+    def _counter(self, name: str, meaning: str, label: str, *values: str) -> Counter:
+        counter = Counter(f"labelprop_{name}", meaning, [label], registry=self._registry)
+        for value in values:  # A series that starts at zero makes its first increase visible.
+            counter.labels(value)
+        return counter

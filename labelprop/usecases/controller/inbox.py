@@ -1,0 +1,51 @@
+"""The controller's one queue. Other threads only post to it, so all state belongs to the loop."""
+
+import queue
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from labelprop.core.errors import ApiFailure
+from labelprop.parallel import in_background
+
+Result = TypeVar("Result")
+
+_LONGEST_SLEEP = 1
+_LONGEST_TURN = 0.1
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self._queue: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._alarm = 0.0
+
+    def post(self, action: Callable[[], object] = lambda: None) -> None:
+        self._queue.put(action)
+
+    def start(
+        self, job: Callable[[], Result], then: Callable[[Result | ApiFailure], object] = lambda _: None
+    ) -> None:
+        """Run `job` on a thread, and `then` on the loop. Any other exception is a bug, and ends the loop."""
+
+        def finish(future: Future[Result]) -> None:
+            failure = future.exception()
+            then(failure if isinstance(failure, ApiFailure) else future.result())
+
+        in_background(job).add_done_callback(lambda future: self.post(lambda: finish(future)))
+
+    def wake_at(self, moment: float) -> None:
+        """Holds for the next sleep alone."""
+        self._alarm = min(self._alarm, moment)
+
+    def work(self) -> None:
+        """Sleep until there is mail or the alarm rings, and then act on what has come."""
+        wait = max(0, self._alarm - time.monotonic())
+        try:
+            self._queue.get(timeout=wait)()
+            turn_ends = time.monotonic() + _LONGEST_TURN
+            while time.monotonic() < turn_ends:
+                self._queue.get_nowait()()
+        except queue.Empty:
+            pass
+        self._alarm = time.monotonic() + _LONGEST_SLEEP

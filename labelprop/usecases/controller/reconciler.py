@@ -1,0 +1,187 @@
+"""What the leader does, for one term. Nothing that it learnt outlives the term."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from labelprop.core.config import Config
+from labelprop.core.model import Node, Observed, Server, Service
+from labelprop.core.node_planner import plan_node
+from labelprop.core.plan import NodePlan, Plan, Prompt
+from labelprop.core.planner import make_plan
+from labelprop.core.problems import Problem, Reason
+from labelprop.core.vitals import Vitals
+from labelprop.usecases.controller.cache import Cache
+from labelprop.usecases.controller.follower import Follower
+from labelprop.usecases.controller.inbox import Inbox
+from labelprop.usecases.controller.ledger import Ledger, Purpose
+from labelprop.usecases.controller.reporter import Reporter
+from labelprop.usecases.controller.snapshot import Snapshot
+from labelprop.usecases.controller.writer import Writer
+from labelprop.usecases.journal import Journal
+from labelprop.usecases.ports import Cluster, Monitor
+
+FRESH_ENOUGH = 60
+"""A removal that was held or failed is not made on older evidence than this."""
+REVIEW = (1, 10)
+"""Time alone changes a plan, as when a backoff ends: how soon to plan again with something waiting, and without."""
+_FAILED_PASS = (Reason.HETZNER_FAILED, Reason.NOTHING_MATCHED)
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    """What lasts from term to term."""
+
+    config: Config
+    cluster: Cluster
+    nodes: Cache[Node]
+    services: Cache[Service]
+    ledger: Ledger
+    journal: Journal
+    inbox: Inbox
+    monitor: Monitor
+    reporter: Reporter
+    dry_run: bool
+
+
+class Reconciler:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = p = parts
+        self._snapshot = Snapshot(p.ledger, p.config, p.inbox, p.monitor, self.replan)
+        self._writer = Writer(p.cluster, p.nodes, p.journal, p.monitor)
+        self._follower = (
+            Follower(
+                p.cluster, p.ledger, p.nodes, p.services, p.inbox, p.monitor, self.replan, dry_run=p.dry_run
+            )
+            if p.config.follow_targets
+            else None
+        )
+        self._remembered: dict[str, tuple[Server | None, NodePlan]] = {}
+        self._plan, self._review_at = Plan(), 0.0
+        self._applied: list[NodePlan] = []
+        self._prompts: list[Prompt] = []
+        self._waits: list[Problem] = []
+
+    def request_pass(self) -> None:
+        self._snapshot.pass_due = True
+
+    def replan(self) -> None:
+        self._review_at = 0
+
+    def node_changed(self, name: str, old: Node | None, new: Node | None, ours: bool) -> None:
+        if self._follower:
+            self._follower.node_changed(name, old, new)
+        if ours:
+            return
+        self.replan()
+        if new is None:
+            self._remembered.pop(name, None)
+            return
+        self._writer.urgent.add(name)
+        if new.server_id is None:
+            return
+        if old is None or (old.uid, old.server_id) != (new.uid, new.server_id):
+            self._snapshot.want(new.server_id, Purpose.JOIN)
+        elif old.owned != new.owned:
+            # Another labelprop may have acted on newer server labels than ours.
+            self._snapshot.want(new.server_id, Purpose.SPARE)
+
+    def service_changed(self, name: str, old: Service | None, new: Service | None, ours: bool) -> None:
+        if self._follower:
+            self._follower.service_changed(name, old, new, ours)
+        self.replan()
+
+    def step(self) -> None:
+        self._snapshot.step()
+        planned = time.monotonic() >= self._review_at or self._snapshot.problems != self._waits
+        if planned:
+            self._make_plan()
+        if self._writer.backlog:
+            self._applied += self._writer.write_some()
+            if not self._writer.backlog:
+                self.replan()
+            self._parts.inbox.wake_at(0)
+            return
+        if planned:
+            self._report()
+        if self._follower and not self._parts.services.failure:
+            self._prompts += self._follower.step(self._snapshot.fleet.servers.values())
+        self._parts.inbox.wake_at(self._review_at)
+
+    def _observed(self) -> Observed:
+        services = self._parts.services
+        known = None if services.failure else list(services.objects.values())
+        return Observed(self._parts.nodes.objects, self._snapshot.fleet, known)
+
+    def _make_plan(self) -> None:
+        now, self._waits = time.monotonic(), self._snapshot.problems
+        recent = replace(
+            self._parts.journal.recent(now), targets=self._follower.targets if self._follower else {}
+        )
+        self._plan = make_plan(
+            self._observed(), self._parts.config, time.time(), recent, node_planner=self._plan_node
+        )
+        if not self._parts.dry_run:
+            self._writer.take(self._plan, without=self._distrust_old_evidence())
+        waiting = any(change.held is not Reason.BRAKED for change in self._plan.all_changes())
+        soon = waiting and not (self._writer.backlog or self._parts.dry_run)
+        self._review_at = now + REVIEW[0 if soon else 1]
+
+    def _distrust_old_evidence(self) -> set[str]:
+        """Returns the Nodes whose removals wait for their servers to be read again."""
+        old = {
+            node_plan.node.name: server_id
+            for node_plan in self._plan.nodes
+            if (server_id := node_plan.node.server_id) is not None
+            and self._snapshot.age(server_id) > FRESH_ENOUGH
+            and any(change.is_removal for change in node_plan.writes)
+        }
+        for server_id in old.values():
+            self._snapshot.want(server_id, Purpose.SPARE)
+        return set(old)
+
+    def _plan_node(self, node: Node, server: Server | None, config: Config) -> NodePlan:
+        """Remembers, so that judging the whole cluster on every event costs little."""
+        known_server, node_plan = self._remembered.get(node.name, (None, None))
+        if node_plan is None or known_server is not server or node_plan.node is not node:
+            same = node_plan is not None and known_server is server and node_plan.node == node
+            node_plan = (
+                replace(node_plan, node=node) if node_plan and same else plan_node(node, server, config)
+            )
+            self._remembered[node.name] = (server, node_plan)
+        return node_plan
+
+    def _report(self) -> None:
+        parts, follower, snapshot = self._parts, self._follower, self._snapshot
+        verdicts = list(follower.verdicts.values()) if follower else []
+        plan = self._plan.amend(
+            problems=[*self._waits, *self._writer.problems, *(follower.problems if follower else ())]
+        )
+        plan = replace(plan, prompts=tuple(verdict.prompt for verdict in verdicts if verdict.prompt))
+        parts.reporter.plan(plan, Plan(tuple(self._applied), prompts=tuple(self._prompts)), self._observed())
+        self._applied, self._prompts = [], []
+        self._writer.urgent &= {node_plan.node.name for node_plan in plan.nodes} | self._awaited_names()
+
+        parts.monitor.show(
+            Vitals(
+                leader=True,
+                nodes=plan.total,
+                matched=plan.matched,
+                gated=sum(node.gated for node in parts.nodes.objects.values()),
+                problems=Counter(p.reason for p in {p.identity: p for p in plan.all_problems()}.values()),
+                held=Counter(change.held for change in plan.all_changes() if change.held),
+                interval=parts.ledger.interval,
+                quota=parts.ledger.quota,
+                services=len(parts.services.objects),
+                services_in_step=sum(verdict.confirmed for verdict in verdicts),
+            )
+        )
+        if snapshot.pass_started is not None and not snapshot.listing:
+            success = not any(problem.reason in _FAILED_PASS for problem in self._plan.problems)
+            parts.monitor.count_pass(time.monotonic() - snapshot.pass_started, success=success)
+            snapshot.pass_started = None
+            parts.inbox.wake_at(0)
+
+    def _awaited_names(self) -> set[str]:
+        nodes, awaited = self._parts.nodes.objects, self._snapshot.fleet.awaited
+        return {name for name in self._writer.urgent if name in nodes and nodes[name].server_id in awaited}

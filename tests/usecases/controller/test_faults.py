@@ -1,0 +1,163 @@
+"""`run` when an outside API fails: Nodes stay as they are, it shows, there is no storm, and it heals."""
+
+import socket
+import threading
+from pathlib import Path
+
+import pytest
+
+from labelprop.core.config import Config
+from labelprop.edges.hetzner import Hetzner
+from labelprop.edges.kube.api import Api
+from labelprop.edges.kube.cluster import Cluster
+from labelprop.edges.kube.credentials import load_credentials
+from labelprop.edges.metrics import Metrics
+from labelprop.usecases.controller.loop import Controller
+from tests.testbed.kube import GATE
+from tests.testbed.waiting import until
+
+
+@pytest.mark.parametrize("fault", [429, 503, "html", "drop"])
+def test_hetzner_failing(bed, start, fault):
+    server = bed.add("a", {"lp.team": "x"})
+    replica = start(fast=True)
+    bed.hetzner.fault = lambda _: fault
+    until(lambda: replica.metric("problems", reason="HetznerFailed"))
+    server.labels = {"lp.team": "y"}
+    bed.forget_requests()
+    failed = replica.metric("passes_total", result="failure")
+    until(lambda: replica.metric("passes_total", result="failure") > failed)
+    assert bed.hetzner.count() <= 4
+    assert (bed.writes("nodes"), replica.status("/healthz"), replica.status("/readyz")) == ([], 200, 200)
+
+    bed.hetzner.fault = None
+    until(lambda: bed.kube.labels("a") == {"team": "y"})
+    until(lambda: replica.logs("HetznerFailed is over"))
+    assert [entry["reason"] for entry in replica.logs() if entry["level"] == "error"] == ["HetznerFailed"]
+
+
+def test_while_hetzner_hangs_drift_is_repaired_the_gate_stays_and_sigterm_works(bed, start):
+    bed.add("a", {"lp.team": "x"})
+    replica = start("", "--leader-elect", fast=True)
+    bed.hetzner.fault = lambda _: "hang"
+    bed.add("joins", taints=[GATE])
+    until(lambda: bed.hetzner.count(r"/servers/\d+"))
+    bed.kube.label("a", {"team": None})
+    until(lambda: bed.kube.labels("a") == {"team": "x"})
+    assert (bed.kube.taints("joins"), replica.status("/healthz")) == ([GATE], 200)
+    assert replica.terminate() == 0
+
+
+def test_sigterm_works_while_the_api_server_hangs(bed, start):
+    bed.add("a", {"lp.team": "x"})
+    proxy, hanging = bed.proxy(), threading.Event()
+    replica = start("", "--leader-elect")
+    proxy.fault = lambda method, _: (method == "PATCH" and hanging.set()) or proxy.closing.wait()
+    bed.kube.label("a", {"team": None})
+    until(hanging.is_set)
+    assert replica.terminate() == 0
+
+
+def test_a_rotated_token_is_picked_up(bed, start):
+    server = bed.add("a")
+    path = bed.file("token", bed.hetzner.readonly_token)
+    replica = start(fast=True, HCLOUD_TOKEN=None, HCLOUD_TOKEN_FILE=path)
+    bed.hetzner.readonly_token = "r0tated" * 9
+    until(lambda: replica.logs("does not accept the token"))
+    server.labels = {"lp.team": "x"}
+    bed.file("token", bed.hetzner.readonly_token + "\n")
+    until(lambda: bed.kube.labels("a") == {"team": "x"})
+
+
+def test_a_rotated_kubernetes_token_is_picked_up(bed):
+    bed.add("a", {"lp.team": "x"})
+    path = bed.file("kubeconfig", Path(bed.plane.kubeconfig("expired")).read_text())
+    replica = bed.controller(KUBECONFIG=path)
+    until(lambda: replica.logs("does not accept our credentials"))
+    bed.file("kubeconfig", Path(bed.environment["KUBECONFIG"]).read_text())
+    until(lambda: bed.kube.labels("a") == {"team": "x"})
+
+
+def test_it_starts_with_both_apis_down_and_waits(bed):
+    bed.add("a", {"lp.team": "x"})
+    bed.configure("hetzner: {budget: 100%}")
+    proxy = bed.proxy()
+    proxy.fault, bed.hetzner.fault = lambda *_: "drop", lambda _: "drop"
+    replica = bed.controller()
+    until(lambda: replica.metric("problems", reason="KubernetesFailed"))
+    assert (replica.status("/healthz"), replica.status("/readyz"), bed.hetzner.count()) == (200, 503, 0)
+    proxy.fault = None
+    until(lambda: replica.metric("problems", reason="HetznerFailed"))
+    bed.hetzner.fault = None
+    until(lambda: bed.kube.labels("a") == {"team": "x"})
+
+
+def test_the_api_server_restarting(bed, start):
+    server = bed.add("a", {"lp.team": "x"})
+    replica = start(fast=True)
+    bed.plane.stop_apiserver()
+    try:
+        until(lambda: replica.metric("problems", reason="KubernetesFailed"))
+        server.labels = {"lp.team": "y"}
+        assert replica.status("/healthz") == 200
+    finally:
+        bed.plane.start_apiserver()
+    bed.add("joins", {"lp.team": "y"})
+    until(lambda: bed.kube.having("team=y") == ["a", "joins"])
+    assert replica.metric("api_failures_total", api="kubernetes") < 30
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("expire_watches", "410"), ("silence_watches", "no answer in time")]
+)
+def test_a_watch_that_expires_or_goes_silent(bed, start, fault, words):
+    bed.add("a", {"lp.team": "x"})
+    proxy = bed.proxy()
+    replica = start()
+    until(lambda: proxy.open_watches == 2)
+    getattr(proxy, fault)()
+    bed.kube.label("a", {"team": None})
+    bed.add("joins", {"lp.team": "x"})
+    until(lambda: bed.kube.having("team") == ["a", "joins"], timeout=60)
+    assert replica.metric("api_failures_total", api="kubernetes") >= 1
+    assert replica.logs(words)
+
+
+def test_a_refused_patch_backs_off_and_does_not_stop_the_others(bed, start):
+    bed.add("refused", {"lp.team": "x"})
+    proxy = bed.proxy()
+    proxy.fault = lambda _, path: 422 if "/refused?" in path else None
+    replica = start(fast=True)
+    bed.add("fine", {"lp.team": "x"})
+    replica.passes(8)
+    assert (bed.kube.having("team"), replica.metric("problems", reason="WriteFailed")) == (["fine"], 1)
+    assert sum("/refused?" in path for _, path in proxy.requests) <= 5
+    proxy.fault = None
+    until(lambda: bed.kube.having("team") == ["fine", "refused"])
+
+
+def test_it_is_not_alive_while_its_loop_is_stuck(bed):
+    class Stuck(Metrics):
+        def show(self, vitals):
+            release.wait()
+
+    release = threading.Event()
+    cloud = Hetzner(lambda: bed.hetzner.token, bed.hetzner.endpoint)
+    cluster = Cluster(Api(lambda: load_credentials(bed.kube.kubeconfig, None, {})))
+    controller = Controller(cloud, cluster, Config(), Stuck())
+    threading.Thread(target=controller.run, daemon=True).start()
+    until(lambda: not controller.is_alive(patience=1.5))
+    release.set()
+    until(lambda: controller.is_alive(patience=1.5))
+    controller.stop()
+
+
+def test_an_address_that_cannot_be_used_exits_2(bed):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for listen, words in (
+            ("8080", "is not HOST:PORT"),
+            (f"127.0.0.1:{taken.getsockname()[1]}", "already in use"),
+        ):
+            result = bed.process("run", "--listen", listen)
+            assert result.wait() == 2
+            assert words in result.stderr.read()
