@@ -6,7 +6,7 @@ import typer
 from typer.core import TyperGroup
 
 from labelprop import __version__
-from labelprop.cli import demo, encode, run, sync
+from labelprop.cli import demo, doctor, drain, encode, push, release, run, status, sync
 from labelprop.cli.output import log_failure
 from labelprop.core.errors import BadInput, Failure
 
@@ -56,7 +56,10 @@ def _root(
     """
 
 
-for _command in (demo.demo, sync.plan, sync.sync, run.run, encode.encode, encode.decode):
+for _command in (
+    *(demo.demo, doctor.doctor, sync.plan, sync.sync, run.run, status.status),
+    *(encode.encode, encode.decode, push.push, drain.drain, drain.undrain, release.release),
+):
     app.command()(_command)
 
 

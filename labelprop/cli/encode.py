@@ -90,8 +90,7 @@ def decode(
         raise BadInput(*faults)
 
     log_problems(asks.problems)
-    used = {source.rpartition(":")[2] for ask in asks.wanted.values() for source in ask.sources}
-    for key in sorted(given.keys() - used - {problem.subject for problem in asks.problems}):
+    for key in sorted(given.keys() - asks.used - {problem.subject for problem in asks.problems}):
         logger.info("{} asks for nothing on the Node.", quote(f"{key}={given[key]}"))
     for refusal in filter(None, map(config.policy.refusal, asks.wanted)):
         logger.warning("sync will refuse this: {}", refusal)

@@ -1,7 +1,8 @@
 """A plan as a diff, as log lines and as JSON."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from labelprop.cli.output import show, show_json, styled
 from labelprop.core.plan import Action, Change, NodePlan, Plan
@@ -47,7 +48,9 @@ def diff(plan: Plan, *, done: bool) -> Iterator[str]:
                 state,
                 "" if node_plan.changes else "paused",
             ]
-            yield from block(node.name, ", ".join(filter(None, notes)), [_row(c) for c in node_plan.changes])
+            yield from block(
+                node.name, ", ".join(filter(None, notes)), [change_row(c) for c in node_plan.changes]
+            )
     for prompt in plan.prompts:
         yield from block(prompt.service.name, "Service", [(f"~ {prompt}", "through HCCM")])
 
@@ -62,15 +65,27 @@ def block(title: str, note: str, rows: Sequence[tuple[str, str]]) -> Iterator[st
     yield ""
 
 
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """Plain columns as kubectl prints them, so that grep and awk work. No rows, no table."""
+    cells = [[printable(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return [styled(lines[0], bold=True), *lines[1:]] if rows else []
+
+
+def tally(changed: int, of: str, actions: Mapping[Any, int], *, done: bool) -> str:
+    """Empty when there is nothing to count."""
+    parts = [f"{actions[a]} {_PAST[a]}" if done else f"{actions[a]} to {a}" for a in Action if actions[a]]
+    return f"{changed} of {of} {'changed' if done else 'to change'}: {', '.join(parts)}." if parts else ""
+
+
 def summary(plan: Plan, *, done: bool) -> str:
-    figures = _figures(plan, done=done)
-    parts = [f"{figures[a]} {_PAST[a]}" if done else f"{figures[a]} to {a}" for a in Action if figures[a]]
-    nodes = count(plan.total, "node")
-    if parts:
-        text = f"{figures['changed']} of {nodes} {'changed' if done else 'to change'}: {', '.join(parts)}."
-    else:
-        made = " made" if figures["held"] or figures["failed"] else ""
-        text = f"No changes{made}: {plan.matched} of {nodes} matched to a server."
+    figures, nodes = _figures(plan, done=done), count(plan.total, "node")
+    text = tally(figures["changed"], nodes, figures, done=done) or (
+        "No changes made."
+        if figures["held"] or figures["failed"]
+        else f"No changes: {plan.matched} of {nodes} matched to a server."
+    )
     extras = (
         ("held", f"{count(figures['held'], 'change')} held."),
         ("failed", f"{count(figures['failed'], 'node')} failed."),
@@ -134,7 +149,7 @@ def failed(plan: Plan, *, strict: bool = False) -> bool:
     return plan.has(Severity.ERROR) or (strict and plan.has(Severity.WARNING))
 
 
-def _row(change: Change) -> tuple[str, str]:
+def change_row(change: Change) -> tuple[str, str]:
     if change.held:
         return f"! {change}", f"held ({change.held})"
     bookkeeping = f" ({change.action})" if change.old == change.new else ""

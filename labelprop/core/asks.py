@@ -32,6 +32,11 @@ class Asks:
     """The server keys that name some Node key."""
     problems: tuple[Problem, ...]
 
+    @property
+    def used(self) -> set[str]:
+        """The server keys that ask for something."""
+        return {source.removeprefix(COPY) for ask in self.wanted.values() for source in ask.sources}
+
 
 def node_value(key: Key, value: str) -> str | None:
     """What a server's value means. The exclude label is a flag, and false does not ask for it."""

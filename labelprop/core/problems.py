@@ -57,6 +57,16 @@ class Reason(StrEnum):
     BALANCER_MISSING = "LoadBalancerMissing"
     TARGETS_PENDING = "TargetsPending", Severity.NOTICE
     TARGETS_STUCK = "TargetsStuck"
+    # push, drain, undrain and release
+    NO_SERVERS = "NoServers", Severity.NOTICE
+    STALE_CLOUD_LABELS = "StaleCloudLabels"
+    EXCLUSION_SPARED = "ExclusionSpared"
+    WILL_BRAKE = "WillBrake"
+    LEFT_ALONE = "LeftAlone", Severity.ERROR
+    TIMED_OUT = "TimedOut", Severity.ERROR
+    OTHER_BALANCER = "OtherLoadBalancer"
+    STILL_EXCLUDED = "StillExcluded"
+    STILL_RUNNING = "StillRunning"
 
 
 @dataclass(frozen=True, slots=True)

@@ -130,6 +130,18 @@ def pending(service: Service) -> Problem:
     return Problem(Reason.TARGETS_PENDING, "HCCM has not updated its targets yet.", service=service.name)
 
 
+def missing_balancer(service: Service) -> str:
+    return (
+        "it has an address, but the project has no load balancer with its UID or the name "
+        f"{quote(service.balancer_name)}. Check the token's project, and whether someone deleted it."
+    )
+
+
+def forget_command(service: Service) -> str:
+    namespace, _, name = service.name.partition("/")
+    return shlex.join(["kubectl", "annotate", "-n", namespace, "service", name, f"{TARGETS_ANNOTATION}-"])
+
+
 def postponed(verdict: Verdict, service: Service) -> Verdict:
     message = (
         "its targets need an update, which must wait for our share of the request limit (hetzner.budget)."
@@ -157,11 +169,7 @@ def _obstacles(
     elif not server_ids(expected) and not (expected and balancer and balancer.has_ip_targets):
         reason, message = Reason.NO_TARGETS, _why_no_targets(service, servers)
     elif balancer is None and service.provisioned:
-        reason = Reason.BALANCER_MISSING
-        message = (
-            f"it has an address, but the project has no load balancer with its UID or the name "
-            f"{quote(service.balancer_name)}. Check the token's project, and whether someone deleted it."
-        )
+        reason, message = Reason.BALANCER_MISSING, missing_balancer(service)
     else:
         return
     yield Problem(reason, message, service=service.name)
@@ -184,7 +192,6 @@ def _why_no_targets(service: Service, servers: Iterable[Server]) -> str:
 
 
 def _stuck(service: Service, missing: Collection[int], extra: Collection[int]) -> Problem:
-    namespace, _, name = service.name.partition("/")
     wrong = [
         f"{word} server {some([str(i) for i in ids])}"
         for word, ids in (("lacks", missing), ("still has", extra))
@@ -192,6 +199,6 @@ def _stuck(service: Service, missing: Collection[int], extra: Collection[int]) -
     ]
     message = (
         f"its load balancer {' and '.join(wrong)} after {count(MOST_ATTEMPTS, 'attempt')}. Check HCCM's log; to "
-        f"try again: {shlex.join(['kubectl', 'annotate', '-n', namespace, 'service', name, f'{TARGETS_ANNOTATION}-'])}"
+        f"try again: {forget_command(service)}"
     )
     return Problem(Reason.TARGETS_STUCK, message, service=service.name)

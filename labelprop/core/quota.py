@@ -11,6 +11,8 @@ DEFAULT_LIMIT = 3600
 PAGE_SIZE = 50
 RESERVE = 0.1
 """The part of the limit that we never use: without requests, volumes stop attaching."""
+SLOW_DOWN_AT = 0.25
+"""With less than this share of the project's limit left, only joins go at full speed."""
 
 
 @dataclass(frozen=True, slots=True)

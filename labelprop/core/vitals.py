@@ -13,6 +13,7 @@ class Vitals:
     nodes: int = 0
     matched: int = 0
     gated: int = 0
+    excluded: int = 0
     problems: Mapping[Reason, int] = field(default_factory=dict)
     held: Mapping[Reason, int] = field(default_factory=dict)
     interval: float = 0

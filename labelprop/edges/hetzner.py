@@ -20,7 +20,7 @@ from labelprop.core.quota import PAGE_SIZE, Meter, Quota, stop_when_low
 from labelprop.core.selector import Selector
 from labelprop.core.text import printable
 from labelprop.edges.hetzner_json import parse_balancer, parse_server
-from labelprop.edges.retry import ATTEMPTS, retry_after, root_cause, with_retries
+from labelprop.edges.retry import ATTEMPTS, retry_after, root_cause, unless_missing, with_retries
 from labelprop.edges.shapes import Json, WrongShape, field
 from labelprop.parallel import in_parallel
 
@@ -87,11 +87,23 @@ class Hetzner:
     def server(self, server_id: int) -> Server | None:
         return self._one("server", server_id, parse_server)
 
-    def set_labels(self, server_id: int, labels: Mapping[str, str]) -> None:
-        """Replaces the whole set. Never retried here: the caller must read the server again first."""
-        self._send(
-            "PUT", f"/servers/{server_id}", lambda r: field(r, "server", dict), json={"labels": labels}
-        )
+    def update_labels(self, server_id: int, relabel: Callable[[Server], Mapping[str, str] | None]) -> bool:
+        """False when there is no such server. `relabel` gives the whole new set, or None to leave it.
+
+        A PUT replaces the set and there is no ETag, so each attempt reads the server just before it writes.
+        """
+        path = f"/servers/{server_id}"
+
+        def read(reply: Json) -> Server:
+            return parse_server(field(reply, "server", dict))
+
+        def attempt() -> bool:
+            if (labels := relabel(self._send("GET", path, read))) is not None:
+                # Not metered: a wait between the read and the write would make the read stale.
+                self.metered(lambda _: None)._send("PUT", path, read, json={"labels": labels})
+            return True
+
+        return bool(unless_missing(lambda: with_retries(attempt)))
 
     def balancers(self) -> dict[int, LoadBalancer]:
         return self._list("load_balancers", parse_balancer, {}, no_progress)[0]
@@ -103,12 +115,7 @@ class Hetzner:
         def read(reply: Json) -> Item:
             return parse(field(reply, kind, dict))
 
-        try:
-            return with_retries(partial(self._send, "GET", f"/{kind}s/{item_id}", read))
-        except ApiFailure as failure:
-            if failure.status == 404:
-                return None
-            raise
+        return unless_missing(lambda: with_retries(partial(self._send, "GET", f"/{kind}s/{item_id}", read)))
 
     def _list(
         self, kind: str, parse: Callable[[object], Item], query: Mapping[str, str], progress: Progress

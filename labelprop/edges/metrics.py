@@ -79,6 +79,7 @@ class Metrics(Collector):
             ("nodes", "Nodes in the cluster.", vitals.nodes),
             ("matched_nodes", "Nodes whose server is known.", vitals.matched),
             ("gated_nodes", "Nodes that still have the start-up gate.", vitals.gated),
+            ("excluded_nodes", "Nodes excluded from load balancers, by anyone.", vitals.excluded),
             (
                 "pass_interval_seconds",
                 "Between full passes, once stretched to fit the budget.",

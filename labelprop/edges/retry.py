@@ -29,6 +29,15 @@ def with_retries(request: Callable[[], Result], attempts: int = ATTEMPTS) -> Res
     return request()
 
 
+def unless_missing(request: Callable[[], Result]) -> Result | None:
+    try:
+        return request()
+    except ApiFailure as failure:
+        if failure.status == 404:
+            return None
+        raise
+
+
 def retry_after(header: str | None) -> float:
     return int(header) if header and header.isascii() and header.isdigit() else 0
 

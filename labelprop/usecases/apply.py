@@ -49,6 +49,12 @@ def apply(cluster: NodeStore, node_plans: Sequence[NodePlan]) -> Iterator[Outcom
     return in_parallel(attempt, node_plans, THREADS)
 
 
+def preview(seen: Observed, planner: Planner) -> tuple[Plan, Observed]:
+    """What `converge` would return, with nothing written."""
+    plan = planner(seen, Recent())
+    return plan, replace(seen, nodes={**seen.nodes, **{p.node.name: p.after() for p in plan.nodes}})
+
+
 def converge(
     cluster: NodeStore, seen: Observed, planner: Planner, progress: Progress = no_progress
 ) -> tuple[Plan, Observed]:

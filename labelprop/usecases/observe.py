@@ -1,9 +1,12 @@
 """Reads both sides, at the same time."""
 
+from collections.abc import Iterable, Mapping
+
 from labelprop.core.config import Config
-from labelprop.core.errors import ApiFailure
-from labelprop.core.model import Fleet, Observed, Server, Service
+from labelprop.core.errors import ApiFailure, BadInput
+from labelprop.core.model import Fleet, Node, Observed, Server, Service
 from labelprop.core.progress import Progress, no_progress
+from labelprop.core.text import did_you_mean, quote
 from labelprop.parallel import in_background
 from labelprop.usecases.ports import NodeStore, ServerSource
 
@@ -37,3 +40,13 @@ def read_services(cluster: NodeStore) -> list[Service] | None:
         if failure.status == 403:
             return None
         raise
+
+
+def pick_nodes(nodes: Mapping[str, Node], names: Iterable[str]) -> list[Node]:
+    names = dict.fromkeys(names)
+    if unknown := [name for name in names if name not in nodes]:
+        hints = (did_you_mean(name, nodes) or " See `kubectl get nodes`." for name in unknown)
+        raise BadInput(
+            *(f"there is no Node {quote(n)}.{hint}" for n, hint in zip(unknown, hints, strict=True))
+        )
+    return [nodes[name] for name in names]

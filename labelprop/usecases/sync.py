@@ -13,7 +13,7 @@ from labelprop.core.problems import Problem, Reason
 from labelprop.core.progress import Progress, no_progress
 from labelprop.core.situation import Recent
 from labelprop.usecases.announce import announce
-from labelprop.usecases.apply import Planner, converge
+from labelprop.usecases.apply import Planner, converge, preview
 from labelprop.usecases.follow import follow_targets
 from labelprop.usecases.observe import observe, read_server
 from labelprop.usecases.ports import Cloud, Cluster, NodeStore, ServerSource
@@ -50,10 +50,8 @@ def sync_nodes(
 ) -> tuple[Plan, Observed]:
     """What was planned or done, and how the Nodes look after it."""
     seen = observe(cloud, cluster, config, progress)
-    if not dry_run:
-        return converge(cluster, seen, _planner(cloud, seen, config, force), progress)
-    plan = make_plan(seen, config, time.time(), force=force)
-    return plan, replace(seen, nodes={**seen.nodes, **{p.node.name: p.after() for p in plan.nodes}})
+    planner = _planner(cloud, seen, config, force)
+    return preview(seen, planner) if dry_run else converge(cluster, seen, planner, progress)
 
 
 def _planner(cloud: ServerSource, first: Observed, config: Config, force: bool) -> Planner:

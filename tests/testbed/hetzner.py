@@ -90,6 +90,11 @@ class Hetzner(Serving):
     def endpoint(self):
         return f"{self.url}/v1"
 
+    @property
+    def remaining(self):
+        self.spend(0)
+        return self._bucket
+
     def set_limit(self, limit, remaining=None):
         with self.lock:
             self.limit, self._filled = limit, time.monotonic()

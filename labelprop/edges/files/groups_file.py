@@ -19,7 +19,7 @@ def read_groups(document: Document, faults: list[str]) -> list[Group]:
     # Other top-level keys may hold anchors or other tools' settings. A slip of indentation must not pass as one.
     for name, value in document.tree.items():
         if name in _KEYS or (
-            name != "groups" and isinstance(value, Map) and "selector" in value and not value.anchored
+            name != "groups" and isinstance(value, Map) and value.keys() & _KEYS and not value.anchored
         ):
             reader.fault(document.tree.line_of(name), f'{quote(name)} is outside "groups". Indent it.')
     return [_read_group(document.file, groups, name) for name in groups]

@@ -43,15 +43,14 @@ def read_kops_groups(documents: Sequence[Document], faults: list[str]) -> list[G
                     f"write apiVersion: {API_VERSIONS[0]}, and kind: InstanceGroup or Cluster.",
                 )
             continue
+        if "kind" in (repeats := document.tree.repeats):
+            reader.fault(repeats[0].line, "two documents run together here. Put a `---` line above.")
+            continue
         if reader.get(document.tree, "apiVersion") not in API_VERSIONS:
             reader.fault(
                 document.tree.line_of("apiVersion"), f"this API version is unknown. Use {API_VERSIONS[0]}."
             )
-        if any(key == "kind" for key in document.tree.repeats):
-            reader.fault(
-                document.tree.line, "two documents run together here. Put a `---` line between them."
-            )
-        elif (name := name_of(document, faults)) and kind == "InstanceGroup":
+        if (name := name_of(document, faults)) and kind == "InstanceGroup":
             named.append((name, document))
         elif name and clusters.setdefault(name, document) is not document:
             reader.fault(document.tree.line, f"the Cluster {quote(name)} is given twice. Keep one.")

@@ -13,7 +13,7 @@ from labelprop.core.progress import Progress, no_progress
 from labelprop.core.watching import Changed, Connected, Listed, Object
 from labelprop.edges.kube.api import Api, Resource, checked_shapes
 from labelprop.edges.kube_json import node_patch, object_name, parse_node, parse_service
-from labelprop.edges.retry import ATTEMPTS
+from labelprop.edges.retry import ATTEMPTS, unless_missing
 from labelprop.edges.shapes import Json, field
 
 NODES = Resource("nodes")
@@ -93,19 +93,15 @@ class Cluster:
         return self.watch_services().read()
 
     def node(self, name: str) -> Node | None:
-        try:
-            with checked_shapes():
-                return parse_node(self._api.request("get", NODES, name))
-        except ApiFailure as failure:
-            if failure.status == 404:
-                return None
-            raise
+        with checked_shapes():
+            return unless_missing(lambda: parse_node(self._api.request("get", NODES, name)))
 
     def patch_node(self, before: Node, after: Node) -> Node:
         """Raises with status 409 when the Node is no longer `before`."""
         return replace(after, version=self._patch(NODES, before.name, node_patch(before, after)))
 
     def annotate_service(self, service: Service, annotation: str | None) -> Service:
+        """Raises with status 409 when the Service has changed, unless it is given with no version."""
         metadata = {"resourceVersion": service.version, "annotations": {TARGETS_ANNOTATION: annotation}}
         return replace(
             service, prompted=annotation, version=self._patch(SERVICES, service.name, {"metadata": metadata})

@@ -1,11 +1,12 @@
 """The Lease object."""
 
 from datetime import UTC, datetime
+from functools import partial
 
-from labelprop.core.errors import ApiFailure
 from labelprop.core.lease import LEASE_NAME, Lease
 from labelprop.edges.kube.api import Api, Resource, checked_shapes
 from labelprop.edges.kube_json import parse_time
+from labelprop.edges.retry import unless_missing
 from labelprop.edges.shapes import field
 
 LEASES = Resource("leases", "coordination.k8s.io")
@@ -18,16 +19,8 @@ class Leases:
         self._api, self._namespace = api, namespace
 
     def read(self) -> Lease:
-        try:
-            return parse_lease(
-                self._api.request(
-                    "get", LEASES, f"{self._namespace}/{LEASE_NAME}", attempts=1, timeout=_TIMEOUT
-                )
-            )
-        except ApiFailure as failure:
-            if failure.status == 404:
-                return Lease()
-            raise
+        get = partial(self._api.request, "get", LEASES, f"{self._namespace}/{LEASE_NAME}")
+        return unless_missing(lambda: parse_lease(get(attempts=1, timeout=_TIMEOUT))) or Lease()
 
     def write(self, lease: Lease) -> Lease:
         """Raises with status 409 when someone else wrote first."""

@@ -9,11 +9,9 @@ from enum import StrEnum
 from labelprop.core.budget import JOIN_SHARE, PASS_SHARE, Budget
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
-from labelprop.core.quota import DEFAULT_LIMIT, HOUR, RESERVE, Meter, Quota, running_low
+from labelprop.core.quota import DEFAULT_LIMIT, HOUR, RESERVE, SLOW_DOWN_AT, Meter, Quota, running_low
 from labelprop.usecases.ports import Cloud, Monitor
 
-SLOW_DOWN_AT = 0.25
-"""With less than this share of the project's limit left, only joins go at full speed."""
 PROBE_AFTER = 60
 """However little was left, one request after this long finds out whether that is still so."""
 

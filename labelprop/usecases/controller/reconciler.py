@@ -168,6 +168,7 @@ class Reconciler:
                 nodes=plan.total,
                 matched=plan.matched,
                 gated=sum(node.gated for node in parts.nodes.objects.values()),
+                excluded=sum(node.excluded for node in parts.nodes.objects.values()),
                 problems=Counter(p.reason for p in {p.identity: p for p in plan.all_problems()}.values()),
                 held=Counter(change.held for change in plan.all_changes() if change.held),
                 interval=parts.ledger.interval,

@@ -1,0 +1,106 @@
+"""`drain` and `undrain`."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from labelprop.cli.options import ConfigFile, Context, Kubeconfig, LogFormat, Output, Verbose
+from labelprop.cli.output import progress_bars, show, show_json
+from labelprop.cli.render import diff, failed, log_problems, plan_json
+from labelprop.cli.wiring import connect_cluster, connect_hetzner, start
+from labelprop.core.config import Config
+from labelprop.core.errors import BadInput
+from labelprop.core.schedule import parse_duration
+from labelprop.usecases.drain import drain as change_exclusion
+
+Nodes = Annotated[list[str], Argument(metavar="NODE...", help="Node names.")]
+Timeout = Annotated[str, Option(metavar="DURATION", help="How long to wait for Hetzner.")]
+NoWait = Annotated[bool, Option("--no-wait", help="Change the label, and do not wait for the targets.")]
+
+
+def drain(
+    nodes: Nodes,
+    timeout: Timeout = "120s",
+    no_wait: NoWait = False,
+    output: Output = "text",
+    config_file: ConfigFile = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    log_format: LogFormat = "text",
+    verbose: Verbose = False,
+) -> None:
+    """Take Nodes out of every load balancer, and wait until Hetzner confirms it.
+
+    It evicts no pods. It refuses to take a load balancer's last target, or its last healthy one.
+
+    \b
+    Examples:
+      labelprop drain worker-1 && kubectl drain worker-1 --ignore-daemonsets
+      labelprop drain worker-1 worker-2 --timeout 5m
+    """
+    config = start(config_file, log_format, verbose)
+    _run(config, nodes, _patience(timeout, no_wait), output, kubeconfig, context, draining=True)
+
+
+def undrain(
+    nodes: Nodes,
+    timeout: Timeout = "120s",
+    no_wait: NoWait = False,
+    output: Output = "text",
+    config_file: ConfigFile = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    log_format: LogFormat = "text",
+    verbose: Verbose = False,
+) -> None:
+    """Lift what `drain` set, and wait until the Nodes are targets again.
+
+    An exclusion that comes from the server, kops, a cordon or a person stays.
+
+    \b
+    Example:
+      labelprop undrain worker-1
+    """
+    config = start(config_file, log_format, verbose)
+    _run(config, nodes, _patience(timeout, no_wait), output, kubeconfig, context, draining=False)
+
+
+def _patience(timeout: str, no_wait: bool) -> float | None:
+    try:
+        seconds = parse_duration(timeout)
+    except BadInput as error:
+        raise BadInput(f"--timeout: {error}") from None
+    return None if no_wait else seconds
+
+
+def _run(
+    config: Config,
+    nodes: Sequence[str],
+    timeout: float | None,
+    output: str,
+    kubeconfig: str | None,
+    context: str | None,
+    *,
+    draining: bool,
+) -> None:
+    cloud, cluster = connect_hetzner(), connect_cluster(kubeconfig, context)
+    with progress_bars() as progress:
+        plan = change_exclusion(
+            cloud, cluster, config, nodes, draining=draining, timeout=timeout, progress=progress
+        )
+    log_problems(plan.all_problems())
+    if output == "json":
+        show_json(plan_json(plan, done=True))
+    else:
+        show(diff(plan, done=True))
+        if not failed(plan):
+            out, back = (
+                "in none of the cluster's load balancers",
+                "a target of each load balancer that expects it",
+            )
+            for node in (node_plan.after() for node_plan in plan.nodes):
+                state = "is excluded" if node.excluded else "is not excluded"
+                confirmed = timeout is not None and node.excluded == draining
+                show([f"{node.name} {state}" + (f", and {out if draining else back}." if confirmed else ".")])
+    raise Exit(1 if failed(plan) else 0)
