@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 import requests
 
 from tests.testbed.kube import EXCLUDE, NODES, SELECTOR, SERVICES, Kube
+from tests.testbed.waiting import until
 
 FALSE = ("0", "f", "F", "false", "FALSE", "False")
 
@@ -28,10 +29,9 @@ def server_id(node):
 class Hccm:
     def __init__(self, plane, hetzner):
         self.kube, self.hetzner = Kube(plane), hetzner
-        self.deaf = False
-        """While true it misses every event, as it does while it starts."""
+        self.deaf, self.ignored = False, 0  # While deaf it misses every event, as it does while it starts.
         self.balancers, self.history, self.reconciles = {}, defaultdict(list), Counter()
-        self._work, self._stop = queue.SimpleQueue(), threading.Event()
+        self._work, self._stop, self._listed = queue.SimpleQueue(), threading.Event(), set()
 
     def __enter__(self):
         followers = [
@@ -40,6 +40,7 @@ class Hccm:
         ]
         for arguments in followers:
             threading.Thread(target=self._follow, args=arguments, daemon=True).start()
+        until(lambda: len(self._listed) == 2, timeout=120)  # So that what was there already is one reconcile.
         self._worker = threading.Thread(target=self._reconcile_forever, daemon=True)
         self._worker.start()
         return self
@@ -82,9 +83,12 @@ class Hccm:
                     old = known.pop(name, "absent")
                     if event["type"] != "DELETED":
                         known[name] = relevant(event["object"])
-                    if known.get(name, "absent") != old and not self.deaf:
+                    if known.get(name, "absent") != old and self.deaf:
+                        self.ignored += 1
+                    elif known.get(name, "absent") != old:
                         self._work.put(work_for(name))
                 version = listing["metadata"]["resourceVersion"] if listing else version
+                self._listed.add(path)
             except (OSError, ValueError):
                 version = None
                 self._stop.wait(0.2)

@@ -1,0 +1,75 @@
+"""`status` explains labels and traffic."""
+
+import pytest
+
+from tests.testbed.waiting import until
+
+
+@pytest.fixture
+def cluster(bed):
+    bed.add("a", {"lp.pool": "web", "lp-noschedule.db": "", "backup": "nightly"}, labels={"mine": "1"})
+    other = bed.add("b", {"lp.pool": "web"})
+    bed.sync()
+    bed.hetzner.add_balancer("lb")
+    bed.kube.add_service("web", "pool=web", {"load-balancer.hetzner.cloud/name": "lb"})
+    hccm = bed.hccm()
+    until(lambda: hccm.targets("web"))
+    hccm.balancers["web"].unhealthy.add(other.id)
+    other.labels = {"lp.pool": "db"}
+    bed.sync()
+    other.labels = {"lp.pool": "db", "lp.new": "1", "lp/typo": ""}
+    bed.forget_requests()
+
+
+def words(text):
+    return [" ".join(line.split()) for line in text.splitlines()]
+
+
+def test_the_overview(bed, cluster):
+    result = bed.run("status")
+    assert words(result.out)[:-1] == [
+        "NODE SERVER STATE MANAGED FROM",
+        "a 1001 Ready pool=web lp.pool",
+        "db:NoSchedule lp-noschedule.db",
+        "b 1002 Ready pool=db lp.pool",
+        "",
+        "NODE DRIFT WHY",
+        "b + new=1 lp.new",
+        "",
+        "SERVICE LOAD BALANCER NODE EXPECTED TARGET",
+        "default/web lb a yes healthy",
+        "b no unhealthy",
+        "",
+        "PROBLEM DETAIL",
+    ]
+    assert words(result.out)[-1].startswith('UnknownAlias b (server 1002): server label "lp/typo"')
+    assert (result.code, bed.writes()) == (0, [])
+
+
+def test_one_node(bed, cluster):
+    assert {"mine=1 someone else", "backup=nightly", "default/web lb yes healthy"} < set(
+        words(bed.run("status", "a").out)
+    )
+    assert "default/web lb no: its label pool does not fit the node-selector unhealthy" in words(
+        bed.run("status", "b").out
+    )
+    assert bed.run("status", "nobody").code == 2
+
+
+def test_json(bed, cluster):
+    found = bed.run("status", "b", "-o", "json").json
+    [node], [balancer] = found["nodes"], found["loadBalancers"]
+    assert node["managed"] == [
+        {"kind": "label", "key": "pool", "effect": None, "value": "db", "sources": ["lp.pool"]}
+    ]
+    assert ([c["key"] for c in node["drift"]], [p["reason"] for p in node["problems"]]) == (
+        ["new"],
+        ["UnknownAlias"],
+    )
+    assert balancer["expected"] == ["a"]
+    assert balancer["targets"][1] == {"server": 1002, "node": "b", "health": "unhealthy"}
+
+
+def test_with_hetzner_unread_it_claims_nothing_about_targets(bed, cluster):
+    result = bed.run("status", HCLOUD_TOKEN="wrong")
+    assert (result.code, "TARGET" in result.out, "HetznerFailed" in result.out) == (1, False, True)

@@ -1,0 +1,67 @@
+"""`doctor` finds each thing that is wrong, and only that."""
+
+import pytest
+
+from tests.testbed.kube import GATE
+
+SYNC_RIGHTS = {"nodes": "get list patch", "services": "list", "events": "create"}
+
+
+def findings(result):
+    return {(check["name"], check["result"]) for check in result.json["checks"] if check["result"] != "ok"}
+
+
+def test_a_healthy_set_up_passes_with_one_line_a_check_and_no_writes(bed):
+    bed.add("a", {"lp.team": "x"})
+    result = bed.run("doctor")
+    assert (result.code, result.err) == (0, "")
+    assert len(result.out.splitlines()) == len(bed.run("doctor", "-o", "json").json["checks"])
+    assert {resource for verb, resource, _ in bed.requests() if verb != "list"} == {
+        "selfsubjectaccessreviews"
+    }
+
+
+@pytest.mark.parametrize(
+    ("arrange", "name", "outcome", "words"),
+    [
+        (lambda bed: bed.configure("prefx: a"), "config", "fail", 'Did you mean "prefix"?'),
+        (lambda bed: bed.environment.update(HCLOUD_TOKEN=None), "token", "fail", "Set HCLOUD_TOKEN"),
+        (lambda bed: bed.environment.update(HCLOUD_TOKEN="wrong"), "token", "fail", "does not accept"),
+        (lambda bed: bed.environment.update(KUBECONFIG="/none"), "cluster", "fail", "no such kubeconfig"),
+        (lambda bed: bed.hetzner.set_limit(3600, 100), "request limit", "fail", "Find what spends"),
+        (lambda bed: bed.hetzner.set_limit(3600, 600), "request limit", "warn", "slow down"),
+        (lambda bed: bed.configure("schedule: {interval: 1s}"), "budget", "warn", "stretches it to 6.25s"),
+        (lambda bed: bed.kube.add_node("b", ""), "providerID", "fail", "no providerID on b"),
+        (lambda bed: bed.kube.add_node("b", "hcloud://7"), "servers", "fail", "delete the Node"),
+        (lambda bed: bed.add("b", {"lp/x": "", "lp/y": ""}), "server labels", "fail", "shows 1 more"),
+        (lambda bed: bed.add("b", taints=[GATE]), "gate", "warn", "b still gated"),
+        (lambda bed: bed.kube.annotate("a", {"labelprop/paused": "true"}), "paused", "warn", "a left alone"),
+        (lambda bed: bed.kube.add_service("web", "!x"), "load balancers", "fail", "loadBalancers.enabled"),
+        (lambda bed: bed.kube.add_service("web", "a b"), "selectors", "fail", "default/web"),
+        (
+            lambda bed: bed.environment.update(KUBECONFIG=bed.kube.grant(**SYNC_RIGHTS)),
+            "rights",
+            "warn",
+            "watch nodes",
+        ),
+    ],
+)
+def test_each_fault_shows_with_its_fix(bed, arrange, name, outcome, words):
+    bed.add("a")
+    arrange(bed)
+    result = bed.run("doctor", "-o", "json")
+    assert (findings(result), result.code) == ({(name, outcome)}, int(outcome == "fail"))
+    assert any(words in check["message"] for check in result.json["checks"])
+
+
+def test_rights_depend_on_the_config(bed):
+    bed.add("a")
+    bed.configure("loadBalancers: {enabled: true}")
+    result = bed.run("doctor", KUBECONFIG=bed.kube.grant(**SYNC_RIGHTS))
+    [failure] = [line for line in result.out.splitlines() if line.startswith("fail")]
+    assert "may not patch services" in failure
+
+
+def test_a_gate_that_keeps_hccm_from_starting(bed):
+    bed.kube.add_node("control", "", labels={"node-role.kubernetes.io/control-plane": ""}, taints=[GATE])
+    assert "Give HCCM a toleration" in bed.run("doctor").out

@@ -1,0 +1,151 @@
+"""No change of ours takes the last ready node from a load balancer."""
+
+import shlex
+
+import pytest
+
+from tests.testbed.kube import EXCLUDE, GATE
+
+OUT = {"lp/exclude-lb": "true"}
+
+
+def held(result):
+    return [(change["node"], change["key"]) for change in result.json["changes"] if change["held"]]
+
+
+def test_one_node_is_held_on_every_pass_until_another_can_serve(bed):
+    for name in "abc":
+        bed.add(name, OUT | {"lp.team": "x"}, taints=[GATE])
+    bed.add("sick", ready=False)
+    bed.kube.add_node("robot", "hrobot://1")
+    bed.kube.add_service("web")
+    for _ in range(2):
+        assert held(bed.sync("--force", code=1)) == [("a", EXCLUDE)]
+    assert (bed.kube.having(EXCLUDE), bed.kube.labels("a"), bed.kube.taints("a")) == (
+        ["b", "c"],
+        {"team": "x"},
+        [],
+    )
+    assert len(bed.kube.events("LastTarget")) == 1
+    bed.kube.set_ready("sick", True)
+    bed.sync()
+    assert bed.kube.having(EXCLUDE) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("selector", "after", "key"),
+    [
+        ("pool=web", {}, "pool"),
+        ("pool in (web)", {"lp.pool": "db"}, "pool"),
+        ("!down", {"lp.pool": "web", "lp.down": ""}, "down"),
+    ],
+)
+def test_a_label_change_out_of_a_selector_is_held_and_its_command_works(bed, selector, after, key):
+    server = bed.add("a", {"lp.pool": "web"})
+    bed.add("elsewhere", labels={"down": ""})
+    bed.sync()
+    bed.kube.add_service("web", selector)
+    server.labels = after | {"lp.other": "1"}
+    result = bed.sync(code=1)
+    assert (held(result), bed.kube.labels("a")) == ([("a", key)], {"pool": "web", "other": "1"})
+
+    bed.kube.kubectl(*shlex.split(result.err.partition("If you really mean it: kubectl")[2]))
+    assert bed.sync().reasons == []
+    assert bed.kube.having(selector) == []
+
+
+def test_a_swap_adds_in_one_pass_and_removes_in_the_next(bed):
+    old, new = bed.add("old", {"lp.pool": "web"}), bed.add("new")
+    bed.sync()
+    bed.kube.add_service("web", "pool=web")
+    old.labels, new.labels = new.labels, old.labels
+    bed.sync(code=1)
+    assert bed.kube.having("pool") == ["new", "old"]
+    bed.sync()
+    assert bed.kube.having("pool") == ["new"]
+
+
+def test_a_conflict_does_not_turn_one_pass_into_two(bed):
+    old, new = bed.add("old", {"lp.pool": "web"}), bed.add("new")
+    bed.sync()
+    bed.kube.add_service("web", "pool=web")
+    old.labels, new.labels = {"lp.other": "1"}, old.labels
+
+    def meddle(method, path):
+        if method == "PATCH" and "/old?" in path:
+            bed.kube.label("old", {"theirs": "1"})
+
+    bed.proxy().fault = meddle
+    assert held(bed.sync(code=1)) == [("old", "pool")]
+    assert bed.kube.labels("old") == {"pool": "web", "theirs": "1", "other": "1"}
+
+
+def test_the_gate_waits_for_a_held_label(bed):
+    bed.add("a", {"lp.batch": "true"}, taints=[GATE])
+    bed.kube.add_service("web", "!batch")
+    bed.sync(code=1)
+    assert bed.kube.taints("a") == [GATE]
+
+
+def test_when_no_node_is_ready_one_still_stays(bed):
+    bed.fleet(2, OUT, ready=False)
+    bed.kube.add_service("web")
+    assert len(held(bed.sync(code=1))) == 1
+
+
+def test_services_that_hccm_does_not_serve_hold_nothing(bed):
+    bed.add("a", OUT)
+    bed.kube.add_service("other-class", loadBalancerClass="example.com/other")
+    bed.kube.add_service("other-type", type="NodePort")
+    bed.kube.add_service("bad-selector", "a b")
+    assert bed.sync().reasons == []
+
+
+def test_without_the_right_to_read_services_one_node_is_never_excluded(bed):
+    bed.fleet(2, OUT)
+    result = bed.sync(code=1, KUBECONFIG=bed.kube.grant(nodes="get list patch", events="create"))
+    assert (result.reasons, len(bed.kube.having(EXCLUDE))) == (["LastTarget", "ServicesUnreadable"], 1)
+
+
+@pytest.mark.parametrize(
+    ("taint", "excluded"),
+    [
+        ("ToBeDeletedByClusterAutoscaler=1:NoSchedule", True),
+        ("karpenter.sh/disrupted:NoSchedule", True),
+        ("DeletionCandidateOfClusterAutoscaler=1:PreferNoSchedule", False),
+    ],
+)
+def test_a_departing_node_is_excluded_unless_it_is_the_last(bed, taint, excluded):
+    bed.configure("loadBalancers: {drainCordoned: true}\npolicy: {maxDisrupted: 0}")
+    bed.add("a", taints=[taint])
+    bed.kube.add_service("web")
+    assert bed.sync(code=int(excluded)).reasons == ["LastTarget"] * excluded
+    bed.add("b")
+    bed.sync()
+    assert bed.kube.having(EXCLUDE) == ["a"] * excluded
+
+
+def test_a_cordoned_node_stays_out_while_any_reason_holds(bed):
+    bed.configure("loadBalancers: {drainCordoned: true}")
+    server = bed.add("a")
+    for cordoned, labels, sources in [
+        (True, {}, ["labelprop:cordon"]),
+        (True, OUT, ["labelprop:cordon", "lp/exclude-lb"]),
+        (False, OUT, ["lp/exclude-lb"]),
+        (True, {}, ["labelprop:cordon"]),
+        (False, {}, None),
+    ]:
+        bed.kube.patch("a", spec={"unschedulable": cordoned})
+        server.labels = labels
+        bed.sync()
+        assert (bed.kube.owned("a").get(EXCLUDE), EXCLUDE in bed.kube.labels("a")) == (sources, bool(sources))
+        assert bed.sync().json["changes"] == []
+
+
+def test_cordons_pass_through_the_brake(bed):
+    bed.configure("loadBalancers: {drainCordoned: true}\npolicy: {maxDisrupted: 1}")
+    bed.fleet(3, {"lp.team": "x"})
+    bed.sync()
+    for name in list(bed.servers)[:2]:
+        bed.kube.patch(name, spec={"unschedulable": True})
+    assert (bed.sync(code=1).reasons, bed.kube.having(EXCLUDE)) == (["Braked"], [])

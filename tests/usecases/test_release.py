@@ -1,0 +1,67 @@
+"""`release` leaves nothing of ours."""
+
+import pytest
+
+from tests.testbed.kube import EXCLUDE, GATE, OWNED, TARGETS
+from tests.testbed.waiting import until
+
+
+@pytest.fixture
+def installed(bed):
+    bed.add(
+        "labelled", {"lp.team": "x", "lp-noschedule.db": "", "lp/exclude-lb": "true"}, labels={"mine": "1"}
+    )
+    bed.add("drained")
+    bed.sync()
+    bed.run("drain", "drained", "--no-wait")
+    bed.add("gated", taints=[GATE, "theirs:NoSchedule"])
+    bed.add("corrupt", labels={"was": "ours"}, annotations={OWNED: "{"})
+    bed.kube.add_service("web", annotations={TARGETS: "{}"})
+    bed.kube.add_service("no-longer", annotations={TARGETS: "{}"}, type="ClusterIP")
+    bed.environment["HCLOUD_TOKEN"] = None
+    bed.forget_requests()
+
+
+@pytest.mark.parametrize(
+    ("args", "labels", "taints"),
+    [([], {"mine": "1", "team": "x", EXCLUDE: "true"}, ["db:NoSchedule"]), (["--remove"], {"mine": "1"}, [])],
+)
+def test_no_annotation_gate_or_drain_is_left(bed, installed, args, labels, taints):
+    preview = bed.run("release", "--dry-run", "-o", "json", *args)
+    assert (preview.json["summary"]["changed"], len(preview.json["services"]), bed.writes()) == (4, 2, [])
+
+    result = bed.run("release", *args)
+    assert (result.code, result.err) == (0, "")
+    assert bed.kube.all_labels() == {
+        "labelled": labels,
+        "drained": {},
+        "gated": {},
+        "corrupt": {"was": "ours"},
+    }
+    assert (bed.kube.taints("labelled"), bed.kube.taints("gated")) == (taints, ["theirs:NoSchedule"])
+    assert "labelprop/" not in bed.kube.kubectl("get", "nodes,services", "-o", "yaml")
+    assert bed.run("release", *args).out == "No Node to change.\n"
+
+
+def test_a_pause_and_the_last_target_are_respected_and_reported(bed):
+    bed.add("last", {"lp.pool": "web"})
+    bed.add("paused", {"lp.team": "x"})
+    bed.sync()
+    bed.kube.annotate("paused", {"labelprop/paused": "true"})
+    bed.kube.add_service("web", "pool=web")
+    bed.kube.add_service("stale", "pool=none", {TARGETS: "{}"})
+    result = bed.run("release", "--remove", "-o", "json")
+    assert (result.code, result.reasons) == (1, ["LastTarget", "LastTarget", "LeftAlone"])
+    assert (bed.kube.all_labels(), bed.writes("services")) == (
+        {"last": {"pool": "web"}, "paused": {"team": "x"}},
+        [],
+    )
+
+
+def test_it_warns_while_a_controller_runs(bed):
+    bed.add("a")
+    replica = bed.controller("--leader-elect")
+    until(lambda: replica.metric("leader"))
+    assert "a controller holds the Lease kube-system/labelprop" in bed.run("release").err
+    replica.terminate()
+    assert bed.run("release").err == ""
