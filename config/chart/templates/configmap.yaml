@@ -1,0 +1,6 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "labelprop.metadata" . | nindent 2 }}
+data:
+  {{- dict "labelprop.yaml" (printf "%s\n" (include "labelprop.config" .)) | toYaml | nindent 2 }}
