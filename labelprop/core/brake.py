@@ -39,7 +39,7 @@ def _brake(
     counts: Callable[[Node, Change], bool],
 ) -> Plan:
     pending = [p for p in plan.nodes if any(not c.held and counts(p.node, c) for c in p.changes)]
-    reached = len({p.node.name for p in pending}.union(already))
+    reached = len({p.node.name for p in pending}.union(situation.seen.nodes.keys() & already))
     limit = situation.policy.max_disrupted.of(plan.matched)
     if situation.force or not pending or reached <= limit:
         return plan

@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations, islice
 
 from labelprop.core.keys import EXCLUDE
@@ -38,11 +39,16 @@ def keep_last_target(plan: Plan, situation: Situation) -> Plan:
                 by_label[change.key.name].append((node_plan.node, change))
 
     needs: list[tuple[Service, frozenset[str]]] = []
+    staying = set()
     for service in services:
         if not service.selector_fault and (leaving := _leaving(service.selector, by_label)):
-            needs += [(service, keepers) for keepers in _needs(service, leaving, situation)]
+            for keepers in _needs(service, leaving, situation):
+                if keepers <= leaving:
+                    needs.append((service, keepers))
+                else:
+                    staying.add(min(keepers - leaving))
     kept = _fewest([keepers for _, keepers in needs])
-    return plan.amend(
+    return replace(plan, relied_on=kept | staying).amend(
         _keep(node_plan, [service for service, keepers in needs if node_plan.node.name in keepers])
         for node_plan in plan.nodes
         if node_plan.node.name in kept
@@ -68,7 +74,7 @@ def _leaving(selector: Selector, by_label: Mapping[str, Sequence[tuple[Node, Cha
 
 
 def _needs(service: Service, leaving: set[str], situation: Situation) -> Iterator[frozenset[str]]:
-    """Sets of leaving Nodes, one of each of which must stay for this Service's sake."""
+    """Sets of Nodes, one of each of which must stay for this Service's sake."""
     recent, selector = situation.recent, service.selector
 
     def settled(node: Node) -> bool:
@@ -88,12 +94,12 @@ def _needs(service: Service, leaving: set[str], situation: Situation) -> Iterato
         # A Robot server is a target only under HCCM settings that we cannot see, so we never rely on one.
         if selector.matches(node.labels) and node.server_id is not None and can_be_target(node):
             if node.name not in leaving and kinds[0](node):
+                yield frozenset([node.name])
                 return
             expected.append(node)
     for kind in kinds:
         if names := frozenset(node.name for node in expected if kind(node)):
-            if names <= leaving:
-                yield names
+            yield names
             return
     # Only departing Nodes are left. HCCM has not noticed them yet, and any exclusion would make it look.
     yield from (frozenset([name]) for name in leaving)

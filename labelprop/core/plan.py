@@ -125,6 +125,8 @@ class Plan:
     prompts: tuple[Prompt, ...] = ()
     total: int = 0
     matched: int = 0
+    relied_on: frozenset[str] = frozenset()
+    """The Nodes that are to go on serving where this plan takes others out of a load balancer."""
 
     def all_problems(self) -> Iterator[Problem]:
         for node_plan in self.nodes:

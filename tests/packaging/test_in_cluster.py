@@ -107,7 +107,7 @@ def test_it_does_the_whole_job_and_can_do_nothing_else(bed, mode):
         "TargetsPrompted",
     }
 
-    # Nodes are read one by one only after a conflict.
+    # Nodes are read one by one only after a conflict, or to confirm a remaining target.
     used = {(verb, resource) for verb, resource, _ in bed.requests()} | {("get", "nodes")}
     rules = [
         rule for kind in ("ClusterRole", "Role") for rule in installed.objects.get(kind, {}).get("rules", [])

@@ -5,9 +5,13 @@ from collections import deque
 from collections.abc import Collection
 from dataclasses import replace
 
+from loguru import logger
+
+from labelprop.core.errors import ApiFailure
 from labelprop.core.model import Node
 from labelprop.core.plan import NodePlan, Plan
 from labelprop.core.problems import Problem
+from labelprop.parallel import in_parallel
 from labelprop.usecases.apply import THREADS, apply
 from labelprop.usecases.controller.backoff import Backoff
 from labelprop.usecases.controller.cache import Cache
@@ -22,6 +26,7 @@ class Writer:
         self._cluster, self._nodes, self._journal, self._monitor = cluster, nodes, journal, monitor
         self._failed: dict[str, tuple[Problem, Backoff]] = {}
         self._outage = Backoff(longest=10)
+        self._unverified: list[str] = []
         self.backlog: deque[NodePlan] = deque()
         self.urgent: set[str] = set()
 
@@ -31,6 +36,7 @@ class Writer:
 
     def take(self, plan: Plan, without: Collection[str]) -> None:
         """Replaces the backlog."""
+        self._unverified = list(plan.relied_on)
         pending = {node_plan.node.name: node_plan for node_plan in plan.nodes if node_plan.writes}
         for name in without:
             del pending[name]
@@ -43,6 +49,9 @@ class Writer:
 
     def write_some(self) -> list[NodePlan]:
         """Returns what was applied."""
+        if not self._verify():
+            self.backlog.clear()
+            return []
         batch: list[NodePlan] = []
         while self.backlog and len(batch) < BATCH:
             urgent = self.backlog[0].node.name in self.urgent
@@ -75,3 +84,18 @@ class Writer:
         elif applied:
             self._outage.reset()
         return applied
+
+    def _verify(self) -> bool:
+        """A patch's version guards its own Node, but a silent watch could hide that the one we rely on has left."""
+        names, self._unverified = self._unverified, []
+        try:
+            current = dict(in_parallel(lambda name: (name, self._cluster.node(name)), names, THREADS))
+        except ApiFailure as failure:
+            logger.warning("writes wait, since a load balancer's remaining Node cannot be read: {}", failure)
+            self._monitor.count_failure("kubernetes")
+            self._outage.fail()
+            return False
+        unchanged = all(self._nodes.objects.get(name) == node for name, node in current.items())
+        for name, node in current.items():
+            self._nodes.store(name, node)
+        return unchanged

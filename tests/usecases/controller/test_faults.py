@@ -13,7 +13,7 @@ from labelprop.edges.kube.cluster import Cluster
 from labelprop.edges.kube.credentials import load_credentials
 from labelprop.edges.metrics import Metrics
 from labelprop.usecases.controller.loop import Controller
-from tests.testbed.kube import GATE
+from tests.testbed.kube import EXCLUDE, GATE
 from tests.testbed.waiting import until
 
 
@@ -161,3 +161,17 @@ def test_an_address_that_cannot_be_used_exits_2(bed):
             result = bed.process("run", "--listen", listen)
             assert result.wait() == 2
             assert words in result.stderr.read()
+
+
+def test_a_silent_watch_cannot_hide_that_a_node_is_the_last_target(bed, start):
+    server = bed.add("a")
+    bed.add("b")
+    bed.kube.add_service("web")
+    proxy = bed.proxy()
+    replica = start(fast=True)
+    until(lambda: proxy.open_watches == 2)
+    proxy.silence_watches()
+    bed.kube.label("b", {EXCLUDE: "true"})
+    server.labels = {"lp/exclude-lb": "true"}
+    replica.passes(3)
+    assert (bed.kube.having(EXCLUDE), replica.metric("held_changes", reason="LastTarget")) == (["b"], 1)

@@ -192,3 +192,13 @@ def test_an_edited_annotation_makes_no_label(bed, start):
     bed.kube.annotate("a", {OWNED: json.dumps(forged)})
     until(lambda: bed.kube.owned("a") == {"team": ["lp.team"]})
     assert bed.kube.labels("a") == {"team": "x"}
+
+
+def test_removals_from_nodes_that_are_gone_no_longer_count(bed, start):
+    first, second = bed.fleet(2, {"lp.team": "x"})
+    start("policy: {maxDisrupted: 1}", fast=True)
+    first.labels = {}
+    until(lambda: bed.kube.having("team") == [second.name])
+    bed.kube.delete_node(first.name)
+    second.labels = {}
+    assert until(lambda: bed.kube.having("team") == [], timeout=10)
