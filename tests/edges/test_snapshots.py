@@ -54,6 +54,7 @@ def test_services_among_the_nodes_bring_the_last_target_rule(plan):
         ({"servers": '[{"id": 1, "labels": {"a": "1", "a": "2"}}]'}, '"a" is repeated'),
         ({"servers": [SERVER, SERVER | {"labels": {}}]}, "server 1 is there twice"),
         ({"servers": "[" * 100_000}, "nests deeper"),
+        ({"servers": "[" * 65 + "]" * 65}, "limit of 64 levels"),
         ({"nodes": [{"kind": "Pod"}]}, "this is a Pod"),
         ({"nodes": [SERVER]}, 'n.json: item 1: "metadata" is missing'),
     ],

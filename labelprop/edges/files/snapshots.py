@@ -16,6 +16,7 @@ from labelprop.edges.kube_json import parse_node, parse_service
 from labelprop.edges.shapes import Json, WrongShape, field
 
 MOST_BYTES = 512 * MIB
+MOST_DEPTH = 64
 
 _SERVERS = "hcloud server list -o json"
 _NODES = "kubectl get nodes -o json"
@@ -62,11 +63,14 @@ def _read(path: Path, command: str, wrapper: str, parse: Callable[[object], Item
     text = read_text(path, MOST_BYTES)
     try:
         document = json.loads(text, object_pairs_hook=_object)
+        _check_depth(document)
     except json.JSONDecodeError as error:
         cause = f"this is not valid JSON: {error.msg}" if text.strip() else "the file is empty"
         raise BadInput(f"{name}:{error.lineno}: {cause}. {fix}") from None
     except RecursionError:
-        raise BadInput(f"{name}: the file nests deeper than the limit of about 1,000 levels. {fix}") from None
+        raise BadInput(
+            f"{name}: the file nests deeper than the limit of {MOST_DEPTH} levels. {fix}"
+        ) from None
     except ValueError as error:
         raise BadInput(f"{name}: {error}. {fix}") from None
     if isinstance(document, dict):
@@ -78,6 +82,14 @@ def _read(path: Path, command: str, wrapper: str, parse: Callable[[object], Item
             yield parse(raw)
         except WrongShape as error:
             raise BadInput(f"{name}: item {number}: {error}. {fix}") from None
+
+
+def _check_depth(value: object, depth: int = 1) -> None:
+    """The parser has a limit too, but it differs between Python versions."""
+    if depth > MOST_DEPTH:
+        raise RecursionError
+    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _check_depth(child, depth + 1)
 
 
 def _object(pairs: list[tuple[str, object]]) -> Json:
