@@ -20,6 +20,7 @@ from labelprop.core.text import printable
 if TYPE_CHECKING:
     from loguru import Message
 
+_NO_COLOUR = bool(os.environ.get("NO_COLOR")) or not (os.isatty(1) or os.isatty(2))
 _LEVEL_COLOURS = {"warning": "yellow", "error": "red"}
 
 
@@ -59,7 +60,7 @@ def log_failure(failure: Failure) -> None:
 def styled(text: str, colour: str | None = None, *, bold: bool = False) -> str:
     """The only way that text reaches a terminal: escaped, and coloured unless NO_COLOR is set."""
     text = printable(text)
-    plain = os.environ.get("NO_COLOR") or not (colour or bold)
+    plain = not (colour or bold) or _NO_COLOUR
     return text if plain else typer.style(text, fg=colour, bold=bold or None)
 
 

@@ -3,10 +3,10 @@
 import signal
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
-from loguru import logger
 from typer import Exit, Option
 
 from labelprop.cli.encode import encode_and_warn
@@ -14,12 +14,11 @@ from labelprop.cli.options import ConfigFile, DryRun, GroupNames, LogFormat, Out
 from labelprop.cli.output import progress_bars, show, show_json
 from labelprop.cli.render import block, log_problems, problem_json, tally
 from labelprop.cli.wiring import connect_hetzner, start
-from labelprop.core.problems import Problem, Reason
+from labelprop.core.plan import Action
 from labelprop.core.push import Pusher, ServerPlan
 from labelprop.core.push_checks import push_faults, push_problems
 from labelprop.core.text import count, printable
-from labelprop.usecases.ports import Cloud
-from labelprop.usecases.push import patient_meter, write_servers
+from labelprop.usecases.push import Pushed, patient_meter, write_servers
 
 
 def push(
@@ -69,92 +68,67 @@ def push(
     pending = [plan for plan in plans if plan.changes]
     if output == "text":
         show(line for plan in pending for line in _diff(plan))
-    written, failures = ([], []) if dry_run else _write(cloud, pusher, pending)
-    log_problems(failures)
-    _report(output, len(plans), pending, None if dry_run else written, [*problems, *failures])
-    raise Exit(1 if failures else 0)
+    pushed = Pushed()
+    if not dry_run:
+        with _sigterm_interrupts(), progress_bars() as progress:
+            pushed = write_servers(cloud, pusher, pending, progress)
+    log_problems(pushed.failures)
+
+    counted = pending if dry_run else list(filter(None, pushed.done.values()))
+    actions = Counter(change.action for plan in counted for change in plan.changes)
+    if output == "json":
+        kinds = (Action.ADD, Action.CHANGE, Action.REMOVE)
+        document = {
+            "changes": [change for plan in pending for change in _changes_json(plan, pushed)],
+            "problems": [problem_json(problem) for problem in (*problems, *pushed.failures)],
+            "summary": {
+                "servers": len(plans),
+                "changed": len(counted),
+                **{str(a): actions[a] for a in kinds},
+                "dryRun": dry_run,
+            },
+        }
+        show_json(document)
+    else:
+        selected = count(len(plans), "server")
+        show([tally(len(counted), selected, actions, done=not dry_run) or f"No changes made to {selected}."])
+        show(_whats_left(pending, pushed) if pushed.failures else ())
+    raise Exit(1 if pushed.failures else 0)
 
 
-def _write(
-    cloud: Cloud, pusher: Pusher, pending: Sequence[ServerPlan]
-) -> tuple[list[ServerPlan], list[Problem]]:
-    written: list[ServerPlan] = []
-    failures = []
-    left = {plan.server.id: plan.server.name for plan in pending}
+@contextmanager
+def _sigterm_interrupts() -> Iterator[None]:
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with progress_bars() as progress:
-            for done, pushed in enumerate(write_servers(cloud, pusher, pending), 1):
-                progress("Writing servers", done, len(pending))
-                if pushed.failure:
-                    failures.append(
-                        Problem(
-                            Reason.WRITE_FAILED,
-                            str(pushed.failure),
-                            "",
-                            left[pushed.server_id],
-                            pushed.server_id,
-                        )
-                    )
-                else:
-                    written += filter(None, [pushed.plan])
-                    del left[pushed.server_id]
-    except KeyboardInterrupt:
-        failures.append(Problem(Reason.WRITE_FAILED, "interrupted."))
+        yield
     finally:
         signal.signal(signal.SIGTERM, handler)
-    return written, failures
-
-
-def _report(
-    output: str,
-    selected: int,
-    pending: Sequence[ServerPlan],
-    written: Sequence[ServerPlan] | None,
-    problems: Sequence[Problem],
-) -> None:
-    """`written` is None in a dry run."""
-    counted, failed = (
-        pending if written is None else written,
-        any(p.reason is Reason.WRITE_FAILED for p in problems),
-    )
-    actions = Counter(str(change.action) for plan in counted for change in plan.changes)
-    done = {plan.server.id: plan for plan in written or ()}
-    if output == "json":
-        shown = [done.get(plan.server.id, plan) for plan in pending]
-        changes = [
-            {"kind": "server-label", "action": c.action, "server": plan.server.id, "name": plan.server.name}
-            | {
-                "groups": plan.groups,
-                "key": c.key.name,
-                "old": c.old,
-                "new": c.new,
-                "applied": plan.server.id in done,
-            }
-            for plan in shown
-            for c in plan.changes
-        ]
-        figures = {
-            "servers": selected,
-            "changed": len(counted),
-            **{a: actions[a] for a in ("add", "change", "remove")},
-        }
-        summary = figures | {"dryRun": written is None}
-        show_json({"changes": changes, "problems": [problem_json(p) for p in problems], "summary": summary})
-        return
-    servers = count(selected, "server")
-    show(
-        [tally(len(counted), servers, actions, done=written is not None) or f"No changes made to {servers}."]
-    )
-    if failed:
-        for title, wanted in (("Done", True), ("Not done", False)):
-            names = [printable(plan.server.name) for plan in pending if (plan.server.id in done) == wanted]
-            show([f"{title}: {', '.join(names) or 'none'}."])
-        logger.info("run the same command again to finish.")
 
 
 def _diff(plan: ServerPlan) -> Iterator[str]:
-    note = f"server {plan.server.id}, group {', '.join(plan.groups)}"
-    return block(
-        plan.server.name, note, [(str(c), "no longer declared" * (c.new is None)) for c in plan.changes]
-    )
+    rows = [(str(change), "no longer declared" if change.new is None else "") for change in plan.changes]
+    return block(plan.server.name, f"server {plan.server.id}, group {', '.join(plan.groups)}", rows)
+
+
+def _whats_left(pending: Sequence[ServerPlan], pushed: Pushed) -> Iterator[str]:
+    for title, done in (("Done", True), ("Not done", False)):
+        names = [printable(p.server.name) for p in pending if (p.server.id in pushed.done) == done]
+        yield f"{title}: {', '.join(names) or 'none'}."
+    yield "Run the same command again to finish."
+
+
+def _changes_json(planned: ServerPlan, pushed: Pushed) -> Iterator[dict[str, object]]:
+    written = pushed.done.get(planned.server.id)
+    plan = written or planned
+    for change in plan.changes:
+        yield {
+            "kind": "server-label",
+            "action": change.action,
+            "server": plan.server.id,
+            "name": plan.server.name,
+            "groups": plan.groups,
+            "key": change.key.name,
+            "old": change.old,
+            "new": change.new,
+            "applied": written is not None,
+        }

@@ -75,14 +75,14 @@ def _decode(labels: Mapping[str, str], config: Config) -> tuple[dict[Key, dict[s
     problems = []
     for server_key, value in labels.items():
         try:
-            key = config.codec.decode(server_key)
+            key, meant = config.codec.read(server_key)
         except BadInput as error:
             reason = Reason.UNKNOWN_ALIAS if isinstance(error, UnknownAlias) else Reason.INVALID_LABEL
             problems.append(_label_problem(reason, server_key, str(error)))
             continue
         if key:
             spelled.setdefault(key, {})[server_key] = value
-        if server_key not in config.copy and (meant := config.codec.near_miss(server_key)):
+        if meant and server_key not in config.copy:
             effect = f"this sets the plain key {quote(key.name)}" if key else "this is ignored"
             message = f"{effect}. Did you mean {quote(meant)}?"
             problems.append(_label_problem(Reason.NEAR_MISS, server_key, message))

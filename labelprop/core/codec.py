@@ -1,8 +1,8 @@
 """The mapping table, and the translation between Node keys and server keys."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 
 from labelprop.core import kops
@@ -51,6 +51,13 @@ class Codec:
     @cached_property
     def _starts(self) -> tuple[str, ...]:
         return tuple(stem + mark for stem in self._stems.values() for mark in "./")
+
+    @cached_property
+    def read(self) -> Callable[[str], tuple[Key | None, str | None]]:
+        """`decode` and `near_miss` together, remembered: a fleet repeats the same few keys."""
+        return lru_cache(maxsize=4096)(
+            lambda server_key: (self.decode(server_key), self.near_miss(server_key))
+        )
 
     def is_ours(self, server_key: str) -> bool:
         return server_key.startswith(self._starts)

@@ -74,6 +74,7 @@ def check_node_key(name: str) -> str:
     return check_key(name)
 
 
+@lru_cache(maxsize=4096)
 def check_value(value: str) -> str:
     if len(value) > MAX_LENGTH or (value and not _NAME.fullmatch(value)):
         raise BadInput(f"{quote(value)} is not a valid value: use at most {MAX_LENGTH} {_CHARACTERS}.")

@@ -20,6 +20,9 @@ class Action(StrEnum):
     """The value stays, or is gone already, and is no longer recorded as ours."""
 
 
+_SIGNS = {Action.ADD: "+", Action.CHANGE: "~", Action.REMOVE: "-"}
+
+
 @dataclass(frozen=True, slots=True)
 class Change:
     """What happens to one key. None stands for an absent value."""
@@ -51,10 +54,10 @@ class Change:
         return self.key.effect == NO_EXECUTE and self.new not in (None, self.old)
 
     def __str__(self) -> str:
-        sign = {"add": "+", "change": "~", "remove": "-"}.get(self.action, "=")
+        action = self.action
         value = self.old if self.new is None else self.new
-        text = f"{sign} {self.key if value is None else self.key.spell(value)}"
-        return f"{text} (was {self.old or 'empty'})" if self.action is Action.CHANGE else text
+        text = f"{_SIGNS.get(action, '=')} {self.key if value is None else self.key.spell(value)}"
+        return f"{text} (was {self.old or 'empty'})" if action is Action.CHANGE else text
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from labelprop.core import kops
 from labelprop.core.keys import NO_EXECUTE, RESERVED, Key
@@ -40,6 +41,11 @@ _PROTECTED = {
 }
 
 
+@lru_cache(maxsize=4096)
+def _is_sensitive(key: Key) -> bool:
+    return bool(_PROTECTED[key.kind].match(key.name))
+
+
 @dataclass(frozen=True, slots=True)
 class MaxDisrupted:
     amount: float = 30
@@ -61,7 +67,7 @@ class Policy:
         """Whether we may neither set, change nor remove this key."""
         if key.name.startswith(RESERVED):
             return True
-        return bool(_PROTECTED[key.kind].match(key.name)) and not any(
+        return _is_sensitive(key) and not any(
             fnmatch.fnmatchcase(key.name, pattern) for pattern in self.allow
         )
 

@@ -142,11 +142,11 @@ def forget_command(service: Service) -> str:
     return shlex.join(["kubectl", "annotate", "-n", namespace, "service", name, f"{TARGETS_ANNOTATION}-"])
 
 
-def postponed(verdict: Verdict, service: Service) -> Verdict:
+def postponed(verdict: Verdict, service: str) -> Verdict:
     message = (
         "its targets need an update, which must wait for our share of the request limit (hetzner.budget)."
     )
-    problem = Problem(Reason.BUDGET_SPENT, message, service=service.name)
+    problem = Problem(Reason.BUDGET_SPENT, message, service=service)
     return replace(verdict, prompt=None, problems=(*verdict.problems, problem))
 
 

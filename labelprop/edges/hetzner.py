@@ -26,7 +26,7 @@ from labelprop.parallel import in_parallel
 
 ENDPOINT = "https://api.hetzner.cloud/v1"
 TIMEOUT = 10
-PAGE_THREADS = 4
+PAGE_THREADS = 6
 _MOST_PAGES = 2000
 _TRANSIENT = frozenset({409, 423, 429, 500, 502, 503, 504})
 _FIXES = {

@@ -73,8 +73,6 @@ def converge(
                 settled.append(NodePlan(outcome.plan.node))
                 continue
             nodes[name] = outcome.node
-            if outcome.plan.applied:
-                journal.wrote(outcome.plan, 0, time.time())
             if outcome.plan.applied or outcome.failure:
                 settled.append(outcome.plan)
             else:
@@ -82,6 +80,8 @@ def converge(
         plan = plan.amend(settled)
         if not conflicted:
             return plan, seen
+        for node_plan in (node_plan for node_plan in settled if node_plan.applied):
+            journal.wrote(node_plan, 0, time.time())
         # The rules judge the whole cluster again, but what they held stays held until the next pass.
         again = planner(seen, journal.recent(0))
         fresh = {node_plan.node.name: node_plan for node_plan in again.nodes}

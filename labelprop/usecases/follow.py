@@ -7,8 +7,8 @@ from dataclasses import replace
 from labelprop.core.budget import JOIN_SHARE, PROMPT_COST, Budget
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
-from labelprop.core.model import LoadBalancer, Observed, Service
-from labelprop.core.plan import Plan, Prompt
+from labelprop.core.model import LoadBalancer, Observed
+from labelprop.core.plan import Plan
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.prompts import Verdict, judge, parse_record, pending, postponed, sharers
 from labelprop.core.quota import DEFAULT_LIMIT, HOUR, Quota, pages
@@ -24,44 +24,42 @@ def follow_targets(
 ) -> Plan:
     if not seen.services or seen.fleet.failure or not plan.matched:
         return plan
-    hccm_is_on_it = any(
-        hccm_notices(p.node, seen.nodes.get(p.node.name))
-        for p in plan.nodes
-        if p.applied or (dry_run and p.writes)
-    )
-    prompts: list[Prompt] = []
-    problems: list[Problem] = []
+    changed = (p.node for p in plan.nodes if p.applied or (dry_run and p.writes))
+    hccm_is_on_it = any(hccm_notices(node, seen.nodes.get(node.name)) for node in changed)
+    verdicts: dict[str, Verdict] = {}
     try:
-        verdicts = judge_all(seen, read_balancers(cloud, seen))
+        found = judge_all(seen, read_balancers(cloud, seen))
         if hccm_is_on_it and dry_run:
-            verdicts = {name: replace(verdict, prompt=None) for name, verdict in verdicts.items()}
+            found = {name: replace(verdict, prompt=None) for name, verdict in found.items()}
         elif hccm_is_on_it:
-            verdicts = _await(cloud, seen, verdicts, {name for name, v in verdicts.items() if v.prompt})
-
-        affordable = _affordable(cloud.quota, config, seen)
-        for name, verdict in verdicts.items():
-            if verdict.prompt and len(prompts) >= affordable:
-                verdicts[name] = postponed(verdict, verdict.prompt.service)
-            elif verdict.prompt and dry_run:
-                prompts.append(verdict.prompt)
-            elif verdict.prompt:
-                try:
-                    cluster.annotate_service(verdict.prompt.service, verdict.prompt.annotation)
-                    prompts.append(replace(verdict.prompt, applied=True))
-                except ApiFailure as failure:
-                    if failure.status not in (404, 409):  # A changed Service has prompted HCCM by itself.
-                        problems.append(Problem(Reason.WRITE_FAILED, str(failure), service=name))
-        problems += [problem for verdict in verdicts.values() for problem in verdict.problems]
-
-        if sent := {prompt.service.name: prompt.service for prompt in prompts if prompt.applied}:
-            after = replace(seen, services=[_prompted(service, prompts) for service in seen.services])
-            confirmations = _await(cloud, after, verdicts, set(sent))
-            problems += [
-                pending(service) for name, service in sent.items() if not confirmations[name].confirmed
-            ]
+            found = _await(cloud, seen, found, {name for name, verdict in found.items() if verdict.prompt})
+        verdicts = _within_budget(found, _affordable(cloud.quota, config, seen))
+        if not dry_run:
+            verdicts = {name: send_prompt(cluster, verdict) for name, verdict in verdicts.items()}
+            sent = {name for name, verdict in verdicts.items() if verdict.prompt}
+            latest = _await(cloud, seen, verdicts, sent)
+            unconfirmed = [s for s in seen.services if s.name in sent and not latest[s.name].confirmed]
+            plan = plan.amend(problems=map(pending, unconfirmed))
     except ApiFailure as failure:
-        problems.append(Problem(Reason.HETZNER_FAILED, str(failure)))
-    return replace(plan.amend(problems=problems), prompts=tuple(prompts))
+        plan = plan.amend(problems=[Problem(Reason.HETZNER_FAILED, str(failure))])
+    plan = plan.amend(problems=[problem for verdict in verdicts.values() for problem in verdict.problems])
+    return replace(plan, prompts=tuple(verdict.prompt for verdict in verdicts.values() if verdict.prompt))
+
+
+def send_prompt(cluster: Cluster, verdict: Verdict) -> Verdict:
+    """The verdict with its prompt applied, or else without one."""
+    if not (prompt := verdict.prompt):
+        return verdict
+    try:
+        service = cluster.annotate_service(prompt.service, prompt.annotation)
+    except ApiFailure as failure:
+        raced = failure.status in (
+            404,
+            409,
+        )  # The Service is gone or has changed, so the verdict is out of date.
+        problems = () if raced else (Problem(Reason.WRITE_FAILED, str(failure), service=prompt.service.name),)
+        return Verdict(problems=(*verdict.problems, *problems))
+    return replace(verdict, prompt=replace(prompt, service=service, applied=True))
 
 
 def read_balancers(cloud: Cloud, seen: Observed) -> dict[str, LoadBalancer]:
@@ -93,8 +91,9 @@ def _await(cloud: Cloud, seen: Observed, verdicts: dict[str, Verdict], names: se
     return verdicts
 
 
-def _prompted(service: Service, prompts: list[Prompt]) -> Service:
-    return next((replace(service, prompted=p.annotation) for p in prompts if p.service is service), service)
+def _within_budget(verdicts: Mapping[str, Verdict], affordable: int) -> dict[str, Verdict]:
+    waiting = [name for name, verdict in verdicts.items() if verdict.prompt][affordable:]
+    return {**verdicts, **{name: postponed(verdicts[name], name) for name in waiting}}
 
 
 def _affordable(quota: Quota | None, config: Config, seen: Observed) -> int:

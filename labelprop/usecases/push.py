@@ -1,13 +1,15 @@
 """Writes groups' labels onto servers, one server at a time."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from loguru import logger
 
-from labelprop.core.errors import ApiFailure, BadInput, Failure
+from labelprop.core.errors import ApiFailure, Failure
 from labelprop.core.model import Server
+from labelprop.core.problems import Problem, Reason
+from labelprop.core.progress import Progress
 from labelprop.core.push import Pusher, ServerPlan
 from labelprop.core.quota import RESERVE, Meter, Quota
 from labelprop.usecases.ports import Cloud
@@ -15,12 +17,11 @@ from labelprop.usecases.ports import Cloud
 _THIS_SERVER_ONLY = (409, 422, 423)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Pushed:
-    server_id: int
-    plan: ServerPlan | None = None
-    """What was written. None when it failed, or when the server is gone or needs nothing any more."""
-    failure: Failure | None = None
+    done: dict[int, ServerPlan | None] = field(default_factory=dict)
+    """What was written, by server ID. None for a server that had gone, or needed nothing any more."""
+    failures: list[Problem] = field(default_factory=list)
 
 
 def patient_meter() -> Meter:
@@ -41,15 +42,21 @@ def patient_meter() -> Meter:
     return meter
 
 
-def write_servers(cloud: Cloud, pusher: Pusher, plans: Sequence[ServerPlan]) -> Iterator[Pushed]:
-    """Stops after a failure that the next server would meet too."""
-    for plan in plans:
-        try:
-            yield Pushed(plan.server.id, _write(cloud, pusher, plan.server.id))
-        except (ApiFailure, BadInput) as failure:
-            yield Pushed(plan.server.id, failure=failure)
-            if isinstance(failure, ApiFailure) and failure.status not in _THIS_SERVER_ONLY:
-                return
+def write_servers(cloud: Cloud, pusher: Pusher, plans: Sequence[ServerPlan], progress: Progress) -> Pushed:
+    """Stops at an interrupt, and after a failure that the next server would meet too."""
+    pushed = Pushed()
+    try:
+        for number, server in enumerate((plan.server for plan in plans), 1):
+            try:
+                pushed.done[server.id] = _write(cloud, pusher, server.id)
+            except Failure as failure:
+                pushed.failures.append(Problem(Reason.WRITE_FAILED, str(failure), "", server.name, server.id))
+                if isinstance(failure, ApiFailure) and failure.status not in _THIS_SERVER_ONLY:
+                    break
+            progress("Writing servers", number, len(plans))
+    except KeyboardInterrupt:
+        pushed.failures.append(Problem(Reason.WRITE_FAILED, "interrupted."))
+    return pushed
 
 
 def _write(cloud: Cloud, pusher: Pusher, server_id: int) -> ServerPlan | None:

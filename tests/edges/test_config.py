@@ -72,6 +72,8 @@ def test_aliases_and_keys_are_the_text_as_typed(save):
         ("policy:\n  maxDisrupted: -1", 2, "percentage"),
         ("policy:\n\tnoExecute: true", 2, "spaces, not tabs"),
         ("prefix: a\n---\nprefix: b", 3, "one document"),
+        ("prefix:\u00a0a\ncopy: {}", 1, "U+00A0"),
+        ("```yaml\nprefix: a\n```", 1, "Markdown fence"),
         ("just words", 1, "must be a mapping"),
         ("prefix: \x1b[2J", 1, "control character"),
         (b"# caf\xe9\n", 1, "Save the file as UTF-8"),

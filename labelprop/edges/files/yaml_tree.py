@@ -108,19 +108,24 @@ class _Builder:
         for mark in marks:
             if TEMPLATE.search(lines[mark]):
                 return self.error(mark + 1, UNRENDERED)
-        line = lines[marks[0]] if marks else ""
+        number = marks[0] if marks else 0
+        line = lines[number]
+        # A pasted no-break space after a colon shows as an error only on the next line.
+        for near in (number, max(number - 1, 0)):
+            if odd := re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", lines[near].partition("#")[0]):
+                return self.error(
+                    near + 1, f"replace the character U+{ord(odd[0]):04X} with a plain space or quote."
+                )
         if "\t" in line[: len(line) - len(line.lstrip())]:
             fix = "Indent with spaces, not tabs."
-        elif odd := re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", line):
-            fix = f"Replace the character U+{ord(odd[0]):04X} with a plain space or quote."
+        elif line.startswith("```"):
+            fix = "Remove the Markdown fence."
         elif "alias" in f"{error.context}":
             fix = "Put a value that starts with * in quotes."
         else:
             fix = "Check the indentation, quotes and brackets here."
         kind = "JSON" if self._is_json else "YAML"
-        return self.error(
-            marks[0] + 1 if marks else 1, f"this is not valid {kind}: {printable(f'{error.problem}')}. {fix}"
-        )
+        return self.error(number + 1, f"this is not valid {kind}: {printable(f'{error.problem}')}. {fix}")
 
     def _tree(self, event: Any, depth: int) -> Tree:
         line = event.start_mark.line + 1

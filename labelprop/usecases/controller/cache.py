@@ -2,15 +2,20 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Generic
 
+from loguru import logger
+
 from labelprop.core.errors import ApiFailure
+from labelprop.core.model import Node
 from labelprop.core.watching import Changed, Connected, Listed, Object, is_older
+from labelprop.parallel import in_parallel
+from labelprop.usecases.apply import THREADS
 from labelprop.usecases.controller.backoff import Backoff
 from labelprop.usecases.controller.inbox import Inbox
-from labelprop.usecases.ports import Monitor, Watch
+from labelprop.usecases.ports import Monitor, NodeStore, Watch
 
 _HEALTHY_WATCH = 5
 """One that lasted this long did not fail for the reason that the one before did."""
@@ -60,3 +65,17 @@ class Cache(Generic[Object]):
             self.whole = True
         elif not ((known := self.objects.get(event.name)) and is_older(event.version, known.version)):
             self.store(event.name, event.current)  # The reply to a patch can be ahead of the watch.
+
+
+def still_current(cluster: NodeStore, nodes: Cache[Node], names: Sequence[str], monitor: Monitor) -> bool:
+    """Reads these Nodes, since a watch can be silent for a while before we notice. Corrects the cache."""
+    try:
+        current = dict(in_parallel(lambda name: (name, cluster.node(name)), names, THREADS))
+    except ApiFailure as failure:
+        logger.warning("a write waits, since a load balancer's remaining Node cannot be read: {}", failure)
+        monitor.count_failure("kubernetes")
+        return False
+    unchanged = all(nodes.objects.get(name) == node for name, node in current.items())
+    for name, node in current.items():
+        nodes.store(name, node)
+    return unchanged

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,12 +12,13 @@ from labelprop.core.plan import Prompt
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.prompts import Verdict, judge, parse_record, postponed, sharers
 from labelprop.core.quota import pages
-from labelprop.core.targets import hccm_notices, match_balancers
+from labelprop.core.targets import hccm_notices, match_balancers, server_ids
 from labelprop.usecases.controller.backoff import Backoff
-from labelprop.usecases.controller.cache import Cache
+from labelprop.usecases.controller.cache import Cache, still_current
 from labelprop.usecases.controller.inbox import Inbox
 from labelprop.usecases.controller.ledger import Ledger, Purpose
 from labelprop.usecases.controller.membership import Membership
+from labelprop.usecases.follow import send_prompt
 from labelprop.usecases.ports import Cluster, Monitor
 
 QUIET = 0.3
@@ -63,6 +63,8 @@ class Follower:
         self._next_audit, self._reading, self._backoff = 0.0, False, Backoff()
         self._trouble: Problem | None = None
         self.verdicts: dict[str, Verdict] = {}
+        self.targets: dict[str, set[int]] = {}
+        """The servers that were seen to be targets, and have been expected ever since."""
         for service in services.objects.values():
             self._membership.change_service(None, service, nodes.objects.values())
 
@@ -71,14 +73,12 @@ class Follower:
         found = (problem for verdict in self.verdicts.values() for problem in verdict.problems)
         return [*filter(None, [self._trouble]), *(p for p in found if p.reason is not Reason.TARGETS_PENDING)]
 
-    @property
-    def targets(self) -> Mapping[str, Collection[int]]:
-        return {name: balancer.targets for name, balancer in self._matched.items()}
-
     def node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
         now = time.monotonic()
         for service in self._membership.change_node(name, new):
             due = self._due.get(service)
+            if old and old.server_id and service in self.targets:
+                self.targets[service].discard(old.server_id)
             if hccm_notices(old, new):
                 self._look(service, GRACE)
             else:
@@ -94,12 +94,14 @@ class Follower:
         if new:
             self._look(name, GRACE)
         else:
-            for known in (self._due, self._confirmed, self._matched, self.verdicts):
+            for known in (self._due, self._confirmed, self._matched, self.targets, self.verdicts):
                 known.pop(name, None)
 
     def step(self, servers: Collection[Server]) -> list[Prompt]:
         """Returns the prompts that were sent."""
-        if not self._reading and self._services.objects:
+        if not self._services.objects:
+            self._set_trouble(None)
+        elif not self._reading:
             self._start_read()
         if not self._to_judge:
             return []
@@ -180,10 +182,13 @@ class Follower:
         self, service: Service, shared_with: Collection[str], servers: Collection[Server]
     ) -> list[Prompt]:
         name, now = service.name, time.time()
+        expected = [self._nodes.objects[node] for node in self._membership.expected(service)]
+        if balancer := self._matched.get(name):
+            self.targets[name] = set(balancer.targets.keys() & server_ids(expected))
         verdict = judge(
             service,
-            [self._nodes.objects[node] for node in self._membership.expected(service)],
-            self._matched.get(name),
+            expected,
+            balancer,
             now,
             shared_with=shared_with,
             servers=servers,
@@ -193,34 +198,30 @@ class Follower:
         if verdict.confirmed:
             self._confirmed[name] = service.prompted
         if verdict.prompt:
-            return [] if self._dry_run else self._send(verdict, verdict.prompt)
+            return [] if self._dry_run else self._send(name, verdict, expected[0])
         if verdict.look_again:
             waited = now - parse_record(service.prompted).time
             self._look(name, min(verdict.look_again - now, max(1, 3 * waited)))
         return []
 
-    def _send(self, verdict: Verdict, prompt: Prompt) -> list[Prompt]:
-        name = prompt.service.name
+    def _send(self, name: str, verdict: Verdict, witness: Node) -> list[Prompt]:
         if self._ledger.refusal(Purpose.SPARE, PROMPT_COST):
-            self.verdicts[name] = postponed(verdict, prompt.service)
+            self.verdicts[name] = postponed(verdict, name)
             self._look(name, RETRY)
             return []
-        try:
-            self._services.store(
-                name, self._cluster.annotate_service(prompt.service, prompt.annotation), ours=True
-            )
-        except ApiFailure as failure:
-            raced = failure.status in (404, 409)
-            if not raced:
-                self._monitor.count_failure("kubernetes")
-                self.verdicts[name] = Verdict(
-                    problems=(Problem(Reason.WRITE_FAILED, str(failure), service=name),)
-                )
-            self._look(name, 1 if raced else RETRY)
-            return []
-        self._ledger.charge(Purpose.SPARE, PROMPT_COST)
         self._look(name, 1)
-        return [replace(prompt, applied=True)]
+        # Behind a silent watch, every Node that we still expect might have left.
+        if not still_current(self._cluster, self._nodes, [witness.name], self._monitor):
+            return []
+        verdict = self.verdicts[name] = send_prompt(self._cluster, verdict)
+        if verdict.prompt:
+            self._services.store(name, verdict.prompt.service, ours=True)
+            self._ledger.charge(Purpose.SPARE, PROMPT_COST)
+            return [verdict.prompt]
+        if any(problem.reason is Reason.WRITE_FAILED for problem in verdict.problems):
+            self._monitor.count_failure("kubernetes")
+            self._look(name, RETRY)
+        return []
 
     def _set_trouble(self, trouble: Problem | None) -> None:
         if trouble != self._trouble:

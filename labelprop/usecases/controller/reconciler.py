@@ -51,13 +51,20 @@ class Reconciler:
         self._writer = Writer(p.cluster, p.nodes, p.journal, p.monitor)
         self._follower = (
             Follower(
-                p.cluster, p.ledger, p.nodes, p.services, p.inbox, p.monitor, self.replan, dry_run=p.dry_run
+                p.cluster,
+                p.ledger,
+                p.nodes,
+                p.services,
+                p.inbox,
+                p.monitor,
+                self._note_news,
+                dry_run=p.dry_run,
             )
             if p.config.follow_targets
             else None
         )
         self._remembered: dict[str, tuple[Server | None, NodePlan]] = {}
-        self._plan, self._review_at = Plan(), 0.0
+        self._plan, self._review_at, self._news = Plan(), 0.0, False
         self._applied: list[NodePlan] = []
         self._prompts: list[Prompt] = []
         self._waits: list[Problem] = []
@@ -73,7 +80,9 @@ class Reconciler:
             self._follower.node_changed(name, old, new)
         if ours:
             return
-        self.replan()
+        # Mid-pass, a joining Node is planned when its server has been read, and not once before as well.
+        if old or not (new and new.server_id and self._writer.backlog):
+            self.replan()
         if new is None:
             self._remembered.pop(name, None)
             return
@@ -102,11 +111,16 @@ class Reconciler:
                 self.replan()
             self._parts.inbox.wake_at(0)
             return
-        if planned:
+        if planned or self._news:
             self._report()
         if self._follower and not self._parts.services.failure:
             self._prompts += self._follower.step(self._snapshot.fleet.servers.values())
         self._parts.inbox.wake_at(self._review_at)
+
+    def _note_news(self) -> None:
+        """For what changes the report but not the plan."""
+        self._news = True
+        self._parts.inbox.wake_at(0)
 
     def _observed(self) -> Observed:
         services = self._parts.services
@@ -159,7 +173,7 @@ class Reconciler:
         )
         plan = replace(plan, prompts=tuple(verdict.prompt for verdict in verdicts if verdict.prompt))
         parts.reporter.plan(plan, Plan(tuple(self._applied), prompts=tuple(self._prompts)), self._observed())
-        self._applied, self._prompts = [], []
+        self._applied, self._prompts, self._news = [], [], False
         self._writer.urgent &= {node_plan.node.name for node_plan in plan.nodes} | self._awaited_names()
 
         parts.monitor.show(

@@ -5,16 +5,12 @@ from collections import deque
 from collections.abc import Collection
 from dataclasses import replace
 
-from loguru import logger
-
-from labelprop.core.errors import ApiFailure
 from labelprop.core.model import Node
 from labelprop.core.plan import NodePlan, Plan
 from labelprop.core.problems import Problem
-from labelprop.parallel import in_parallel
 from labelprop.usecases.apply import THREADS, apply
 from labelprop.usecases.controller.backoff import Backoff
-from labelprop.usecases.controller.cache import Cache
+from labelprop.usecases.controller.cache import Cache, still_current
 from labelprop.usecases.journal import Journal
 from labelprop.usecases.ports import Monitor, NodeStore
 
@@ -49,7 +45,10 @@ class Writer:
 
     def write_some(self) -> list[NodePlan]:
         """Returns what was applied."""
-        if not self._verify():
+        # A patch's version guards its own Node, but not the one that is to go on serving in its place.
+        relied_on, self._unverified = self._unverified, []
+        if not still_current(self._cluster, self._nodes, relied_on, self._monitor):
+            self._outage.fail()
             self.backlog.clear()
             return []
         batch: list[NodePlan] = []
@@ -84,18 +83,3 @@ class Writer:
         elif applied:
             self._outage.reset()
         return applied
-
-    def _verify(self) -> bool:
-        """A patch's version guards its own Node, but a silent watch could hide that the one we rely on has left."""
-        names, self._unverified = self._unverified, []
-        try:
-            current = dict(in_parallel(lambda name: (name, self._cluster.node(name)), names, THREADS))
-        except ApiFailure as failure:
-            logger.warning("writes wait, since a load balancer's remaining Node cannot be read: {}", failure)
-            self._monitor.count_failure("kubernetes")
-            self._outage.fail()
-            return False
-        unchanged = all(self._nodes.objects.get(name) == node for name, node in current.items())
-        for name, node in current.items():
-            self._nodes.store(name, node)
-        return unchanged

@@ -101,3 +101,20 @@ def test_without_the_right_to_read_services_it_still_works_and_says_so(bed, star
     replica = start(FOLLOW, KUBECONFIG=bed.kube.grant(nodes="get list watch patch", events="create"))
     assert (len(bed.kube.having(EXCLUDE)), replica.status("/readyz")) == (1, 200)
     assert len(replica.logs("we may not read Services")) == 1
+
+
+def test_a_silent_watch_cannot_make_us_prompt_toward_an_empty_set(bed, start):
+    first, second = bed.fleet(2, labels={"pool": "web"})
+    hccm, proxy = bed.hccm(web="pool=web"), bed.proxy()
+    replica = start(FOLLOW)
+    until(lambda: replica.metric("services_in_step") and proxy.open_watches == 2)
+
+    def lose_the_other_unseen(request):
+        bed.hetzner.fault = None
+        proxy.silence_watches()
+        bed.kube.label(second.name, {"pool": None})
+
+    bed.hetzner.fault = lose_the_other_unseen
+    bed.kube.label(first.name, {"pool": None})
+    until(lambda: replica.metric("problems", reason="NoTargets"))
+    assert (bed.writes("services"), len(hccm.targets("web"))) == ([], 2)
