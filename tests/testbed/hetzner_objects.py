@@ -18,8 +18,8 @@ SERVER = {
     "protection": {"delete": False, "rebuild": False},
     "public_net": {
         "floating_ips": [],
-        "ipv4": {"ip": "192.0.2.1", "blocked": False, "dns_ptr": "server.example.com"},
-        "ipv6": {"ip": "2001:db8::/64", "blocked": False, "dns_ptr": []},
+        "ipv4": {"id": 1, "ip": "192.0.2.1", "blocked": False, "dns_ptr": "server.example.com"},
+        "ipv6": {"id": 2, "ip": "2001:db8::/64", "blocked": False, "dns_ptr": []},
     },
     "datacenter": {
         "id": 1, "name": "fsn1-dc14", "description": "Falkenstein 14", "location": LOCATION,
@@ -28,7 +28,7 @@ SERVER = {
     "server_type": {
         "id": 1, "name": "cx23", "description": "CX23", "architecture": "x86", "cores": 2, "cpu_type": "shared",
         "deprecated": False, "disk": 40, "memory": 4, "storage_type": "local", "prices": PRICES,
-        "locations": [{"id": 1, "name": "fsn1", "deprecation": None}],
+        "locations": [{"id": 1, "name": "fsn1", "deprecation": None, "available": True, "recommended": True}],
     },
     "image": {
         "id": 1, "name": "ubuntu-24.04", "description": "Ubuntu 24.04", "type": "system", "status": "available",

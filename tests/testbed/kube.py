@@ -87,9 +87,9 @@ class Kube:
     def items(self, path, **params):
         return self.call("GET", path, **params)["items"]
 
-    def watch(self, path, version, seconds=1):
+    def watch(self, path, version, seconds=1, **params):
         """Events for that long."""
-        params = {"watch": "true", "resourceVersion": version, "timeoutSeconds": seconds}
+        params |= {"watch": "true", "resourceVersion": version, "timeoutSeconds": seconds}
         with self.http.get(self.plane.url + path, params=params, stream=True, timeout=seconds + 10) as reply:
             reply.raise_for_status()
             yield from map(json.loads, reply.iter_lines(chunk_size=None))

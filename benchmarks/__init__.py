@@ -1,0 +1,1 @@
+"""Speed, memory and requests, on a real API server. Needs Linux."""

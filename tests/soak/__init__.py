@@ -1,0 +1,1 @@
+"""`make soak`: two replicas, random work, and everything going wrong."""
