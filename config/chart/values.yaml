@@ -50,10 +50,10 @@ extraTolerations: []
 extraEnv: []
 logFormat: json
 
-# docs/performance.md has the measurements: the limit leaves room at 5,000 Nodes.
+# docs/performance.md has the measurements: at 5,000 Nodes the limit leaves room for `kubectl exec` too.
 resources:
   requests:
     cpu: 10m
     memory: 80Mi
   limits:
-    memory: 192Mi
+    memory: 256Mi

@@ -214,7 +214,7 @@ spec:
             timeoutSeconds: 5
           resources:
             limits:
-              memory: 192Mi
+              memory: 256Mi
             requests:
               cpu: 10m
               memory: 80Mi

@@ -128,7 +128,7 @@ spec:
                 - {name: HCLOUD_TOKEN_FILE, value: /etc/labelprop/hcloud/token}
               resources:
                 limits:
-                  memory: 192Mi
+                  memory: 256Mi
                 requests:
                   cpu: 10m
                   memory: 80Mi

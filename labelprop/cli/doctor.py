@@ -23,9 +23,9 @@ def doctor(
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
-    """Check the config, token, access rights and matching, and say how to fix each.
+    """Check the config, token, access rights and matching.
 
-    It writes nothing, and exits 1 when a check fails.
+    Each failure comes with its fix. It writes nothing, and exits 1 when a check fails.
 
     \b
     Examples:

@@ -30,9 +30,10 @@ def drain(
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
-    """Take Nodes out of every load balancer, and wait until Hetzner confirms it.
+    """Take Nodes out of every load balancer.
 
-    It evicts no pods. It refuses to take a load balancer's last target, or its last healthy one.
+    It returns when Hetzner confirms it, and evicts no pods.
+    It refuses to take a load balancer's last target, or its last healthy one.
 
     \b
     Examples:
@@ -54,7 +55,7 @@ def undrain(
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
-    """Lift what `drain` set, and wait until the Nodes are targets again.
+    """Lift what `drain` set, and wait for the targets.
 
     An exclusion that comes from the server, kops, a cordon or a person stays.
 

@@ -72,7 +72,7 @@ def decode(
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
-    """Turn server labels into the Node labels and taints that they ask for.
+    """Turn server labels into Node labels and taints.
 
     \b
     Examples:

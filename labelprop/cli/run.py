@@ -33,7 +33,9 @@ def run(
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
-    """Stay up: follow server labels on a schedule, label joining Nodes and repair drift at once.
+    """Stay up as a controller.
+
+    It follows server labels on a schedule, and labels joining Nodes and repairs drift at once.
 
     \b
     Examples:

@@ -25,7 +25,7 @@ def status(
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
-    """Show Nodes, where their labels come from, drift, and load balancer targets.
+    """Show labels' origins, drift, and load balancer targets.
 
     \b
     Examples:

@@ -154,7 +154,9 @@ def _stranded(server: Server, asks: Asks, claims: Claims) -> Iterator[tuple[Key,
     """Our keys whose server label is still there, but means nothing under this config."""
     for key, claim in claims.items():
         sources = [s for s in claim.sources if s in server.labels and s not in asks.decoded]
-        if sources and key not in asks.wanted:
+        # Another spelling may take the key over. A copy rule may not, since the stranded label would beat it.
+        spelled = key in asks.wanted and not asks.decoded.isdisjoint(asks.wanted[key].sources)
+        if sources and not spelled:
             message = (
                 f"server label {quote(sources[0])} no longer decodes, so {quote(str(key))} stays as it is. "
                 "Restore its alias or prefix in the config, or remove the server label."

@@ -20,6 +20,10 @@ def test_help_has_examples(command):
     assert f"labelprop {command}" in labelprop(command, "--help").out.partition("Example")[2]
 
 
+def test_no_summary_is_cut_short():
+    assert "..." not in labelprop("--help").out.partition("Commands:")[2]
+
+
 def test_version():
     assert labelprop("--version").out == f"labelprop {__version__}\n"
 

@@ -2,6 +2,7 @@
 
 import bisect
 import json
+import signal
 import threading
 import time
 
@@ -89,8 +90,10 @@ class Checks:
             log = replica.log_file.read_text()
             if self.bed.hetzner.readonly_token in log or self.bed.plane.tokens["labelprop"] in log:
                 self.breach("token", "a token is in a log")
-            if "Traceback" in log or replica.process.poll() not in (None, 0, -9, -15):
-                self.breach("no-crash", log[max(log.find("Traceback"), 0) :].partition("\n")[0][:3000])
+            if "Traceback" in log:
+                self.breach("no-crash", log[log.index("Traceback") :].partition("\n")[0])
+            elif (code := replica.process.poll()) not in (None, 0, -signal.SIGKILL, -signal.SIGTERM):
+                self.breach("no-crash", f"the replica of {replica.log_file.name} exited with {code}")
 
     def differences(self):
         """Worked out from the servers by the README's table, with none of the product's code."""

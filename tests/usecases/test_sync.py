@@ -206,6 +206,7 @@ def test_spellings_that_disagree_leave_the_node_as_it_is(bed, rival):
     [
         ("copy: {pool: p}", {"x": "1", "p": "2"}, ["Stranded", "UnknownAlias"]),
         ("prefix: new\nmappings: {t: x}\ncopy: {pool: p}", {"x": "1", "p": "2"}, ["Stranded"]),
+        ("copy: {pool: x}", {"x": "1"}, ["Stranded", "UnknownAlias"]),
         ("mappings: {t: x}", {"x": "1"}, []),
         ("mappings: {t: y}\ncopy: {pool: q}", {"y": "1", "q": "2"}, []),
     ],

@@ -4,12 +4,15 @@ import time
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from loguru import logger
+
 from labelprop.core.config import Config
 from labelprop.core.model import Node, Observed, Server, Service
 from labelprop.core.node_planner import plan_node
 from labelprop.core.plan import NodePlan, Plan, Prompt
 from labelprop.core.planner import make_plan
 from labelprop.core.problems import Problem, Reason
+from labelprop.core.text import count
 from labelprop.core.vitals import Vitals
 from labelprop.usecases.controller.cache import Cache
 from labelprop.usecases.controller.follower import Follower
@@ -65,6 +68,7 @@ class Reconciler:
         )
         self._remembered: dict[str, tuple[Server | None, NodePlan]] = {}
         self._plan, self._review_at, self._news = Plan(), 0.0, False
+        self._has_passed = False
         self._applied: list[NodePlan] = []
         self._prompts: list[Prompt] = []
         self._waits: list[Problem] = []
@@ -194,6 +198,11 @@ class Reconciler:
         if snapshot.pass_started is not None and not snapshot.listing:
             success = not any(problem.reason in _FAILED_PASS for problem in self._plan.problems)
             parts.monitor.count_pass(time.monotonic() - snapshot.pass_started, success=success)
+            if success and not self._has_passed:
+                self._has_passed = True
+                logger.info(
+                    f"first pass done: {plan.matched} of {count(plan.total, 'Node')} matched to a server."
+                )
             snapshot.pass_started = None
             parts.inbox.wake_at(0)
 

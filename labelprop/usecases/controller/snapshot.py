@@ -27,6 +27,8 @@ GATHER = 0.5
 
 
 class Snapshot:
+    """A read replaces what we know only if it started after that arrived: of two that overlap, either may be older."""
+
     def __init__(
         self, ledger: Ledger, config: Config, inbox: Inbox, monitor: Monitor, on_change: Callable[[], None]
     ) -> None:
@@ -35,7 +37,7 @@ class Snapshot:
         self._servers: dict[int, Server] = {}
         self._listed_at: float | None = None
         self._not_before: dict[int, float] = {}
-        """For these servers, a read that started earlier is older than what we know."""
+        """When each of these servers was last wished for, or read by itself."""
         self._wanted: dict[int, Purpose] = {}
         self._wishes: deque[float] = deque(maxlen=BURST + 1)
         self._first_wish = 0.0
@@ -134,12 +136,8 @@ class Snapshot:
             return
         if ids is None:
             self._take_list(started, result)
-        for server_id in ids or ():
-            if started >= self._not_before.get(server_id, self._listed_at or 0):
-                self._not_before[server_id] = started
-                self._wanted.pop(server_id, None)
-                if server_id in result:
-                    self._servers[server_id] = result[server_id]
+        else:
+            self._take_wanted(started, ids, result)
 
     def _note(self, kind: str, backoff: Backoff, result: object) -> None:
         self._on_change()
@@ -151,10 +149,19 @@ class Snapshot:
             self._failures[kind] = ""
             backoff.reset()
 
+    def _take_wanted(self, started: float, ids: Sequence[int], found: Mapping[int, Server]) -> None:
+        for server_id in ids:
+            if server_id in self._wanted and started >= self._not_before[server_id]:
+                del self._wanted[server_id]
+                self._not_before[server_id] = time.monotonic()
+                if server_id in found:
+                    self._servers[server_id] = found[server_id]
+
     def _take_list(self, started: float, listed: Mapping[int, Server]) -> None:
         if started < (self._listed_at or 0):
+            self._take_wanted(started, list(self._wanted), listed)
             return
-        self._listed_at, self._ledger.pass_cost = started, pages(len(listed))
+        self._listed_at, self._ledger.pass_cost = time.monotonic(), pages(len(listed))
         newer = self._not_before = {i: at for i, at in self._not_before.items() if at > started}
         self._wanted = {i: purpose for i, purpose in self._wanted.items() if i in newer}
         known = self._servers

@@ -12,6 +12,7 @@ from labelprop.edges.kube.api import Api
 from labelprop.edges.kube.cluster import Cluster
 from labelprop.edges.kube.credentials import load_credentials
 from labelprop.edges.metrics import Metrics
+from labelprop.usecases.controller import reconciler
 from labelprop.usecases.controller.loop import Controller
 from tests.testbed.kube import EXCLUDE, GATE
 from tests.testbed.waiting import until
@@ -136,20 +137,46 @@ def test_a_refused_patch_backs_off_and_does_not_stop_the_others(bed, start):
     until(lambda: bed.kube.having("team") == ["fine", "refused"])
 
 
+def in_this_process(bed, monitor):
+    """For what takes minutes at the real thresholds."""
+    cloud = Hetzner(lambda: bed.hetzner.token, bed.hetzner.endpoint)
+    cluster = Cluster(Api(lambda: load_credentials(bed.environment["KUBECONFIG"], None, {})))
+    controller = Controller(cloud, cluster, Config(), monitor)
+    threading.Thread(target=controller.run, daemon=True).start()
+    bed.callback(controller.stop)
+    return controller
+
+
+def test_a_delayed_removal_is_not_made_on_old_evidence(bed, monkeypatch):
+    monkeypatch.setattr(reconciler, "FRESH_ENOUGH", 0.7)
+    server = bed.add("a", {"lp.team": "x"})
+    bed.sync()
+    server.labels = {}
+    proxy = bed.proxy()
+
+    def refuse_and_restore(method, _):
+        if method == "PATCH":
+            proxy.fault, server.labels = None, {"lp.team": "x", "lp.marker": "1"}
+            return 422
+        return None
+
+    proxy.fault = refuse_and_restore
+    bed.forget_requests()
+    in_this_process(bed, Metrics())
+    until(lambda: bed.kube.labels("a") == {"team": "x", "marker": "1"})
+    assert bed.writes("nodes") == ["a"]
+
+
 def test_it_is_not_alive_while_its_loop_is_stuck(bed):
     class Stuck(Metrics):
         def show(self, vitals):
             release.wait()
 
     release = threading.Event()
-    cloud = Hetzner(lambda: bed.hetzner.token, bed.hetzner.endpoint)
-    cluster = Cluster(Api(lambda: load_credentials(bed.kube.kubeconfig, None, {})))
-    controller = Controller(cloud, cluster, Config(), Stuck())
-    threading.Thread(target=controller.run, daemon=True).start()
+    controller = in_this_process(bed, Stuck())
     until(lambda: not controller.is_alive(patience=1.5))
     release.set()
     until(lambda: controller.is_alive(patience=1.5))
-    controller.stop()
 
 
 def test_an_address_that_cannot_be_used_exits_2(bed):

@@ -1,6 +1,7 @@
 """`run` follows servers on its schedule and Nodes as they change."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -202,3 +203,38 @@ def test_removals_from_nodes_that_are_gone_no_longer_count(bed, start):
     bed.kube.delete_node(first.name)
     second.labels = {}
     assert until(lambda: bed.kube.having("team") == [], timeout=10)
+
+
+def test_a_cron_schedule_still_starts_with_a_pass(bed):
+    bed.add("a", {"lp.team": "x"})
+    bed.configure("schedule: {cron: '@daily'}")
+    replica = bed.controller().started()
+    assert (bed.kube.labels("a"), replica.metric("pass_interval_seconds")) == ({"team": "x"}, 86400)
+    assert until(lambda: replica.logs("first pass done: 1 of 1 Node"))
+
+
+def test_a_list_that_overlaps_a_slow_look_up_does_not_undo_it(bed, start):
+    server = bed.hetzner.add_server("joins")
+    for number in range(60):
+        bed.hetzner.add_server(f"other-{number}")
+    bed.add("first")
+    replica = start(fast=True)
+    looking_up, list_started, list_has_read = (threading.Event() for _ in range(3))
+
+    def interleave(request):
+        """The list starts after the look-up, reads the server before it, and ends last."""
+        if request.path != "/servers":
+            looking_up.set()
+            list_has_read.wait(5)
+            server.labels = {"lp.team": "x"}
+        elif request.page == 1 and looking_up.is_set():
+            list_started.set()
+        elif request.page == 2 and list_started.is_set():
+            list_has_read.set()
+            until(lambda: bed.writes("nodes"))
+
+    bed.hetzner.fault = interleave
+    bed.kube.add_node("joins", f"hcloud://{server.id}")
+    until(lambda: bed.writes("nodes"))
+    replica.passes(3)
+    assert (bed.kube.labels("joins"), bed.writes("nodes")) == ({"team": "x"}, ["joins"])
