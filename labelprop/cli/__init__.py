@@ -1,6 +1,5 @@
 """The command line: parsing, wiring and rendering."""
 
-import gc
 from typing import Annotated, Any
 
 import typer
@@ -65,6 +64,4 @@ for _command in (
 
 
 def main() -> None:
-    # Parsing a large list makes millions of objects and no cycles. At the default, collecting takes a tenth of a pass.
-    gc.set_threshold(20_000)
     app(prog_name="labelprop")

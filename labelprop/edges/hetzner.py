@@ -154,10 +154,12 @@ class Hetzner:
         self._meter(self.quota)
         what = f"{method} {path}" + (f" (page {options['params']['page']})" if "params" in options else "")
         logger.debug("Hetzner: {}", what)
-        replies: list[requests.Response] = []
+        # Not the reply itself: it refers to this hook, and the cycle would keep its body in memory.
+        status, wait = 0, 0.0
 
         def on_reply(reply: requests.Response, **_: object) -> None:
-            replies.append(reply)
+            nonlocal status, wait
+            status, wait = reply.status_code, retry_after(reply.headers.get("Retry-After"))
             limit, left = (reply.headers.get(f"RateLimit-{name}", "") for name in ("Limit", "Remaining"))
             if limit.isdecimal() and left.isdecimal() and int(limit):
                 self._session.quota = Quota(int(limit), int(left), time.monotonic())
@@ -167,7 +169,7 @@ class Hetzner:
                 client.request(method, path, hooks={"response": on_reply}, allow_redirects=False, **options)
             )
         except hcloud.APIException as error:
-            failure = _refusal(what, error, replies[-1], token)
+            failure = _refusal(what, error, status, wait, token)
         except requests.RequestException as error:
             message = (
                 f"cannot reach Hetzner at {urlsplit(self._endpoint).hostname} for {what}: {root_cause(error)}. "
@@ -196,16 +198,14 @@ class Hetzner:
         return session.client, token
 
 
-def _refusal(what: str, error: hcloud.APIException, reply: requests.Response, token: str) -> ApiFailure:
-    status = reply.status_code
+def _refusal(what: str, error: hcloud.APIException, status: int, wait: float, token: str) -> ApiFailure:
     if not isinstance(error.code, str):  # A proxy's page says nothing about the server, even as a 404.
         message = (
             f"{what} got a {status} reply that is not the Hetzner API's. Check HCLOUD_ENDPOINT and any proxy."
         )
-        return ApiFailure(message, transient=status in _TRANSIENT or reply.ok)
+        return ApiFailure(message, transient=status in _TRANSIENT or status < 300)
     words = printable(f"{error.code}: {error.message}".replace(token, "[token]")[:300])
     message = _FIXES.get(error.code, f"Hetzner answered {what} with {status} {words}")
-    wait = retry_after(reply.headers.get("Retry-After"))
     return ApiFailure(message, status, transient=status in _TRANSIENT, retry_after=wait)
 
 

@@ -1,8 +1,10 @@
 """What the Hetzner edge does that no command can show quickly."""
 
+import gc
 import json
 
 import pytest
+import requests
 
 from labelprop.core.errors import ApiFailure
 from labelprop.core.selector import Selector
@@ -27,3 +29,17 @@ def test_a_list_that_never_ends_is_given_up(project):
     project.fault = lambda _: json.dumps({"servers": [], "meta": {"pagination": {"next_page": 1}}}).encode()
     with pytest.raises(ApiFailure, match="does not end"):
         Hetzner(lambda: project.token, project.endpoint).servers(Selector())
+
+
+def test_replies_are_freed_without_the_cycle_collector(project):
+    """It runs rarely in a large heap, so whole pages of replies would pile up between its runs."""
+    cloud = Hetzner(lambda: project.token, project.endpoint)
+    project.add_server("a")
+    gc.collect()
+    gc.disable()
+    try:
+        assert len(cloud.servers(Selector())) == 1
+        replies = [found for found in gc.get_objects() if type(found) is requests.Response]
+        assert [reply for reply in replies if reply.url.startswith(project.endpoint)] == []
+    finally:
+        gc.enable()

@@ -1,5 +1,7 @@
 """A short soak, with the faults that heal within seconds."""
 
+import re
+
 from tests.soak.faults import QUICK_TO_HEAL
 from tests.soak.running import soak
 
@@ -7,7 +9,7 @@ from tests.soak.running import soak
 def test_a_short_soak_breaks_no_rule(bed):
     broken, story = soak(bed, seed=1, seconds=15, lanes=QUICK_TO_HEAL)
     assert broken == {}, f"seed 1: {story}"
-    assert " 0 " not in story.partition(";")[0]
+    assert not re.search(r" 0 (faults|Node patches|removals)", story)
 
 
 def test_the_soak_notices_a_broken_rule(bed):
