@@ -66,9 +66,8 @@ def small():
         )
         replica.terminate()
 
-        bed.configure(
-            "schedule: {interval: 1h}"
-        )  # So that every request counted is one that an event caused.
+        # So that every request counted is one that an event caused.
+        bed.configure("schedule: {interval: 1h}")
         bed.controller().started()
         bed.forget_requests()
         for beat in range(1000):

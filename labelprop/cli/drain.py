@@ -11,6 +11,7 @@ from labelprop.cli.render import diff, failed, log_problems, plan_json
 from labelprop.cli.wiring import connect_cluster, connect_hetzner, start
 from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
+from labelprop.core.model import Node
 from labelprop.core.schedule import parse_duration
 from labelprop.usecases.drain import drain as change_exclusion
 
@@ -95,13 +96,16 @@ def _run(
         show_json(plan_json(plan, done=True))
     else:
         show(diff(plan, done=True))
-        if not failed(plan):
-            out, back = (
-                "in none of the cluster's load balancers",
-                "a target of each load balancer that expects it",
-            )
-            for node in (node_plan.after() for node_plan in plan.nodes):
-                state = "is excluded" if node.excluded else "is not excluded"
-                confirmed = timeout is not None and node.excluded == draining
-                show([f"{node.name} {state}" + (f", and {out if draining else back}." if confirmed else ".")])
+        nodes_after = () if failed(plan) else (node_plan.after() for node_plan in plan.nodes)
+        show(
+            _outcome(node, confirmed=timeout is not None and node.excluded == draining)
+            for node in nodes_after
+        )
     raise Exit(1 if failed(plan) else 0)
+
+
+def _outcome(node: Node, *, confirmed: bool) -> str:
+    state, seen = "excluded", "in none of the cluster's load balancers"
+    if not node.excluded:
+        state, seen = "not excluded", "a target of each load balancer that expects it"
+    return f"{node.name} is {state}, and {seen}." if confirmed else f"{node.name} is {state}."

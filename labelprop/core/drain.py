@@ -6,7 +6,7 @@ from labelprop.core import kops
 from labelprop.core.asks import read_asks
 from labelprop.core.config import Config
 from labelprop.core.keys import EXCLUDE
-from labelprop.core.model import PAUSED_ANNOTATION, LoadBalancer, Node, Observed, Server
+from labelprop.core.model import PAUSED_ANNOTATION, LoadBalancer, Node, Observed, Server, Service
 from labelprop.core.node_planner import is_control_plane, newer_ownership
 from labelprop.core.ownership import (
     DRAIN,
@@ -18,7 +18,7 @@ from labelprop.core.ownership import (
 )
 from labelprop.core.plan import Change, NodePlan, problem_on
 from labelprop.core.problems import Problem, Reason
-from labelprop.core.targets import expected_targets, is_expected, server_ids
+from labelprop.core.targets import expected_targets, server_ids
 from labelprop.core.text import some
 
 
@@ -102,19 +102,17 @@ def unfinished(
     nodes: Sequence[Node], seen: Observed, balancers: Mapping[str, LoadBalancer], *, draining: bool
 ) -> Iterator[Problem]:
     """Where Hetzner does not yet show what the drain or the undrain is for."""
+
+    def lags(node: Node, service: Service, balancer: LoadBalancer) -> bool:
+        if draining:
+            return bool(holding(node, [balancer]))
+        return bool(expected_targets(service, [node])) and node.server_id not in balancer.targets
+
+    served = [
+        (service, balancers[service.name]) for service in seen.services or () if service.name in balancers
+    ]
     for node in nodes:
-        waiting = [
-            f"{balancer.name} (Service {service.name})"
-            for service in seen.services or ()
-            if (balancer := balancers.get(service.name))
-            and (
-                holding(node, [balancer])
-                if draining
-                else not service.selector_fault
-                and is_expected(service.selector, node)
-                and node.server_id not in balancer.targets
-            )
-        ]
+        waiting = [f"{b.name} (Service {service.name})" for service, b in served if lags(node, service, b)]
         if waiting:
             state = "still a target of" if draining else "not yet a target of"
             message = f"{state} {some(waiting, 50)}. Check HCCM's log, and run again to go on waiting."

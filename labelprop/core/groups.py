@@ -54,9 +54,8 @@ def encode_groups(
         messages += group.faults
         labels = encoded[group.name] = {}
         for key, value, place in group.entries:
-            if (
-                key.effect and key.name == GATE
-            ):  # The kubelet registers it; a server label could never lift it.
+            # The kubelet registers it; a server label could never lift it.
+            if key.effect and key.name == GATE:
                 continue
             try:
                 check_value(value)

@@ -60,9 +60,8 @@ def drain(
     plan = planner(seen, Recent())
     if draining and not plan.has(Severity.ERROR):
         plan = plan.amend(problems=last_healthy(names, seen, balancers))
-    if plan.has(
-        Severity.ERROR
-    ):  # All or nothing: half a drain is not what the script that asked goes on from.
+    # All or nothing: a script that asked for several Nodes cannot go on from half of them.
+    if plan.has(Severity.ERROR):
         refusals = (p for p in plan.all_problems() if p.reason.severity is Severity.ERROR)
         return Plan(problems=tuple(refusals), total=len(names))
 

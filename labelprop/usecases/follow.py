@@ -53,10 +53,8 @@ def send_prompt(cluster: Cluster, verdict: Verdict) -> Verdict:
     try:
         service = cluster.annotate_service(prompt.service, prompt.annotation)
     except ApiFailure as failure:
-        raced = failure.status in (
-            404,
-            409,
-        )  # The Service is gone or has changed, so the verdict is out of date.
+        # The Service is gone or has changed, so the verdict is out of date.
+        raced = failure.status in (404, 409)
         problems = () if raced else (Problem(Reason.WRITE_FAILED, str(failure), service=prompt.service.name),)
         return Verdict(problems=(*verdict.problems, *problems))
     return replace(verdict, prompt=replace(prompt, service=service, applied=True))

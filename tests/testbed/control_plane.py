@@ -109,9 +109,8 @@ class ControlPlane:
             for line in log:
                 if line.endswith(b"\n"):
                     self._audit_read += len(line)
-                    entry = (
-                        json.loads(line) if line.count(b'"auditID"') == 1 else {}
-                    )  # A kill can cut a line.
+                    # A kill can cut a line.
+                    entry = json.loads(line) if line.count(b'"auditID"') == 1 else {}
                     if target := entry.get("objectRef"):
                         self._audit.append((entry["verb"], target.get("resource"), target.get("name")))
             return list(self._audit)

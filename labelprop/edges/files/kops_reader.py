@@ -78,9 +78,8 @@ def _read_group(name: str, document: Document, clusters: Mapping[str, Document])
 
     kubelet = reader.map(spec, "kubelet")
     labels |= reader.labels(kubelet, "nodeLabels")
-    for role_label in kops.role_labels(
-        role
-    ):  # They override what came so far, and are kops-controller's to set.
+    # They override what came so far, and are kops-controller's to set.
+    for role_label in kops.role_labels(role):
         labels.pop(role_label, None)
     labels |= reader.labels(spec, "nodeLabels")
     taints += [*reader.taints(kubelet, "taints"), *reader.taints(spec, "taints")]

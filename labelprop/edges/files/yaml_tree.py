@@ -139,9 +139,8 @@ class _Builder:
             self._count(line, values, characters, depth + height)
             return tree
 
-        if event.tag and event.tag.startswith(
-            "!"
-        ):  # Else `selector: !staging` would read as no selector at all.
+        # Else `selector: !staging` would read as no selector at all.
+        if event.tag and event.tag.startswith("!"):
             raise self.error(line, f"YAML reads {quote(event.tag)} as a tag. Put the whole value in quotes.")
         values, characters, deepest = self._values, self._characters, self._deepest
         self._deepest = 0

@@ -14,12 +14,11 @@ from labelprop.core.prompts import Verdict, judge, parse_record, postponed, shar
 from labelprop.core.quota import pages
 from labelprop.core.targets import hccm_notices, match_balancers, server_ids
 from labelprop.usecases.controller.backoff import Backoff
-from labelprop.usecases.controller.cache import Cache, still_current
-from labelprop.usecases.controller.inbox import Inbox
-from labelprop.usecases.controller.ledger import Ledger, Purpose
+from labelprop.usecases.controller.cache import still_current
+from labelprop.usecases.controller.ledger import Purpose
 from labelprop.usecases.controller.membership import Membership
+from labelprop.usecases.controller.parts import Parts
 from labelprop.usecases.follow import send_prompt
-from labelprop.usecases.ports import Cluster, Monitor
 
 QUIET = 0.3
 LONGEST_GATHER = 1.2
@@ -39,20 +38,19 @@ class _Due(NamedTuple):
 
 
 class Follower:
-    def __init__(
-        self,
-        cluster: Cluster,
-        ledger: Ledger,
-        nodes: Cache[Node],
-        services: Cache[Service],
-        inbox: Inbox,
-        monitor: Monitor,
-        on_change: Callable[[], None],
-        *,
-        dry_run: bool,
-    ) -> None:
-        self._cluster, self._ledger, self._nodes, self._services = cluster, ledger, nodes, services
-        self._inbox, self._monitor, self._on_change, self._dry_run = inbox, monitor, on_change, dry_run
+    def __init__(self, parts: Parts, on_change: Callable[[], None]) -> None:
+        self._cluster, self._ledger, self._nodes, self._services = (
+            parts.cluster,
+            parts.ledger,
+            parts.nodes,
+            parts.services,
+        )
+        self._inbox, self._monitor, self._dry_run, self._on_change = (
+            parts.inbox,
+            parts.monitor,
+            parts.dry_run,
+            on_change,
+        )
         self._membership = Membership()
         self._balancers: dict[int, LoadBalancer] = {}
         self._matched: dict[str, LoadBalancer] = {}
@@ -65,8 +63,8 @@ class Follower:
         self.verdicts: dict[str, Verdict] = {}
         self.targets: dict[str, set[int]] = {}
         """The servers that were seen to be targets, and have been expected ever since."""
-        for service in services.objects.values():
-            self._membership.change_service(None, service, nodes.objects.values())
+        for service in self._services.objects.values():
+            self._membership.change_service(None, service, self._nodes.objects.values())
 
     @property
     def problems(self) -> list[Problem]:

@@ -17,7 +17,8 @@ from labelprop.usecases.controller.cache import Cache
 from labelprop.usecases.controller.election import Election
 from labelprop.usecases.controller.inbox import Inbox
 from labelprop.usecases.controller.ledger import Ledger
-from labelprop.usecases.controller.reconciler import Parts, Reconciler
+from labelprop.usecases.controller.parts import Parts
+from labelprop.usecases.controller.reconciler import Reconciler
 from labelprop.usecases.controller.reporter import Reporter
 from labelprop.usecases.journal import Journal
 from labelprop.usecases.ports import Cloud, Cluster, Monitor

@@ -2,71 +2,35 @@
 
 import time
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from loguru import logger
 
-from labelprop.core.config import Config
-from labelprop.core.model import Node, Observed, Server, Service
-from labelprop.core.node_planner import plan_node
+from labelprop.core.model import Node, Observed, Service
 from labelprop.core.plan import NodePlan, Plan, Prompt
 from labelprop.core.planner import make_plan
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.text import count
 from labelprop.core.vitals import Vitals
-from labelprop.usecases.controller.cache import Cache
 from labelprop.usecases.controller.follower import Follower
-from labelprop.usecases.controller.inbox import Inbox
-from labelprop.usecases.controller.ledger import Ledger, Purpose
-from labelprop.usecases.controller.reporter import Reporter
+from labelprop.usecases.controller.ledger import Purpose
+from labelprop.usecases.controller.memo import Memo
+from labelprop.usecases.controller.parts import Parts
 from labelprop.usecases.controller.snapshot import Snapshot
 from labelprop.usecases.controller.writer import Writer
-from labelprop.usecases.journal import Journal
-from labelprop.usecases.ports import Cluster, Monitor
 
 FRESH_ENOUGH = 60
 """A removal that was held or failed is not made on older evidence than this."""
-REVIEW = (1, 10)
-"""Time alone changes a plan, as when a backoff ends: how soon to plan again with something waiting, and without."""
+# Time alone changes a plan, as when a backoff ends. So we plan again now and then, and soon if a change waits.
+REVIEW, REVIEW_SOON = 10, 1
 _FAILED_PASS = (Reason.HETZNER_FAILED, Reason.NOTHING_MATCHED)
-
-
-@dataclass(frozen=True, slots=True)
-class Parts:
-    """What lasts from term to term."""
-
-    config: Config
-    cluster: Cluster
-    nodes: Cache[Node]
-    services: Cache[Service]
-    ledger: Ledger
-    journal: Journal
-    inbox: Inbox
-    monitor: Monitor
-    reporter: Reporter
-    dry_run: bool
 
 
 class Reconciler:
     def __init__(self, parts: Parts) -> None:
-        self._parts = p = parts
-        self._snapshot = Snapshot(p.ledger, p.config, p.inbox, p.monitor, self.replan)
-        self._writer = Writer(p.cluster, p.nodes, p.journal, p.monitor)
-        self._follower = (
-            Follower(
-                p.cluster,
-                p.ledger,
-                p.nodes,
-                p.services,
-                p.inbox,
-                p.monitor,
-                self._note_news,
-                dry_run=p.dry_run,
-            )
-            if p.config.follow_targets
-            else None
-        )
-        self._remembered: dict[str, tuple[Server | None, NodePlan]] = {}
+        self._parts, self._memo = parts, Memo()
+        self._snapshot, self._writer = Snapshot(parts, self.replan), Writer(parts)
+        self._follower = Follower(parts, self._note_news) if parts.config.follow_targets else None
         self._plan, self._review_at, self._news = Plan(), 0.0, False
         self._has_passed = False
         self._applied: list[NodePlan] = []
@@ -88,7 +52,7 @@ class Reconciler:
         if old or not (new and new.server_id and self._writer.backlog):
             self.replan()
         if new is None:
-            self._remembered.pop(name, None)
+            self._memo.forget(name)
             return
         self._writer.urgent.add(name)
         if new.server_id is None:
@@ -117,6 +81,8 @@ class Reconciler:
             return
         if planned or self._news:
             self._report()
+        if planned and self._snapshot.pass_started is not None and not self._snapshot.listing:
+            self._finish_pass(self._snapshot.pass_started)
         if self._follower and not self._parts.services.failure:
             self._prompts += self._follower.step(self._snapshot.fleet.servers.values())
         self._parts.inbox.wake_at(self._review_at)
@@ -137,13 +103,13 @@ class Reconciler:
             self._parts.journal.recent(now), targets=self._follower.targets if self._follower else {}
         )
         self._plan = make_plan(
-            self._observed(), self._parts.config, time.time(), recent, node_planner=self._plan_node
+            self._observed(), self._parts.config, time.time(), recent, node_planner=self._memo.plan_node
         )
         if not self._parts.dry_run:
             self._writer.take(self._plan, without=self._distrust_old_evidence())
         waiting = any(change.held is not Reason.BRAKED for change in self._plan.all_changes())
         soon = waiting and not (self._writer.backlog or self._parts.dry_run)
-        self._review_at = now + REVIEW[0 if soon else 1]
+        self._review_at = now + (REVIEW_SOON if soon else REVIEW)
 
     def _distrust_old_evidence(self) -> set[str]:
         """Returns the Nodes whose removals wait for their servers to be read again."""
@@ -158,19 +124,8 @@ class Reconciler:
             self._snapshot.want(server_id, Purpose.SPARE)
         return set(old)
 
-    def _plan_node(self, node: Node, server: Server | None, config: Config) -> NodePlan:
-        """Remembers, so that judging the whole cluster on every event costs little."""
-        known_server, node_plan = self._remembered.get(node.name, (None, None))
-        if node_plan is None or known_server is not server or node_plan.node is not node:
-            same = node_plan is not None and known_server is server and node_plan.node == node
-            node_plan = (
-                replace(node_plan, node=node) if node_plan and same else plan_node(node, server, config)
-            )
-            self._remembered[node.name] = (server, node_plan)
-        return node_plan
-
     def _report(self) -> None:
-        parts, follower, snapshot = self._parts, self._follower, self._snapshot
+        parts, follower = self._parts, self._follower
         verdicts = list(follower.verdicts.values()) if follower else []
         plan = self._plan.amend(
             problems=[*self._waits, *self._writer.problems, *(follower.problems if follower else ())]
@@ -195,16 +150,17 @@ class Reconciler:
                 services_in_step=sum(verdict.confirmed for verdict in verdicts),
             )
         )
-        if snapshot.pass_started is not None and not snapshot.listing:
-            success = not any(problem.reason in _FAILED_PASS for problem in self._plan.problems)
-            parts.monitor.count_pass(time.monotonic() - snapshot.pass_started, success=success)
-            if success and not self._has_passed:
-                self._has_passed = True
-                logger.info(
-                    f"first pass done: {plan.matched} of {count(plan.total, 'Node')} matched to a server."
-                )
-            snapshot.pass_started = None
-            parts.inbox.wake_at(0)
+
+    def _finish_pass(self, started: float) -> None:
+        plan, self._snapshot.pass_started = self._plan, None
+        success = not any(problem.reason in _FAILED_PASS for problem in plan.problems)
+        self._parts.monitor.count_pass(time.monotonic() - started, success=success)
+        self._parts.inbox.wake_at(0)
+        if success and not self._has_passed:
+            self._has_passed = True
+            logger.info(
+                f"first pass done: {plan.matched} of {count(plan.total, 'Node')} matched to a server."
+            )
 
     def _awaited_names(self) -> set[str]:
         nodes, awaited = self._parts.nodes.objects, self._snapshot.fleet.awaited

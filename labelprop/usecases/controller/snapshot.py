@@ -7,7 +7,6 @@ from functools import partial
 
 from loguru import logger
 
-from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
 from labelprop.core.model import Fleet, Server
 from labelprop.core.problems import Problem, Reason
@@ -16,10 +15,9 @@ from labelprop.core.schedule import format_duration
 from labelprop.core.text import count
 from labelprop.parallel import in_parallel
 from labelprop.usecases.controller.backoff import Backoff
-from labelprop.usecases.controller.inbox import Inbox
-from labelprop.usecases.controller.ledger import Ledger, Purpose
+from labelprop.usecases.controller.ledger import Purpose
+from labelprop.usecases.controller.parts import Parts
 from labelprop.usecases.observe import read_server
-from labelprop.usecases.ports import Monitor
 
 BURST = 5
 """More wishes than this in a second are gathered before anything is read."""
@@ -29,10 +27,13 @@ GATHER = 0.5
 class Snapshot:
     """A read replaces what we know only if it started after that arrived: of two that overlap, either may be older."""
 
-    def __init__(
-        self, ledger: Ledger, config: Config, inbox: Inbox, monitor: Monitor, on_change: Callable[[], None]
-    ) -> None:
-        self._ledger, self._config, self._inbox, self._monitor = ledger, config, inbox, monitor
+    def __init__(self, parts: Parts, on_change: Callable[[], None]) -> None:
+        self._ledger, self._config, self._inbox, self._monitor = (
+            parts.ledger,
+            parts.config,
+            parts.inbox,
+            parts.monitor,
+        )
         self._on_change = on_change
         self._servers: dict[int, Server] = {}
         self._listed_at: float | None = None
@@ -46,7 +47,7 @@ class Snapshot:
         self._list_backoff, self._look_up_backoff = Backoff(), Backoff()
         self._looking_up = False
         self._next_list = 0.0
-        self._told_interval = config.schedule.seconds
+        self._told_interval = parts.config.schedule.seconds
         self.listing = False
         self.pass_due = True
         self.pass_started: float | None = None

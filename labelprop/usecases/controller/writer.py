@@ -5,21 +5,24 @@ from collections import deque
 from collections.abc import Collection
 from dataclasses import replace
 
-from labelprop.core.model import Node
 from labelprop.core.plan import NodePlan, Plan
 from labelprop.core.problems import Problem
 from labelprop.usecases.apply import THREADS, apply
 from labelprop.usecases.controller.backoff import Backoff
-from labelprop.usecases.controller.cache import Cache, still_current
-from labelprop.usecases.journal import Journal
-from labelprop.usecases.ports import Monitor, NodeStore
+from labelprop.usecases.controller.cache import still_current
+from labelprop.usecases.controller.parts import Parts
 
 BATCH = 2 * THREADS
 
 
 class Writer:
-    def __init__(self, cluster: NodeStore, nodes: Cache[Node], journal: Journal, monitor: Monitor) -> None:
-        self._cluster, self._nodes, self._journal, self._monitor = cluster, nodes, journal, monitor
+    def __init__(self, parts: Parts) -> None:
+        self._cluster, self._nodes, self._journal, self._monitor = (
+            parts.cluster,
+            parts.nodes,
+            parts.journal,
+            parts.monitor,
+        )
         self._failed: dict[str, tuple[Problem, Backoff]] = {}
         self._outage = Backoff(longest=10)
         self._unverified: list[str] = []

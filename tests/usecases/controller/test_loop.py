@@ -88,9 +88,8 @@ def test_a_repair_never_undoes_a_sync_run_by_hand(bed, start):
         bed.forget_requests()
         bed.sync("--force")
         until(lambda: bed.hetzner.count(LOOK_UP) == 1)
-        bed.kube.label(
-            "a", {"team": None}
-        )  # Its repair shows that the controller has caught up, and with what.
+        # Its repair shows that the controller has caught up, and with what.
+        bed.kube.label("a", {"team": None})
         assert until(lambda: bed.kube.labels("a").get("team")) == "new"
         assert len(bed.writes("nodes")) == 2
     assert bed.kube.labels("a") == {"team": "new"}
