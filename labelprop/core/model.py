@@ -49,12 +49,17 @@ class Node:
     created: float = 0
     uid: str = ""
     version: str = field(default="", compare=False)
+    # Worked out once, since every round asks them of every Node.
+    gated: bool = field(init=False, compare=False)
+    excluded: bool = field(init=False, compare=False)
     server_id: int | None = field(init=False, compare=False)
     """None for Robot servers, other providers, and a Node with no providerID yet."""
 
     def __post_init__(self) -> None:
         match = _CLOUD_SERVER.fullmatch(self.provider_id)
         object.__setattr__(self, "server_id", int(match[1]) if match else None)
+        object.__setattr__(self, "gated", self.has_taint(GATE))
+        object.__setattr__(self, "excluded", excludes(self.labels.get(EXCLUDE.name)))
 
     def get(self, key: Key) -> str | None:
         if not key.effect:
@@ -62,18 +67,7 @@ class Node:
         return next((taint.value for taint in self.taints if taint.key == key), None)
 
     def has_taint(self, name: str) -> bool:
-        for taint in self.taints:  # noqa: SIM110 (asked of every Node in every round)
-            if taint.key.name == name:
-                return True
-        return False
-
-    @property
-    def gated(self) -> bool:
-        return self.has_taint(GATE)
-
-    @property
-    def excluded(self) -> bool:
-        return excludes(self.labels.get(EXCLUDE.name))
+        return any(taint.key.name == name for taint in self.taints)
 
     @property
     def departing(self) -> bool:

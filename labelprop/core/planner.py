@@ -1,7 +1,7 @@
 """Matches Nodes to servers and plans the whole cluster."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from labelprop.core.config import Config
@@ -28,28 +28,30 @@ def make_plan(
     node_planner: NodePlanner = plan_node,
 ) -> Plan:
     """What to change, with everything unsafe already held. `node_planner` lets a caller memoise."""
-    claimants = defaultdict(list)
-    for node in seen.nodes.values():
-        claimants[node.server_id].append(node.name)
-    claimants.pop(None, None)
-    matched = len(claimants.keys() & seen.fleet.servers.keys())
+    nodes, servers = seen.nodes.values(), seen.fleet.servers
+    claims = Counter([node.server_id for node in nodes if node.server_id is not None])
+    matched = len(claims.keys() & servers.keys())
+    shared = defaultdict(list)
+    for node in nodes if claims.total() > len(claims) else ():
+        if node.server_id is not None and claims[node.server_id] > 1:
+            shared[node.server_id].append(node.name)
 
     node_plans = []
-    for node in seen.nodes.values():
-        server = seen.fleet.servers.get(node.server_id) if node.server_id is not None else None
-        rivals = claimants.get(node.server_id, ())
+    for node in nodes:
+        server = servers.get(node.server_id) if node.server_id is not None else None
         if node.paused:
             message = f"paused, and left alone until the annotation {PAUSED_ANNOTATION} is removed."
             node_plan = NodePlan(node).report(Reason.PAUSED, message)
-        elif server and len(rivals) == 1:
+        elif server and server.id not in shared:
             node_plan = node_planner(node, server, config)
         else:
+            rivals = shared.get(node.server_id or 0, ())
             node_plan = _plan_unmatched(node, rivals, seen.fleet, config, now, others_match=matched > 0)
         if node_plan.changes or node_plan.problems:
             node_plans.append(node_plan)
 
     node_plans.sort(key=lambda node_plan: node_plan.node.name)
-    problems = tuple(_cluster_problems(seen, claimants, matched, config))
+    problems = tuple(_cluster_problems(seen, len(claims), matched, config))
     draft = Plan(tuple(node_plans), problems, total=len(seen.nodes), matched=matched)
     return guard(draft, Situation(seen, config.policy, now, recent or Recent(), force))
 
@@ -62,7 +64,7 @@ def _plan_unmatched(
         cause = "it has no providerID. Check that HCCM is running, and that it tolerates the gate."
     elif node.server_id is None:
         return replace(node_plan, changes=lift_gate(node, "not a Hetzner Cloud server"))
-    elif len(rivals) > 1:
+    elif rivals:
         cause = f"the Nodes {some(rivals)} claim one server, so all are left alone. Delete the stale Node."
         node_plan = node_plan.report(Reason.SERVER_SHARED, cause)
     else:
@@ -81,15 +83,13 @@ def _plan_unmatched(
     return node_plan
 
 
-def _cluster_problems(
-    seen: Observed, claimants: Mapping[int | None, Sequence[str]], matched: int, config: Config
-) -> Iterator[Problem]:
+def _cluster_problems(seen: Observed, claimed: int, matched: int, config: Config) -> Iterator[Problem]:
     fleet = seen.fleet
     if fleet.failure:
         yield Problem(Reason.HETZNER_FAILED, fleet.failure)
     if not seen.nodes:
         yield Problem(Reason.NOTHING_MATCHED, "the cluster has no Nodes. Check the kubeconfig and context.")
-    elif not claimants:
+    elif not claimed:
         message = (
             "no Node has an hcloud:// providerID. labelprop needs the Hetzner cloud controller manager (HCCM) "
             "to set it: install HCCM, and start kubelets with --cloud-provider=external."

@@ -22,7 +22,7 @@ from labelprop.usecases.controller.writer import Writer
 FRESH_ENOUGH = 60
 """A removal that was held or failed is not made on older evidence than this."""
 # Time alone changes a plan, as when a backoff ends. So we plan again now and then, and soon if a change waits.
-REVIEW, REVIEW_SOON = 10, 1
+REVIEW, REVIEW_SOON = 30, 1
 _FAILED_PASS = (Reason.HETZNER_FAILED, Reason.NOTHING_MATCHED)
 
 
