@@ -13,7 +13,7 @@ from benchmarks.one_pass import sync
 
 PARTS = {part.__name__: part for part in (encode, sync, run, balancers, memory)}
 
-parser = argparse.ArgumentParser("make bench", description="All parts take about 20 minutes on two cores.")
+parser = argparse.ArgumentParser("make bench", description="All parts take about 13 minutes on two cores.")
 parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
 parser.add_argument("--sizes", nargs="+", type=int, default=[100, 500, 5000], metavar="NODES")
 options = parser.parse_args()
