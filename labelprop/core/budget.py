@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from labelprop.core.quota import HOUR
+from labelprop.core.quota import DEFAULT_LIMIT, HOUR, Quota
 
 PASS_SHARE = 0.8
 """The most that full passes take."""
@@ -16,6 +16,11 @@ PROMPT_COST = 4
 class Budget:
     share: float
     limit: int
+
+    @classmethod
+    def of(cls, share: float, quota: Quota | None) -> "Budget":
+        """Until a reply has told us the limit, Hetzner's usual one stands in."""
+        return cls(share, quota.limit if quota else DEFAULT_LIMIT)
 
     @property
     def hourly(self) -> int:

@@ -12,7 +12,7 @@ from labelprop.core.model import PAUSED_ANNOTATION, Node, Observed
 from labelprop.core.node_planner import is_control_plane
 from labelprop.core.plan import Plan
 from labelprop.core.problems import Problem, Reason
-from labelprop.core.quota import DEFAULT_LIMIT, SLOW_DOWN_AT, Quota, pages, running_low
+from labelprop.core.quota import SLOW_DOWN_AT, Quota, pages, running_low
 from labelprop.core.schedule import format_duration
 from labelprop.core.text import count, some
 
@@ -75,7 +75,7 @@ def check_quota(quota: Quota) -> Check:
 
 
 def check_budget(servers: int, quota: Quota | None, config: Config) -> Check:
-    cost, budget = pages(servers), Budget(config.budget, quota.limit if quota else DEFAULT_LIMIT)
+    cost, budget = pages(servers), Budget.of(config.budget, quota)
     asked, least = config.schedule.seconds, budget.shortest_interval(cost)
     message = f"a pass costs {count(cost, 'request')}, and one every {format_duration(asked)}"
     if least <= asked:

@@ -11,7 +11,7 @@ from labelprop.core.model import LoadBalancer, Observed
 from labelprop.core.plan import Plan
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.prompts import Verdict, judge, parse_record, pending, postponed, sharers
-from labelprop.core.quota import DEFAULT_LIMIT, HOUR, Quota, pages
+from labelprop.core.quota import HOUR, Quota, pages
 from labelprop.core.targets import expected_targets, hccm_notices, match_balancers
 from labelprop.usecases.ports import Cloud, Cluster
 
@@ -96,7 +96,7 @@ def _within_budget(verdicts: Mapping[str, Verdict], affordable: int) -> dict[str
 
 def _affordable(quota: Quota | None, config: Config, seen: Observed) -> int:
     """How many prompts fit. The annotations are all that one run knows of what earlier runs spent."""
-    budget = Budget(config.budget, quota.limit if quota else DEFAULT_LIMIT)
+    budget = Budget.of(config.budget, quota)
     records = [parse_record(service.prompted) for service in seen.services or ()]
     earlier = sum(max(record.attempt, 0) for record in records if abs(time.time() - record.time) < HOUR)
     room = int(budget.hourly * (1 - JOIN_SHARE)) - pages(len(seen.fleet.servers)) - earlier * PROMPT_COST

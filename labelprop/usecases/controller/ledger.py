@@ -9,7 +9,7 @@ from enum import StrEnum
 from labelprop.core.budget import JOIN_SHARE, PASS_SHARE, Budget
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
-from labelprop.core.quota import DEFAULT_LIMIT, HOUR, RESERVE, SLOW_DOWN_AT, Meter, Quota, running_low
+from labelprop.core.quota import HOUR, RESERVE, SLOW_DOWN_AT, Meter, Quota, running_low
 from labelprop.usecases.ports import Cloud, Monitor
 
 PROBE_AFTER = 60
@@ -36,7 +36,7 @@ class Ledger:
 
     @property
     def budget(self) -> Budget:
-        return Budget(self._config.budget, self.quota.limit if self.quota else DEFAULT_LIMIT)
+        return Budget.of(self._config.budget, self.quota)
 
     @property
     def interval(self) -> float:
