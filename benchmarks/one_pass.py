@@ -4,7 +4,7 @@ import sys
 from statistics import median
 
 from benchmarks.measuring import cluster, measure, report
-from labelprop.core.quota import pages
+from labelprop.core.budget import pages
 from tests.testbed.replica import LABELPROP
 
 ROUNDS = 3

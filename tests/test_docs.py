@@ -9,13 +9,12 @@ import typer
 import yaml
 
 from labelprop.cli import app
-from labelprop.core import events
-from labelprop.core.budget import Budget
+from labelprop.core.budget import Budget, Quota, pages
 from labelprop.core.policy import PROTECTED_LABELS, PROTECTED_TAINTS
 from labelprop.core.problems import Reason
-from labelprop.core.quota import Quota, pages
+from labelprop.core.reports import events
+from labelprop.core.reports.gauges import Gauges
 from labelprop.core.schedule import format_duration
-from labelprop.core.vitals import Vitals
 from labelprop.edges.metrics import Metrics
 from tests.testbed.bed import labelprop
 
@@ -74,7 +73,7 @@ def test_links_lead_somewhere():
 
 def test_every_metric_reason_and_protected_key_is_listed():
     metrics = Metrics()
-    metrics.show(Vitals(quota=Quota(1, 1, 0)))
+    metrics.show(Gauges(quota=Quota(1, 1, 0)))
     served = set(re.findall(r"# TYPE (labelprop_(?!process_)\w+)", metrics.render().decode()))
     assert served == set(re.findall(r"`(labelprop_(?!process_)\w+)", text("operating.md")))
     assert all(

@@ -6,7 +6,7 @@ import typer
 from typer.core import TyperGroup
 
 from labelprop import __version__
-from labelprop.cli import demo, doctor, drain, encode, push, release, run, status, sync
+from labelprop.cli.commands import demo, doctor, drain, encode, push, release, run, status, sync
 from labelprop.cli.output import log_failure
 from labelprop.core.errors import BadInput, Failure
 

@@ -14,8 +14,8 @@ import typer
 from loguru import logger
 
 from labelprop.core.errors import BadInput, Failure
-from labelprop.core.progress import Progress, no_progress
 from labelprop.core.text import printable
+from labelprop.core.watching import Progress, no_progress
 
 if TYPE_CHECKING:
     from loguru import Message

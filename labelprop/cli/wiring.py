@@ -9,7 +9,7 @@ from labelprop.cli.output import start_logging
 from labelprop.core.config import Config
 
 if TYPE_CHECKING:
-    from labelprop.edges.hetzner import Hetzner
+    from labelprop.edges.hetzner.api import Hetzner
     from labelprop.edges.kube.api import Api
     from labelprop.edges.kube.cluster import Cluster
 
@@ -28,7 +28,7 @@ def load_config(config_file: Path | None) -> Config:
 
 
 def connect_hetzner() -> "Hetzner":
-    from labelprop.edges.hetzner import ENDPOINT, Hetzner
+    from labelprop.edges.hetzner.api import ENDPOINT, Hetzner
     from labelprop.edges.token import token_source
 
     return Hetzner(token_source(os.environ), os.environ.get("HCLOUD_ENDPOINT") or ENDPOINT)

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from labelprop.core.codec import Codec
+from labelprop.core.groups import Group, GroupIndex
+from labelprop.core.labels.codec import Codec
+from labelprop.core.labels.selector import Selector
 from labelprop.core.policy import Policy
 from labelprop.core.schedule import Cron, Interval
-from labelprop.core.selector import Selector
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Config:
     codec: Codec = field(default_factory=Codec)
     copy: Mapping[str, str] = field(default_factory=dict)
-    """Existing server keys, each to the Node key that gets its value."""
+    """Existing server keys, each to the Node key that gets its value. Both sides may have one `*`."""
     policy: Policy = field(default_factory=Policy)
     schedule: Interval | Cron = field(default_factory=Interval)
     server_selector: Selector = field(default_factory=Selector)
@@ -21,3 +23,24 @@ class Config:
     """Our share of the project's hourly request limit."""
     follow_targets: bool = False
     drain_cordoned: bool = False
+    groups: tuple[Group, ...] = ()
+    facts: Mapping[str, str] = field(default_factory=dict)
+    """Facts about a server, each to the Node key that gets it."""
+    match_names: bool = False
+    given: bool = True
+    """False when there is no config at all, not even an empty one. What a config once made then stays."""
+
+    @cached_property
+    def group_index(self) -> GroupIndex:
+        return GroupIndex(self.groups)
+
+    @cached_property
+    def wildcards(self) -> tuple[tuple[str, str], ...]:
+        return tuple(rule for rule in self.copy.items() if "*" in rule[0])
+
+    @cached_property
+    def annotation_keys(self) -> frozenset[str]:
+        return frozenset(e.key.name for group in self.groups for e in group.entries if e.key.is_annotation)
+
+
+NO_CONFIG = Config(given=False)

@@ -1,20 +1,18 @@
-"""Groups of Nodes as people declare them, and the server labels that they come to."""
+"""Groups of Nodes as people declare them, in the config or in a file."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from labelprop.core import kops
-from labelprop.core.codec import Codec, KeyTooLong
-from labelprop.core.errors import BadInput
-from labelprop.core.keys import GATE, MAX_LENGTH, Key, check_value, key_fault
-from labelprop.core.policy import Policy
-from labelprop.core.selector import Selector
-from labelprop.core.text import quote
+from labelprop.core.labels.keys import Key
+from labelprop.core.labels.selector import Selector
 
 
 class Entry(NamedTuple):
-    """One declared label or taint."""
+    """One declared label, taint or annotation."""
 
     key: Key
     value: str
@@ -38,67 +36,47 @@ class Group:
     entries: tuple[Entry, ...]
     place: str = ""
     selector: Selector | None = None
-    """Its servers. None never means all of them."""
+    """On server labels. A group with neither this nor `names` selects nothing."""
     kops: KopsGroup | None = None
     faults: tuple[str, ...] = ()
     """What was wrong with it as written."""
+    names: tuple[str, ...] = ()
+    """Glob patterns, one of which a server's name must match."""
 
 
-def encode_groups(
-    groups: Sequence[Group], codec: Codec, faults: Iterable[str] = ()
-) -> dict[str, dict[str, str]]:
-    """Each group's server labels. Raises with `faults` and every fault of the groups, all in one go."""
-    messages, too_long = list(faults), []
-    encoded: dict[str, dict[str, str]] = {}
-    for group in groups:
-        messages += group.faults
-        labels = encoded[group.name] = {}
-        for key, value, place in group.entries:
-            # The kubelet registers it; a server label could never lift it.
-            if key.effect and key.name == GATE:
-                continue
-            try:
-                check_value(value)
-            except BadInput as error:
-                messages.append(f"{place}{quote(key.name)}: {error}")
-            try:
-                server_key = codec.encode(key)
-                if labels.setdefault(server_key, value) != value:
-                    values = f"{quote(labels[server_key])} and {quote(value)}"
-                    messages.append(f"{place}the {key.kind} {key} is given as both {values}. Keep one.")
-            except BadInput as error:
-                too_long += [key] if isinstance(error, KeyTooLong) else []
-                messages.append(f"{place}{error}")
-    if too_long:
-        messages.append(_alias_advice(too_long, codec))
-    if messages:
-        raise BadInput(*dict.fromkeys(messages))
-    return encoded
+class GroupIndex:
+    """Finds the groups that select a server, without trying each group on each server."""
 
+    def __init__(self, groups: Iterable[Group]) -> None:
+        self._by_label: dict[tuple[str, str], list[Group]] = defaultdict(list)
+        self._by_start: dict[str, list[tuple[str, Group]]] = defaultdict(list)
+        """Name patterns, by the plain text that they start with."""
+        self._others: list[Group] = []
+        for group in groups:
+            terms = [r for r in group.selector.requirements if r.operator == "in"] if group.selector else []
+            if group.names:
+                for pattern in group.names:
+                    self._by_start[re.split(r"[*?[]", pattern)[0]].append((pattern, group))
+            elif terms:
+                for value in terms[-1].values:
+                    self._by_label[terms[-1].key, value].append(group)
+            elif group.selector:
+                self._others.append(group)
+        self._lengths = sorted({len(start) for start in self._by_start})
 
-def group_warnings(group: Group, policy: Policy) -> Iterator[str]:
-    """What is valid here, but will not work later."""
-    for key, _, place in group.entries:
-        if key.name != GATE and (refusal := policy.refusal(key)):
-            yield f"{place}sync will refuse this: {refusal}"
-    for key, _, place in group.kops.node_labels if group.kops else ():
-        if key_fault(kops.PREFIX + key.name):
-            yield (
-                f"{place}with kops's own prefix, {quote(key.name)} is no valid label at Hetzner, so kops cannot "
-                f"create this group's servers. Shorten it to {MAX_LENGTH - len(kops.PREFIX)} characters, or "
-                'put a domain and "/" before it.'
-            )
-
-
-def _alias_advice(keys: Sequence[Key], codec: Codec) -> str:
-    aliases = codec.suggest_aliases(keys)
-    replacing = (
-        " in place of any that it has" if any(key.name in codec.mappings.values() for key in keys) else ""
-    )
-    lines = "".join(f"\n    {_yaml_word(alias)}: {name}" for alias, name in aliases.items())
-    return f"give each long key an alias in your config{replacing}:\n\n  mappings:{lines}\n"
-
-
-def _yaml_word(alias: str) -> str:
-    """Our config reads any plain word as text, but a Helm values file does not."""
-    return alias if alias[0].isalpha() and len(alias) > len("false") else f'"{alias}"'
+    def selecting(self, name: str, labels: Mapping[str, str] | None) -> list[Group]:
+        """By name. With no labels, as for a Robot server, only groups without a selector can match."""
+        found = [
+            group
+            for length in self._lengths
+            for pattern, group in self._by_start.get(name[:length], ())
+            if fnmatchcase(name, pattern)
+        ]
+        if labels is None:
+            found = [group for group in found if not group.selector]
+        else:
+            found += self._others
+            for label in labels.items() if self._by_label else ():
+                found += self._by_label.get(label, ())
+            found = [group for group in found if not group.selector or group.selector.matches(labels)]
+        return [group for _, group in sorted({g.name: g for g in found}.items())] if found[1:] else found

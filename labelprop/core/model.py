@@ -1,12 +1,12 @@
 """What we keep of servers, Nodes, Services and load balancers."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from labelprop.core.keys import EXCLUDE, GATE, Key, excludes
-from labelprop.core.selector import Selector
+from labelprop.core.labels.keys import EXCLUDE, Key, excludes
+from labelprop.core.labels.selector import Selector
+from labelprop.core.provider_id import Provider, read_provider_id
 
 OWNED_ANNOTATION = "labelprop/owned"
 PAUSED_ANNOTATION = "labelprop/paused"
@@ -15,7 +15,7 @@ AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 
 # Softer signs, such as DeletionCandidateOfClusterAutoscaler, can sit on a whole pool for hours.
 _DEPARTURE_TAINTS = (AUTOSCALER_TAINT, "karpenter.sh/disrupted")
-_CLOUD_SERVER = re.compile(r"hcloud://([0-9]{1,19})")
+FACTS = ("serverType", "cpuType", "storageType", "location", "networkZone", "placementGroup", "image")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +23,10 @@ class Server:
     id: int
     name: str
     labels: Mapping[str, str]
+    facts: Mapping[str, str] = field(default_factory=dict)
+    """Those of `FACTS` that are not null."""
+    addresses: tuple[str, ...] = ()
+    """Its IP addresses. The public IPv6 one is a network."""
 
 
 class Taint(NamedTuple):
@@ -49,21 +53,29 @@ class Node:
     created: float = 0
     uid: str = ""
     version: str = field(default="", compare=False)
-    # Worked out once, since every round asks them of every Node.
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    """Only those that the config names, or that are ours."""
+    addresses: tuple[str, ...] = ()
+    """Its external and internal IP addresses."""
+    # Worked out once, since every plan asks them of every Node.
     gated: bool = field(init=False, compare=False)
     excluded: bool = field(init=False, compare=False)
+    provider: Provider = field(init=False, compare=False)
     server_id: int | None = field(init=False, compare=False)
-    """None for Robot servers, other providers, and a Node with no providerID yet."""
+    """The Cloud server that HCCM knows it by. For the server whose labels it gets, see `planning.match`."""
 
     def __post_init__(self) -> None:
-        match = _CLOUD_SERVER.fullmatch(self.provider_id)
-        object.__setattr__(self, "server_id", int(match[1]) if match else None)
-        object.__setattr__(self, "gated", self.has_taint(GATE))
+        provider, server_id = read_provider_id(self.provider_id)
+        object.__setattr__(self, "provider", provider)
+        object.__setattr__(self, "server_id", server_id)
+        object.__setattr__(self, "gated", any(taint.key.is_gate for taint in self.taints))
         object.__setattr__(self, "excluded", excludes(self.labels.get(EXCLUDE.name)))
 
     def get(self, key: Key) -> str | None:
         if not key.effect:
             return self.labels.get(key.name)
+        if key.is_annotation:
+            return self.annotations.get(key.name)
         return next((taint.value for taint in self.taints if taint.key == key), None)
 
     def has_taint(self, name: str) -> bool:
@@ -75,7 +87,7 @@ class Node:
 
     @property
     def is_robot(self) -> bool:
-        return self.provider_id.startswith(("hrobot://", "hcloud://bm-"))
+        return self.provider is Provider.ROBOT
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,3 +139,17 @@ class Observed:
     fleet: Fleet
     services: Sequence[Service] | None = ()
     """None when we may not read Services."""
+
+
+LEASE_NAME = "labelprop"
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    holder: str = ""
+    seconds: int = 0
+    acquired: float = 0
+    renewed: float = 0
+    transitions: int = 0
+    version: str = ""
+    """Empty for a Lease that does not exist yet."""

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from labelprop.core.keys import EXCLUDE, GATE, NO_EXECUTE, Key, excludes
+from labelprop.core.labels.keys import EXCLUDE, GATE, NO_EXECUTE, Key, excludes
+from labelprop.core.labels.ownership import Claim, format_claims, readable_claims
 from labelprop.core.model import Node, Service, Taint
-from labelprop.core.ownership import Claim, format_claims, readable_claims
 from labelprop.core.problems import Problem, Reason, Severity
 
 

@@ -2,11 +2,12 @@
 
 import fnmatch
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from labelprop.core import kops
-from labelprop.core.keys import NO_EXECUTE, RESERVED, Key
+from labelprop.core.labels import kops
+from labelprop.core.labels.keys import GATES, NO_EXECUTE, RESERVED, Key
 from labelprop.core.model import AUTOSCALER_TAINT
 
 PROTECTED_LABELS = (
@@ -27,6 +28,15 @@ PROTECTED_LABELS = (
     "*.node-restriction.kubernetes.io/*",
     kops.PKI,
 )
+STARTUP_TAINTS = (
+    # Their owners lift them only once, so a Node that got one back would never take a pod again.
+    "*/agent-not-ready",
+    "cni.istio.io/not-ready",
+    "node.cluster.x-k8s.io/uninitialized",
+    "readiness.k8s.io/*",
+    "startup-taint.cluster-autoscaler.kubernetes.io/*",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/*",
+)
 PROTECTED_TAINTS = (
     "node.kubernetes.io/*",
     "node.cloudprovider.kubernetes.io/*",
@@ -34,16 +44,27 @@ PROTECTED_TAINTS = (
     AUTOSCALER_TAINT,
     "DeletionCandidateOfClusterAutoscaler",
     "karpenter.sh/*",
+    *STARTUP_TAINTS,
 )
-_PROTECTED = {
-    kind: re.compile("|".join(map(fnmatch.translate, patterns)))
-    for kind, patterns in (("label", PROTECTED_LABELS), ("taint", PROTECTED_TAINTS))
-}
+_ROLE_TAINT = "node.kubernetes.io/role"
+"""Kubernetes does not manage this one, in spite of its name. kube-hetzner gives it to pools."""
+
+
+def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)))
+
+
+@lru_cache(maxsize=4096)
+def is_startup_taint(key: Key) -> bool:
+    """Whether a Node registers with this taint, for some program to lift. Our own gate is one."""
+    return key.is_gate or (key.is_taint and bool(_any_of(STARTUP_TAINTS).match(key.name)))
 
 
 @lru_cache(maxsize=4096)
 def _is_sensitive(key: Key) -> bool:
-    return bool(_PROTECTED[key.kind].match(key.name))
+    if key.is_taint:
+        return key.name != _ROLE_TAINT and bool(_any_of(PROTECTED_TAINTS).match(key.name))
+    return not key.is_annotation and bool(_any_of(PROTECTED_LABELS).match(key.name))
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +86,7 @@ class Policy:
 
     def protects(self, key: Key) -> bool:
         """Whether we may neither set, change nor remove this key."""
-        if key.name.startswith(RESERVED):
+        if key.name.startswith(RESERVED) or key.name in GATES:
             return True
         return _is_sensitive(key) and not any(
             fnmatch.fnmatchcase(key.name, pattern) for pattern in self.allow
@@ -73,6 +94,11 @@ class Policy:
 
     def refusal(self, key: Key) -> str | None:
         """Why we may not set this key, with the fix."""
+        if self.protects(key) and is_startup_taint(key):
+            return (
+                f"{key.name} is a start-up taint, which its owner lifts only once. Let the kubelet register "
+                "the Node with it instead."
+            )
         if self.protects(key):
             return f"{key.name} is a protected {key.kind}. To manage it anyway, add it to policy.allow."
         if key.effect == NO_EXECUTE and not self.no_execute:

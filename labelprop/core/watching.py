@@ -1,10 +1,18 @@
-"""What a watch on Nodes or Services reports."""
+"""What a read reports while it lasts: its progress, and the events of a watch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from labelprop.core.model import Node, Service
+
+Progress = Callable[[str, int, int], None]
+"""Takes the task, how much is done, and the total (0 when unknown)."""
+
+
+def no_progress(task: str, done: int, total: int) -> None:
+    pass
+
 
 Object = TypeVar("Object", Node, Service)
 

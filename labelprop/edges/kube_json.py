@@ -4,9 +4,9 @@ import sys
 from datetime import datetime
 
 from labelprop.core.errors import BadInput
-from labelprop.core.keys import Key, excludes
+from labelprop.core.labels.keys import Key, excludes
+from labelprop.core.labels.selector import Selector, parse_selector
 from labelprop.core.model import OWNED_ANNOTATION, PAUSED_ANNOTATION, TARGETS_ANNOTATION, Node, Service, Taint
-from labelprop.core.selector import Selector, parse_selector
 from labelprop.edges.shapes import Json, WrongShape, field, shared_strings
 
 _HCCM = "load-balancer.hetzner.cloud/"

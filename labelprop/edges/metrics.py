@@ -16,7 +16,7 @@ from prometheus_client.registry import Collector
 
 from labelprop.core.plan import Action, Plan
 from labelprop.core.problems import Reason
-from labelprop.core.vitals import Vitals
+from labelprop.core.reports.gauges import Gauges
 
 _HOLDS = (Reason.BRAKED, Reason.LAST_TARGET, Reason.CONTESTED)
 
@@ -24,7 +24,7 @@ _HOLDS = (Reason.BRAKED, Reason.LAST_TARGET, Reason.CONTESTED)
 class Metrics(Collector):
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._vitals, self._registry = Vitals(), CollectorRegistry()
+        self._vitals, self._registry = Gauges(), CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(namespace="labelprop", registry=self._registry)
         self._passes = self._counter("passes", "Full passes.", "result", "success", "failure")
@@ -51,7 +51,7 @@ class Metrics(Collector):
     def render(self) -> bytes:
         return generate_latest(self._registry)
 
-    def show(self, vitals: Vitals) -> None:
+    def show(self, vitals: Gauges) -> None:
         self._vitals = vitals
 
     def count_pass(self, seconds: float, *, success: bool) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from loguru import logger
 
 from labelprop.core.errors import ApiFailure
-from labelprop.core.events import Event, change_events, problem_events
 from labelprop.core.model import Observed
 from labelprop.core.plan import Plan
 from labelprop.core.problems import Problem, Severity
+from labelprop.core.reports.events import Event, change_events, problem_events
 from labelprop.parallel import in_parallel
 from labelprop.usecases.ports import NodeStore
 

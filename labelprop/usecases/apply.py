@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from labelprop.core.errors import ApiFailure
 from labelprop.core.model import Node, Observed
 from labelprop.core.plan import NodePlan, Plan
+from labelprop.core.planning.context import Recent
 from labelprop.core.problems import Reason
-from labelprop.core.progress import Progress, no_progress
-from labelprop.core.situation import Recent
+from labelprop.core.watching import Progress, no_progress
 from labelprop.parallel import in_parallel
 from labelprop.usecases.journal import Journal
 from labelprop.usecases.ports import NodeStore

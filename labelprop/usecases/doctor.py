@@ -3,7 +3,11 @@
 import time
 from collections.abc import Callable, Iterator
 
-from labelprop.core.checks import (
+from labelprop.core.config import Config
+from labelprop.core.errors import BadInput, Failure
+from labelprop.core.model import Fleet, Observed
+from labelprop.core.planning.planner import make_plan
+from labelprop.core.reports.doctor import (
     Check,
     Result,
     check_budget,
@@ -12,10 +16,6 @@ from labelprop.core.checks import (
     check_right,
     needed_rights,
 )
-from labelprop.core.config import Config
-from labelprop.core.errors import BadInput, Failure
-from labelprop.core.model import Fleet, Observed
-from labelprop.core.planner import make_plan
 from labelprop.core.text import count
 from labelprop.usecases.observe import read_services
 from labelprop.usecases.ports import Cloud, Inspector, NodeStore

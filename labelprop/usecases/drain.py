@@ -4,18 +4,25 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from labelprop.core.balancers.prompts import missing_balancer
+from labelprop.core.balancers.targets import match_balancers
 from labelprop.core.config import Config
-from labelprop.core.drain import holding, last_healthy, plan_drain, plan_undrain, unfinished, why_untouchable
 from labelprop.core.errors import ApiFailure, Failure
-from labelprop.core.last_target import keep_last_target
 from labelprop.core.model import Fleet, LoadBalancer, Node, Observed, Server
 from labelprop.core.plan import NodePlan, Plan, problem_on
+from labelprop.core.planning.context import GuardContext, Recent
+from labelprop.core.planning.drain import (
+    holding,
+    last_healthy,
+    plan_drain,
+    plan_undrain,
+    unfinished,
+    why_untouchable,
+)
+from labelprop.core.planning.last_target import keep_last_target
 from labelprop.core.problems import Problem, Reason, Severity
-from labelprop.core.progress import Progress, no_progress
-from labelprop.core.prompts import missing_balancer
-from labelprop.core.situation import Recent, Situation
-from labelprop.core.targets import match_balancers
 from labelprop.core.text import some
+from labelprop.core.watching import Progress, no_progress
 from labelprop.usecases.announce import announce
 from labelprop.usecases.apply import converge
 from labelprop.usecases.observe import pick_nodes
@@ -54,7 +61,7 @@ def drain(
             matched=len(names),
         )
         return keep_last_target(
-            draft, Situation(seen, config.policy, time.time(), replace(recent, targets=targets))
+            draft, GuardContext(seen, config.policy, time.time(), replace(recent, targets=targets))
         )
 
     plan = planner(seen, Recent())

@@ -4,15 +4,14 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from labelprop.core.budget import JOIN_SHARE, PROMPT_COST, Budget
+from labelprop.core.balancers.prompts import Verdict, judge, parse_record, pending, postponed, sharers
+from labelprop.core.balancers.targets import expected_targets, hccm_notices, match_balancers
+from labelprop.core.budget import HOUR, JOIN_SHARE, PROMPT_COST, Budget, Quota, pages
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
 from labelprop.core.model import LoadBalancer, Observed
 from labelprop.core.plan import Plan
 from labelprop.core.problems import Problem, Reason
-from labelprop.core.prompts import Verdict, judge, parse_record, pending, postponed, sharers
-from labelprop.core.quota import HOUR, Quota, pages
-from labelprop.core.targets import expected_targets, hccm_notices, match_balancers
 from labelprop.usecases.ports import Cloud, Cluster
 
 _WAITS = (0.5, 1, 2)

@@ -3,12 +3,12 @@
 from collections import defaultdict, deque
 from typing import NamedTuple
 
-from labelprop.core.brake import counts_as_take_out
-from labelprop.core.keys import Key
+from labelprop.core.labels.keys import Key
+from labelprop.core.labels.ownership import readable_claims
 from labelprop.core.model import Node
-from labelprop.core.ownership import readable_claims
 from labelprop.core.plan import Change, NodePlan
-from labelprop.core.situation import Recent
+from labelprop.core.planning.brake import counts_as_take_out
+from labelprop.core.planning.context import Recent
 
 REMOVAL_WINDOW = 10 * 60
 SAME_PASS = 5

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure, BadInput
 from labelprop.core.model import Fleet, Node, Observed, Server, Service
-from labelprop.core.progress import Progress, no_progress
 from labelprop.core.text import did_you_mean, quote
+from labelprop.core.watching import Progress, no_progress
 from labelprop.parallel import in_background
 from labelprop.usecases.ports import NodeStore, ServerSource
 

@@ -3,16 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol, Self
 
-from labelprop.core.checks import Right
-from labelprop.core.events import Event
-from labelprop.core.lease import Lease
-from labelprop.core.model import LoadBalancer, Node, Server, Service
+from labelprop.core.budget import Meter, Quota
+from labelprop.core.labels.selector import Selector
+from labelprop.core.model import Lease, LoadBalancer, Node, Server, Service
 from labelprop.core.plan import Plan
-from labelprop.core.progress import Progress
-from labelprop.core.quota import Meter, Quota
-from labelprop.core.selector import Selector
-from labelprop.core.vitals import Vitals
-from labelprop.core.watching import Changed, Connected, Listed, Object
+from labelprop.core.reports.doctor import Right
+from labelprop.core.reports.events import Event
+from labelprop.core.reports.gauges import Gauges
+from labelprop.core.watching import Changed, Connected, Listed, Object, Progress
 
 
 class ServerSource(Protocol):
@@ -64,7 +62,7 @@ class LeaseStore(Protocol):
 
 
 class Monitor(Protocol):
-    def show(self, vitals: Vitals) -> None: ...
+    def show(self, vitals: Gauges) -> None: ...
     def count_pass(self, seconds: float, *, success: bool) -> None: ...
     def count_changes(self, plan: Plan) -> None: ...
     def count_request(self, purpose: str) -> None: ...

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 from loguru import logger
 
+from labelprop.core.budget import RESERVE, Meter, Quota
+from labelprop.core.editing.push import Pusher, ServerPlan
 from labelprop.core.errors import ApiFailure, Failure
 from labelprop.core.model import Server
 from labelprop.core.problems import Problem, Reason
-from labelprop.core.progress import Progress
-from labelprop.core.push import Pusher, ServerPlan
-from labelprop.core.quota import RESERVE, Meter, Quota
+from labelprop.core.watching import Progress
 from labelprop.usecases.ports import Cloud
 
 _THIS_SERVER_ONLY = (409, 422, 423)

@@ -3,16 +3,16 @@
 import time
 from dataclasses import replace
 
+from labelprop.core.balancers.prompts import forget_command
+from labelprop.core.balancers.targets import expected_targets
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
 from labelprop.core.model import TARGETS_ANNOTATION, Fleet, Observed
 from labelprop.core.plan import Plan
+from labelprop.core.planning.context import GuardContext, Recent
+from labelprop.core.planning.release import plan_release
 from labelprop.core.problems import Problem, Reason
-from labelprop.core.progress import Progress, no_progress
-from labelprop.core.prompts import forget_command
-from labelprop.core.release import plan_release
-from labelprop.core.situation import Recent, Situation
-from labelprop.core.targets import expected_targets
+from labelprop.core.watching import Progress, no_progress
 from labelprop.usecases.apply import converge, preview
 from labelprop.usecases.ports import Cluster, Inspector
 
@@ -36,7 +36,7 @@ def release(
     ]
 
     def planner(seen: Observed, recent: Recent) -> Plan:
-        return plan_release(Situation(seen, config.policy, time.time(), recent), remove=remove)
+        return plan_release(GuardContext(seen, config.policy, time.time(), recent), remove=remove)
 
     services = cluster.services()
     seen = Observed(cluster.nodes(progress), Fleet(), list(services.values()))

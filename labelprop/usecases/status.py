@@ -5,10 +5,10 @@ import time
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
 from labelprop.core.model import LoadBalancer
-from labelprop.core.planner import make_plan
+from labelprop.core.planning.planner import make_plan
 from labelprop.core.problems import Problem, Reason
-from labelprop.core.progress import Progress, no_progress
-from labelprop.core.status import Status, make_status
+from labelprop.core.reports.status import Status, make_status
+from labelprop.core.watching import Progress, no_progress
 from labelprop.usecases.follow import judge_all, read_balancers
 from labelprop.usecases.observe import observe, pick_nodes
 from labelprop.usecases.ports import Cloud, Cluster

@@ -6,12 +6,12 @@ from dataclasses import replace
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
 from labelprop.core.model import Observed
-from labelprop.core.node_planner import plan_node
 from labelprop.core.plan import Plan
-from labelprop.core.planner import make_plan
+from labelprop.core.planning.context import Recent
+from labelprop.core.planning.diff import plan_node
+from labelprop.core.planning.planner import make_plan
 from labelprop.core.problems import Problem, Reason
-from labelprop.core.progress import Progress, no_progress
-from labelprop.core.situation import Recent
+from labelprop.core.watching import Progress, no_progress
 from labelprop.usecases.announce import announce
 from labelprop.usecases.apply import Planner, converge, preview
 from labelprop.usecases.follow import follow_targets

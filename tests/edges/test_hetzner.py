@@ -7,8 +7,8 @@ import pytest
 import requests
 
 from labelprop.core.errors import ApiFailure
-from labelprop.core.selector import Selector
-from labelprop.edges.hetzner import Hetzner
+from labelprop.core.labels.selector import Selector
+from labelprop.edges.hetzner.api import Hetzner
 from tests.testbed import hetzner as simulator
 
 

@@ -8,10 +8,11 @@ from dataclasses import replace
 from loguru import logger
 
 from labelprop.cli import main
-from labelprop.core import guards, node_planner
 from labelprop.core.budget import Budget
-from labelprop.core.last_target import keep_last_target
-from labelprop.edges import hetzner
+from labelprop.core.planning import diff as node_planner
+from labelprop.core.planning import guards
+from labelprop.core.planning.last_target import keep_last_target
+from labelprop.edges.hetzner import api as hetzner
 from labelprop.edges.kube import cluster
 
 

@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 from pydantic.alias_generators import to_camel
 
-from labelprop.core.codec import Codec, check_prefix, mapping_faults
 from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
-from labelprop.core.keys import check_key, check_node_key
+from labelprop.core.labels.codec import Codec, check_prefix, mapping_faults
+from labelprop.core.labels.keys import check_key, check_node_key
+from labelprop.core.labels.selector import Selector, parse_server_selector
 from labelprop.core.policy import MaxDisrupted, Policy
 from labelprop.core.schedule import Cron, Interval, parse_cron, parse_duration
-from labelprop.core.selector import Selector, parse_server_selector
 from labelprop.core.text import nearest, printable, quote
 from labelprop.edges.files.text import file_name
 from labelprop.edges.files.yaml_tree import (

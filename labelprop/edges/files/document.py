@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from labelprop.core.errors import BadInput
 from labelprop.core.groups import Entry
-from labelprop.core.keys import Key, parse_taint
+from labelprop.core.labels.keys import Key, parse_taint
 from labelprop.core.text import printable, quote
 from labelprop.edges.files.yaml_tree import TEMPLATE, UNRENDERED, Items, Map, Text, Tree, is_null
 

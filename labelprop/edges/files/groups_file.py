@@ -2,7 +2,7 @@
 
 from labelprop.core.errors import BadInput
 from labelprop.core.groups import Group
-from labelprop.core.selector import parse_server_selector
+from labelprop.core.labels.selector import parse_server_selector
 from labelprop.core.text import did_you_mean, quote
 from labelprop.edges.files.document import Document, Reader
 from labelprop.edges.files.yaml_tree import TEMPLATE, UNRENDERED, Map

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from labelprop.core import kops
 from labelprop.core.groups import Entry, Group, KopsGroup
-from labelprop.core.selector import equal_to
+from labelprop.core.labels import kops
+from labelprop.core.labels.selector import equal_to
 from labelprop.core.text import did_you_mean, quote
 from labelprop.edges.files.document import Document, Reader
 from labelprop.edges.files.yaml_tree import Map, Text

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import yaml
 
-from labelprop.core.codec import Codec
-from labelprop.core.keys import parse_taint
+from labelprop.core.labels.codec import Codec
+from labelprop.core.labels.keys import parse_taint
 from labelprop.core.text import printable, quote
 from labelprop.edges.files.document import Document, Reader
 from labelprop.edges.files.kops_reader import kops_kind, name_of

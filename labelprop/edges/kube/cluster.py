@@ -7,10 +7,9 @@ from datetime import UTC, datetime
 from typing import Generic, Self
 
 from labelprop.core.errors import ApiFailure
-from labelprop.core.events import Event
 from labelprop.core.model import TARGETS_ANNOTATION, Node, Service
-from labelprop.core.progress import Progress, no_progress
-from labelprop.core.watching import Changed, Connected, Listed, Object
+from labelprop.core.reports.events import Event
+from labelprop.core.watching import Changed, Connected, Listed, Object, Progress, no_progress
 from labelprop.edges.kube.api import Api, Resource, checked_shapes
 from labelprop.edges.kube_json import node_patch, object_name, parse_node, parse_service
 from labelprop.edges.retry import ATTEMPTS, unless_missing

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from loguru import logger
 
-from labelprop.core.checks import Right
 from labelprop.core.errors import ApiFailure
-from labelprop.core.lease import LEASE_NAME
+from labelprop.core.model import LEASE_NAME
+from labelprop.core.reports.doctor import Right
 from labelprop.edges.kube.api import Api, Query, Resource, checked_shapes
 from labelprop.edges.kube.lease import LEASES, parse_lease
 from labelprop.edges.kube_json import object_name

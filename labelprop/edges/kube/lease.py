@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from functools import partial
 
-from labelprop.core.lease import LEASE_NAME, Lease
+from labelprop.core.model import LEASE_NAME, Lease
 from labelprop.edges.kube.api import Api, Resource, checked_shapes
 from labelprop.edges.kube_json import parse_time
 from labelprop.edges.retry import unless_missing

@@ -8,7 +8,7 @@ from dataclasses import replace
 from loguru import logger
 
 from labelprop.core.errors import ApiFailure
-from labelprop.core.lease import Lease
+from labelprop.core.model import Lease
 from labelprop.usecases.ports import LeaseStore
 
 LEASE_SECONDS = 15

@@ -5,14 +5,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from labelprop.core.budget import PROMPT_COST
+from labelprop.core.balancers.prompts import Verdict, judge, parse_record, postponed, sharers
+from labelprop.core.balancers.targets import hccm_notices, match_balancers, server_ids
+from labelprop.core.budget import PROMPT_COST, pages
 from labelprop.core.errors import ApiFailure
 from labelprop.core.model import LoadBalancer, Node, Server, Service
 from labelprop.core.plan import Prompt
 from labelprop.core.problems import Problem, Reason
-from labelprop.core.prompts import Verdict, judge, parse_record, postponed, sharers
-from labelprop.core.quota import pages
-from labelprop.core.targets import hccm_notices, match_balancers, server_ids
 from labelprop.usecases.controller.backoff import Backoff
 from labelprop.usecases.controller.cache import still_current
 from labelprop.usecases.controller.ledger import Purpose

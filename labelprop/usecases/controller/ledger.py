@@ -6,10 +6,19 @@ from collections import deque
 from collections.abc import Callable
 from enum import StrEnum
 
-from labelprop.core.budget import JOIN_SHARE, PASS_SHARE, Budget
+from labelprop.core.budget import (
+    HOUR,
+    JOIN_SHARE,
+    PASS_SHARE,
+    RESERVE,
+    SLOW_DOWN_AT,
+    Budget,
+    Meter,
+    Quota,
+    running_low,
+)
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
-from labelprop.core.quota import HOUR, RESERVE, SLOW_DOWN_AT, Meter, Quota, running_low
 from labelprop.usecases.ports import Cloud, Monitor
 
 PROBE_AFTER = 60

@@ -11,7 +11,7 @@ from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
 from labelprop.core.model import Node, Service
 from labelprop.core.problems import Problem, Reason
-from labelprop.core.vitals import Vitals
+from labelprop.core.reports.gauges import Gauges
 from labelprop.parallel import in_background
 from labelprop.usecases.controller.cache import Cache
 from labelprop.usecases.controller.election import Election
@@ -109,7 +109,7 @@ class Controller:
         if term is None or blind or not self.is_ready():
             self._reporter.interrupted(blind)
             problems = {problem.reason: 1 for problem in blind}
-            self._monitor.show(Vitals(term is not None, len(self._nodes.objects), problems=problems))
+            self._monitor.show(Gauges(term is not None, len(self._nodes.objects), problems=problems))
             if self._reconciler:
                 self._reconciler.replan()
             return

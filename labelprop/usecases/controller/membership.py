@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from labelprop.core.balancers.targets import expected_targets, is_expected
+from labelprop.core.labels.selector import Selector
 from labelprop.core.model import Node, Service
-from labelprop.core.selector import Selector
-from labelprop.core.targets import expected_targets, is_expected
 
 
 class Membership:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from labelprop.core.config import Config
 from labelprop.core.model import Node, Server
-from labelprop.core.node_planner import plan_node
 from labelprop.core.plan import NodePlan
+from labelprop.core.planning.diff import plan_node
 
 
 class Memo:

@@ -8,10 +8,10 @@ from loguru import logger
 
 from labelprop.core.model import Node, Observed, Service
 from labelprop.core.plan import NodePlan, Plan, Prompt
-from labelprop.core.planner import make_plan
+from labelprop.core.planning.planner import make_plan
 from labelprop.core.problems import Problem, Reason
+from labelprop.core.reports.gauges import Gauges
 from labelprop.core.text import count
-from labelprop.core.vitals import Vitals
 from labelprop.usecases.controller.follower import Follower
 from labelprop.usecases.controller.ledger import Purpose
 from labelprop.usecases.controller.memo import Memo
@@ -136,7 +136,7 @@ class Reconciler:
         self._writer.urgent &= {node_plan.node.name for node_plan in plan.nodes} | self._awaited_names()
 
         parts.monitor.show(
-            Vitals(
+            Gauges(
                 leader=True,
                 nodes=plan.total,
                 matched=plan.matched,

@@ -7,10 +7,10 @@ from functools import partial
 from loguru import logger
 
 from labelprop.core.errors import ApiFailure
-from labelprop.core.events import Event, change_events, problem_events
 from labelprop.core.model import Observed
 from labelprop.core.plan import Plan
 from labelprop.core.problems import Problem, Reason, Severity
+from labelprop.core.reports.events import Event, change_events, problem_events
 from labelprop.usecases.announce import log_problem, publish
 from labelprop.usecases.controller.backoff import Backoff
 from labelprop.usecases.controller.inbox import Inbox

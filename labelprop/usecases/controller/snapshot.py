@@ -7,10 +7,10 @@ from functools import partial
 
 from loguru import logger
 
+from labelprop.core.budget import pages
 from labelprop.core.errors import ApiFailure
 from labelprop.core.model import Fleet, Server
 from labelprop.core.problems import Problem, Reason
-from labelprop.core.quota import pages
 from labelprop.core.schedule import format_duration
 from labelprop.core.text import count
 from labelprop.parallel import in_parallel

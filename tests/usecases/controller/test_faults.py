@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from labelprop.core.config import Config
-from labelprop.edges.hetzner import Hetzner
+from labelprop.edges.hetzner.api import Hetzner
 from labelprop.edges.kube.api import Api
 from labelprop.edges.kube.cluster import Cluster
 from labelprop.edges.kube.credentials import load_credentials

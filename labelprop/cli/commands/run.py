@@ -1,0 +1,87 @@
+"""`run`."""
+
+import os
+import secrets
+import signal
+import socket
+from contextlib import suppress
+from typing import Annotated
+
+from loguru import logger
+from typer import Exit, Option
+
+from labelprop import __version__
+from labelprop.cli.options import ConfigFile, Context, DryRun, Kubeconfig, LogFormat, Verbose
+from labelprop.cli.wiring import connect_api, connect_hetzner, start
+from labelprop.core.config import Config
+from labelprop.parallel import in_background
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def run(
+    listen: Annotated[
+        str, Option(metavar="HOST:PORT", help="Where to serve /metrics, /healthz and /readyz.")
+    ] = "127.0.0.1:8080",
+    leader_elect: Annotated[
+        bool, Option("--leader-elect", help="Let one of several replicas write.")
+    ] = False,
+    dry_run: DryRun = False,
+    config_file: ConfigFile = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    log_format: LogFormat = "text",
+    verbose: Verbose = False,
+) -> None:
+    """Stay up as a controller.
+
+    It follows server labels on a schedule, and labels joining Nodes and repairs drift at once.
+
+    \b
+    Examples:
+      labelprop run --dry-run
+      labelprop run --leader-elect --listen :8080 --config labelprop.yaml
+    """
+    for number in _SIGNALS:
+        signal.signal(number, _interrupt)
+    with suppress(KeyboardInterrupt):
+        config = start(config_file, log_format, verbose, timestamps=True)
+        # A dry run writes nothing, so it cannot hold the Lease, and must not keep it from a real replica.
+        _control(config, kubeconfig, context, listen, elect=leader_elect and not dry_run, dry_run=dry_run)
+    logger.info("stopped.")
+    logger.remove()  # Our threads are not waited for, and must not write while Python shuts down.
+
+
+def _control(
+    config: Config, kubeconfig: str | None, context: str | None, listen: str, *, elect: bool, dry_run: bool
+) -> None:
+    from labelprop.edges.http_server import serving
+    from labelprop.edges.kube.cluster import Cluster
+    from labelprop.edges.kube.credentials import own_namespace
+    from labelprop.edges.kube.lease import Leases
+    from labelprop.edges.metrics import Metrics
+    from labelprop.edges.scheduler import scheduled
+    from labelprop.usecases.controller.election import Election
+    from labelprop.usecases.controller.loop import Controller
+
+    cloud, api, metrics = connect_hetzner(), connect_api(kubeconfig, context), Metrics()
+    identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+    election = Election(Leases(api, own_namespace(os.environ)), identity) if elect else None
+    controller = Controller(cloud, Cluster(api), config, metrics, election, dry_run=dry_run)
+    checks = {"/healthz": controller.is_alive, "/readyz": controller.is_ready}
+    with serving(listen, metrics.render, checks), scheduled(config.schedule, controller.request_pass):
+        logger.info(
+            f"labelprop {__version__} started as {identity}{' (dry run)' if dry_run else ''}, on {listen}."
+        )
+        try:
+            bug = in_background(controller.run).exception()
+        finally:
+            controller.stop()
+    logger.opt(exception=bug).error("the controller failed. This is a bug in labelprop.")
+    raise Exit(1)
+
+
+def _interrupt(*_: object) -> None:
+    for number in _SIGNALS:
+        signal.signal(number, signal.SIG_IGN)  # A second signal must not cut the hand-over short.
+    raise KeyboardInterrupt

@@ -1,0 +1,1 @@
+"""Decides which labels to write on servers."""

@@ -1,0 +1,1 @@
+"""How labels, taints, selectors and our ownership record are spelled."""

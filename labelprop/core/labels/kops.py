@@ -1,0 +1,36 @@
+"""The labels that kops writes on servers, and which of them it depends on."""
+
+from collections.abc import Mapping
+
+from labelprop.core.labels.keys import EXCLUDE, Key
+
+PREFIX = "node-label.kops.k8s.io."
+CLUSTER = "kops.k8s.io/cluster"
+INSTANCE_GROUP = "kops.k8s.io/instance-group"
+PKI = "kops.k8s.io/kops-controller-pki"
+CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+CONTROL_PLANE_ROLES = ("ControlPlane", "Master")
+
+_WORKER = "node-role.kubernetes.io/node"
+_API_SERVER = "node-role.kubernetes.io/api-server"
+_ROLE_LABELS = frozenset({*CONTROL_PLANE_LABELS, _WORKER, _API_SERVER})
+
+
+def is_control_plane(server_labels: Mapping[str, str]) -> bool:
+    return server_labels.get("kops.k8s.io/instance-role") in CONTROL_PLANE_ROLES or any(
+        PREFIX + name in server_labels for name in CONTROL_PLANE_LABELS
+    )
+
+
+def depends_on(key: Key, *, control_plane: bool) -> bool:
+    """Whether kops, when it spells this key, does so for its own sake."""
+    if key == EXCLUDE:
+        return control_plane
+    return key.name in _ROLE_LABELS or key.name.startswith(("kops.k8s.io/", "node-role.kops.k8s.io/"))
+
+
+def role_labels(role: str) -> tuple[str, ...]:
+    """The Node labels that kops gives an instance group for its role."""
+    if role in CONTROL_PLANE_ROLES:
+        return (CONTROL_PLANE_LABELS[0], PKI, EXCLUDE.name)
+    return (_API_SERVER,) if role == "APIServer" else (_WORKER,)

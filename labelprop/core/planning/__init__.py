@@ -1,0 +1,1 @@
+"""Decides what to change on Nodes. Start with `planner`."""

@@ -1,0 +1,117 @@
+"""What a Node should have: for each key, the value from the strongest source that has one."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from labelprop.core.config import Config
+from labelprop.core.errors import BadInput
+from labelprop.core.labels import kops
+from labelprop.core.labels.keys import EXCLUDE, Key, check_value, excludes
+from labelprop.core.labels.ownership import describe, server_key_of
+from labelprop.core.model import Server
+from labelprop.core.planning import sources
+from labelprop.core.planning.sources import Finding, Offer, Skipped
+from labelprop.core.problems import Problem, Reason
+from labelprop.core.text import quote
+
+
+class Wanted(NamedTuple):
+    value: str
+    sources: tuple[str, ...]
+
+    @property
+    def spelled_by_kops(self) -> bool:
+        return any(source.startswith(kops.PREFIX) for source in self.sources)
+
+
+@dataclass(frozen=True, slots=True)
+class Desired:
+    wanted: Mapping[Key, Wanted] = field(default_factory=dict)
+    unclear: frozenset[Key] = frozenset()
+    """Keys that are named without one valid value. The Node keeps what it has."""
+    problems: tuple[Problem, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+
+    @property
+    def used(self) -> set[str]:
+        """The server keys that ask for something."""
+        return {key for want in self.wanted.values() for key in map(server_key_of, want.sources) if key}
+
+
+def desired_for(server: Server, config: Config) -> Desired:
+    return _combine(source(server, config) for source in sources.SOURCES)
+
+
+def desired_by_name(name: str, config: Config) -> Desired:
+    """For a Node that is no Hetzner Cloud server."""
+    return _combine([sources.offers_of(config.group_index.selecting(name, None))])
+
+
+def desired_by(labels: Mapping[str, str], config: Config) -> Desired:
+    """What these server labels ask for by themselves, whichever server has them."""
+    server = Server(0, "", labels)
+    return _combine(source(server, config) for source in sources.SOURCES if source is not sources.grouped)
+
+
+def node_value(key: Key, value: str) -> str | None:
+    """What a source's value means. The exclude label is a flag, and false does not ask for it."""
+    if key == EXCLUDE:
+        return "true" if excludes(value) else None
+    return value
+
+
+def _combine(by_strength: Iterable[Iterable[Finding]]) -> Desired:
+    strongest: dict[Key, list[Offer]] = {}
+    problems, skipped = [], []
+    for findings in by_strength:
+        offers: dict[Key, list[Offer]] = {}
+        for finding in findings:
+            if isinstance(finding, Offer):
+                offers.setdefault(finding.key, []).append(finding)
+            elif isinstance(finding, Skipped):
+                skipped.append(finding)
+            else:
+                problems.append(finding)
+        if offers:
+            strongest = offers | strongest
+
+    wanted, unclear = {}, set()
+    for key, rivals in strongest.items():
+        verdict = _settle(*rivals)
+        if isinstance(verdict, Problem):
+            unclear.add(key)
+            problems.append(verdict)
+        elif verdict:
+            wanted[key] = verdict
+    return Desired(wanted, frozenset(unclear), tuple(problems), tuple(skipped))
+
+
+@lru_cache(maxsize=4096)  # A fleet repeats the same few offers.
+def _settle(*rivals: Offer) -> Wanted | Problem | None:
+    key = rivals[0].key
+    for offer in () if key.is_annotation else rivals:
+        try:
+            check_value(offer.value)
+        except BadInput as error:
+            return Problem(Reason.INVALID_LABEL, f"{describe(offer.source)}: {error}", offer.source)
+    values = {node_value(key, offer.value) for offer in rivals}
+    if len(values) > 1:
+        return _clash(key, sorted(rivals, key=lambda offer: offer.source))
+    value = values.pop()
+    return None if value is None else Wanted(value, tuple(sorted({offer.source for offer in rivals})))
+
+
+def _clash(key: Key, rivals: Iterable[Offer]) -> Problem:
+    sides = " and ".join(
+        f"server label {quote(f'{server_key}={value}')}"
+        if (server_key := server_key_of(source))
+        else f"{describe(source)} ({quote(value)})"
+        for _, value, source in rivals
+    )
+    message = (
+        f"{sides} disagree about {key}, so the Node keeps what it has. "
+        "Give them one value, or remove one of them."
+    )
+    return Problem(Reason.CLASH, message, str(key))

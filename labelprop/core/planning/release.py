@@ -1,0 +1,36 @@
+"""Gives up everything of ours on the Nodes."""
+
+from labelprop.core.labels.keys import GATE, Key
+from labelprop.core.labels.ownership import readable_claims, server_sources
+from labelprop.core.model import OWNED_ANNOTATION, Node
+from labelprop.core.plan import Change, NodePlan, Plan
+from labelprop.core.planning.context import GuardContext
+from labelprop.core.planning.diff import lift_gate
+from labelprop.core.planning.drain import why_untouchable
+from labelprop.core.planning.last_target import keep_last_target
+from labelprop.core.policy import Policy
+from labelprop.core.problems import Reason
+
+
+def plan_release(situation: GuardContext, *, remove: bool) -> Plan:
+    """The brake does not apply, since removing everything is what `remove` asks for. The last target stays."""
+    nodes = situation.seen.nodes
+    ours = [node for _, node in sorted(nodes.items()) if node.owned is not None or node.gated]
+    node_plans = tuple(_release(node, situation.policy, remove) for node in ours)
+    return keep_last_target(Plan(node_plans, total=len(nodes)), situation)
+
+
+def _release(node: Node, policy: Policy, remove: bool) -> NodePlan:
+    if why := why_untouchable(node):
+        return NodePlan(node).report(Reason.LEFT_ALONE, why)
+    changes, claims = [], readable_claims(node.owned)
+    for key, claim in claims.items():
+        # A drain or a cordon's exclusion goes in any case: nothing would be left to lift it.
+        goes = (remove or not server_sources(claim)) and not policy.protects(key)
+        if key.name != GATE or node.get(key) is None:
+            changes.append(
+                Change(key, node.get(key), None if goes else node.get(key), why=", ".join(claim.sources))
+            )
+    if node.owned is not None and not claims:
+        changes.append(Change(Key(OWNED_ANNOTATION), None, None, why="nothing readable in it"))
+    return NodePlan(node, (*changes, *lift_gate(node)))

@@ -1,0 +1,1 @@
+"""What we tell people: Events, gauges, `status` and `doctor`."""
