@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
@@ -77,15 +77,26 @@ class Hetzner:
         self, selector: Selector, progress: Progress = no_progress, *, whole: bool = False
     ) -> dict[int, Server]:
         """A deletion shifts the pages and hides a live server. With `whole`, such a list is read again."""
-        query = {"label_selector": _hetzner_syntax(selector)} if selector.requirements else {}
         for _ in range(ATTEMPTS):
-            servers, shifted = self._list("servers", parse_server, query, progress)
+            servers, shifted = self._list("servers", parse_server, _filter(selector), progress)
             if not (whole and shifted):
                 return servers
         raise ApiFailure("servers kept coming and going while we listed them. Try again in a moment.")
 
     def server(self, server_id: int) -> Server | None:
         return self._one("server", server_id, parse_server)
+
+    def server_named(self, name: str) -> Server | None:
+        found = self._page("servers", parse_server, {"name": name}, 1).items
+        return next((server for server in found if server.name == name), None)
+
+    def newest_servers(self, selector: Selector) -> Iterator[list[Server]]:
+        """Page after page, the newest first, for as long as the caller asks for more."""
+        for number in range(1, _MOST_PAGES):
+            page = self._page("servers", parse_server, {**_filter(selector), "sort": "id:desc"}, number)
+            yield page.items
+            if not page.following:
+                return
 
     def update_labels(self, server_id: int, relabel: Callable[[Server], Mapping[str, str] | None]) -> bool:
         """False when there is no such server. `relabel` gives the whole new set, or None to leave it.
@@ -117,21 +128,22 @@ class Hetzner:
 
         return unless_missing(lambda: with_retries(partial(self._send, "GET", f"/{kind}s/{item_id}", read)))
 
+    def _page(
+        self, kind: str, parse: Callable[[object], Item], query: Mapping[str, str], number: int
+    ) -> _Page[Item]:
+        def read(reply: Json) -> _Page[Item]:
+            paging = field(field(reply, "meta", dict), "pagination", dict)
+            numbers = [field(paging, name, int, 0) for name in ("next_page", "last_page", "total_entries")]
+            return _Page(number, [parse(raw) for raw in field(reply, kind, list)], *numbers)
+
+        # Sorted by ID, a new server lands on the last page and shifts nothing.
+        params = {"sort": "id:asc", **query, "page": number, "per_page": PAGE_SIZE}
+        return with_retries(partial(self._send, "GET", f"/{kind}", read, params=params))
+
     def _list(
         self, kind: str, parse: Callable[[object], Item], query: Mapping[str, str], progress: Progress
     ) -> tuple[dict[int, Item], bool]:
-        def fetch(number: int) -> _Page[Item]:
-            def read(reply: Json) -> _Page[Item]:
-                paging = field(field(reply, "meta", dict), "pagination", dict)
-                numbers = [
-                    field(paging, name, int, 0) for name in ("next_page", "last_page", "total_entries")
-                ]
-                return _Page(number, [parse(raw) for raw in field(reply, kind, list)], *numbers)
-
-            # Sorted by ID, a new server lands on the last page and shifts nothing.
-            params = {**query, "page": number, "per_page": PAGE_SIZE, "sort": "id:asc"}
-            return with_retries(partial(self._send, "GET", f"/{kind}", read, params=params))
-
+        fetch = partial(self._page, kind, parse, query)
         found: dict[int, Item] = {}
         totals, numbers = set(), range(1, 2)
         while True:
@@ -209,7 +221,7 @@ def _refusal(what: str, error: hcloud.APIException, status: int, wait: float, to
     return ApiFailure(message, status, transient=status in _TRANSIENT, retry_after=wait)
 
 
-def _hetzner_syntax(selector: Selector) -> str:
+def _filter(selector: Selector) -> dict[str, str]:
     def term(key: str, operator: str, values: tuple[str, ...]) -> str:
         if len(values) == 1:
             return f"{key}{'=' if operator == 'in' else '!='}{values[0]}"
@@ -217,7 +229,8 @@ def _hetzner_syntax(selector: Selector) -> str:
             f"{key} {operator} ({','.join(values)})" if values else key if operator == "exists" else f"!{key}"
         )
 
-    return ",".join(term(*requirement) for requirement in selector.requirements)
+    text = ",".join(term(*requirement) for requirement in selector.requirements)
+    return {"label_selector": text} if text else {}
 
 
 def _checked_endpoint(endpoint: str) -> str:

@@ -1,9 +1,11 @@
 """Requests to the API server, as plain JSON. The client's typed APIs cost seconds to import and to use."""
 
 import json
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 
 import urllib3
 from kubernetes.client.api_client import ApiClient
@@ -23,8 +25,9 @@ WATCH_SECONDS = 20
 """The API server ends each watch after this long. One that outlives it has gone silent."""
 PAGE_SIZE = 250
 
-_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
-_METHODS = {"create": "POST", "patch": "PATCH", "update": "PUT"}
+_METHODS = {"create": "POST", "patch": "PATCH", "update": "PUT", "delete": "DELETE"}
+_SAME_TIME = 3
+"""A Date header has whole seconds and takes a while to arrive, so a smaller difference means nothing."""
 
 Query = Mapping[str, str | int]
 
@@ -46,6 +49,15 @@ class Api:
     def __init__(self, credentials: Callable[[], Configuration], timeout: float = TIMEOUT) -> None:
         self._credentials, self._timeout = credentials, timeout
         self._client = self._connect()
+        self._date: tuple[str, float] = ("", 0)
+
+    @property
+    def clock_offset(self) -> float:
+        """How far the API server's clock was ahead of ours, at the last reply."""
+        header, received = self._date
+        parsed = parsedate_tz(header)
+        offset = mktime_tz(parsed) + 0.5 - received if parsed else 0
+        return offset if abs(offset) > _SAME_TIME else 0
 
     def request(
         self,
@@ -102,7 +114,7 @@ class Api:
         client, method = self._client, _METHODS.get(verb, "GET")
         headers = {"Accept": "application/json", "Content-Type": "application/json"}
         if method == "PATCH":
-            headers = {"Accept": _METADATA_ONLY, "Content-Type": "application/merge-patch+json"}
+            headers["Content-Type"] = "application/merge-patch+json"
         if method != "GET":
             query = {**query, "timeout": f"{WRITE_TIMEOUT}s"}
             timeout = min(timeout, WRITE_TIMEOUT + 1)
@@ -113,6 +125,7 @@ class Api:
             reply = client.call_api(
                 method, url, headers, body, _request_timeout=(min(5, timeout), timeout)
             ).response
+            self._date = (reply.headers.get("Date", ""), time.time())
             try:
                 if reply.status >= 300:
                     status = _parse_status(reply.data)
