@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 from contextlib import ExitStack
 from dataclasses import dataclass
 from subprocess import PIPE, Popen
@@ -11,17 +12,13 @@ from typer.testing import CliRunner
 from labelprop.cli import app
 from tests.testbed.hccm import Hccm
 from tests.testbed.hetzner import Hetzner
-from tests.testbed.kube import Kube
+from tests.testbed.kube import RBAC, Kube
 from tests.testbed.proxy import KubeProxy
-from tests.testbed.replica import LABELPROP, Replica, process_environment
+from tests.testbed.replica import EMPTY_HOME, LABELPROP, Replica, is_setting, process_environment
 from tests.testbed.waiting import until
 
 WRITES = ("create", "update", "patch", "delete")
-OFFLINE = {
-    "HCLOUD_ENDPOINT": "http://127.0.0.1:9/v1",
-    "KUBECONFIG": "/nonexistent/kubeconfig",
-    **dict.fromkeys(["HCLOUD_TOKEN", "HCLOUD_TOKEN_FILE", "LABELPROP_CONFIG", "KUBERNETES_SERVICE_HOST"]),
-}
+OFFLINE = {"HCLOUD_ENDPOINT": "http://127.0.0.1:9/v1", "KUBECONFIG": "/nonexistent/kubeconfig"}
 
 
 @dataclass
@@ -41,9 +38,9 @@ class Result:
 
 def labelprop(*args, stdin=None, **environment):
     """Runs a command in this process. An exception that would be a traceback fails the test."""
-    result = CliRunner().invoke(
-        app, list(map(str, args)), stdin, OFFLINE | environment, catch_exceptions=False
-    )
+    unset = dict.fromkeys(name for name in os.environ if is_setting(name) and name != "KUBEBUILDER_ASSETS")
+    settings = unset | EMPTY_HOME | OFFLINE | environment
+    result = CliRunner().invoke(app, list(map(str, args)), stdin, settings, catch_exceptions=False)
     return Result(result.exit_code, result.stdout, result.stderr)
 
 
@@ -53,7 +50,7 @@ class Bed(ExitStack):
         self.plane, self.folder, self.kube = plane, folder, Kube(plane)
         self.kube.clear()
         self.hetzner = self.enter_context(Hetzner(**project))
-        self.servers, self._numbers = {}, itertools.count()
+        self.servers, self._numbers, self._robots = {}, itertools.count(), itertools.count(1)
         self.environment = {
             "HCLOUD_TOKEN": self.hetzner.readonly_token,
             "HCLOUD_ENDPOINT": self.hetzner.endpoint,
@@ -61,11 +58,18 @@ class Bed(ExitStack):
         }
         self.forget_requests()
 
-    def add(self, name, server_labels=None, **node):
+    def add(self, name, server_labels=None, facts=None, provider_id=None, **node):
         """A server and its Node."""
-        server = self.servers[name] = self.hetzner.add_server(name, server_labels)
-        self.kube.add_node(name, f"hcloud://{server.id}", **node)
+        server = self.servers[name] = self.hetzner.add_server(name, server_labels, **facts or {})
+        self.kube.add_node(name, f"hcloud://{server.id}" if provider_id is None else provider_id, **node)
         return server
+
+    def add_robot(self, name, **node):
+        """A dedicated server's Node. Returns its public address, which is what a load balancer targets."""
+        number = next(self._robots)
+        addresses = {"ExternalIP": f"203.0.113.{number}", "InternalIP": f"10.1.0.{number}"}
+        self.kube.add_node(name, f"hrobot://{number}", addresses=addresses, **node)
+        return addresses["ExternalIP"]
 
     def fleet(self, size, server_labels=None, **node):
         return [self.add(f"node-{next(self._numbers):04}", server_labels, **node) for _ in range(size)]
@@ -77,6 +81,26 @@ class Bed(ExitStack):
 
     def configure(self, text):
         self.environment["LABELPROP_CONFIG"] = self.file("config.yaml", text)
+
+    def install(self, config_text, namespace="kube-system", name="labelprop"):
+        """What a command finds an installation by: its labelled binding and, unless None, its config."""
+        metadata = {"name": name, "labels": {"app.kubernetes.io/name": "labelprop"}}
+        binding = {
+            "roleRef": {"kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
+        }
+        self.kube.add_namespace(namespace)
+        self.create(f"{RBAC}/clusterrolebindings", {"metadata": metadata, **binding})
+        if config_text is not None:
+            config = {"metadata": metadata, "data": {"labelprop.yaml": config_text}}
+            self.create(f"/api/v1/namespaces/{namespace}/configmaps", config)
+
+    def create(self, collection, body):
+        """Creates or replaces an object, until the test ends."""
+        path = f"{collection}/{body['metadata']['name']}"
+        self.kube.send("DELETE", path)
+        self.callback(self.kube.send, "DELETE", path)
+        return self.kube.call("POST", collection, body)
 
     def run(self, *args, stdin=None, **environment):
         result = labelprop(*args, stdin=stdin, **self.environment | environment)

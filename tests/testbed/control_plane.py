@@ -3,12 +3,15 @@
 import base64
 import json
 import secrets
+import shutil
+import signal
 import subprocess
 import threading
 from pathlib import Path
 
 import requests
 
+from tests.testbed.kube import Kube
 from tests.testbed.tools import tool
 from tests.testbed.waiting import free_port, until
 
@@ -33,6 +36,7 @@ class ControlPlane:
         self.ca = str(self.folder / "apiserver.crt")
         self.tokens = {user: secrets.token_hex(16) for user in USERS}
         self._etcd_url = f"http://127.0.0.1:{free_port()}"
+        self._peer_url = f"http://127.0.0.1:{free_port()}"
         self._processes = {}
         self._audit, self._audit_read, self._audit_lock = [], 0, threading.Lock()
 
@@ -41,18 +45,8 @@ class ControlPlane:
         (self.folder / "tokens.csv").write_text("".join(rows))
         (self.folder / "audit-policy.json").write_text(json.dumps(AUDIT_POLICY))
         (self.folder / "signing.key").write_text(_signing_key())
-        peer = f"http://127.0.0.1:{free_port()}"
         try:
-            self._start(
-                "etcd",
-                f"--data-dir={self.folder}/etcd",
-                f"--listen-client-urls={self._etcd_url}",
-                f"--advertise-client-urls={self._etcd_url}",
-                f"--listen-peer-urls={peer}",
-                f"--initial-advertise-peer-urls={peer}",
-                f"--initial-cluster=default={peer}",
-                "--unsafe-no-fsync",
-            )
+            self._start_etcd()
             self.start_apiserver()
         except BaseException:
             self.__exit__()
@@ -78,6 +72,7 @@ class ControlPlane:
             f"--service-account-signing-key-file={self.folder}/signing.key",
             "--service-cluster-ip-range=10.96.0.0/16",
             "--endpoint-reconciler-type=none",
+            "--enable-admission-plugins=NodeRestriction",
             "--disable-admission-plugins=TaintNodesByCondition",
             f"--audit-policy-file={self.folder}/audit-policy.json",
             f"--audit-log-path={self.folder}/audit.log",
@@ -87,6 +82,41 @@ class ControlPlane:
 
     def stop_apiserver(self):
         self._kill("kube-apiserver")
+
+    def backup(self):
+        """A copy of etcd's data, for `restore`. etcd is frozen meanwhile, so that the copy is of one moment."""
+        copy, etcd = self.folder / f"backup-{secrets.token_hex(4)}", self._processes["etcd"]
+        etcd.send_signal(signal.SIGSTOP)
+        try:
+            return shutil.copytree(self.folder / "etcd", copy, ignore=shutil.ignore_patterns("*.tmp"))
+        finally:
+            etcd.send_signal(signal.SIGCONT)
+
+    def restore(self, backup):
+        """The API server comes back on the backup's revision. This uses the backup up."""
+        self.stop_apiserver()
+        self._kill("etcd")
+        shutil.rmtree(self.folder / "etcd")
+        backup.rename(self.folder / "etcd")
+        self._start_etcd()
+        self.start_apiserver()
+
+    def advance(self, revisions):
+        """Moves etcd's revision on, as a busy cluster does, with a key that the API server never reads."""
+        with requests.Session() as http:
+            http.trust_env = False
+            for _ in range(revisions):
+                put = {"key": base64.b64encode(b"/filler").decode()}
+                http.post(f"{self._etcd_url}/v3/kv/put", json=put, timeout=60).raise_for_status()
+
+    def kubelet(self, node):
+        """A client whose `send` and `call` have the identity and the rights of that Node's kubelet."""
+        kube = Kube(self)
+        kube.http.headers.update(
+            {"Impersonate-User": f"system:node:{node}", "Impersonate-Group": "system:nodes"}
+        )
+        kube.kubeconfig = None  # It would be the administrator's.
+        return kube
 
     def kubeconfig(self, token, url=None):
         path = self.folder / f"kubeconfig-{secrets.token_hex(4)}"
@@ -126,6 +156,18 @@ class ControlPlane:
             )
         except OSError:
             return False
+
+    def _start_etcd(self):
+        self._start(
+            "etcd",
+            f"--data-dir={self.folder}/etcd",
+            f"--listen-client-urls={self._etcd_url}",
+            f"--advertise-client-urls={self._etcd_url}",
+            f"--listen-peer-urls={self._peer_url}",
+            f"--initial-advertise-peer-urls={self._peer_url}",
+            f"--initial-cluster=default={self._peer_url}",
+            "--unsafe-no-fsync",
+        )
 
     def _start(self, name, *flags):
         with (self.folder / f"{name}.log").open("a") as log:

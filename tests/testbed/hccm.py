@@ -2,19 +2,24 @@
 
 It reconciles a Service when one of its annotations changes, and every Service when a Node comes, goes, or has
 its exclude label or providerID changed. It ignores other labels, cordons, taints, and the targets themselves.
+It takes one Service at a time, and removes old targets before it adds new ones. It also stands in for the load
+balancers' health checks: a NotReady Node stays a target, but is unhealthy.
 """
 
 import queue
 import re
 import threading
 from collections import Counter, defaultdict
+from contextlib import nullcontext
 
 import requests
 
-from tests.testbed.kube import EXCLUDE, NODES, SELECTOR, SERVICES, Kube
+from tests.testbed.kube import EXCLUDE, NODES, SELECTOR, SERVED_BY, SERVICES, Kube
 from tests.testbed.waiting import until
 
 FALSE = ("0", "f", "F", "false", "FALSE", "False")
+ANNOTATION = "load-balancer.hetzner.cloud/"
+UID = "hcloud-ccm/service-uid"
 
 
 def is_excluded(node):
@@ -26,11 +31,28 @@ def server_id(node):
     return int(found[1]) if found else None
 
 
+def is_ready(node):
+    return any(c["type"] == "Ready" and c["status"] == "True" for c in node["status"].get("conditions", []))
+
+
+def target_of(node, private=False):
+    """A cloud server's ID, a Robot server's IP address, or None."""
+    if not re.fullmatch(r"hrobot://\d+|hcloud://bm-\d+", node["spec"].get("providerID", "")):
+        return server_id(node)
+    kind = "InternalIP" if private else "ExternalIP"
+    return next((a["address"] for a in node["status"].get("addresses", []) if a["type"] == kind), None)
+
+
 class Hccm:
     def __init__(self, plane, hetzner):
         self.kube, self.hetzner = Kube(plane), hetzner
         self.deaf, self.ignored = False, 0  # While deaf it misses every event, as it does while it starts.
         self.balancers, self.history, self.reconciles = {}, defaultdict(list), Counter()
+        self.action_seconds = 0  # How long Hetzner takes to add or remove one target.
+        self.refused, self.refusals = set(), 0  # Server IDs and IP addresses that Hetzner will not add.
+        self.requests, self.busy = 0, False
+        self.outages = set()  # (Service, Node), for each Node that was down while it was a target.
+        self._node_names = {}
         self._work, self._stop, self._listed = queue.SimpleQueue(), threading.Event(), set()
 
     def __enter__(self):
@@ -51,10 +73,24 @@ class Hccm:
         self._worker.join()
 
     def targets(self, service):
-        """Server names, or None before the load balancer exists."""
+        """The names behind its server and IP targets, or None before the load balancer exists."""
         with self.hetzner.lock:
-            balancer, servers = self.balancers.get(service), self.hetzner.servers
-            return balancer and sorted(servers[i].name for i in balancer.targets if i in servers)
+            if not (balancer := self.balancers.get(service)):
+                return None
+            names = [self.hetzner.servers[i].name for i in balancer.targets if i in self.hetzner.servers]
+            return sorted(names + [self._node_names.get(ip, ip) for ip in balancer.ips])
+
+    def set_ready(self, name, ready):
+        """Returns once the health checks have noticed."""
+        self.kube.set_ready(name, ready)
+        target = target_of(self.kube.node(name))
+        until(lambda: (target not in self.hetzner.down) == ready)
+
+    def resync(self):
+        """Reconciles every Service, as after a restart, and waits for that."""
+        done = threading.Event()
+        self._work.put(done)
+        assert done.wait(300)
 
     def was_emptied(self, service):
         """Even for the moment between removing old targets and adding new ones."""
@@ -83,6 +119,8 @@ class Hccm:
                     old = known.pop(name, "absent")
                     if event["type"] != "DELETED":
                         known[name] = relevant(event["object"])
+                        if path == NODES:
+                            self._check_health(event["object"])
                     if known.get(name, "absent") != old and self.deaf:
                         self.ignored += 1
                     elif known.get(name, "absent") != old:
@@ -93,17 +131,36 @@ class Hccm:
                 version = None
                 self._stop.wait(0.2)
 
+    def _check_health(self, node):
+        targets = {target_of(node), target_of(node, private=True)} - {None}
+        with self.hetzner.lock:
+            self._node_names |= dict.fromkeys(targets, node["metadata"]["name"])
+            if is_ready(node):
+                self.hetzner.down -= targets
+            else:
+                self.hetzner.down |= targets
+                for service, balancer in list(self.balancers.items()):
+                    self._note_outages(service, self.hetzner.reached_by(balancer))
+
+    def _note_outages(self, service, reached):
+        self.outages |= {(service, self._node_names.get(target)) for target in reached & self.hetzner.down}
+
     def _reconcile_forever(self):
         while True:
+            self.busy = False
             names = {self._work.get()}
+            self.busy = True
             if self._stop.wait(0.1):  # About what the real one takes.
                 return
             while not self._work.empty():
                 names.add(self._work.get())
+            waiting = [name for name in names if isinstance(name, threading.Event)]
             try:
                 for service in self.kube.items(SERVICES):
-                    if None in names or service["metadata"]["name"] in names:
+                    if waiting or None in names or service["metadata"]["name"] in names:
                         self._reconcile(service)
+                for done in waiting:
+                    done.set()
             except OSError:
                 for name in names:
                     self._work.put(name)
@@ -111,7 +168,7 @@ class Hccm:
     def _reconcile(self, service):
         metadata, spec = service["metadata"], service["spec"]
         name, annotations = metadata["name"], metadata.get("annotations", {})
-        if spec["type"] != "LoadBalancer" or spec.get("loadBalancerClass"):
+        if spec["type"] != "LoadBalancer" or spec.get("loadBalancerClass") or SERVED_BY in annotations:
             return
         # The API server evaluates the selector, so the model shares no parser with the product.
         reply = self.kube.send("GET", NODES, labelSelector=annotations.get(SELECTOR, ""))
@@ -119,7 +176,7 @@ class Hccm:
             return
         reply.raise_for_status()
         wanted = [
-            server_id(node)
+            target_of(node, private=annotations.get(f"{ANNOTATION}use-private-ip") == "true")
             for node in reply.json()["items"]
             if not is_excluded(node)
             and "deletionTimestamp" not in node["metadata"]
@@ -127,25 +184,68 @@ class Hccm:
                 taint["key"] != "ToBeDeletedByClusterAutoscaler" for taint in node["spec"].get("taints", [])
             )
         ]
-        with self.hetzner.lock:
-            self.hetzner.spend(4)
+        # Instant actions are one step, so that no client sees a state in between.
+        with nullcontext() if self.action_seconds else self.hetzner.lock:
             balancer = self._balancer(metadata)
-            wanted = [i for i in wanted if i in self.hetzner.servers]
-            balancer.targets &= set(wanted)
-            self.history[name].append(frozenset(balancer.targets))
-            room = balancer.max_targets - len(balancer.targets)
-            balancer.targets |= set([i for i in wanted if i not in balancer.targets][:room])
-            self.history[name].append(frozenset(balancer.targets))
+            actions = self._remove(name, balancer, wanted) + self._add(name, balancer, wanted)
+            costly = (actions and self.action_seconds) or len(spec["ports"]) >= 5
+            cost = 8 if costly or balancer.labels.get(UID) != metadata["uid"] else 4  # As measured.
+            self.hetzner.spend(cost)
+            self.requests += cost
         if not service["status"]["loadBalancer"]:
-            status = {"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.10"}]}}}
-            self.kube.call("PATCH", f"{SERVICES}/{name}/status", status)
+            self.kube.set_address(name, "192.0.2.10")
         self.balancers[name] = balancer
         self.reconciles[name] += 1
 
+    def _remove(self, service, balancer, wanted):
+        """IP targets that were added by hand go too. Label-selector targets stay."""
+        with self.hetzner.lock:
+            balancer.targets &= self.hetzner.servers.keys()
+            unwanted = sorted(balancer.targets - set(wanted)) + [
+                ip for ip in balancer.ips if ip not in wanted
+            ]
+        for target in unwanted:
+            with self._action():
+                balancer.targets.discard(target)
+                balancer.ips = tuple(ip for ip in balancer.ips if ip != target)
+        self._record(service, balancer)
+        return len(unwanted)
+
+    def _add(self, service, balancer, wanted):
+        with self.hetzner.lock:
+            present = {*balancer.targets, *balancer.ips}
+            room = balancer.max_targets - len(present) - len(self.hetzner.selected_by(balancer))
+            missing = [
+                t for t in wanted if t not in present and (isinstance(t, str) or t in self.hetzner.servers)
+            ]
+        added = 0
+        for target in missing[: max(room, 0)]:
+            if target in self.refused:  # The reconcile ends here, and nothing undoes its removals.
+                self.refusals += 1
+                break
+            with self._action():
+                if isinstance(target, str):
+                    balancer.ips = (*balancer.ips, target)
+                else:
+                    balancer.targets.add(target)
+            added += 1
+        self._record(service, balancer)
+        return added
+
+    def _action(self):
+        """Takes as long as one of Hetzner's actions, and gives the lock to make its change under."""
+        self._stop.wait(self.action_seconds)
+        return self.hetzner.lock
+
+    def _record(self, service, balancer):
+        with self.hetzner.lock:
+            self.history[service].append(reached := self.hetzner.reached_by(balancer))
+            self._note_outages(service, reached)
+
     def _balancer(self, metadata):
-        label = {"hcloud-ccm/service-uid": metadata["uid"]}
         default = ("a" + metadata["uid"].replace("-", ""))[:32]
-        name = metadata.get("annotations", {}).get("load-balancer.hetzner.cloud/name", default)
+        name = metadata.get("annotations", {}).get(f"{ANNOTATION}name", default)
         existing = list(self.hetzner.balancers.values())
-        found = [b for b in existing if b.labels == label] or [b for b in existing if b.name == name]
-        return found[0] if found else self.hetzner.add_balancer(name, labels=label)
+        found = [b for b in existing if b.labels.get(UID) == metadata["uid"]]
+        found = found or [b for b in existing if b.name == name]
+        return found[0] if found else self.hetzner.add_balancer(name, labels={UID: metadata["uid"]})

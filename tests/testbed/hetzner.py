@@ -8,9 +8,13 @@ import secrets
 import threading
 import time
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from ipaddress import IPv4Address
+from operator import attrgetter
 from urllib.parse import parse_qsl, urlsplit
 
-from tests.testbed.hetzner_objects import balancer_json, server_json
+from tests.testbed.hetzner_objects import CREATED, balancer_json, server_json
 from tests.testbed.serving import Serving
 
 NAME = r"[a-zA-Z0-9](?:[\w.-]{0,61}[a-zA-Z0-9])?"
@@ -44,6 +48,20 @@ class Server:
     id: int
     name: str
     labels: dict
+    created: str
+    ipv4: str | None
+    ipv6: str | None
+    """A /64, as Hetzner prints it."""
+    private_ip: str | None
+    status: str = "running"
+    server_type: str = "cx23"
+    cpu_type: str = "shared"
+    storage_type: str = "local"
+    location: str = "fsn1"
+    network_zone: str = "eu-central"
+    placement_group: str | None = None
+    image: str | int | None = "ubuntu-24.04"
+    """A name, or the ID of a snapshot, which has no name."""
 
 
 @dataclass
@@ -52,10 +70,15 @@ class Balancer:
     name: str
     labels: dict = field(default_factory=dict)
     targets: set = field(default_factory=set)
+    created: str = CREATED
     max_targets: int = 25
     unhealthy: set = field(default_factory=set)
+    """Server IDs and IP addresses that fail the health check."""
     ips: tuple = ()
+    selectors: tuple = ()
+    """Label-selector targets, which follow the servers' labels."""
     selected: tuple = ()
+    """The server IDs of one more label-selector target, whatever their labels."""
 
 
 @dataclass
@@ -65,6 +88,11 @@ class Request:
     query: dict
     time: float
     token: str
+    pairs: list = field(default_factory=list)
+
+    def values(self, name):
+        """Of a parameter that may be repeated."""
+        return [value for key, value in self.pairs if key == name]
 
     @property
     def page(self):
@@ -75,6 +103,21 @@ class Refusal(Exception):
     pass
 
 
+def _chosen(items, request):
+    """What a list's filters leave, in the order that it asks for."""
+    if selector := request.query.get("label_selector"):
+        items = [item for item in items if selects(selector, item.labels)]
+    if name := request.query.get("name"):
+        items = [item for item in items if item.name == name]
+    if statuses := request.values("status"):
+        items = [item for item in items if item.status in statuses]
+    for order in reversed(request.values("sort")):
+        if not (found := re.fullmatch(r"(id|name|created)(?::(asc|desc))?", order)):
+            raise Refusal(422)
+        items = sorted(items, key=attrgetter(found[1]), reverse=found[2] == "desc")
+    return items
+
+
 class Hetzner(Serving):
     """`fault(request)` may return an HTTP status, "html", "cut", "hang", "drop", or bytes to send with 200."""
 
@@ -82,6 +125,8 @@ class Hetzner(Serving):
         self.token, self.readonly_token = secrets.token_hex(32), secrets.token_hex(32)
         self.servers, self.balancers, self.requests = {}, {}, []
         self.latency, self.fault, self.tell_totals = latency, None, True
+        self.tell_datacenter = False  # It has left the API, but older clients need it.
+        self.down = set()  # Server IDs and IP addresses that fail every load balancer's health check.
         self.lock = threading.RLock()
         self._ids = itertools.count(1001)
         self.set_limit(limit)
@@ -109,18 +154,45 @@ class Hetzner(Serving):
             self._bucket -= requests if enough else 0
             return enough
 
-    def add_server(self, name, labels=None):
+    def add_server(self, name, labels=None, **facts):
         assert all(itertools.starmap(valid_label, (labels or {}).items())), labels
         with self.lock:
-            server = Server(next(self._ids), name, dict(labels or {}))
-            self.servers[server.id] = server
+            number = next(self._ids)
+            distinct = {
+                "created": f"{datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=number):%Y-%m-%dT%H:%M:%SZ}",
+                "ipv4": str(IPv4Address("198.18.0.0") + number),
+                "ipv6": f"2001:db8:{number:x}::/64",
+                "private_ip": str(IPv4Address("10.0.0.0") + number),
+            }
+            server = self.servers[number] = Server(number, name, dict(labels or {}), **distinct | facts)
         return server
+
+    def delete_server(self, server):
+        with self.lock:
+            del self.servers[server.id]
+            for balancer in self.balancers.values():
+                balancer.targets.discard(server.id)
 
     def add_balancer(self, name, **details):
         with self.lock:
             balancer = Balancer(next(self._ids), name, **details)
             self.balancers[balancer.id] = balancer
         return balancer
+
+    def selected_by(self, balancer):
+        """The server IDs behind each of its label-selector targets."""
+        with self.lock:
+            found = {
+                selector: {server.id for server in self.servers.values() if selects(selector, server.labels)}
+                for selector in balancer.selectors
+            }
+            return found | ({"by=hand": self.servers.keys() & balancer.selected} if balancer.selected else {})
+
+    def reached_by(self, balancer):
+        """The server IDs and IP addresses that it sends traffic to, by any kind of target."""
+        with self.lock:
+            servers = (i for i in list(balancer.targets) if i in self.servers)
+            return frozenset(servers).union(balancer.ips, *self.selected_by(balancer).values())
 
     def count(self, path="", method="GET"):
         """Requests so far whose path matches this pattern; any path by default."""
@@ -130,9 +202,8 @@ class Hetzner(Serving):
 
     def handle(self, http):
         url, token = urlsplit(http.path), http.headers.get("Authorization", "").removeprefix("Bearer ")
-        request = Request(
-            http.command, url.path.removeprefix("/v1"), dict(parse_qsl(url.query)), time.monotonic(), token
-        )
+        path, pairs = url.path.removeprefix("/v1"), parse_qsl(url.query)
+        request = Request(http.command, path, dict(pairs), time.monotonic(), token, pairs)
         self.requests.append(request)
         fault = hook(request) if (hook := self.fault) else None
         time.sleep(self.latency)
@@ -173,7 +244,10 @@ class Hetzner(Serving):
         if not found:
             raise Refusal(404)
         kind = found[1]
-        store, render = (self.servers, server_json) if kind == "server" else (self.balancers, balancer_json)
+        if kind == "server":
+            store, render = self.servers, partial(server_json, datacenter=self.tell_datacenter)
+        else:
+            store, render = self.balancers, partial(balancer_json, project=self)
         if request.method != "GET" and request.token == self.readonly_token:
             raise Refusal(401, "token_readonly")
         if not found[2]:
@@ -188,8 +262,7 @@ class Hetzner(Serving):
         return {kind: render(item)}
 
     def _page(self, name, items, render, request):
-        if selector := request.query.get("label_selector"):
-            items = [item for item in items if selects(selector, item.labels)]
+        items = _chosen(items, request)
         page, size = request.page, min(int(request.query.get("per_page", 25)), 50)
         last = max(1, math.ceil(len(items) / size))
         pagination = {

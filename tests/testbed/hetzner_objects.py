@@ -13,55 +13,71 @@ PRICES = [
 ]
 TRAFFIC = {"included_traffic": 2**44, "ingoing_traffic": 1, "outgoing_traffic": 1}
 SERVER = {
-    "status": "running", "created": CREATED, "locked": False, "rescue_enabled": False, "backup_window": None,
-    "iso": None, "primary_disk_size": 40, "location": LOCATION, "private_net": [], **TRAFFIC,
-    "protection": {"delete": False, "rebuild": False},
-    "public_net": {
-        "floating_ips": [],
-        "ipv4": {"id": 1, "ip": "192.0.2.1", "blocked": False, "dns_ptr": "server.example.com"},
-        "ipv6": {"id": 2, "ip": "2001:db8::/64", "blocked": False, "dns_ptr": []},
-    },
-    "datacenter": {
-        "id": 1, "name": "fsn1-dc14", "description": "Falkenstein 14", "location": LOCATION,
-        "server_types": {kind: list(range(1, 30)) for kind in ("available", "available_for_migration", "supported")},
-    },
-    "server_type": {
-        "id": 1, "name": "cx23", "description": "CX23", "architecture": "x86", "cores": 2, "cpu_type": "shared",
-        "deprecated": False, "disk": 40, "memory": 4, "storage_type": "local", "prices": PRICES,
-        "locations": [{"id": 1, "name": "fsn1", "deprecation": None, "available": True, "recommended": True}],
-    },
-    "image": {
-        "id": 1, "name": "ubuntu-24.04", "description": "Ubuntu 24.04", "type": "system", "status": "available",
-        "architecture": "x86", "bound_to": None, "created": CREATED, "created_from": None, "deleted": None,
-        "deprecated": None, "disk_size": 5, "image_size": None, "labels": {}, "os_flavor": "ubuntu",
-        "os_version": "24.04", "protection": {"delete": False},
-    },
+    "locked": False, "rescue_enabled": False, "backup_window": None, "iso": None, "primary_disk_size": 40,
+    "protection": {"delete": False, "rebuild": False}, **TRAFFIC,
 }  # fmt: skip
+DATACENTER = {
+    "id": 1, "name": "fsn1-dc14", "description": "Falkenstein 14", "location": LOCATION,
+    "server_types": {kind: list(range(1, 30)) for kind in ("available", "available_for_migration", "supported")},
+}  # fmt: skip
+SERVER_TYPE = {
+    "id": 1, "description": "A server type", "architecture": "x86", "cores": 2, "deprecated": False, "disk": 40,
+    "memory": 4, "prices": PRICES,
+    "locations": [{"id": 1, "name": "fsn1", "deprecation": None, "available": True, "recommended": True}],
+}  # fmt: skip
+IMAGE = {
+    "id": 1, "description": "An image", "type": "system", "status": "available", "architecture": "x86",
+    "bound_to": None, "created": CREATED, "created_from": None, "deleted": None, "deprecated": None, "disk_size": 5,
+    "image_size": None, "labels": {}, "os_flavor": "ubuntu", "os_version": "24.04", "protection": {"delete": False},
+}  # fmt: skip
+PLACEMENT_GROUP = {"id": 1, "created": CREATED, "labels": {}, "type": "spread"}
+NETWORK = {"network": 1, "alias_ips": [], "mac_address": "86:00:00:00:00:01"}
 
 
-def server_json(server):
-    return SERVER | {"id": server.id, "name": server.name, "labels": dict(server.labels)}
+def server_json(server, datacenter=False):
+    location = LOCATION | {"name": server.location, "network_zone": server.network_zone}
+    kind = {"name": server.server_type, "cpu_type": server.cpu_type, "storage_type": server.storage_type}
+    group = server.placement_group
+    return SERVER | {
+        "id": server.id, "name": server.name, "labels": dict(server.labels), "status": server.status,
+        "created": server.created, "location": location, "server_type": SERVER_TYPE | kind,
+        "image": _image_json(server.image),
+        "placement_group": group and PLACEMENT_GROUP | {"name": group, "servers": [server.id]},
+        "private_net": [NETWORK | {"ip": server.private_ip}] if server.private_ip else [],
+        "public_net": {
+            "floating_ips": [],
+            "ipv4": server.ipv4 and {"id": 1, "ip": server.ipv4, "blocked": False, "dns_ptr": "server.example.com"},
+            "ipv6": server.ipv6 and {"id": 2, "ip": server.ipv6, "blocked": False, "dns_ptr": []},
+        },
+        **({"datacenter": DATACENTER | {"location": location}} if datacenter else {}),
+    }  # fmt: skip
 
 
-def balancer_json(balancer):
-    def target(server_id):
-        status = "unhealthy" if server_id in balancer.unhealthy else "healthy"
-        return {
-            "type": "server",
-            "server": {"id": server_id},
-            "health_status": [{"listen_port": 80, "status": status}],
-        }
+def _image_json(image):
+    if isinstance(image, int):
+        return IMAGE | {"id": image, "name": None, "type": "snapshot"}
+    return image and IMAGE | {"name": image}
 
-    targets = [target(server_id) for server_id in sorted(balancer.targets)]
-    targets += [{"type": "ip", "ip": {"ip": ip}} for ip in balancer.ips]
-    if balancer.selected:
-        found = [target(server_id) for server_id in balancer.selected]
-        targets.append(
-            {"type": "label_selector", "label_selector": {"selector": "by=hand"}, "targets": found}
-        )
+
+def balancer_json(balancer, project):
+    def health(target):
+        failing = target in balancer.unhealthy or target in project.down
+        return {"health_status": [{"listen_port": 80, "status": "unhealthy" if failing else "healthy"}]}
+
+    def servers(ids):
+        return [
+            {"type": "server", "server": {"id": i}, **health(i)} for i in sorted(ids) if i in project.servers
+        ]
+
+    targets = servers(balancer.targets)
+    targets += [{"type": "ip", "ip": {"ip": ip}, **health(ip)} for ip in balancer.ips]
+    targets += [
+        {"type": "label_selector", "label_selector": {"selector": selector}, "targets": servers(ids)}
+        for selector, ids in project.selected_by(balancer).items()
+    ]
     return {
         "id": balancer.id, "name": balancer.name, "labels": balancer.labels, "targets": targets, "services": [],
-        "created": CREATED, "location": LOCATION, "algorithm": {"type": "round_robin"}, "private_net": [],
+        "created": balancer.created, "location": LOCATION, "algorithm": {"type": "round_robin"}, "private_net": [],
         "protection": {"delete": False}, "public_net": {"enabled": True, "ipv4": {}, "ipv6": {}}, **TRAFFIC,
         "load_balancer_type": {
             "id": 1, "name": "lb11", "description": "LB11", "deprecated": None, "max_assigned_certificates": 10,

@@ -15,8 +15,14 @@ RBAC = "/apis/rbac.authorization.k8s.io/v1"
 EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
 GATE = "labelprop/uninitialized:NoSchedule"
 OWNED = "labelprop/owned"
+MEMORY = "labelprop/state"
+SERVED_BY = "example.com/served-by"
 TARGETS = "labelprop/targets"
 SELECTOR = "load-balancer.hetzner.cloud/node-selector"
+
+
+def leases(namespace):
+    return LEASES.replace("kube-system", namespace)
 
 
 def taint(text):
@@ -30,8 +36,10 @@ def taints_of(node):
     return sorted(f"{t['key']}{'=' + t['value'] if t.get('value') else ''}:{t['effect']}" for t in taints)
 
 
-def node_json(name, provider_id, labels=None, taints=(), annotations=None, ready=True, images=0):
-    """With `images`, it is as large as a real kubelet's."""
+def node_json(
+    name, provider_id, labels=None, taints=(), annotations=None, ready=True, images=0, addresses=()
+):
+    """With `images`, it is as large as a real kubelet's. `addresses` is a dict or pairs: type, then address."""
     status = {"conditions": [{"type": "Ready", "status": str(ready)}]}
     if images:
         times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), "2026-01-01T00:00:00Z")
@@ -54,6 +62,8 @@ def node_json(name, provider_id, labels=None, taints=(), annotations=None, ready
             }
             for i in range(images)
         ]
+    for kind, address in addresses.items() if isinstance(addresses, dict) else addresses:
+        status.setdefault("addresses", []).append({"type": kind, "address": address})
     return {
         "apiVersion": "v1",
         "kind": "Node",
@@ -165,6 +175,16 @@ class Kube:
             "POST", SERVICES, {"metadata": {"name": name, "annotations": annotations}, "spec": spec}
         )
 
+    def add_foreign_service(self, name, selector=None):
+        """One that MetalLB serves: it has an address, no class, and no load balancer at Hetzner."""
+        self.add_service(name, selector, {SERVED_BY: "metallb"})
+        self.set_address(name, "192.0.2.200")
+
+    def set_address(self, service, ip):
+        self.call(
+            "PATCH", f"{SERVICES}/{service}/status", {"status": {"loadBalancer": {"ingress": [{"ip": ip}]}}}
+        )
+
     def annotate_service(self, name, annotations):
         self.call("PATCH", f"{SERVICES}/{name}", {"metadata": {"annotations": annotations}})
 
@@ -172,6 +192,23 @@ class Kube:
         """The Service's targets annotation, parsed."""
         annotations = self.call("GET", f"{SERVICES}/{name}")["metadata"].get("annotations", {})
         return json.loads(annotations.get(TARGETS, "null"))
+
+    def add_namespace(self, name):
+        """It stays: with no controller manager, a deleted namespace would never finish terminating."""
+        reply = self.send("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+        assert reply.status_code in (201, 409), reply.text
+
+    def memory(self, namespace="kube-system"):
+        """The installation's memory, parsed, or None when there is no such Lease."""
+        reply = self.send("GET", f"{leases(namespace)}/labelprop-state")
+        if reply.status_code == 404:
+            return None
+        return json.loads(reply.json()["metadata"]["annotations"][MEMORY])
+
+    def set_memory(self, text, namespace="kube-system"):
+        lease = {"metadata": {"name": "labelprop-state", "annotations": {MEMORY: text}}}
+        if self.send("POST", leases(namespace), lease).status_code != 201:
+            self.call("PATCH", f"{leases(namespace)}/labelprop-state", lease)
 
     def events(self, reason=None):
         return [event for event in self.items("/api/v1/events") if reason in (None, event["reason"])]
@@ -202,6 +239,9 @@ class Kube:
     def clear(self):
         for path in (NODES, LEASES, "/api/v1/namespaces/default/events"):
             self.call("DELETE", path)
+        elsewhere = self.items("/apis/coordination.k8s.io/v1/leases")
+        for namespace in {lease["metadata"]["namespace"] for lease in elsewhere}:
+            self.call("DELETE", leases(namespace))
         for service in self.items(SERVICES):
             if service["metadata"]["name"] != "kubernetes":
                 self.call("DELETE", f"{SERVICES}/{service['metadata']['name']}")

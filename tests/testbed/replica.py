@@ -1,10 +1,13 @@
 """`labelprop run` as a real process."""
 
+import atexit
 import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import requests
 from prometheus_client.parser import text_string_to_metric_families
@@ -12,6 +15,18 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.testbed.waiting import free_port, until
 
 LABELPROP = (sys.executable, "-m", "labelprop")
+# The hcloud CLI's tokens, .netrc and .kube are all found through the home folder, so commands get an empty one.
+_HOME = tempfile.TemporaryDirectory(prefix="labelprop-home-")
+atexit.register(_HOME.cleanup)
+EMPTY_HOME = {
+    "HOME": _HOME.name,
+    "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+    **dict.fromkeys(["XDG_CONFIG_HOME", "NETRC"]),
+}
+# The tests that install the package still need the developer's package index.
+for _config in (Path.home() / ".pip/pip.conf", Path.home() / ".config/pip/pip.conf"):
+    if _config.exists():
+        EMPTY_HOME["PIP_CONFIG_FILE"] = os.environ.get("PIP_CONFIG_FILE", str(_config))
 
 
 class Replica:
@@ -44,10 +59,12 @@ class Replica:
         return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
 
     def metric(self, name, **labels):
-        matching = (
-            s for s in self.samples() if s.name == f"labelprop_{name}" and labels.items() <= s.labels.items()
-        )
-        return sum(sample.value for sample in matching)
+        """The sum of the series that match. There must be one, or a misspelt name would read as zero."""
+        named = [sample for sample in self.samples() if sample.name == f"labelprop_{name}"]
+        assert named, f"labelprop_{name} is not served"
+        matching = [sample.value for sample in named if labels.items() <= sample.labels.items()]
+        assert matching, f"labelprop_{name} has no series with {labels}"
+        return sum(matching)
 
     def passes(self, more=1, timeout=30):
         """Waits for this many more successful passes. The first may have started already."""
@@ -70,5 +87,9 @@ class Replica:
 
 def process_environment(settings):
     """The test's settings over a copy of ours that can reach no real cluster or project."""
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("HCLOUD_", "KUBE", "LABELPROP_"))}
-    return {name: value for name, value in (inherited | settings).items() if value is not None}
+    inherited = {name: value for name, value in os.environ.items() if not is_setting(name)}
+    return {name: value for name, value in (inherited | EMPTY_HOME | settings).items() if value is not None}
+
+
+def is_setting(variable):
+    return variable.startswith(("HCLOUD_", "KUBE", "LABELPROP_", "POD_NAMESPACE"))

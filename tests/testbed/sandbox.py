@@ -52,6 +52,7 @@ def main():
         ControlPlane(folder) as plane,
         Bed(plane, Path(folder)) as bed,
     ):
+        bed.hetzner.tell_datacenter = True  # The hcloud CLI that Debian ships needs it.
         bed.add("web-1", {"pool": "web", "lp.team": "payments"})
         bed.add("web-2", {"pool": "web", "node-label.kops.k8s.io.team": "search"})
         bed.add(

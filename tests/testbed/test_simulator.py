@@ -14,7 +14,10 @@ def hetzner():
     with Hetzner() as hetzner:
         for number in range(60):
             hetzner.add_server(f"s{number}", {"pool": "db" if number < 3 else "web"})
-        hetzner.add_balancer("lb", targets={1001}, ips=("192.0.2.7",), selected=(1002,))
+        hetzner.add_balancer("lb", targets={1001}, ips=("192.0.2.7",), selectors=("pool=db",))
+        hetzner.servers[1002].image, hetzner.servers[1002].placement_group = 77, "spread out"
+        hetzner.servers[1003].image, hetzner.servers[1003].status = None, "off"
+        hetzner.servers[1004].ipv4 = hetzner.servers[1004].ipv6 = hetzner.servers[1004].private_ip = None
         yield hetzner
 
 
@@ -44,6 +47,8 @@ def test_replies_match_the_api_description(hetzner, reference_data):
         assert [error.message[:200] for error in validator.iter_errors(reply.json())] == []
         assert not validator.is_valid({"servers": 1, "server": 1, "load_balancer": 1})
 
+    assert "datacenter" not in call(hetzner, "/servers/1001").json()["server"]
+    hetzner.tell_datacenter = True  # The description is older than its removal.
     check(call(hetzner, "/servers"), "/servers", "200")
     check(call(hetzner, "/servers/1001"), "/servers/{id}", "200")
     check(call(hetzner, "/servers/1001", "PUT", json={"labels": {"a": ""}}), "/servers/{id}", "200")
@@ -70,6 +75,31 @@ def test_replies_match_the_api_description(hetzner, reference_data):
 def test_lists_are_paged_and_selected(hetzner, query, size, following):
     reply = call(hetzner, f"/servers?{query}").json()
     assert (len(reply["servers"]), reply["meta"]["pagination"]["next_page"]) == (size, following)
+
+
+@pytest.mark.parametrize(
+    ("query", "names"),
+    [
+        ("name=s1", ["s1"]),
+        ("name=s", []),
+        ("status=off&status=starting", ["s2"]),
+        ("sort=created:desc&per_page=2", ["s59", "s58"]),
+        ("sort=id:desc&per_page=2&page=2", ["s57", "s56"]),
+        ("sort=name&per_page=3", ["s0", "s1", "s10"]),
+    ],
+)
+def test_lists_are_filtered_and_sorted(hetzner, query, names):
+    assert [server["name"] for server in call(hetzner, f"/servers?{query}").json()["servers"]] == names
+
+
+def test_targets_follow_server_labels_and_deletions(hetzner):
+    hetzner.servers[1002].labels, hetzner.servers[1009].labels = {}, {"pool": "db"}
+    del hetzner.servers[1001]
+    hetzner.down = {"192.0.2.7", 1009}
+    ip, selector = call(hetzner, "/load_balancers/1061").json()["load_balancer"]["targets"]
+    assert [t["server"]["id"] for t in selector["targets"]] == [1003, 1009]
+    health = [target["health_status"][0]["status"] for target in (ip, *selector["targets"])]
+    assert health == ["unhealthy", "healthy", "unhealthy"]
 
 
 @pytest.mark.parametrize(

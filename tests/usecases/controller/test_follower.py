@@ -61,13 +61,11 @@ def test_a_rolling_reboot_by_the_kured_recipe(bed, start):
     for name in names:
         bed.kube.label(name, {"rebooting": "true"})
         until(lambda: name not in hccm.targets("web"), timeout=30)  # The recipe's delay.
-        down = len(hccm.history["web"])
-        bed.kube.set_ready(name, False)
-        bed.kube.set_ready(name, True)
-        assert all(bed.servers[name].id not in targets for targets in hccm.history["web"][down - 1 :])
+        hccm.set_ready(name, False)
+        hccm.set_ready(name, True)
         bed.kube.label(name, {"rebooting": "false"})
     until(lambda: hccm.targets("web") == names)
-    assert not hccm.was_emptied("web")
+    assert (hccm.outages, hccm.was_emptied("web")) == (set(), False)
 
 
 def test_cordons_are_drained_at_once_but_a_mass_cordon_meets_the_brake(bed, start):

@@ -1,6 +1,7 @@
 """`run` follows servers on its schedule and Nodes as they change."""
 
 import json
+import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -218,22 +219,25 @@ def test_a_list_that_overlaps_a_slow_look_up_does_not_undo_it(bed, start):
         bed.hetzner.add_server(f"other-{number}")
     bed.add("first")
     replica = start(fast=True)
-    looking_up, list_started, list_has_read = (threading.Event() for _ in range(3))
+    lists, look_ups = queue.SimpleQueue(), queue.SimpleQueue()
 
-    def interleave(request):
-        """The list starts after the look-up, reads the server before it, and ends last."""
-        if request.path != "/servers":
-            looking_up.set()
-            list_has_read.wait(5)
-            server.labels = {"lp.team": "x"}
-        elif request.page == 1 and looking_up.is_set():
-            list_started.set()
-        elif request.page == 2 and list_started.is_set():
-            list_has_read.set()
-            until(lambda: bed.writes("nodes"))
+    def hold(request):
+        """Look-ups, and the last page of each list, wait until the test lets them go."""
+        if request.path != "/servers" or request.page == 2:
+            (lists if request.path == "/servers" else look_ups).put(go := threading.Event())
+            go.wait(120)
 
-    bed.hetzner.fault = interleave
+    bed.hetzner.fault = hold
+    earlier_list = lists.get(timeout=60)  # While this one is held, no other can start ahead of the look-up.
     bed.kube.add_node("joins", f"hcloud://{server.id}")
-    until(lambda: bed.writes("nodes"))
+    look_up = look_ups.get(timeout=60)
+    earlier_list.set()
+    overlapping_list = lists.get(
+        timeout=60
+    )  # It started after the look-up, has read the server, and ends last.
+    bed.hetzner.fault, server.labels = None, {"lp.team": "x"}
+    look_up.set()
+    until(lambda: bed.kube.labels("joins"), timeout=60)
+    overlapping_list.set()
     replica.passes(3)
     assert (bed.kube.labels("joins"), bed.writes("nodes")) == ({"team": "x"}, ["joins"])
