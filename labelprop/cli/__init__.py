@@ -1,67 +1,62 @@
-"""The command line: parsing, wiring and rendering."""
+"""The command line: parsing, wiring and rendering.
 
-from typing import Annotated, Any
+A CronJob's run is mostly start-up, so only the command that was asked for is imported.
+"""
 
-import typer
-from typer.core import TyperGroup
+import gc
+import sys
+from typing import TYPE_CHECKING
 
-from labelprop import __version__
-from labelprop.cli.commands import demo, doctor, drain, encode, push, release, run, status, sync
-from labelprop.cli.output import log_failure
-from labelprop.core.errors import BadInput, Failure
+if TYPE_CHECKING:
+    from typer import Typer
 
+COMMANDS = {
+    "demo": "demo",
+    "doctor": "doctor",
+    "plan": "sync",
+    "sync": "sync",
+    "run": "run",
+    "status": "status",
+    "encode": "encode",
+    "decode": "encode",
+    "push": "push",
+    "drain": "drain",
+    "undrain": "drain",
+    "release": "release",
+}
+"""Each command, in the order that `--help` lists them, and the module in `commands` that has its function."""
 
-class _Commands(TyperGroup):
-    def invoke(self, ctx: Any) -> Any:
-        try:
-            return super().invoke(ctx)
-        except Failure as failure:
-            log_failure(failure)
-            raise typer.Exit(2 if isinstance(failure, BadInput) else 1) from None
-
-
-app = typer.Typer(
-    cls=_Commands,
-    name="labelprop",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,  # They can show local variables, the token among them.
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        typer.echo(f"labelprop {__version__}")
-        raise typer.Exit
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
+"""At Python's default, the collector walks a large fleet's objects again and again, and finds nothing."""
 
 
-@app.callback()
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
-    ] = False,
-) -> None:
-    """Make a Hetzner Cloud server's labels the source of truth for its Kubernetes Node.
+def main(program: str = "labelprop") -> None:
+    gc.disable()  # Imports make many objects and no garbage.
+    from labelprop.cli.application import build_app
+    from labelprop.cli.output import guard_streams
 
-    \b
-    Examples:
-      labelprop demo                   # no credentials needed
-      labelprop encode team=payments   # the server label to set
-      labelprop plan                   # what would change
-      labelprop sync                   # change it
-
-    Exit codes: 0 done; 1 not finished, or changes held; 2 bad usage, config or file; 3 `plan --check` found changes.
-    """
+    guard_streams()
+    asked = sys.argv[1] if sys.argv[1:] else ""
+    app = build_app({asked: COMMANDS[asked]} if asked in COMMANDS else COMMANDS)
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.enable()
+    try:
+        app(prog_name=program)
+    finally:
+        gc.freeze()  # Or Python would walk every object once more as it shuts down.
 
 
-for _command in (
-    *(demo.demo, doctor.doctor, sync.plan, sync.sync, run.run, status.status),
-    *(encode.encode, encode.decode, push.push, drain.drain, drain.undrain, release.release),
-):
-    app.command()(_command)
+def kubectl_plugin() -> None:
+    """kubectl runs a program named `kubectl-labelprop` for `kubectl labelprop`."""
+    main("kubectl labelprop")
 
 
-def main() -> None:
-    app(prog_name="labelprop")
+def __getattr__(name: str) -> "Typer":
+    """`app` has every command, for programs that run labelprop in their own process."""
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from labelprop.cli.application import build_app
+
+    app = globals()["app"] = build_app(COMMANDS)
+    return app

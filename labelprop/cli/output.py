@@ -1,14 +1,18 @@
 """Results to stdout; logs and progress to stderr."""
 
+import errno
+import io
 import json
 import logging
 import os
+import select
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC
-from typing import TYPE_CHECKING
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
 
 import typer
 from loguru import logger
@@ -22,9 +26,61 @@ if TYPE_CHECKING:
 
 _NO_COLOUR = bool(os.environ.get("NO_COLOR")) or not (os.isatty(1) or os.isatty(2))
 _LEVEL_COLOURS = {"warning": "yellow", "error": "red"}
+_logging_started = False
+
+
+class _Stdout(io.RawIOBase):
+    """Writes everything or raises `Failure`, whoever prints: typer writes `--help` by itself.
+
+    Python's own stream fails a second time at exit, and under PYTHONUNBUFFERED drops the rest of a short write.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def isatty(self) -> bool:
+        return os.isatty(self._descriptor)
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        with _writing():
+            while rest:
+                try:
+                    rest = rest[os.write(self._descriptor, rest) :]
+                except BlockingIOError:  # Whoever made the pipe made it non-blocking, and is slow to read.
+                    select.select([], [self._descriptor], [])
+        return len(data)
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = "it is closed" if error.errno in (errno.EPIPE, errno.EBADF) else error.strerror
+        raise Failure(f"cannot write to stdout: {cause}. The output is incomplete.") from None
+
+
+def guard_streams() -> None:
+    """For a process of our own. Python has None for a stream that was closed before it started."""
+    if sys.stdout is sys.__stdout__:
+        descriptor, encoding = (sys.stdout.fileno(), sys.stdout.encoding) if sys.stdout else (-1, "utf-8")
+        stream: Any = _Stdout(descriptor)
+        sys.stdout = io.TextIOWrapper(stream, encoding, "backslashreplace", write_through=True)
+    sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: PTH123, SIM115
 
 
 def start_logging(log_format: str, *, verbose: bool, timestamps: bool = False) -> None:
+    global _logging_started
+    _logging_started = True
+
     def write(message: "Message") -> None:
         record = message.record
         level, text = record["level"].name.lower(), record["message"]
@@ -39,7 +95,8 @@ def start_logging(log_format: str, *, verbose: bool, timestamps: bool = False) -
             body = "\n".join(map(printable, text.split("\n"))) if several else printable(text)
             label = styled(f"{level}:", _LEVEL_COLOURS.get(level))
             line = f"{time} {label} {body}" if timestamps else f"{label} {body}"
-        typer.echo(line, file=sys.stderr)
+        with suppress(OSError):  # There is nowhere left to report it.
+            typer.echo(line, file=sys.stderr)
 
     logger.remove()
     # diagnose would print local variables, the token among them.
@@ -52,6 +109,8 @@ def start_logging(log_format: str, *, verbose: bool, timestamps: bool = False) -
 
 
 def log_failure(failure: Failure) -> None:
+    if not _logging_started:  # It failed before any command began, as `--help` can.
+        start_logging("text", verbose=False)
     is_input = isinstance(failure, BadInput)
     for message in failure.messages if isinstance(failure, BadInput) else [str(failure)]:
         logger.bind(input=is_input).error(message)
@@ -65,14 +124,19 @@ def styled(text: str, colour: str | None = None, *, bold: bool = False) -> str:
 
 
 def show(lines: Iterable[str]) -> None:
-    """Colours are dropped in a pipe."""
+    """Colours are dropped in a pipe. Raises `Failure` when stdout is full or closed."""
     if text := "\n".join(lines):
-        typer.echo(text)
+        with _writing():
+            typer.echo(text)
 
 
 def show_json(document: object) -> None:
-    json.dump(document, sys.stdout, indent=2)
-    sys.stdout.write("\n")
+    """Raises like `show`. It writes in pieces, since a large plan as one text would double our memory."""
+    pieces = chain(json.JSONEncoder(indent=2).iterencode(document), "\n")
+    with _writing():
+        while text := "".join(islice(pieces, 4096)):
+            sys.stdout.write(text)
+        sys.stdout.flush()
 
 
 @contextmanager

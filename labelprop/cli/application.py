@@ -1,0 +1,64 @@
+"""Puts commands together as one program, and turns a failure into a message and an exit code."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from labelprop import __version__
+from labelprop.cli.output import log_failure, show
+from labelprop.core.errors import BadInput, Failure
+
+
+class _Commands(TyperGroup):
+    def main(self, *args: Any, **options: Any) -> Any:
+        try:
+            return super().main(*args, **options)
+        except Failure as failure:
+            log_failure(failure)
+            code = 2 if isinstance(failure, BadInput) else 1
+        if options.get("standalone_mode", True):
+            raise SystemExit(code)
+        return code
+
+
+def build_app(commands: Mapping[str, str]) -> typer.Typer:
+    app = typer.Typer(
+        cls=_Commands,
+        name="labelprop",
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,  # They can show local variables, the token among them.
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback()(_root)
+    for name, module in commands.items():
+        app.command()(getattr(import_module(f"labelprop.cli.commands.{module}"), name))
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        show([f"labelprop {__version__}"])
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """Make a Hetzner Cloud server's labels the source of truth for its Kubernetes Node.
+
+    \b
+    Examples:
+      labelprop demo                   # no credentials needed
+      labelprop encode team=payments   # the server label to set
+      labelprop plan                   # what would change
+      labelprop sync                   # change it
+
+    Exit codes: 0 done; 1 not finished, or changes held; 2 bad usage, config or file; 3 `--check` found changes.
+    """
