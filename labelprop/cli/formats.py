@@ -1,14 +1,19 @@
-"""Server labels, quoted for the tool that will read them."""
+"""Server labels and groups, quoted for the tool that will read them."""
 
 import json
+import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from labelprop.core.groups import Group
 from labelprop.core.text import printable
 
 Labels = Mapping[str, str]
 
 TERRAFORM_VARIABLE = "server_labels"
+
+_PLAIN_KEY = re.compile(r"(?!(?:y|n|yes|no|on|off|true|false|null)\Z)[a-z][-\w./]*", re.ASCII | re.IGNORECASE)
+_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
 
 
 def format_labels(labels: Labels, output: str) -> Iterator[str]:
@@ -45,16 +50,47 @@ def format_groups(groups: Mapping[str, Labels], output: str) -> Iterator[str]:
                 yield from format_labels(labels, output)
 
 
+def format_groups_file(
+    groups: Sequence[Group], prefix: str = "", mappings: Labels | None = None
+) -> Iterator[str]:
+    """YAML that reads the same in a file for `-f`, in the config and in Helm values."""
+    if prefix:
+        yield f"prefix: {_yaml_string(prefix)}"
+    yield from _block("mappings", _yaml(mappings or {}))
+    yield "groups:" if groups else "groups: {}"
+    for group in groups:
+        yield from _indented(
+            _block(_yaml_key(group.name), _group(group)) or [f"{_yaml_key(group.name)}: {{}}"]
+        )
+
+
+def _group(group: Group) -> Iterator[str]:
+    if group.selector:
+        yield f"selector: {_yaml_string(group.selector.text)}"
+    yield from _block("names", (f"- {_yaml_string(name)}" for name in group.names))
+    values = {entry.key: entry.value for entry in group.entries}
+    yield from _block("labels", _yaml({k.name: v for k, v in values.items() if not k.effect}))
+    yield from _block("taints", (f"- {_yaml_string(k.spell(v))}" for k, v in values.items() if k.is_taint))
+    yield from _block("annotations", _yaml({k.name: v for k, v in values.items() if k.is_annotation}))
+
+
+def _block(key: str, lines: Iterable[str]) -> list[str]:
+    """Nothing, when there is nothing under the key."""
+    inner = list(_indented(lines))
+    return [f"{key}:", *inner] if inner else []
+
+
 def _flags(labels: Labels) -> str:
     return shlex.join(word for key, value in labels.items() for word in ("--label", f"{key}={value}"))
 
 
 def _yaml(labels: Labels) -> Iterator[str]:
-    # Parsers disagree about 1e3, 0o7 and y, so every value is quoted. A key always has our prefix and a mark.
-    return (
-        f"{key if key[0].isalpha() else _yaml_string(key)}: {_yaml_string(value)}"
-        for key, value in labels.items()
-    )
+    # Parsers disagree about 1e3, 0o7 and y, so every value is quoted.
+    return (f"{_yaml_key(key)}: {_yaml_string(value)}" for key, value in labels.items())
+
+
+def _yaml_key(text: str) -> str:
+    return text if _PLAIN_KEY.fullmatch(text) else _yaml_string(text)
 
 
 def _yaml_string(text: str) -> str:
@@ -66,8 +102,8 @@ def _terraform_string(text: str) -> str:
 
 
 def _escaped(character: str) -> str:
-    if character in '"\\':
-        return f"\\{character}"
+    if character in _ESCAPES:
+        return _ESCAPES[character]
     return character if character.isprintable() else f"\\U{ord(character):08x}"
 
 
@@ -80,5 +116,5 @@ def _terraform(name: str, labels: Labels) -> Iterator[str]:
     yield from ["}"] if labels else []
 
 
-def _indented(lines: Iterator[str]) -> Iterator[str]:
+def _indented(lines: Iterable[str]) -> Iterator[str]:
     return (f"  {line}" for line in lines)

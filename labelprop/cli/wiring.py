@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from labelprop.cli.output import start_logging
-from labelprop.core.config import Config
+from labelprop.core.config import NO_CONFIG, Config
 
 if TYPE_CHECKING:
     from labelprop.edges.hetzner.api import Hetzner
@@ -21,7 +21,7 @@ def start(config_file: Path | None, log_format: str, verbose: bool, *, timestamp
 
 def load_config(config_file: Path | None) -> Config:
     if config_file is None:
-        return Config()
+        return NO_CONFIG
     from labelprop.edges.files.config import read_config
 
     return read_config(config_file)

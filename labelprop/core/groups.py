@@ -2,13 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from labelprop.core.labels.keys import Key
+from labelprop.core.errors import BadInput
+from labelprop.core.labels.keys import Key, check_node_key, check_value
 from labelprop.core.labels.selector import Selector
+from labelprop.core.text import quote
+
+MOST_ANNOTATION_BYTES = 256 * 1024
+"""Kubernetes' limit for all the annotations of one object, keys included."""
+
+_NAME_PATTERN = re.compile(r"(?:[-\w.*?]|\[!?[-\w.]+\]){1,320}", re.ASCII)
 
 
 class Entry(NamedTuple):
@@ -42,6 +49,46 @@ class Group:
     """What was wrong with it as written."""
     names: tuple[str, ...] = ()
     """Glob patterns, one of which a server's name must match."""
+
+
+def check_name_pattern(pattern: str) -> str:
+    if not _NAME_PATTERN.fullmatch(pattern):
+        raise BadInput(
+            f"{quote(pattern)} can match no server's name. Give a name or a glob pattern, such as "
+            '"db-*": * is any text, ? is one character, and [0-9] or [!0-9] is one from a set.'
+        )
+    for characters in re.findall(r"\[!?(.*?)\]", pattern):
+        if any(first > last for first, last in re.findall("(.)-(.)", characters)):
+            raise BadInput(f"{quote(pattern)} has a range that runs backwards. Write it as in [0-9].")
+    return pattern
+
+
+def entry_faults(entries: Iterable[Entry]) -> Iterator[str]:
+    """What no Node could take, in the entries of one group."""
+    values: dict[Key, str] = {}
+    annotation_bytes = 0
+    for key, value, place in entries:
+        if key.is_gate:  # A group may list it, for the tool that creates its servers.
+            continue
+        try:
+            check_node_key(key.name)
+        except BadInput as error:
+            yield f"{place}{error}"
+        if key.is_annotation:
+            before, annotation_bytes = annotation_bytes, annotation_bytes + len((key.name + value).encode())
+            if before <= MOST_ANNOTATION_BYTES < annotation_bytes:
+                yield (
+                    f"{place}{quote(key.name)} brings the group's annotations to {annotation_bytes:,} bytes, and "
+                    f"Kubernetes allows a Node {MOST_ANNOTATION_BYTES // 1024} KiB in all. Shorten them."
+                )
+            continue
+        try:
+            check_value(value)
+        except BadInput as error:
+            yield f"{place}{quote(key.name)}: {error}"
+        if values.setdefault(key, value) != value:
+            both = f"{quote(values[key])} and {quote(value)}"
+            yield f"{place}the {key.kind} {key} is given as both {both}. Keep one."
 
 
 class GroupIndex:

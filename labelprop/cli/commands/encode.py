@@ -1,28 +1,32 @@
 """`encode` and `decode`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from loguru import logger
 from typer import Argument, Option
 
-from labelprop.cli.formats import format_groups, format_labels
+from labelprop.cli.formats import format_groups, format_groups_file, format_labels
 from labelprop.cli.options import ConfigFile, GroupNames, LogFormat, Output, Verbose
 from labelprop.cli.output import show, show_json
 from labelprop.cli.render import log_problems
 from labelprop.cli.wiring import start
 from labelprop.core.config import Config
-from labelprop.core.editing.encode import encode_groups, group_warnings
+from labelprop.core.editing.encode import (
+    decode_labels,
+    encode_entries,
+    group_warnings,
+    parse_entries,
+    printable_groups,
+)
 from labelprop.core.errors import BadInput
-from labelprop.core.groups import Entry, Group
-from labelprop.core.labels.keys import GATE, Key, check_node_key, parse_label, parse_taint
-from labelprop.core.planning.desired import desired_by
-from labelprop.core.problems import Reason
+from labelprop.core.groups import Group
+from labelprop.core.labels.keys import Key
 from labelprop.core.text import quote
+from labelprop.usecases.encode import encode_and_warn
 
-Format = Literal["text", "json", "yaml", "hcloud", "terraform", "kops"]
-Parsed = TypeVar("Parsed")
+Format = Literal["text", "json", "yaml", "hcloud", "terraform", "kops", "groups"]
 
 
 def encode(
@@ -33,7 +37,10 @@ def encode(
     files: Annotated[
         list[Path] | None,
         Option(
-            "--file", "-f", metavar="FILE", help="kops manifests or a groups file; a folder, or - for stdin."
+            "--file",
+            "-f",
+            metavar="FILE",
+            help="kops manifests, a hetzner-k3s or autoscaler config, or a groups file; a folder, or - for stdin.",
         ),
     ] = None,
     names: GroupNames = None,
@@ -49,6 +56,7 @@ def encode(
       labelprop encode team=payments --taint dedicated=db:NoSchedule
       labelprop encode -f groups.yaml -o terraform > labels.auto.tfvars
       kops get ig -o yaml | labelprop encode -f - -o kops | kops replace -f -
+      labelprop encode -f hetzner-k3s.yaml -o groups >> labelprop.yaml
     """
     config = start(config_file, log_format, verbose)
     if bool(files) == bool(labels or taints):
@@ -60,10 +68,7 @@ def encode(
     elif names or output == "kops":
         raise BadInput("--group and -o kops work on files. Give one with -f.")
     else:
-        faults: list[str] = []
-        entries = [Entry(Key(name), value) for name, value in _parse_all(parse_label, labels or [], faults)]
-        entries += [Entry(*taint) for taint in _parse_all(_parse_settable_taint, taints or [], faults)]
-        show(format_labels(encode_and_warn([Group("", tuple(entries))], config, faults)[""], output))
+        _encode_arguments(labels or [], taints or [], output, config)
 
 
 def decode(
@@ -83,34 +88,32 @@ def decode(
     config = start(config_file, log_format, verbose)
     faults: list[str] = []
     given: dict[str, str] = {}
-    for key, value in _parse_all(parse_label, labels, faults):
+    for (key, _), value, _ in parse_entries(labels, (), faults):
         if given.setdefault(key, value) != value:
             faults.append(f"{quote(key)} is given twice. A server has one value for a key.")
-    asks = desired_by(given, config)
-    if faults := faults + [p.message for p in asks.problems if p.reason is not Reason.NEAR_MISS]:
-        raise BadInput(*faults)
+    desired = decode_labels(given, config, faults)
 
-    log_problems(asks.problems)
-    for key in sorted(given.keys() - asks.used - {problem.subject for problem in asks.problems}):
+    log_problems(desired.problems)
+    for key in sorted(given.keys() - desired.used - {problem.subject for problem in desired.problems}):
         logger.info("{} asks for nothing on the Node.", quote(f"{key}={given[key]}"))
-    for refusal in filter(None, map(config.policy.refusal, asks.wanted)):
-        logger.warning("sync will refuse this: {}", refusal)
+    _warn_of_refusals(desired.wanted, config)
     if output == "json":
-        wanted = asks.wanted.items()
-        taints = [{"key": k.name, "value": ask.value, "effect": k.effect} for k, ask in wanted if k.effect]
-        show_json({"labels": {k.name: ask.value for k, ask in wanted if not k.effect}, "taints": taints})
+        wanted = desired.wanted.items()
+        taints = [{"key": k.name, "value": want.value, "effect": k.effect} for k, want in wanted if k.effect]
+        show_json({"labels": {k.name: want.value for k, want in wanted if not k.effect}, "taints": taints})
     else:
-        show(key.spell(ask.value) for key, ask in asks.wanted.items())
+        show(key.spell(want.value) for key, want in desired.wanted.items())
 
 
-def encode_and_warn(
-    groups: Sequence[Group], config: Config, faults: Iterable[str]
-) -> dict[str, dict[str, str]]:
-    encoded = encode_groups(groups, config.codec, faults)
-    for group in groups:
-        for warning in group_warnings(group, config.policy):
-            logger.warning(warning)
-    return encoded
+def _encode_arguments(labels: Sequence[str], taints: Sequence[str], output: str, config: Config) -> None:
+    faults: list[str] = []
+    entries = parse_entries(labels, taints, faults)
+    if output == "groups":
+        show(format_groups_file(_checked([Group("nodes", tuple(entries), "group nodes: ")], config, faults)))
+    else:
+        encoded = encode_entries(entries, config.codec, faults)
+        _warn_of_refusals((entry.key for entry in entries), config)
+        show(format_labels(encoded, output))
 
 
 def _encode_files(files: Sequence[Path], names: Sequence[str], output: str, config: Config) -> None:
@@ -118,7 +121,11 @@ def _encode_files(files: Sequence[Path], names: Sequence[str], output: str, conf
     from labelprop.edges.files.kops_writer import rewrite_manifests
 
     declared = read_declarations(files)
-    groups = declared.pick(names)
+    groups, config = declared.pick(names), declared.config_for(config)
+    if output == "groups":
+        prefix = declared.prefix.value if declared.prefix else ""
+        show(format_groups_file(_checked(groups, config, declared.faults), prefix, declared.mappings))
+        return
     if output != "kops":
         show(format_groups(encode_and_warn(groups, config, declared.faults), output))
         return
@@ -134,18 +141,16 @@ def _encode_files(files: Sequence[Path], names: Sequence[str], output: str, conf
     show([text])
 
 
-def _parse_settable_taint(text: str) -> tuple[Key, str]:
-    key, value = parse_taint(text)
-    if key.name == GATE:  # In a file it is skipped, since it belongs there. Here it is a mistake.
-        check_node_key(key.name)
-    return key, value
+def _checked(groups: Sequence[Group], config: Config, faults: Iterable[str]) -> list[Group]:
+    checked = printable_groups(groups, faults)
+    for group in groups:
+        for warning in group_warnings(group, config.policy, encoded=False):
+            logger.warning(warning)
+        if not (group.selector or group.names):
+            logger.warning(f"{group.place}add a selector or names, or it will find no server.")
+    return checked
 
 
-def _parse_all(parse: Callable[[str], Parsed], texts: Iterable[str], faults: list[str]) -> list[Parsed]:
-    parsed = []
-    for text in texts:
-        try:
-            parsed.append(parse(text))
-        except BadInput as error:
-            faults.append(str(error))
-    return parsed
+def _warn_of_refusals(keys: Iterable[Key], config: Config) -> None:
+    for refusal in filter(None, map(config.policy.refusal, keys)):
+        logger.warning("sync will refuse this: {}", refusal)

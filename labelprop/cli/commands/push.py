@@ -9,7 +9,6 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from labelprop.cli.commands.encode import encode_and_warn
 from labelprop.cli.options import ConfigFile, DryRun, GroupNames, LogFormat, Output, Verbose
 from labelprop.cli.output import progress_bars, show, show_json
 from labelprop.cli.render import block, log_problems, problem_json, tally
@@ -18,6 +17,7 @@ from labelprop.core.editing.push import Pusher, ServerPlan
 from labelprop.core.editing.push_checks import push_faults, push_problems
 from labelprop.core.plan import Action
 from labelprop.core.text import count, printable
+from labelprop.usecases.encode import encode_and_warn
 from labelprop.usecases.push import Pushed, patient_meter, write_servers
 
 

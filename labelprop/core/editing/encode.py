@@ -1,38 +1,104 @@
-"""The server labels that groups come to."""
+"""From labels, taints and groups to server labels, and back."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
+from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
-from labelprop.core.groups import Group
+from labelprop.core.groups import Entry, Group, entry_faults
 from labelprop.core.labels import kops
 from labelprop.core.labels.codec import Codec, KeyTooLong
-from labelprop.core.labels.keys import GATE, MAX_LENGTH, Key, check_value, key_fault
-from labelprop.core.policy import Policy
-from labelprop.core.text import quote
+from labelprop.core.labels.keys import MAX_LENGTH, Key, check_node_key, key_fault, parse_label, parse_taint
+from labelprop.core.planning.desired import Desired, desired_by
+from labelprop.core.policy import Policy, is_startup_taint
+from labelprop.core.problems import Reason
+from labelprop.core.text import quote, some
 
 
 def encode_groups(
     groups: Sequence[Group], codec: Codec, faults: Iterable[str] = ()
 ) -> dict[str, dict[str, str]]:
     """Each group's server labels. Raises with `faults` and every fault of the groups, all in one go."""
+    return _encode([without_startup_taints(group) for group in groups], codec, faults)
+
+
+def encode_entries(entries: Sequence[Entry], codec: Codec, faults: Iterable[str] = ()) -> dict[str, str]:
+    """The server labels for what was asked for one by one. Unlike in a group, no taint is skipped."""
+    return _encode([Group("", tuple(entries))], codec, faults)[""]
+
+
+def decode_labels(labels: Mapping[str, str], config: Config, faults: Iterable[str] = ()) -> Desired:
+    """What server labels ask for. Raises with `faults` and every label that cannot be read."""
+    desired = desired_by(labels, config)
+    if messages := [*faults, *(p.message for p in desired.problems if p.reason is not Reason.NEAR_MISS)]:
+        raise BadInput(*messages)
+    return desired
+
+
+def printable_groups(groups: Sequence[Group], faults: Iterable[str] = ()) -> list[Group]:
+    """The groups as a config can hold them. Raises like `encode_groups`, but no key is too long here."""
+    messages, kept = list(faults), [without_startup_taints(group) for group in groups]
+    for group in kept:
+        messages += [*group.faults, *entry_faults(group.entries)]
+        # Printed as text, a value with a comma in it would read back as another selector.
+        if group.kops and group.selector:
+            terms = group.selector.requirements
+            messages += entry_faults(Entry(Key(term.key), term.values[0], group.place) for term in terms)
+    if messages:
+        raise BadInput(*dict.fromkeys(messages))
+    return kept
+
+
+def parse_entries(labels: Iterable[str], taints: Iterable[str], faults: list[str]) -> list[Entry]:
+    """Labels and taints as kubectl writes them. What is wrong is added to `faults`."""
+    entries = []
+    parsers: tuple[tuple[Callable[[str], Entry], Iterable[str]], ...] = ((_label, labels), (_taint, taints))
+    for parse, texts in parsers:
+        for text in texts:
+            try:
+                entries.append(parse(text))
+            except BadInput as error:
+                faults.append(str(error))
+    return entries
+
+
+def without_startup_taints(group: Group) -> Group:
+    """The kubelet registers these. From us they would come back each time that their owner lifts them."""
+    return replace(group, entries=tuple(e for e in group.entries if not is_startup_taint(e.key)))
+
+
+def group_warnings(group: Group, policy: Policy, *, encoded: bool = True) -> Iterator[str]:
+    """What is left out of a group, and what is valid here but will not work later."""
+    if encoded and (annotations := [quote(e.key.name) for e in group.entries if e.key.is_annotation]):
+        yield (
+            f"{group.place}left out its annotations ({some(annotations, len(annotations))}), since a server "
+            "cannot carry any. To set them, put the group in the config."
+        )
+    for key, _, place in group.entries:
+        if key.is_gate or key.is_annotation:
+            continue
+        if is_startup_taint(key):
+            yield f"{place}skipped {key}, a start-up taint: the kubelet sets it, and its owner lifts it once."
+        elif refusal := policy.refusal(key):
+            yield f"{place}sync will refuse this: {refusal}"
+    for key, _, place in group.kops.node_labels if group.kops else ():
+        if key_fault(kops.PREFIX + key.name):
+            yield (
+                f"{place}with kops's own prefix, {quote(key.name)} is no valid label at Hetzner, so kops cannot "
+                f"create this group's servers. Shorten it to {MAX_LENGTH - len(kops.PREFIX)} characters, or "
+                'put a domain and "/" before it.'
+            )
+
+
+def _encode(groups: Sequence[Group], codec: Codec, faults: Iterable[str]) -> dict[str, dict[str, str]]:
     messages, too_long = list(faults), []
     encoded: dict[str, dict[str, str]] = {}
     for group in groups:
-        messages += group.faults
+        messages += [*group.faults, *entry_faults(group.entries)]
         labels = encoded[group.name] = {}
-        for key, value, place in group.entries:
-            # The kubelet registers it; a server label could never lift it.
-            if key.effect and key.name == GATE:
-                continue
+        for key, value, place in (entry for entry in group.entries if not entry.key.is_annotation):
             try:
-                check_value(value)
-            except BadInput as error:
-                messages.append(f"{place}{quote(key.name)}: {error}")
-            try:
-                server_key = codec.encode(key)
-                if labels.setdefault(server_key, value) != value:
-                    values = f"{quote(labels[server_key])} and {quote(value)}"
-                    messages.append(f"{place}the {key.kind} {key} is given as both {values}. Keep one.")
+                labels[codec.encode(key)] = value
             except BadInput as error:
                 too_long += [key] if isinstance(error, KeyTooLong) else []
                 messages.append(f"{place}{error}")
@@ -43,18 +109,16 @@ def encode_groups(
     return encoded
 
 
-def group_warnings(group: Group, policy: Policy) -> Iterator[str]:
-    """What is valid here, but will not work later."""
-    for key, _, place in group.entries:
-        if key.name != GATE and (refusal := policy.refusal(key)):
-            yield f"{place}sync will refuse this: {refusal}"
-    for key, _, place in group.kops.node_labels if group.kops else ():
-        if key_fault(kops.PREFIX + key.name):
-            yield (
-                f"{place}with kops's own prefix, {quote(key.name)} is no valid label at Hetzner, so kops cannot "
-                f"create this group's servers. Shorten it to {MAX_LENGTH - len(kops.PREFIX)} characters, or "
-                'put a domain and "/" before it.'
-            )
+def _label(text: str) -> Entry:
+    name, value = parse_label(text)
+    return Entry(Key(name), value)
+
+
+def _taint(text: str) -> Entry:
+    key, value = parse_taint(text)
+    if key.is_gate:  # In a file it is skipped, since it belongs there. Here it is a mistake.
+        check_node_key(key.name)
+    return Entry(key, value)
 
 
 def _alias_advice(keys: Sequence[Key], codec: Codec) -> str:

@@ -1,57 +1,190 @@
 """Reads the config file."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
-from pydantic.alias_generators import to_camel
+from typing import Any, NamedTuple
 
 from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
+from labelprop.core.groups import Group, entry_faults
 from labelprop.core.labels.codec import Codec, check_prefix, mapping_faults
 from labelprop.core.labels.keys import check_key, check_node_key
-from labelprop.core.labels.selector import Selector, parse_server_selector
+from labelprop.core.labels.selector import parse_server_selector
+from labelprop.core.model import FACTS
 from labelprop.core.policy import MaxDisrupted, Policy
-from labelprop.core.schedule import Cron, Interval, parse_cron, parse_duration
-from labelprop.core.text import nearest, printable, quote
-from labelprop.edges.files.text import file_name
-from labelprop.edges.files.yaml_tree import (
-    TEMPLATE,
-    UNRENDERED,
-    Items,
-    Map,
-    Text,
-    Tree,
-    is_null,
-    read_documents,
-)
+from labelprop.core.schedule import Interval, parse_cron, parse_duration
+from labelprop.core.text import did_you_mean, nearest, quote
+from labelprop.edges.files.document import Reader, parse_boolean
+from labelprop.edges.files.groups import read_groups
+from labelprop.edges.files.text import file_name, read_text
+from labelprop.edges.files.yaml_tree import MOST_BYTES, Map, Tree, is_null, parse_documents
 
 _DEFAULT = Config()
 _PERCENT = re.compile(r"([0-9]{1,3}(?:\.[0-9]{1,6})?) ?%")
-_EXPECTED = {
-    "model_type": "must be a mapping of settings, one `key: value` a line",
-    "dict_type": "must be a mapping, one `key: value` a line",
-    "tuple_type": 'must be a list, such as ["example.com/*"]',
-    "string_type": "must be one piece of text",
-    "bool_type": "must be true or false",
-    "bool_parsing": "must be true or false",
-}
 
-Fault = tuple[int, str]
+Setting = Callable[[Reader, Map, str], Any]
+"""Reads the value under one key of a mapping, and notes its faults with the reader."""
 
 
-def _parsed_by(parse: Callable[[str], object]) -> Callable[[object], object]:
-    def validate(value: object) -> object:
-        if not isinstance(value, str):
-            raise ValueError("this must be one piece of text.")
+class Section(NamedTuple):
+    settings: Mapping[str, "Setting | Section"]
+
+
+def read_config(path: Path) -> Config:
+    return parse_config(read_text(path, MOST_BYTES), file_name(path))
+
+
+def parse_config(text: str, name: str) -> Config:
+    """`name` stands for the file in messages."""
+    documents = parse_documents(text, name)
+    if len(documents) > 1:
+        raise BadInput(f"{name}:{documents[1].line}: the config is one document. Remove the `---` above.")
+    faults: list[str] = []
+    tree = documents[0] if documents else Map()
+    found = dict(_read_section(Reader(name, faults=faults), tree, _FILE, (), tree.line))
+    if faults:
+        by_line = sorted(
+            set(faults), key=lambda fault: (int(fault[len(name) + 1 :].partition(":")[0]), fault)
+        )
+        raise BadInput(*by_line)
+    return Config(
+        codec=Codec(found.get("prefix", _DEFAULT.codec.prefix), found.get("mappings", {})),
+        copy=found.get("copy", {}),
+        facts=found.get("facts", {}),
+        groups=found.get("groups", ()),
+        schedule=found.get("schedule.cron") or found.get("schedule.interval", _DEFAULT.schedule),
+        server_selector=found.get("hetzner.labelSelector", _DEFAULT.server_selector),
+        budget=found.get("hetzner.budget", _DEFAULT.budget),
+        match_names=found.get("hetzner.match") == "name",
+        policy=Policy(
+            adopt=found.get("policy.existing") != "keep",
+            allow=found.get("policy.allow", ()),
+            no_execute=found.get("policy.noExecute", False),
+            max_disrupted=found.get("policy.maxDisrupted", _DEFAULT.policy.max_disrupted),
+        ),
+        follow_targets=found.get("loadBalancers.enabled", False),
+        drain_cordoned=found.get("loadBalancers.drainCordoned", False),
+    )
+
+
+def read_prefix(reader: Reader, parent: Map, key: str) -> str | None:
+    return reader.parsed(parent[key], check_prefix)
+
+
+def read_mappings(reader: Reader, parent: Map, key: str) -> dict[str, str]:
+    mappings = _read_rules(lambda _, name: check_node_key(name), reader, parent, key)
+    for alias, fault in mapping_faults(mappings):
+        reader.fault(reader.map(parent, key).line_of(alias), fault)
+    return mappings
+
+
+def _read_section(
+    reader: Reader, tree: Tree, section: Section, path: tuple[str, ...], line: int
+) -> Iterator[tuple[str, Any]]:
+    """Each setting that has a value, by its dotted name. One with no value keeps its default."""
+    if not isinstance(tree, Map):
+        what = ".".join(path) or "the config"
+        reader.wrong(tree, f"{what} must be a mapping of settings, one `key: value` a line.", line)
+        return
+    reader.repeats(tree)
+    for key, value in tree.items():
+        setting, dotted = section.settings.get(key), ".".join((*path, key))
+        if setting is None:
+            reader.fault(tree.line_of(key), f"there is no setting {quote(dotted)}. {_nearest(key, section)}")
+        elif is_null(value):
+            continue
+        elif isinstance(setting, Section):
+            yield from _read_section(reader, value, setting, (*path, key), tree.line_of(key))
+        else:
+            # A copy without the repeats, which are noted above.
+            yield dotted, setting(Reader(reader.file, dotted, reader.faults), Map({key: value}), key)
+    if path == ("schedule",) and not any(is_null(tree.get(key)) for key in section.settings):
+        reader.fault(tree.line_of("cron"), "schedule: give interval or cron, not both.")
+
+
+def _nearest(key: str, section: Section) -> str:
+    everywhere = {name: name for name in _FILE.settings}
+    for name, inner in _FILE.settings.items():
+        everywhere |= {k: f"{name}.{k}" for k in inner.settings} if isinstance(inner, Section) else {}
+    if key not in everywhere and (close := nearest(key, section.settings)):
+        return f"Did you mean {quote(close)}?"
+    if close := nearest(key.rpartition(".")[2], everywhere, cutoff=0.75):
+        return f"Did you mean {quote(everywhere[close])}? Check the indentation."
+    return f"The settings here are {', '.join(section.settings)}."
+
+
+def _scalar(parse: Callable[[str], object]) -> Setting:
+    return lambda reader, parent, key: reader.parsed(parent[key], parse)
+
+
+def _choice(*choices: str) -> Setting:
+    def parse(text: str) -> str:
+        if text not in choices:
+            raise BadInput(f"this must be {' or '.join(map(repr, choices))}.{did_you_mean(text, choices)}")
+        return text
+
+    return _scalar(parse)
+
+
+def _read_rules(check: Callable[[str, str], str], reader: Reader, parent: Map, key: str) -> dict[str, str]:
+    """A mapping from names to Node keys."""
+    if not isinstance(rules := parent[key], Map):
+        reader.wrong(rules, "this must be a mapping, one `key: value` a line.", parent.line_of(key))
+        return {}
+    reader.repeats(rules)
+    found = {}
+    for name, value in rules.items():
+        rule = Reader(reader.file, f"{reader.whose}.{name}", reader.faults)
+        if node_key := rule.parsed(value, partial(check, str(name))):
+            found[str(name)] = node_key
+    return found
+
+
+def _copy_rule(server_key: str, node_key: str) -> str:
+    stars = server_key.count("*"), node_key.count("*")
+    if stars not in ((0, 0), (1, 1)):
+        raise BadInput('a wildcard needs exactly one * on each side, as in "team-*": example.com/team-*.')
+    for side, check in ((server_key, check_key), (node_key, check_node_key)):
+        example = side.replace("*", "x")
         try:
-            return parse(value)
+            check(example)
         except BadInput as error:
-            raise ValueError(str(error)) from None
+            raise BadInput(str(error).replace(quote(example), quote(side))) from None
+    return node_key
 
-    return validate
+
+def _fact_rule(fact: str, node_key: str) -> str:
+    if fact not in FACTS:
+        hint = ' An entry reads "fact: Node key".' if node_key in FACTS else did_you_mean(fact, FACTS)
+        raise BadInput(f"there is no fact {quote(fact)}.{hint} The facts are {', '.join(FACTS)}.")
+    return check_node_key(node_key)
+
+
+def _read_groups(reader: Reader, parent: Map, key: str) -> tuple[Group, ...]:
+    groups = read_groups(Reader(reader.file, faults=reader.faults), parent)
+    for group in groups:
+        reader.faults += [*group.faults, *entry_faults(group.entries)]
+        if not (group.selector or group.names or group.faults):
+            reader.faults.append(
+                f"{group.place}say which servers it is for. Add a selector, such as "
+                '`selector: hcloud/node-group=db`, or names, such as `names: ["db-*"]` (["*"] for all).'
+            )
+    return tuple(groups)
+
+
+def _read_allow(reader: Reader, parent: Map, key: str) -> tuple[str, ...]:
+    patterns = reader.items(parent, key, '["example.com/*"]')
+    return tuple(filter(None, (reader.parsed(pattern, _key_pattern) for pattern in patterns)))
+
+
+def _key_pattern(text: str) -> str:
+    if not re.fullmatch(r"[-\w./*?\[\]!]{1,320}", text, re.ASCII):
+        raise BadInput(
+            f'{quote(text)} can match no key. Give a key or a glob pattern, such as "example.com/*".'
+        )
+    return text
 
 
 def _interval(text: str) -> Interval:
@@ -74,152 +207,31 @@ def _max_disrupted(text: str) -> MaxDisrupted:
     raise BadInput(f"{quote(text)} is neither a number of Nodes, such as 10, nor a percentage up to 100%.")
 
 
-def _pattern(text: str) -> str:
-    if not re.fullmatch(r"[-\w./*?\[\]!]{1,320}", text, re.ASCII):
-        raise BadInput(
-            f'{quote(text)} can match no key. Give a key or a glob pattern, such as "example.com/*".'
-        )
-    return text
-
-
-NodeKey = Annotated[str, AfterValidator(_parsed_by(check_node_key))]
-ServerKey = Annotated[str, AfterValidator(_parsed_by(check_key))]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", alias_generator=to_camel)
-
-
-class _Schedule(_Section):
-    interval: Annotated[Interval | None, PlainValidator(_parsed_by(_interval))] = None
-    cron: Annotated[Cron | None, PlainValidator(_parsed_by(parse_cron))] = None
-
-
-class _Hetzner(_Section):
-    label_selector: Annotated[Selector, PlainValidator(_parsed_by(parse_server_selector))] = Selector()
-    budget: Annotated[float, PlainValidator(_parsed_by(_budget))] = _DEFAULT.budget
-
-
-class _Policy(_Section):
-    existing: Literal["adopt", "keep"] = "adopt"
-    allow: tuple[Annotated[str, AfterValidator(_parsed_by(_pattern))], ...] = ()
-    no_execute: bool = False
-    max_disrupted: Annotated[MaxDisrupted, PlainValidator(_parsed_by(_max_disrupted))] = MaxDisrupted()
-
-
-class _LoadBalancers(_Section):
-    enabled: bool = False
-    drain_cordoned: bool = False
-
-
-class _File(_Section):
-    prefix: Annotated[str, AfterValidator(_parsed_by(check_prefix))] = _DEFAULT.codec.prefix
-    mappings: dict[str, NodeKey] = {}
-    copies: dict[ServerKey, NodeKey] = Field({}, alias="copy")
-    schedule: _Schedule = _Schedule()
-    hetzner: _Hetzner = _Hetzner()
-    policy: _Policy = _Policy()
-    load_balancers: _LoadBalancers = _LoadBalancers()
-
-
-def read_config(path: Path) -> Config:
-    name, documents = file_name(path), read_documents(path)
-    if not documents:
-        return _DEFAULT
-    if len(documents) > 1:
-        raise BadInput(f"{name}:{documents[1].line}: the config is one document. Remove the `---` above.")
-    tree = documents[0]
-    faults = [*_repeated_keys(tree), *_conflicts(tree)]
-    try:
-        file = _File.model_validate(_settings(tree))
-    except ValidationError as error:
-        faults += [_explain(tree, detail) for detail in error.errors()]
-    if faults:
-        raise BadInput(*(f"{name}:{line}: {message}" for line, message in sorted(faults)))
-    policy = file.policy
-    return Config(
-        codec=Codec(file.prefix, file.mappings),
-        copy=file.copies,
-        policy=Policy(policy.existing == "adopt", policy.allow, policy.no_execute, policy.max_disrupted),
-        schedule=file.schedule.cron or file.schedule.interval or _DEFAULT.schedule,
-        server_selector=file.hetzner.label_selector,
-        budget=file.hetzner.budget,
-        follow_targets=file.load_balancers.enabled,
-        drain_cordoned=file.load_balancers.drain_cordoned,
-    )
-
-
-def _settings(tree: Tree, section: type[BaseModel] = _File) -> object:
-    """The tree without the settings that have no value, which keep their defaults."""
-    if not isinstance(tree, Map):
-        return tree
-    known = _keys(section)
-    return {
-        key: _settings(value, inner) if (inner := known.get(key)) else value
-        for key, value in tree.items()
-        if key not in known or not is_null(value)
+_FILE = Section(
+    {
+        "prefix": read_prefix,
+        "mappings": read_mappings,
+        "copy": partial(_read_rules, _copy_rule),
+        "facts": partial(_read_rules, _fact_rule),
+        "groups": _read_groups,
+        "schedule": Section({"interval": _scalar(_interval), "cron": _scalar(parse_cron)}),
+        "hetzner": Section(
+            {
+                "labelSelector": _scalar(parse_server_selector),
+                "budget": _scalar(_budget),
+                "match": _choice("providerID", "name"),
+            }
+        ),
+        "policy": Section(
+            {
+                "existing": _choice("adopt", "keep"),
+                "allow": _read_allow,
+                "noExecute": _scalar(parse_boolean),
+                "maxDisrupted": _scalar(_max_disrupted),
+            }
+        ),
+        "loadBalancers": Section(
+            {"enabled": _scalar(parse_boolean), "drainCordoned": _scalar(parse_boolean)}
+        ),
     }
-
-
-def _keys(section: type[BaseModel]) -> dict[str, type[BaseModel] | None]:
-    """A section's keys, each with its own section if it is one."""
-    return {
-        f"{field.alias}": type(field.default) if isinstance(field.default, _Section) else None
-        for field in section.model_fields.values()
-    }
-
-
-def _repeated_keys(tree: Tree) -> Iterator[Fault]:
-    if isinstance(tree, Map):
-        for key in tree.repeats:
-            yield key.line, f"{quote(key)} is given twice. Keep one of them."
-        for value in tree.values():
-            yield from _repeated_keys(value)
-
-
-def _conflicts(tree: Tree) -> Iterator[Fault]:
-    """Faults between values that are each fine by themselves."""
-    schedule, mappings = (
-        tree.get(key) if isinstance(tree, Map) else None for key in ("schedule", "mappings")
-    )
-    if isinstance(schedule, Map) and not any(is_null(schedule.get(key)) for key in ("interval", "cron")):
-        yield schedule.line_of("cron"), "schedule: give interval or cron, not both."
-    if isinstance(mappings, Map):
-        for alias, fault in mapping_faults({k: v for k, v in mappings.items() if isinstance(v, Text)}):
-            yield mappings.line_of(alias), f"mappings: {fault}"
-
-
-def _explain(tree: Tree, detail: Any) -> Fault:
-    steps = [step for step in detail["loc"] if step != "[key]"]
-    line, names = _line(tree, steps), [step for step in steps if isinstance(step, str)]
-    where = printable(".".join(names)) or "the config"
-    if detail["type"] == "extra_forbidden":
-        return line, f"there is no setting {quote('.'.join(names))}. {_nearest_setting(names)}"
-    if isinstance(detail["input"], str) and TEMPLATE.search(detail["input"]):
-        return line, f"{where}: {UNRENDERED}"
-    if detail["type"] == "value_error":
-        return line, f"{where}: {detail['ctx']['error']}"
-    return line, f"{where} {_EXPECTED.get(detail['type']) or detail['msg'].replace('Input should', 'must')}."
-
-
-def _line(tree: Tree, steps: Sequence[str | int]) -> int:
-    for step in steps:
-        if isinstance(tree, Map) and isinstance(step, str) and step in tree:
-            if not isinstance(tree[step], Text) and step == steps[-1]:
-                return tree.line_of(step)
-            tree = tree[step]
-        elif isinstance(tree, Items) and isinstance(step, int):
-            tree = tree[step]
-    return tree.line
-
-
-def _nearest_setting(names: Sequence[str]) -> str:
-    sections = _keys(_File)
-    here = _keys(sections[names[0]] or _File) if len(names) > 1 else sections
-    everywhere = {key: f"{name}.{key}" for name, inner in sections.items() if inner for key in _keys(inner)}
-    everywhere |= {name: name for name in sections}
-    if names[-1] not in everywhere and (close := nearest(names[-1], here)):
-        return f"Did you mean {quote(close)}?"
-    if close := nearest(names[-1].rpartition(".")[2], everywhere, cutoff=0.75):
-        return f"Did you mean {quote(everywhere[close])}? Check the indentation."
-    return f"The settings here are {', '.join(here)}."
+)

@@ -1,14 +1,18 @@
 """Reads what `-f` names: files, folders and stdin, holding kops manifests or groups files."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from loguru import logger
+
+from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
 from labelprop.core.groups import Group
+from labelprop.core.labels.codec import Codec
 from labelprop.core.text import did_you_mean, quote, some
 from labelprop.edges.files.document import Document
-from labelprop.edges.files.groups_file import read_groups
+from labelprop.edges.files.groups_file import Spelling, read_groups, read_spellings
 from labelprop.edges.files.kops_reader import read_kops_groups
 from labelprop.edges.files.text import STDIN, file_name
 from labelprop.edges.files.yaml_tree import TEMPLATE, UNRENDERED, Items, Map, Text, Tree, read_documents
@@ -22,6 +26,40 @@ class Declarations:
     documents: Sequence[Document]
     faults: Sequence[str]
     """Those that belong to no one group. The caller reports them together with the groups' own."""
+    prefix: Spelling | None = None
+    aliases: Sequence[Spelling] = ()
+
+    def config_for(self, config: Config) -> Config:
+        """The config to encode with: `config`, with the files' prefix and mappings. They must agree."""
+        prefix, mappings, faults = config.codec.prefix, dict(config.codec.mappings), []
+        if self.prefix and config.given and self.prefix.value != prefix:
+            faults.append(
+                f"{self.prefix.where}: the prefix is {quote(self.prefix.value)} here and {quote(prefix)} in the "
+                "config, so sync would not read these labels. Give both the same prefix."
+            )
+        alias_of = {name: alias for alias, name in mappings.items()}
+        unknown = []
+        for alias, name, where in self.aliases:
+            theirs = alias if alias in mappings else alias_of.get(name)
+            if theirs and (theirs, mappings[theirs]) != (alias, name):
+                faults.append(
+                    f'{where}: "{alias}: {name}" disagrees with "{theirs}: {mappings[theirs]}" in the config. '
+                    "Give both the same mappings."
+                )
+            elif not theirs and config.given and alias not in config.codec.table:
+                unknown.append(
+                    f'{where}: the config lacks "{alias}: {name}". Add it there for sync to read it.'
+                )
+        if faults:
+            raise BadInput(*self.faults, *faults)
+        for warning in unknown:
+            logger.warning(warning)
+        codec = Codec(self.prefix.value if self.prefix else prefix, mappings | self.mappings)
+        return replace(config, codec=codec)
+
+    @property
+    def mappings(self) -> dict[str, str]:
+        return {alias: name for alias, name, _ in self.aliases if alias}
 
     def pick(self, names: Sequence[str]) -> Sequence[Group]:
         """All groups when no name is given."""
@@ -58,7 +96,26 @@ def read_declarations(paths: Sequence[Path]) -> Declarations:
     if not groups and not faults:
         names = ", ".join(map(file_name, paths))
         faults.append(f'{names}: there is no group here. Give kops InstanceGroups, or a file with "groups:".')
-    return Declarations(groups, documents, faults)
+    spellings = _agreed([s for d in documents if "kind" not in d.tree for s in read_spellings(d)], faults)
+    prefix = next((spelling for spelling in spellings if not spelling.alias), None)
+    return Declarations(groups, documents, faults, prefix, [s for s in spellings if s.alias])
+
+
+def _agreed(spellings: Sequence[Spelling], faults: list[str]) -> list[Spelling]:
+    """Several files may give a prefix and mappings, as long as they make one table."""
+    by_alias: dict[str | None, Spelling] = {}
+    by_key: dict[str, Spelling] = {}
+    for spelling in spellings:
+        earlier = by_alias.get(spelling.alias) or (by_key.get(spelling.value) if spelling.alias else None)
+        if not earlier:
+            by_alias[spelling.alias] = spelling
+            by_key |= {spelling.value: spelling} if spelling.alias else {}
+        elif earlier[:2] != spelling[:2]:
+            what = "mapping" if spelling.alias else "prefix"
+            faults.append(
+                f"{spelling.where}: this {what} disagrees with {earlier.where}. Make them the same."
+            )
+    return list(by_alias.values())
 
 
 def _files(paths: Sequence[Path], faults: list[str]) -> list[Path]:

@@ -1,12 +1,25 @@
 """Reads the parts of one YAML document, and collects what is wrong with them instead of stopping."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from labelprop.core.errors import BadInput
 from labelprop.core.groups import Entry
 from labelprop.core.labels.keys import Key, parse_taint
 from labelprop.core.text import printable, quote
 from labelprop.edges.files.yaml_tree import TEMPLATE, UNRENDERED, Items, Map, Text, Tree, is_null
+
+Parsed = TypeVar("Parsed")
+
+_TRUE = ("true", "yes", "on", "t", "y", "1")
+_FALSE = ("false", "no", "off", "f", "n", "0")
+
+
+def parse_boolean(text: str) -> bool:
+    if text.lower() not in _TRUE + _FALSE:
+        raise BadInput("this must be true or false.")
+    return text.lower() in _TRUE
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +61,7 @@ class Reader:
         for key in path:
             found = self.get(parent, key)
             if found is not None and not isinstance(found, Map):
-                self._wrong(found, f"{quote(key)} must be a mapping, one `key: value` a line.")
+                self.wrong(found, f"{quote(key)} must be a mapping, one `key: value` a line.")
             parent = found if isinstance(found, Map) else Map()
         return parent
 
@@ -68,25 +81,36 @@ class Reader:
             and (not isinstance(name, Text) or self._is_text(name, ""))
         }
 
-    def taints(self, parent: Map, key: str) -> list[Entry]:
-        found, taints = self.get(parent, key), []
+    def items(self, parent: Map, key: str, example: str) -> Sequence[Tree]:
+        found = self.get(parent, key)
         if found is not None and not isinstance(found, Items):
-            self._wrong(found, f'{quote(key)} must be a list, such as ["dedicated=db:NoSchedule"].')
-        for item in found if isinstance(found, Items) else []:
-            if self._is_text(
-                item, 'a taint is one piece of text with no spaces, such as "dedicated=db:NoSchedule".'
-            ):
-                try:
-                    taints.append(Entry(*parse_taint(str(item)), self.place(item.line)))
-                except BadInput as error:
-                    self.fault(item.line, str(error))
-        return taints
+            self.wrong(found, f"{quote(key)} must be a list, such as {example}.")
+        return found if isinstance(found, Items) else []
+
+    def taints(self, parent: Map, key: str) -> list[Entry]:
+        shape = 'a taint is one piece of text with no spaces, such as "dedicated=db:NoSchedule".'
+        return [
+            Entry(*taint, self.place(item.line))
+            for item in self.items(parent, key, '["dedicated=db:NoSchedule"]')
+            if (taint := self.parsed(item, parse_taint, shape))
+        ]
+
+    def parsed(
+        self, tree: Tree, parse: Callable[[str], Parsed], shape: str = "this must be one piece of text."
+    ) -> Parsed | None:
+        """None after a fault."""
+        try:
+            return parse(str(tree)) if self._is_text(tree, shape) else None
+        except BadInput as error:
+            self.fault(tree.line, str(error))
+            return None
 
     def _is_text(self, tree: Tree, otherwise: str) -> bool:
         if isinstance(tree, Text) and not TEMPLATE.search(tree):
             return True
-        self._wrong(tree, otherwise)
+        self.wrong(tree, otherwise)
         return False
 
-    def _wrong(self, tree: Tree, message: str) -> None:
-        self.fault(tree.line, UNRENDERED if isinstance(tree, Text) and TEMPLATE.search(tree) else message)
+    def wrong(self, tree: Tree, message: str, line: int = 0) -> None:
+        is_template = isinstance(tree, Text) and TEMPLATE.search(tree)
+        self.fault(line or tree.line, UNRENDERED if is_template else message)

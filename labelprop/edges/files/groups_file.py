@@ -1,45 +1,63 @@
-"""Reads our own groups file."""
+"""Reads our own groups file: its groups, and the `prefix` and `mappings` that spell them on servers."""
 
-from labelprop.core.errors import BadInput
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from loguru import logger
+
 from labelprop.core.groups import Group
-from labelprop.core.labels.selector import parse_server_selector
-from labelprop.core.text import did_you_mean, quote
+from labelprop.core.text import quote
+from labelprop.edges.files import groups
+from labelprop.edges.files.config import read_mappings, read_prefix
 from labelprop.edges.files.document import Document, Reader
-from labelprop.edges.files.yaml_tree import TEMPLATE, UNRENDERED, Map
+from labelprop.edges.files.yaml_tree import Map, is_null
 
-_KEYS = ("selector", "labels", "taints")
+_NEVER_OUTSIDE = ("selector", "labels", "taints")
+"""Other top-level keys may hold anchors or other tools' settings, `names` and `annotations` among them."""
+
+
+class Spelling(NamedTuple):
+    """The prefix, or one alias with its Node key."""
+
+    alias: str | None
+    value: str
+    where: str
+    """`file:line`."""
 
 
 def read_groups(document: Document, faults: list[str]) -> list[Group]:
-    reader = Reader(document.file, faults=faults)
-    groups = reader.map(document.tree, "groups")
-    for repeat in groups.repeats:
-        reader.fault(repeat.line, f"the group {quote(repeat)} is given twice. Merge the two, or rename one.")
-    groups.repeats = ()
-    # Other top-level keys may hold anchors or other tools' settings. A slip of indentation must not pass as one.
-    for name, value in document.tree.items():
-        if name in _KEYS or (
-            name != "groups" and isinstance(value, Map) and value.keys() & _KEYS and not value.anchored
-        ):
-            reader.fault(document.tree.line_of(name), f'{quote(name)} is outside "groups". Indent it.')
-    return [_read_group(document.file, groups, name) for name in groups]
+    reader, tree = Reader(document.file, faults=faults), document.tree
+    for name, value in tree.items():
+        # A slip of indentation must not pass as somebody else's key.
+        fields = {name, *(value if isinstance(value, Map) and not value.anchored else ())}
+        if name not in ("groups", "mappings", "copy") and not fields.isdisjoint(_NEVER_OUTSIDE):
+            reader.fault(tree.line_of(name), f'{quote(name)} is outside "groups". Indent it.')
+        elif name not in ("groups", "mappings", "copy") and not fields.isdisjoint(groups.FIELDS):
+            place = reader.place(tree.line_of(name))
+            logger.warning(
+                f'{place}{quote(name)} is outside "groups", so it is ignored. Indent it if it belongs.'
+            )
+    return groups.read_groups(reader, tree)
 
 
-def _read_group(file: str, groups: Map, name: str) -> Group:
-    reader, line = Reader(file, f"group {name}"), groups.line_of(name)
-    if TEMPLATE.search(name):
-        reader.fault(line, UNRENDERED)
-    group = reader.map(groups, name)
-    for key in (key for key in group if key not in _KEYS):
-        hint = did_you_mean(key, _KEYS) or " Check the indentation."
-        reader.fault(
-            group.line_of(key), f"a group has a selector, labels and taints, but no {quote(key)}.{hint}"
-        )
-    entries = (*reader.labels(group, "labels").values(), *reader.taints(group, "taints"))
-    selector = None
-    try:
-        text = reader.text(group, "selector")
-        selector = parse_server_selector(text) if text.strip() else None
-    except BadInput as error:
-        reader.fault(group.line_of("selector"), str(error))
-    return Group(str(name), entries, reader.place(line), selector, faults=tuple(reader.faults))
+def read_spellings(document: Document) -> Iterator[Spelling]:
+    """Release 0.1 ignored these two keys, so files may use them for something else. Such a file must open."""
+    tree = document.tree
+    for key in ("prefix", "mappings"):
+        if is_null(tree.get(key)):
+            continue
+        reader = Reader(document.file, key)
+        reader.repeats(tree, key)
+        if key == "prefix":
+            found = [
+                Spelling(None, read_prefix(reader, tree, key) or "", f"{reader.file}:{tree.line_of(key)}")
+            ]
+        else:
+            mappings, written = read_mappings(reader, tree, key), tree[key]
+            lines = {alias: written.line_of(alias) for alias in written} if isinstance(written, Map) else {}
+            found = [
+                Spelling(alias, name, f"{reader.file}:{lines[alias]}") for alias, name in mappings.items()
+            ]
+        for fault in reader.faults:
+            logger.warning(f"{fault} Until then, this file's {quote(key)} is ignored.")
+        yield from () if reader.faults else found

@@ -8,7 +8,7 @@ from typing import Any, Self
 import yaml
 
 from labelprop.core.errors import BadInput
-from labelprop.core.text import printable, quote
+from labelprop.core.text import printable
 from labelprop.edges.files.text import MIB, file_name, read_text
 
 MOST_BYTES = 16 * MIB
@@ -64,10 +64,14 @@ def is_null(tree: Tree | None) -> bool:
 
 
 def read_documents(path: Path) -> list[Tree]:
-    """The file's documents, without the empty ones."""
+    return parse_documents(read_text(path, MOST_BYTES), file_name(path))
+
+
+def parse_documents(text: str, name: str) -> list[Tree]:
+    """The documents, without the empty ones. No message shows any of the text, which may hold a token."""
     # `cat` of files that Windows saved leaves marks in the middle.
-    text = read_text(path, MOST_BYTES).replace("\n\ufeff", "\n")
-    builder = _Builder(file_name(path), text)
+    text = text.lstrip("\ufeff").replace("\n\ufeff", "\n")
+    builder = _Builder(name, text)
     try:
         return [document for document in builder.documents() if not is_null(document)]
     except yaml.MarkedYAMLError as error:
@@ -131,17 +135,14 @@ class _Builder:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise self.error(
-                    line,
-                    f"{quote(f'*{event.anchor}')} names no earlier anchor. Put it in quotes if it is text.",
-                )
+                raise self.error(line, "the * here names no earlier anchor. Put it in quotes if it is text.")
             tree, values, characters, height = self._anchors[event.anchor]
             self._count(line, values, characters, depth + height)
             return tree
 
         # Else `selector: !staging` would read as no selector at all.
         if event.tag and event.tag.startswith("!"):
-            raise self.error(line, f"YAML reads {quote(event.tag)} as a tag. Put the whole value in quotes.")
+            raise self.error(line, "YAML reads the ! here as a tag. Put the whole value in quotes.")
         values, characters, deepest = self._values, self._characters, self._deepest
         self._deepest = 0
         self._count(line, 1, len(getattr(event, "value", "")), depth)
