@@ -51,7 +51,7 @@ def plan(
         Path | None, Option(metavar="FILE", help="The output of `hcloud server list -o json`.")
     ] = None,
     nodes: Annotated[
-        Path | None, Option(metavar="FILE", help="The output of `kubectl get nodes -o json`.")
+        Path | None, Option(metavar="FILE", help="The output of `kubectl get nodes -o json`, or -o yaml.")
     ] = None,
     output: Output = "text",
     config_file: ConfigFile = None,

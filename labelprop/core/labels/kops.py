@@ -1,6 +1,6 @@
 """The labels that kops writes on servers, and which of them it depends on."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from labelprop.core.labels.keys import EXCLUDE, Key
 
@@ -10,10 +10,24 @@ INSTANCE_GROUP = "kops.k8s.io/instance-group"
 PKI = "kops.k8s.io/kops-controller-pki"
 CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 CONTROL_PLANE_ROLES = ("ControlPlane", "Master")
+COMPONENT_ROLES = {
+    "Etcd": "node-role.kubernetes.io/etcd",
+    "Scheduler": "node-role.kubernetes.io/scheduler",
+    "KubeControllerManager": "node-role.kubernetes.io/kube-controller-manager",
+}
+"""The roles that run one part of the control plane, each with its Node label."""
 
 _WORKER = "node-role.kubernetes.io/node"
 _API_SERVER = "node-role.kubernetes.io/api-server"
 _ROLE_LABELS = frozenset({*CONTROL_PLANE_LABELS, _WORKER, _API_SERVER})
+_LABELS_BY_ROLE = {
+    **dict.fromkeys(CONTROL_PLANE_ROLES, (CONTROL_PLANE_LABELS[0], PKI, EXCLUDE.name)),
+    "Node": (_WORKER,),
+    "APIServer": (_API_SERVER,),
+    **{role: (label,) for role, label in COMPONENT_ROLES.items()},
+    "Bastion": (),
+}
+ROLES = tuple(_LABELS_BY_ROLE)
 
 
 def is_control_plane(server_labels: Mapping[str, str]) -> bool:
@@ -30,7 +44,10 @@ def depends_on(key: Key, *, control_plane: bool) -> bool:
 
 
 def role_labels(role: str) -> tuple[str, ...]:
-    """The Node labels that kops gives an instance group for its role."""
-    if role in CONTROL_PLANE_ROLES:
-        return (CONTROL_PLANE_LABELS[0], PKI, EXCLUDE.name)
-    return (_API_SERVER,) if role == "APIServer" else (_WORKER,)
+    """The Node labels that kops gives an instance group for one of its roles."""
+    return _LABELS_BY_ROLE.get(role, ())
+
+
+def has_control_plane_kubelet(roles: Collection[str]) -> bool:
+    """Whether a group starts from the Cluster's `controlPlaneKubelet`."""
+    return any(role in CONTROL_PLANE_ROLES or role in COMPONENT_ROLES for role in roles)

@@ -1,6 +1,6 @@
-"""Reads what `-f` names: files, folders and stdin, holding kops manifests or groups files."""
+"""Reads what `-f` names: files, folders and stdin, holding groups or a bootstrap tool's config."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,13 +11,28 @@ from labelprop.core.errors import BadInput
 from labelprop.core.groups import Group
 from labelprop.core.labels.codec import Codec
 from labelprop.core.text import did_you_mean, quote, some
+from labelprop.edges.files import autoscaler, hetzner_k3s
 from labelprop.edges.files.document import Document
 from labelprop.edges.files.groups_file import Spelling, read_groups, read_spellings
 from labelprop.edges.files.kops_reader import read_kops_groups
 from labelprop.edges.files.text import STDIN, file_name
-from labelprop.edges.files.yaml_tree import TEMPLATE, UNRENDERED, Items, Map, Text, Tree, read_documents
+from labelprop.edges.files.yaml_tree import (
+    TEMPLATE,
+    UNRENDERED,
+    Items,
+    Map,
+    Text,
+    Tree,
+    parse_documents,
+    read_documents,
+)
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_INSTEAD = (
+    'Write its labels and taints under "groups:" in labelprop\'s config, with a selector or names that find '
+    "its servers"
+)
+_POOL_KINDS = ("MachineDeployment", "MachineSet", "MachinePool", "NodePool", "Provisioner")
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,10 +97,12 @@ def read_declarations(paths: Sequence[Path]) -> Declarations:
     documents: list[Document] = []
     for path in _files(paths, faults):
         try:
-            documents += _documents(path, faults)
+            if path.suffix == ".tf":  # kube-hetzner's config.
+                raise BadInput(f"{file_name(path)}: labelprop does not read Terraform. {_INSTEAD}.")
+            documents += _documents(file_name(path), read_documents(path), faults)
         except BadInput as error:
             faults += error.messages
-    groups = [group for d in documents if "kind" not in d.tree for group in read_groups(d, faults)]
+    groups = [group for d in documents if (read := _reader_of(d.tree)) for group in read(d, faults)]
     groups += read_kops_groups(documents, faults)
 
     first: dict[str, Group] = {}
@@ -93,12 +110,46 @@ def read_declarations(paths: Sequence[Path]) -> Declarations:
         if first.setdefault(group.name, group) is not group:
             other = first[group.name].place.partition(": group ")[0]
             faults.append(f"{group.place}this group is also at {other}. Keep one, or rename one.")
+    unread = [(d.tree.get("kind") in _POOL_KINDS, advice) for d in documents if (advice := _advice(d))]
+    pools = [advice for is_pool, advice in unread if is_pool]
+    if not groups:
+        faults += pools or [advice for _, advice in unread[:1]]
+    for advice in pools if groups else ():
+        logger.warning(advice)
     if not groups and not faults:
         names = ", ".join(map(file_name, paths))
-        faults.append(f'{names}: there is no group here. Give kops InstanceGroups, or a file with "groups:".')
-    spellings = _agreed([s for d in documents if "kind" not in d.tree for s in read_spellings(d)], faults)
+        faults.append(
+            f"{names}: there is no group here. Give kops InstanceGroups, a hetzner-k3s or autoscaler config "
+            'with pools, or a file with "groups:".'
+        )
+    ours = [document for document in documents if _reader_of(document.tree) is read_groups]
+    spellings = _agreed([spelling for document in ours for spelling in read_spellings(document)], faults)
     prefix = next((spelling for spelling in spellings if not spelling.alias), None)
     return Declarations(groups, documents, faults, prefix, [s for s in spellings if s.alias])
+
+
+def _reader_of(tree: Map) -> Callable[[Document, list[str]], list[Group]] | None:
+    """None for a Kubernetes-style manifest too: those of kops are read together."""
+    if "kind" in tree:
+        return None
+    if "groups" in tree:
+        return read_groups
+    if any(key in tree for key in hetzner_k3s.POOLS):
+        return hetzner_k3s.read_pools
+    return autoscaler.read_pools if autoscaler.is_autoscalers(tree) else None
+
+
+def _advice(document: Document) -> str | None:
+    """What to do with a manifest of a tool that we know, and do not read."""
+    version = document.tree.get("apiVersion")
+    api = version.partition("/")[0] if isinstance(version, Text) else ""
+    where = f"{document.file}:{document.tree.line}"
+    if api.endswith("cluster.x-k8s.io"):
+        example = '`selector: caph-cluster-CLUSTER=owned` and `names: ["MACHINE-NAME-*"]`'
+        return f"{where}: labelprop does not read Cluster API manifests. {_INSTEAD}, such as {example}."
+    if api.startswith("karpenter."):
+        return f"{where}: labelprop does not read Karpenter manifests. {_INSTEAD}."
+    return None
 
 
 def _agreed(spellings: Sequence[Spelling], faults: list[str]) -> list[Spelling]:
@@ -138,22 +189,25 @@ def _in_folder(folder: Path) -> list[Path]:
     return sorted(path for path in visible if path.suffix.lower() in _SUFFIXES and not path.is_dir())
 
 
-def _documents(path: Path, faults: list[str]) -> Iterator[Document]:
-    name, trees = file_name(path), read_documents(path)
+def _documents(name: str, trees: Sequence[Tree], faults: list[str]) -> Iterator[Document]:
     if not trees:
         faults.append(f"{name}:1: the file is empty. Check the command that made it.")
     for tree in _flattened(trees):
-        if isinstance(tree, Map) and ("kind" in tree or "groups" in tree):
+        where = f"{name}:{tree.line}"
+        if isinstance(tree, Map) and ("kind" in tree or _reader_of(tree)):
             yield Document(name, tree)
         elif isinstance(tree, Text) and TEMPLATE.search(tree):
-            faults.append(f"{name}:{tree.line}: {UNRENDERED}")
+            faults.append(f"{where}: {UNRENDERED}")
+        elif isinstance(tree, Text) and (text := autoscaler.decoded(tree, where)):
+            inner = name.removesuffix(" (decoded)") + " (decoded)"
+            yield from _documents(inner, parse_documents(text, inner), faults)
         else:
-            hint = (
-                "".join(did_you_mean(key, ["groups", "kind"]) for key in list(tree)[:5])
-                if isinstance(tree, Map)
-                else ""
+            known = ["groups", "kind", *hetzner_k3s.POOLS, autoscaler.POOLS]
+            hints = (did_you_mean(key, known) for key in (list(tree)[:20] if isinstance(tree, Map) else ()))
+            faults.append(
+                f'{where}: this document has none of "groups", "kind" (kops), "worker_node_pools" (hetzner-k3s) '
+                f'and "nodeConfigs" (the autoscaler).{"".join(dict.fromkeys(hints))}'
             )
-            faults.append(f'{name}:{tree.line}: this document has neither "kind" (kops) nor "groups".{hint}')
 
 
 def _flattened(trees: Sequence[Tree]) -> Iterator[Tree]:

@@ -71,6 +71,17 @@ class Reader:
             return str(found or "")
         return ""
 
+    def required(self, parent: Map, key: str) -> str:
+        before = len(self.faults)
+        if not (text := self.text(parent, key)) and len(self.faults) == before:
+            self.fault(parent.line, f"{quote(key)} is missing here. Add it.")
+        return text
+
+    def literal(self, parent: Map, key: str) -> str:
+        """A label's value: the text as typed, even `null`."""
+        found = self.get(parent, key) or parent.get(key, Text(""))
+        return str(found) if self._is_text(found, f"{quote(key)} must be one piece of text.") else ""
+
     def labels(self, parent: Map, key: str) -> dict[str, Entry]:
         labels = self.map(parent, key)
         self.repeats(labels)
@@ -86,6 +97,13 @@ class Reader:
         if found is not None and not isinstance(found, Items):
             self.wrong(found, f"{quote(key)} must be a list, such as {example}.")
         return found if isinstance(found, Items) else []
+
+    def maps(self, parent: Map, key: str, example: str) -> list[Map]:
+        items = self.items(parent, key, example)
+        for item in items:
+            if not isinstance(item, Map):
+                self.wrong(item, f"each entry of {quote(key)} must be a mapping, as in {example}.")
+        return [item for item in items if isinstance(item, Map)]
 
     def taints(self, parent: Map, key: str) -> list[Entry]:
         shape = 'a taint is one piece of text with no spaces, such as "dedicated=db:NoSchedule".'

@@ -1,6 +1,6 @@
 """Reads kops instance groups, and combines their labels and taints with the Cluster's as kops does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from labelprop.core.groups import Entry, Group, KopsGroup
 from labelprop.core.labels import kops
@@ -9,8 +9,7 @@ from labelprop.core.text import did_you_mean, quote
 from labelprop.edges.files.document import Document, Reader
 from labelprop.edges.files.yaml_tree import Map, Text
 
-API_VERSIONS = ("kops.k8s.io/v1alpha2", "kops/v1alpha2")
-_ROLES = (*kops.CONTROL_PLANE_ROLES, "Node", "APIServer", "Bastion")
+API_VERSIONS = ("kops.k8s.io/v1alpha2", "kops.k8s.io/v1alpha3", "kops/v1alpha2")
 
 
 def kops_kind(document: Document) -> str:
@@ -48,7 +47,8 @@ def read_kops_groups(documents: Sequence[Document], faults: list[str]) -> list[G
             continue
         if reader.get(document.tree, "apiVersion") not in API_VERSIONS:
             reader.fault(
-                document.tree.line_of("apiVersion"), f"this API version is unknown. Use {API_VERSIONS[0]}."
+                document.tree.line_of("apiVersion"),
+                f"this API version is unknown. Use {API_VERSIONS[0]} or {API_VERSIONS[1]}.",
             )
         if (name := name_of(document, faults)) and kind == "InstanceGroup":
             named.append((name, document))
@@ -60,11 +60,12 @@ def read_kops_groups(documents: Sequence[Document], faults: list[str]) -> list[G
 def _read_group(name: str, document: Document, clusters: Mapping[str, Document]) -> Group | None:
     reader, tree = Reader(document.file, f"group {name}"), document.tree
     spec = reader.map(tree, "spec")
-    role = reader.text(spec, "role")
-    if role == "Bastion":
+    roles = {role.strip() for role in reader.text(spec, "role").split(",")} - {""}
+    if roles == {"Bastion"}:
         return None
-    if role not in _ROLES:
-        reader.fault(spec.line_of("role") or tree.line, f"spec.role must be one of {', '.join(_ROLES)}.")
+    if not roles or not roles.issubset(kops.ROLES):
+        message = f"spec.role must be one of {', '.join(kops.ROLES)}, or several with commas between them."
+        reader.fault(spec.line_of("role") or tree.line, message)
 
     cluster_name = reader.text(reader.map(tree, "metadata", "labels"), kops.CLUSTER)
     if not cluster_name and len(clusters) == 1:
@@ -74,12 +75,12 @@ def _read_group(name: str, document: Document, clusters: Mapping[str, Document])
     cluster_cloud_labels: dict[str, str] = {}
     if cluster := clusters.get(cluster_name):
         wide = Reader(cluster.file, f"cluster {cluster_name}", reader.faults)
-        labels, taints, cluster_cloud_labels = _cluster_wide(wide, wide.map(cluster.tree, "spec"), role)
+        labels, taints, cluster_cloud_labels = _cluster_wide(wide, wide.map(cluster.tree, "spec"), roles)
 
     kubelet = reader.map(spec, "kubelet")
     labels |= reader.labels(kubelet, "nodeLabels")
     # They override what came so far, and are kops-controller's to set.
-    for role_label in kops.role_labels(role):
+    for role_label in (label for role in roles for label in kops.role_labels(role)):
         labels.pop(role_label, None)
     labels |= reader.labels(spec, "nodeLabels")
     taints += [*reader.taints(kubelet, "taints"), *reader.taints(spec, "taints")]
@@ -96,11 +97,11 @@ def _read_group(name: str, document: Document, clusters: Mapping[str, Document])
 
 
 def _cluster_wide(
-    reader: Reader, spec: Map, role: str
+    reader: Reader, spec: Map, roles: Collection[str]
 ) -> tuple[dict[str, Entry], list[Entry], dict[str, str]]:
     kubelet = reader.map(spec, "kubelet")
     taints = reader.taints(kubelet, "taints")
-    if role in kops.CONTROL_PLANE_ROLES:
+    if kops.has_control_plane_kubelet(roles):
         kubelet = reader.map(spec, "controlPlaneKubelet") or reader.map(spec, "masterKubelet")
         taints += reader.taints(kubelet, "taints")
     return reader.labels(kubelet, "nodeLabels"), taints, _cloud_labels(reader, spec)

@@ -23,7 +23,7 @@ def rewrite_manifests(
     for document in documents:
         kind, tree = kops_kind(document), document.tree
         if kind not in _REPLACEABLE:
-            what = quote(str(tree.get("kind", "groups")))
+            what = quote(other) if isinstance(other := tree.get("kind"), Text) else "this document"
             remarks.append(
                 f"{document.file}:{tree.line}: left out {what}, which `kops replace` would refuse."
             )

@@ -1,6 +1,7 @@
-"""Reads the saved output of `hcloud server list -o json` and `kubectl get nodes -o json`."""
+"""Reads the saved output of `hcloud server list -o json` and `kubectl get nodes -o json`, or their YAML."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from labelprop.core.labels.selector import Selector
 from labelprop.core.model import Fleet, Node, Observed, Server, Service
 from labelprop.core.text import printable, quote
 from labelprop.edges.files.text import MIB, STDIN, file_name, read_text
+from labelprop.edges.files.yaml_tree import Items, Map, Tree, is_null, parse_documents
 from labelprop.edges.hetzner_json import parse_server
 from labelprop.edges.kube_json import parse_node, parse_service
 from labelprop.edges.shapes import Json, WrongShape, field
@@ -20,7 +22,11 @@ MOST_DEPTH = 64
 
 _SERVERS = "hcloud server list -o json"
 _NODES = "kubectl get nodes -o json"
-_UNUSED = frozenset({"managedFields", "images", "server_type", "datacenter", "image"})
+_UNUSED = frozenset(
+    {"managedFields", "images", "nodeInfo", "capacity", "allocatable", "runtimeHandlers"}
+    | {"prices", "locations", "server_types"}
+)
+_JSON = re.compile(r"\s*+(?:[{\[]|null\s*+\Z)")
 
 Item = TypeVar("Item")
 
@@ -62,26 +68,56 @@ def _read(path: Path, command: str, wrapper: str, parse: Callable[[object], Item
     name, fix = file_name(path), f"The file must be the output of `{command}`."
     text = read_text(path, MOST_BYTES)
     try:
-        document = json.loads(text, object_pairs_hook=_object)
-        _check_depth(document)
+        documents = [_from_json(text)] if _JSON.match(text) else _from_yaml(text, name)
     except json.JSONDecodeError as error:
-        cause = f"this is not valid JSON: {error.msg}" if text.strip() else "the file is empty"
-        raise BadInput(f"{name}:{error.lineno}: {cause}. {fix}") from None
+        raise BadInput(f"{name}:{error.lineno}: this is not valid JSON: {error.msg}. {fix}") from None
     except RecursionError:
         raise BadInput(
             f"{name}: the file nests deeper than the limit of {MOST_DEPTH} levels. {fix}"
         ) from None
     except ValueError as error:
         raise BadInput(f"{name}: {error}. {fix}") from None
-    if isinstance(document, dict):
-        document = document.get(wrapper, [document])
-    if not isinstance(document, list):
-        raise BadInput(f"{name}: there is no list of {wrapper} here. {fix}")
-    for number, raw in enumerate(document, 1):
+    if not documents:
+        raise BadInput(f"{name}:1: the file is empty. {fix}")
+    items: list[object] = []
+    for document in documents:
+        found = document.get(wrapper, [document]) if isinstance(document, dict) else document
+        # The hcloud CLI may print null for a project with no servers.
+        if not isinstance(found, list) and (found, wrapper) != (None, "servers"):
+            raise BadInput(f"{name}: there is no list of {wrapper} here. {fix}")
+        items += found if isinstance(found, list) else []
+    for number, raw in enumerate(items, 1):
         try:
             yield parse(raw)
         except WrongShape as error:
             raise BadInput(f"{name}: item {number}: {error}. {fix}") from None
+
+
+def _from_json(text: str) -> object:
+    document = json.loads(text, object_pairs_hook=_object)
+    _check_depth(document)
+    return document
+
+
+def _from_yaml(text: str, name: str) -> list[object]:
+    return [_as_json(tree) for tree in parse_documents(text, name, large=True, unused=_UNUSED)]
+
+
+def _as_json(tree: Tree, key: str = "", parent_key: str = "") -> object:
+    """Every scalar is the text as typed, except for null and the two fields that we read as something else."""
+    if isinstance(tree, Map):
+        if tree.repeats:
+            raise WrongShape(f"the key {quote(tree.repeats[0])} is repeated on line {tree.repeats[0].line}")
+        return {str(name): _as_json(value, name, key) for name, value in tree.items()}
+    if isinstance(tree, Items):
+        return [_as_json(item) for item in tree]
+    if tree.style or parent_key in ("labels", "annotations"):
+        return str(tree)
+    if key == "unschedulable" and tree.lower() in ("true", "false"):
+        return tree.lower() == "true"
+    if key == "id" and re.fullmatch("[0-9]{1,19}", tree):
+        return int(tree)
+    return None if is_null(tree) else str(tree)
 
 
 def _check_depth(value: object, depth: int = 1) -> None:

@@ -1,7 +1,7 @@
 """Reads YAML and JSON into a tree in which every scalar is the text as typed, and knows its line."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ TEMPLATE = re.compile(r"\{\{|\{%|\$\{|\$\(|<%")
 UNRENDERED = "this looks like an unrendered template. Render it first."
 
 _TOO_DEEP = f"the file nests deeper than the limit of {MOST_DEPTH} levels. Flatten it."
+_SURROGATE_PAIR = re.compile(r"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})")
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -67,11 +68,14 @@ def read_documents(path: Path) -> list[Tree]:
     return parse_documents(read_text(path, MOST_BYTES), file_name(path))
 
 
-def parse_documents(text: str, name: str) -> list[Tree]:
-    """The documents, without the empty ones. No message shows any of the text, which may hold a token."""
+def parse_documents(text: str, name: str, *, large: bool = False, unused: Collection[str] = ()) -> list[Tree]:
+    """The documents, without the empty ones. No message shows any of the text, which may hold a token.
+
+    A `large` file is limited by its own size. The lists and mappings under an `unused` key are not kept.
+    """
     # `cat` of files that Windows saved leaves marks in the middle.
     text = text.lstrip("\ufeff").replace("\n\ufeff", "\n")
-    builder = _Builder(name, text)
+    builder = _Builder(name, text, len(text) if large else 0, unused)
     try:
         return [document for document in builder.documents() if not is_null(document)]
     except yaml.MarkedYAMLError as error:
@@ -85,12 +89,22 @@ def parse_documents(text: str, name: str) -> list[Tree]:
         ) from None
 
 
+def _as_one_escape(match: re.Match[str]) -> str:
+    """JSON may write an emoji as two escapes, which YAML refuses. An escaped backslash stays as it is."""
+    if not match[1]:
+        return match[0]
+    return f"\\U{ord(bytes.fromhex(match[1] + match[2]).decode('utf-16-be')):08x}"
+
+
 class _Builder:
     """Works from the parser's events, so that a file past a limit is refused before it is built."""
 
-    def __init__(self, name: str, text: str) -> None:
-        self._name, self._text = name, text
+    def __init__(self, name: str, text: str, room: int, unused: Collection[str]) -> None:
+        self._name, self._text, self._unused = name, text, unused
+        self._most_values, self._most_characters = max(MOST_VALUES, room), max(MOST_BYTES, room)
         self._is_json = text.lstrip().startswith(("{", "["))
+        if self._is_json:
+            text = _SURROGATE_PAIR.sub(_as_one_escape, text)
         self._events: Iterator[Any] = yaml.parse(text, _LOADER)
         self._anchors: dict[str, tuple[Tree, int, int, int]] = {}
         self._values = self._characters = self._deepest = 0
@@ -178,7 +192,7 @@ class _Builder:
                     repeats += source.repeats
                     for item in source.items():
                         merged.setdefault(*item)
-            else:
+            elif key not in self._unused or isinstance(value, Text):
                 repeats += [key] if key in own else []
                 own[key] = value
         own.update((key, value) for key, value in merged.items() if key not in own)
@@ -191,8 +205,8 @@ class _Builder:
         self._deepest = max(self._deepest, depth)
         if depth > MOST_DEPTH:
             raise self.error(line, _TOO_DEEP)
-        if self._values > MOST_VALUES or self._characters > MOST_BYTES:
-            limits = f"{MOST_VALUES:,} values or {MOST_BYTES // MIB} MiB"
+        if self._values > self._most_values or self._characters > self._most_characters:
+            limits = f"{self._most_values:,} values or {self._most_characters // MIB} MiB"
             raise self.error(
                 line, f"with its aliases expanded, the file passes the limit of {limits}. Split it."
             )
