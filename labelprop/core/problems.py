@@ -67,6 +67,12 @@ class Reason(StrEnum):
     OTHER_BALANCER = "OtherLoadBalancer"
     STILL_EXCLUDED = "StillExcluded"
     STILL_RUNNING = "StillRunning"
+    # export, label and taint
+    NOT_EXPORTED = "NotExported", Severity.NOTICE
+    EXPORT_INCOMPLETE = "ExportIncomplete", Severity.NOTICE
+    NODE_SKIPPED = "NodeSkipped"
+    ALIASES_NEEDED = "AliasesNeeded"
+    EDIT_REFUSED = "EditRefused", Severity.ERROR
 
 
 @dataclass(frozen=True, slots=True)

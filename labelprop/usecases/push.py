@@ -1,73 +1,61 @@
-"""Writes groups' labels onto servers, one server at a time."""
+"""Puts groups' labels on the servers that they select."""
 
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
-from loguru import logger
-
-from labelprop.core.budget import RESERVE, Meter, Quota
-from labelprop.core.editing.push import Pusher, ServerPlan
-from labelprop.core.errors import ApiFailure, Failure
-from labelprop.core.model import Server
-from labelprop.core.problems import Problem, Reason
-from labelprop.core.watching import Progress
+from labelprop.core.config import Config
+from labelprop.core.editing.push import Pusher
+from labelprop.core.editing.push_checks import push_problems
+from labelprop.core.editing.relabel import ServerPlan
+from labelprop.core.groups import Group
+from labelprop.core.problems import Problem
+from labelprop.core.watching import Progress, no_progress
 from labelprop.usecases.ports import Cloud
-
-_THIS_SERVER_ONLY = (409, 422, 423)
-
-
-@dataclass(slots=True)
-class Pushed:
-    done: dict[int, ServerPlan | None] = field(default_factory=dict)
-    """What was written, by server ID. None for a server that had gone, or needed nothing any more."""
-    failures: list[Problem] = field(default_factory=list)
+from labelprop.usecases.relabel import ServerWriter, Written, patient_meter
 
 
-def patient_meter() -> Meter:
-    """Waits for the project's limit to refill instead of draining it."""
-    told = False
-
-    def meter(quota: Quota | None) -> None:
-        nonlocal told
-        # Room for a read and its write.
-        if quota and (wait := quota.refilled_at(RESERVE + 2 / quota.limit) - time.monotonic()) > 0:
-            if not told:
-                logger.info(
-                    f"only {quota.remaining} Hetzner requests are left, so we go at the pace that they refill."
-                )
-            told = True
-            time.sleep(wait)
-
-    return meter
+@dataclass(frozen=True, slots=True)
+class Push:
+    selected: int
+    """How many servers the groups select."""
+    pending: Sequence[ServerPlan]
+    """Those of them that needed a change."""
+    problems: Sequence[Problem]
+    written: Written
 
 
-def write_servers(cloud: Cloud, pusher: Pusher, plans: Sequence[ServerPlan], progress: Progress) -> Pushed:
-    """Stops at an interrupt, and after a failure that the next server would meet too."""
-    pushed = Pushed()
-    try:
-        for number, server in enumerate((plan.server for plan in plans), 1):
-            try:
-                pushed.done[server.id] = _write(cloud, pusher, server.id)
-            except Failure as failure:
-                pushed.failures.append(Problem(Reason.WRITE_FAILED, str(failure), "", server.name, server.id))
-                if isinstance(failure, ApiFailure) and failure.status not in _THIS_SERVER_ONLY:
-                    break
-            progress("Writing servers", number, len(plans))
-    except KeyboardInterrupt:
-        pushed.failures.append(Problem(Reason.WRITE_FAILED, "interrupted."))
-    return pushed
+def push(
+    cloud: Cloud,
+    config: Config,
+    declared: Sequence[Group],
+    encoded: Mapping[str, Mapping[str, str]],
+    *,
+    prune: bool = False,
+    force: bool = False,
+    dry_run: bool = False,
+    warn: Callable[[Iterable[Problem]], None] = lambda _: None,
+    progress: Progress = no_progress,
+) -> Push:
+    """`encoded` has the server labels of the groups to push. `warn` hears of problems before the first write."""
+    groups = [group for group in declared if group.name in encoded]
+    others = [group for group in declared if group.name not in encoded]
+    pusher = Pusher(groups, others, config.codec, prune=prune, force=force)
+
+    cloud = cloud.metered(patient_meter())
+    servers = cloud.servers(config.server_selector, progress, whole=True).values()
+    plans = pusher.plan_all(servers)
+    problems = list(push_problems(groups, encoded, plans, servers, config))
+    warn(problems)
+
+    pending = [plan for plan in plans if plan.changes]
+    writer = ServerWriter(
+        cloud, pusher.plan, progress, selector=config.server_selector, fleet_size=len(servers)
+    )
+    return Push(
+        len(plans), pending, problems, Written() if dry_run else writer.write([p.server for p in pending])
+    )
 
 
-def _write(cloud: Cloud, pusher: Pusher, server_id: int) -> ServerPlan | None:
-    written = None
-
-    def relabel(server: Server) -> Mapping[str, str] | None:
-        nonlocal written
-        if (plan := pusher.plan(server)) is None or not plan.changes:
-            return None
-        written = plan
-        return plan.labels
-
-    exists = cloud.update_labels(server_id, relabel)
-    return written if exists else None
+def write_servers(cloud: Cloud, pusher: Pusher, plans: Sequence[ServerPlan], progress: Progress) -> Written:
+    """The writing half of `push`, for a caller that has made its own plans."""
+    return ServerWriter(cloud, pusher.plan, progress).write([plan.server for plan in plans])

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from collections import Counter
 
 import pytest
 
@@ -12,7 +13,9 @@ DB = "groups:\n  db:\n    selector: pool=db\n    labels: {team: new}\n"
 
 
 @pytest.fixture
-def push(bed):
+def push(bed, monkeypatch):
+    monkeypatch.setattr("labelprop.usecases.relabel.SETTLE", 0)  # No rival is on its way in these tests.
+
     def push(text, *args, code=0, token=bed.hetzner.token):
         result = bed.run("push", "-f", "-", *args, stdin=text, HCLOUD_TOKEN=token, KUBECONFIG="/none")
         assert result.code == code, result.err
@@ -75,6 +78,7 @@ def test_it_prints_a_diff_and_writes_only_servers_that_change(bed, push):
         ("GET", "/servers"),
         ("GET", "/servers/1001"),
         ("PUT", "/servers/1001"),
+        ("GET", "/servers/1001"),
     ]
     assert server.labels == {"pool": "db", "lp.team": "new", "lp.extra": "1"}
 
@@ -204,4 +208,59 @@ def test_it_waits_for_the_limit_to_refill(bed, push, pool):
     bed.hetzner.set_limit(18_000, remaining=1_802)
     bed.hetzner.fault = lambda _: left.append(bed.hetzner.remaining)
     assert "at the pace that they refill" in push(DB).err
-    assert (len(left), min(left) > 1_800) == (9, True)
+    assert (len(left), min(left) > 1_800) == (10, True)
+
+
+def test_check_writes_nothing_and_exits_3_until_all_is_pushed(bed, push, pool):
+    assert "4 of 4 servers to change" in push(DB, "--check", token=bed.hetzner.readonly_token, code=3).out
+    assert bed.hetzner.count(method="PUT") == 0
+    push(DB)
+    push(DB, "--check")
+
+
+def test_the_servers_are_written_although_nobody_reads_the_output(bed, pool):
+    process = bed.process("push", "-f", bed.file("groups.yaml", DB), HCLOUD_TOKEN=bed.hetzner.token)
+    process.stdout.close()
+    assert ("Traceback" in process.stderr.read(), process.wait()) == (False, 1)
+    assert [server.labels for server in pool] == [{"pool": "db", "lp.team": "new"}] * 4
+
+
+def test_two_pushes_that_read_each_server_at_the_same_moment_both_get_their_labels_on(bed, pool):
+    together, writes = threading.Barrier(2), Counter()
+
+    def write_together(request):
+        with bed.hetzner.lock:
+            writes[request.method, request.path] += 1
+            first = request.method == "PUT" and writes[request.method, request.path] <= 2
+        if first:
+            together.wait(120)
+
+    bed.hetzner.fault = write_together
+    files = [bed.file(f"{key}.yaml", DB.replace("team", key)) for key in "ab"]
+    pushes = [bed.process("push", "-f", file, HCLOUD_TOKEN=bed.hetzner.token) for file in files]
+    for process in pushes:
+        assert ("4 added" in process.communicate()[0], process.returncode) == (True, 0)
+    assert [server.labels for server in pool] == [{"pool": "db", "lp.a": "new", "lp.b": "new"}] * 4
+    assert bed.hetzner.count(method="PUT") == 12
+
+
+@pytest.mark.parametrize(
+    ("theirs", "words", "writes"),
+    [({"pool": "db"}, "keeps overwriting", 5), ({}, "no group selects it now", 1)],
+)
+def test_labels_that_do_not_stay_are_not_reported_as_added(bed, push, pool, theirs, words, writes):
+    def undo(_):
+        if "lp.team" in pool[1].labels:
+            pool[1].labels = dict(theirs)
+
+    bed.hetzner.fault = undo
+    result = push(DB, code=1)
+    assert words in result.err
+    assert "db-1  (server 1002, group db, not applied)" in result.out
+    assert "3 of 4 servers changed: 3 added.\nDone: db-0, db-2, db-3.\nNot done: db-1." in result.out
+    assert bed.hetzner.count("/servers/1002", "PUT") == writes
+
+
+def test_it_fails_when_it_cannot_read_back(bed, push, pool):
+    bed.hetzner.fault = lambda request: 403 if "lp.team" in pool[3].labels else None
+    assert "could not check that they are still there" in push(DB, code=1).err

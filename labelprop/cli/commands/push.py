@@ -11,14 +11,17 @@ from typer import Exit, Option
 
 from labelprop.cli.options import ConfigFile, DryRun, GroupNames, LogFormat, Output, Verbose
 from labelprop.cli.output import progress_bars, show, show_json
-from labelprop.cli.render import block, log_problems, problem_json, tally
+from labelprop.cli.render import log_problems, problem_json, tally
+from labelprop.cli.server_diff import server_changes_json, server_diff
 from labelprop.cli.wiring import connect_hetzner, start
-from labelprop.core.editing.push import Pusher, ServerPlan
-from labelprop.core.editing.push_checks import push_faults, push_problems
+from labelprop.core.editing.push_checks import push_faults
+from labelprop.core.editing.relabel import ServerPlan
 from labelprop.core.plan import Action
 from labelprop.core.text import count, printable
 from labelprop.usecases.encode import encode_and_warn
-from labelprop.usecases.push import Pushed, patient_meter, write_servers
+from labelprop.usecases.push import Push
+from labelprop.usecases.push import push as push_groups
+from labelprop.usecases.relabel import Written
 
 
 def push(
@@ -30,6 +33,9 @@ def push(
     ],
     names: GroupNames = None,
     dry_run: DryRun = False,
+    check: Annotated[
+        bool, Option("--check", help="Write nothing, and exit 3 when there are changes.")
+    ] = False,
     prune: Annotated[
         bool, Option("--prune", help="Remove the labels that the groups no longer declare.")
     ] = False,
@@ -41,7 +47,7 @@ def push(
 ) -> None:
     """Write groups' labels onto the servers that already exist.
 
-    This is the only command that needs a read-write Hetzner token.
+    It reads the labels back, and exits 0 only when they are all there. Needs a read-write Hetzner token.
 
     \b
     Examples:
@@ -55,34 +61,38 @@ def push(
     declared = read_declarations(files)
     groups = declared.pick(names or [])
     encoded = encode_and_warn(groups, config, [*declared.faults, *push_faults(groups, prune=prune)])
-    others = [group for group in declared.groups if group.name not in encoded]
-    pusher = Pusher(groups, others, config.codec, prune=prune, force=force)
+    dry_run = dry_run or check
+    cloud = connect_hetzner()
+    # Nothing goes to stdout until the servers are written: a reader that stops, as `head` does, would end us.
+    with _sigterm_interrupts(), progress_bars() as progress:
+        result = push_groups(
+            cloud,
+            config,
+            declared.groups,
+            encoded,
+            prune=prune,
+            force=force,
+            dry_run=dry_run,
+            warn=log_problems,
+            progress=progress,
+        )
+    log_problems(result.written.failures)
+    _report(result, output, dry_run=dry_run)
+    raise Exit(1 if result.written.failures else 3 if check and result.pending else 0)
 
-    cloud = connect_hetzner().metered(patient_meter())
-    with progress_bars() as progress:
-        servers = cloud.servers(config.server_selector, progress, whole=True).values()
-    plans = pusher.plan_all(servers)
-    problems = list(push_problems(groups, encoded, plans, servers, config))
-    log_problems(problems)
 
-    pending = [plan for plan in plans if plan.changes]
-    if output == "text":
-        show(line for plan in pending for line in _diff(plan))
-    pushed = Pushed()
-    if not dry_run:
-        with _sigterm_interrupts(), progress_bars() as progress:
-            pushed = write_servers(cloud, pusher, pending, progress)
-    log_problems(pushed.failures)
-
-    counted = pending if dry_run else list(filter(None, pushed.done.values()))
+def _report(result: Push, output: str, *, dry_run: bool) -> None:
+    pending, failures = result.pending, result.written.failures
+    written = None if dry_run else result.written
+    counted = list(filter(None, written.done.values())) if written else pending
     actions = Counter(change.action for plan in counted for change in plan.changes)
     if output == "json":
         kinds = (Action.ADD, Action.CHANGE, Action.REMOVE)
         document = {
-            "changes": [change for plan in pending for change in _changes_json(plan, pushed)],
-            "problems": [problem_json(problem) for problem in (*problems, *pushed.failures)],
+            "changes": list(server_changes_json(pending, written)),
+            "problems": [problem_json(problem) for problem in (*result.problems, *failures)],
             "summary": {
-                "servers": len(plans),
+                "servers": result.selected,
                 "changed": len(counted),
                 **{str(a): actions[a] for a in kinds},
                 "dryRun": dry_run,
@@ -90,10 +100,10 @@ def push(
         }
         show_json(document)
     else:
-        selected = count(len(plans), "server")
+        selected = count(result.selected, "server")
+        show(server_diff(pending, written, "no longer declared"))
         show([tally(len(counted), selected, actions, done=not dry_run) or f"No changes made to {selected}."])
-        show(_whats_left(pending, pushed) if pushed.failures else ())
-    raise Exit(1 if pushed.failures else 0)
+        show(_whats_left(pending, result.written) if failures else ())
 
 
 @contextmanager
@@ -105,30 +115,8 @@ def _sigterm_interrupts() -> Iterator[None]:
         signal.signal(signal.SIGTERM, handler)
 
 
-def _diff(plan: ServerPlan) -> Iterator[str]:
-    rows = [(str(change), "no longer declared" if change.new is None else "") for change in plan.changes]
-    return block(plan.server.name, f"server {plan.server.id}, group {', '.join(plan.groups)}", rows)
-
-
-def _whats_left(pending: Sequence[ServerPlan], pushed: Pushed) -> Iterator[str]:
+def _whats_left(pending: Sequence[ServerPlan], written: Written) -> Iterator[str]:
     for title, done in (("Done", True), ("Not done", False)):
-        names = [printable(p.server.name) for p in pending if (p.server.id in pushed.done) == done]
+        names = [printable(p.server.name) for p in pending if (p.server.id in written.done) == done]
         yield f"{title}: {', '.join(names) or 'none'}."
     yield "Run the same command again to finish."
-
-
-def _changes_json(planned: ServerPlan, pushed: Pushed) -> Iterator[dict[str, object]]:
-    written = pushed.done.get(planned.server.id)
-    plan = written or planned
-    for change in plan.changes:
-        yield {
-            "kind": "server-label",
-            "action": change.action,
-            "server": plan.server.id,
-            "name": plan.server.name,
-            "groups": plan.groups,
-            "key": change.key.name,
-            "old": change.old,
-            "new": change.new,
-            "applied": written is not None,
-        }

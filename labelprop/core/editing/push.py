@@ -1,35 +1,17 @@
 """Plans the labels of servers that already exist, from the groups that select them."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 
+from labelprop.core.editing.relabel import ServerPlan, meaning, relabelled
 from labelprop.core.errors import BadInput
-from labelprop.core.groups import Entry, Group
+from labelprop.core.groups import Entry, Group, GroupIndex
 from labelprop.core.labels import kops
 from labelprop.core.labels.codec import Codec
-from labelprop.core.labels.keys import EXCLUDE, GATE, Key, excludes
+from labelprop.core.labels.keys import EXCLUDE, Key, excludes
 from labelprop.core.model import Server
-from labelprop.core.plan import Change
 from labelprop.core.planning.desired import node_value
+from labelprop.core.policy import is_startup_taint
 from labelprop.core.text import printable
-
-
-@dataclass(frozen=True, slots=True)
-class ServerPlan:
-    server: Server
-    groups: tuple[str, ...]
-    labels: Mapping[str, str]
-    """The whole set, afterwards."""
-    spared: tuple[str, ...] = ()
-    """Exclusions that the groups would lift, left for want of --force."""
-
-    @property
-    def changes(self) -> list[Change]:
-        before, after = self.server.labels, self.labels
-        keys = sorted({key for key, _ in before.items() ^ after.items()})
-        return [Change(Key(key), before.get(key), after.get(key)) for key in keys]
 
 
 class Pusher:
@@ -40,16 +22,7 @@ class Pusher:
     ) -> None:
         self._codec, self._prune, self._force = codec, prune, force
         self._pushed = {group.name for group in groups}
-        # Indexed by a label that their servers must have, or else every group would be tried on every server.
-        self._index: dict[tuple[str, str] | None, list[Group]] = defaultdict(list)
-        for group in (*groups, *others):
-            if group.selector:
-                exact = [
-                    (r.key, r.values[0])
-                    for r in group.selector.requirements
-                    if (r.operator, len(r.values)) == ("in", 1)
-                ]
-                self._index[exact[-1] if exact else None].append(group)
+        self._index = GroupIndex([*groups, *others])
 
     def plan_all(self, servers: Iterable[Server]) -> list[ServerPlan]:
         """Raises with every disagreement between groups, each named once."""
@@ -68,24 +41,11 @@ class Pusher:
 
     def plan(self, server: Server) -> ServerPlan | None:
         """None when no pushed group selects it."""
-        candidates = [
-            group for label in (None, *server.labels.items()) for group in self._index.get(label, ())
-        ]
-        selecting = [
-            group for group in candidates if group.selector and group.selector.matches(server.labels)
-        ]
-        pushed = sorted(
-            (group for group in selecting if group.name in self._pushed), key=lambda group: group.name
-        )
-        if not pushed:
+        selecting = self._index.selecting(server.name, server.labels)
+        if not (pushed := [group for group in selecting if group.name in self._pushed]):
             return None
-        wanted = _merge(pushed)
-        meanings = {server_key: _meaning(self._codec, server_key) for server_key in server.labels}
-        labels = dict(server.labels) | {self._codec.encode(key): entry.value for key, entry in wanted.items()}
-        for server_key, key in meanings.items():
-            # Another spelling with another value would clash, and kops-controller would fight us over it.
-            if key in wanted and node_value(key, labels[server_key]) != node_value(key, wanted[key].value):
-                labels[server_key] = wanted[key].value
+        labels = relabelled(server.labels, _merge(pushed), self._codec)
+        meanings = {server_key: meaning(server_key, self._codec) for server_key in server.labels}
         if self._prune:
             for server_key in self._undeclared(server, meanings, selecting):
                 del labels[server_key]
@@ -102,7 +62,7 @@ class Pusher:
     def _undeclared(
         self, server: Server, meanings: Mapping[str, Key | None], groups: Sequence[Group]
     ) -> Iterator[str]:
-        declared = {entry.key for group in groups for entry in group.entries}
+        declared = {entry.key for group in groups for entry in _for_servers(group)}
         cluster_wide = {key for group in groups if group.kops for key in group.kops.cluster_cloud_labels}
         control_plane = kops.is_control_plane(server.labels)
         for server_key, key in meanings.items():
@@ -114,23 +74,22 @@ class Pusher:
                 yield server_key
 
 
-def _meaning(codec: Codec, server_key: str) -> Key | None:
-    with suppress(BadInput):
-        return codec.decode(server_key)
-    return None
+def _for_servers(group: Group) -> Iterator[Entry]:
+    """A server cannot give an annotation, and would put a start-up taint back after its owner lifted it."""
+    return (e for e in group.entries if not (e.key.is_annotation or is_startup_taint(e.key)))
 
 
-def _merge(groups: Sequence[Group]) -> dict[Key, Entry]:
+def _merge(groups: Sequence[Group]) -> dict[Key, str]:
     wanted: dict[Key, tuple[str, Entry]] = {}
     faults = []
     for group in groups:
-        for entry in (entry for entry in group.entries if entry.key.name != GATE):
+        for entry in _for_servers(group):
             name, first = wanted.setdefault(entry.key, (group.name, entry))
             if node_value(entry.key, first.value) != node_value(entry.key, entry.value):
                 faults.append(
                     f"{entry.place}{entry.key.spell(entry.value)} disagrees with {first.key.spell(first.value)} of "
-                    f"group {printable(name)}. Make them agree, or narrow a selector."
+                    f"group {printable(name)}. Make them agree, or narrow one of the two."
                 )
     if faults:
         raise BadInput(*faults)
-    return {key: entry for key, (_, entry) in wanted.items()}
+    return {key: entry.value for key, (_, entry) in wanted.items()}

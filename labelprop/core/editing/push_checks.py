@@ -1,9 +1,10 @@
 """What stops a push, and what its user should know before it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from labelprop.core.config import Config
-from labelprop.core.editing.push import ServerPlan
+from labelprop.core.editing.relabel import ServerPlan
 from labelprop.core.groups import Group
 from labelprop.core.labels import kops
 from labelprop.core.labels.codec import Codec
@@ -27,8 +28,13 @@ def push_faults(groups: Iterable[Group], *, prune: bool) -> Iterator[str]:
                 f"{group.place}--prune needs its Cluster document, or cluster-wide labels would be stripped. "
                 "Add the output of `kops get cluster -o yaml`."
             )
-        elif not group.selector and not any("selector" in fault for fault in group.faults):
-            yield f"{group.place}push needs a selector to find its servers. Add one, such as `selector: pool=db`."
+        elif not (
+            group.selector or group.names or any("selector" in f or "names" in f for f in group.faults)
+        ):
+            yield (
+                f"{group.place}push needs a selector or names to find its servers. Add `selector: pool=db`, "
+                "say, or `names: [db-*]`."
+            )
 
 
 def push_problems(
@@ -38,14 +44,15 @@ def push_problems(
     servers: Collection[Server],
     config: Config,
 ) -> Iterator[Problem]:
-    used = {name for plan in plans for name in plan.groups}
+    selected: dict[str, set[str]] = defaultdict(set)
+    for plan in plans:
+        for name in plan.groups:
+            selected[name].add(plan.server.name)
     for group in groups:
         if stale := _stale_cloud_labels(group, encoded[group.name], config.codec):
             yield Problem(Reason.STALE_CLOUD_LABELS, stale, group.name)
-        if group.selector and group.name not in used:
-            yield Problem(
-                Reason.NO_SERVERS, f"{group.place}no server matches {group.selector.text}.", group.name
-            )
+        if unmatched := _unmatched(group, selected[group.name]):
+            yield Problem(Reason.NO_SERVERS, unmatched, group.name)
     for plan in plans:
         for key in plan.spared:
             message = (
@@ -54,6 +61,22 @@ def push_problems(
             yield Problem(Reason.EXCLUSION_SPARED, message, key, plan.server.name, plan.server.id)
     if notice := _brake_notice(plans, servers, config):
         yield Problem(Reason.WILL_BRAKE, notice)
+
+
+def _unmatched(group: Group, selected: Collection[str]) -> str | None:
+    """A pattern may well match nothing while its neighbours do, but a plain name stands for one server."""
+    names = [
+        name for name in group.names if not selected or (set(name).isdisjoint("*?[") and name not in selected)
+    ]
+    if selected and not names:
+        return None
+    terms = [group.selector.text] if group.selector else []
+    if not names:
+        return f"{group.place}no server matches {''.join(terms)}."
+    return (
+        f"{group.place}no server matches {' and '.join([*terms, some([quote(name) for name in names])])}. "
+        "For a Robot server, which has no labels, put the group in the config instead."
+    )
 
 
 def _stale_cloud_labels(group: Group, encoded: Mapping[str, str], codec: Codec) -> str | None:

@@ -1,0 +1,53 @@
+"""The edit of one server's labels, which `push`, `label` and `taint` share."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from labelprop.core.errors import BadInput
+from labelprop.core.labels.codec import Codec
+from labelprop.core.labels.keys import Key
+from labelprop.core.model import Server
+from labelprop.core.plan import Change
+from labelprop.core.planning.desired import node_value
+
+
+@dataclass(frozen=True, slots=True)
+class ServerPlan:
+    server: Server
+    groups: tuple[str, ...]
+    labels: Mapping[str, str]
+    """The whole set, afterwards."""
+    spared: tuple[str, ...] = ()
+    """Exclusions that the groups would lift, left for want of --force."""
+
+    @property
+    def changes(self) -> list[Change]:
+        before, after = self.server.labels, self.labels
+        keys = sorted({key for key, _ in before.items() ^ after.items()})
+        return [Change(Key(key), before.get(key), after.get(key)) for key in keys]
+
+    def shows_on(self, server: Server) -> bool:
+        """Whether a later read of the server has every one of these changes."""
+        return all(server.labels.get(change.key.name) == change.new for change in self.changes)
+
+
+def meaning(server_key: str, codec: Codec) -> Key | None:
+    """The Node key that a server key spells, if it is one that we can read."""
+    with suppress(BadInput):
+        return codec.read(server_key)[0]
+    return None
+
+
+def relabelled(labels: Mapping[str, str], edits: Mapping[Key, str | None], codec: Codec) -> dict[str, str]:
+    """A server's labels with these Node keys set, or removed where the value is None, in every spelling."""
+    after = dict(labels) | {codec.encode(key): value for key, value in edits.items() if value is not None}
+    for server_key in labels:
+        if (key := meaning(server_key, codec)) is None or key not in edits:
+            continue
+        if (value := edits[key]) is None:
+            del after[server_key]
+        elif node_value(key, after[server_key]) != node_value(key, value):
+            # Another spelling with another value would clash, and kops-controller would fight us over it.
+            after[server_key] = value
+    return after
