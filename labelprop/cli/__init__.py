@@ -20,6 +20,7 @@ COMMANDS = {
     "encode": "encode",
     "decode": "encode",
     "push": "push",
+    "export": "export",
     "drain": "drain",
     "undrain": "drain",
     "release": "release",

@@ -264,3 +264,25 @@ def test_labels_that_do_not_stay_are_not_reported_as_added(bed, push, pool, thei
 def test_it_fails_when_it_cannot_read_back(bed, push, pool):
     bed.hetzner.fault = lambda request: 403 if "lp.team" in pool[3].labels else None
     assert "could not check that they are still there" in push(DB, code=1).err
+
+
+def test_a_group_may_name_its_servers_and_bring_its_own_spelling(bed, push, pool):
+    stale = {"acme-noschedule.node.cilium.io/agent-not-ready": ""}
+    pool[0].labels |= stale
+    pool[1].labels["pool"] = "web"
+    text = """
+        prefix: acme
+        mappings: {tier: example.com/tier}
+        groups:
+          db:
+            selector: pool=db
+            names: ["db-[01]", db-2, metal-1]
+            labels: {example.com/tier: gold}
+            taints: ["node.cilium.io/agent-not-ready:NoSchedule", "labelprop/uninitialized:NoSchedule"]
+            annotations: {example.com/note: hello}
+    """
+    err = push(text, "--prune").err
+    assert ["acme/tier" in server.labels for server in pool] == [True, False, True, False]
+    assert pool[0].labels == {"pool": "db", "acme/tier": "gold"}
+    for words in ('annotations ("example.com/note")', "a start-up taint", 'matches pool=db and "metal-1".'):
+        assert words in err

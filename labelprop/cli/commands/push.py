@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
+from loguru import logger
 from typer import Exit, Option
 
 from labelprop.cli.options import ConfigFile, DryRun, GroupNames, LogFormat, Output, Verbose
@@ -28,7 +29,10 @@ def push(
     files: Annotated[
         list[Path],
         Option(
-            "--file", "-f", metavar="FILE", help="kops manifests or a groups file; a folder, or - for stdin."
+            "--file",
+            "-f",
+            metavar="FILE",
+            help="kops manifests, a hetzner-k3s or autoscaler config, or a groups file; a folder, or - for stdin.",
         ),
     ],
     names: GroupNames = None,
@@ -59,8 +63,10 @@ def push(
 
     config = start(config_file, log_format, verbose)
     declared = read_declarations(files)
-    groups = declared.pick(names or [])
+    groups, config = declared.pick(names or []), declared.config_for(config)
     encoded = encode_and_warn(groups, config, [*declared.faults, *push_faults(groups, prune=prune)])
+    if declared.mappings and not config.given:
+        logger.info("sync can read the file's aliases only if its config has the same mappings.")
     dry_run = dry_run or check
     cloud = connect_hetzner()
     # Nothing goes to stdout until the servers are written: a reader that stops, as `head` does, would end us.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from labelprop.core.editing.encode import without_startup_taints
 from labelprop.core.editing.relabel import ServerPlan, meaning, relabelled
 from labelprop.core.errors import BadInput
 from labelprop.core.groups import Entry, Group, GroupIndex
@@ -10,7 +11,6 @@ from labelprop.core.labels.codec import Codec
 from labelprop.core.labels.keys import EXCLUDE, Key, excludes
 from labelprop.core.model import Server
 from labelprop.core.planning.desired import node_value
-from labelprop.core.policy import is_startup_taint
 from labelprop.core.text import printable
 
 
@@ -76,7 +76,7 @@ class Pusher:
 
 def _for_servers(group: Group) -> Iterator[Entry]:
     """A server cannot give an annotation, and would put a start-up taint back after its owner lifted it."""
-    return (e for e in group.entries if not (e.key.is_annotation or is_startup_taint(e.key)))
+    return (entry for entry in without_startup_taints(group).entries if not entry.key.is_annotation)
 
 
 def _merge(groups: Sequence[Group]) -> dict[Key, str]:

@@ -1,0 +1,62 @@
+"""`export`."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from typer import Argument, Option
+
+from labelprop.cli.formats import format_groups_file
+from labelprop.cli.options import ConfigFile, Context, Kubeconfig, LogFormat, Verbose
+from labelprop.cli.output import progress_bars, show
+from labelprop.cli.render import log_problems
+from labelprop.cli.wiring import connect_cluster, connect_hetzner, start
+from labelprop.core.config import Config
+from labelprop.core.editing.export import Export
+from labelprop.core.editing.export_checks import new_aliases
+from labelprop.usecases.export import export as export_nodes
+
+
+def export(
+    names: Annotated[list[str] | None, Argument(metavar="[NODE]...", help="Default: every Node.")] = None,
+    patterns: Annotated[
+        list[str] | None,
+        Option(
+            "--key",
+            metavar="GLOB",
+            help="Only these keys, even if a controller keeps them. Repeat it for several.",
+        ),
+    ] = None,
+    owned: Annotated[
+        bool, Option("--owned", help="Only the keys that labelprop took from server labels.")
+    ] = False,
+    config_file: ConfigFile = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    log_format: LogFormat = "text",
+    verbose: Verbose = False,
+) -> None:
+    """Print the Nodes' labels and taints as a groups file.
+
+    It writes nothing. Review the file, then give it to `push` or paste it into the config.
+    What it leaves out is listed on stderr, with the reason.
+
+    \b
+    Examples:
+      labelprop export > groups.yaml && labelprop push -f groups.yaml && labelprop sync
+      labelprop export -l pool=db --key 'example.com/*'
+      labelprop export --owned | labelprop push -f -   # undo a wipe that the brake is holding
+    """
+    config = start(config_file, log_format, verbose)
+    cloud, cluster = connect_hetzner(), connect_cluster(kubeconfig, context)
+    with progress_bars() as progress:
+        result, problems = export_nodes(
+            cloud, cluster, config, names or [], patterns or [], owned=owned, progress=progress
+        )
+    log_problems(problems)
+    show(_groups_file(result, config))
+
+
+def _groups_file(result: Export, config: Config) -> Iterator[str]:
+    if new_aliases(result, config):
+        yield "# Copy these mappings into labelprop's config: without them, sync cannot read the aliases."
+    yield from format_groups_file(result.groups, result.codec.prefix, result.codec.mappings)

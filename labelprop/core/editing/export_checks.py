@@ -1,0 +1,117 @@
+"""What the user of an export should know: what it lacks, and what else must be done for it to work."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from labelprop.core.config import Config
+from labelprop.core.editing.export import Export, Machine
+from labelprop.core.editing.exportable import matches_any
+from labelprop.core.labels import kops
+from labelprop.core.labels.keys import EXCLUDE
+from labelprop.core.labels.ownership import GROUP, rank, readable_claims, server_key_of, server_sources
+from labelprop.core.model import PAUSED_ANNOTATION, Node
+from labelprop.core.problems import Problem, Reason
+from labelprop.core.text import count, quote, some
+
+_MOST_KEYS = 30
+
+
+def new_aliases(export: Export, config: Config) -> Mapping[str, str]:
+    """Those that `sync` does not know yet."""
+    return {alias: name for alias, name in export.codec.mappings.items() if alias not in config.codec.table}
+
+
+def export_problems(
+    export: Export, machines: Sequence[Machine], config: Config, patterns: Sequence[str], *, owned: bool
+) -> Iterator[Problem]:
+    for why, keys in sorted(export.left_out.items()):
+        names = [f"{key} ({count(nodes, 'Node')})" for key, nodes in keys.items()]
+        yield Problem(Reason.NOT_EXPORTED, f"left out {some(names, _MOST_KEYS)}: {why}.")
+    seen = {key.name for keys in (*export.keys.values(), *export.left_out.values()) for key in keys}
+    for pattern in patterns:
+        if not any(matches_any(name, [pattern]) for name in seen):
+            yield Problem(Reason.NOT_EXPORTED, f"--key {quote(pattern)} matches nothing on these Nodes.")
+    yield from (
+        _beyond_restoring(machines, config) if owned else _not_ours_afterwards(export, machines, config)
+    )
+    yield from _other_prefix(machines, config)
+    if aliases := new_aliases(export, config):
+        entries = ", ".join(f'"{alias}": "{name}"' for alias, name in aliases.items())
+        message = (
+            "the file has aliases that the config lacks. `push` reads them from the file, but `sync` and `run` "
+            "cannot use those server labels until the config has them too. Add them to it (with Helm, under "
+            f"`config`), or give this file to `sync --config`: mappings: {{{entries}}}"
+        )
+        yield Problem(Reason.ALIASES_NEEDED, message)
+
+
+def _not_ours_afterwards(export: Export, machines: Sequence[Machine], config: Config) -> Iterator[Problem]:
+    exported = [machine for machine in machines if export.keys[machine.node.name]]
+    facts = (
+        (
+            [m for m in exported if not m.server],
+            "no Hetzner Cloud server matches, so `push` can do nothing there. Paste those groups into the config",
+        ),
+        (
+            [m for m in exported if m.node.paused],
+            f"`sync` adopts nothing there while the annotation {PAUSED_ANNOTATION} is set",
+        ),
+        (
+            [m for m in exported if EXCLUDE in export.keys[m.node.name] and _excluded_by_others(m.node)],
+            "someone else set the exclusion, so it does not become ours",
+        ),
+        (
+            [m for m in machines if any(m.node.get(key) is None for key in m.desired(config).wanted)],
+            "the server or the config asks for keys that are not there yet. `labelprop plan` shows them",
+        ),
+    )
+    for concerned, fact in facts:
+        if concerned:
+            yield Problem(Reason.EXPORT_INCOMPLETE, f"{some([m.node.name for m in concerned])}: {fact}.")
+    if exported and not config.policy.adopt:
+        message = 'with policy.existing set to "keep", `sync` will not adopt these keys. Set it to "adopt".'
+        yield Problem(Reason.EXPORT_INCOMPLETE, message)
+
+
+def _excluded_by_others(node: Node) -> bool:
+    return EXCLUDE not in readable_claims(node.owned)
+
+
+def _beyond_restoring(machines: Sequence[Machine], config: Config) -> Iterator[Problem]:
+    """Nodes record only what they got, so a wipe takes more than they can give back."""
+    selectors = {GROUP + group.name: group.selector for group in config.groups}
+    missing, stripped = set(), []
+    for node, server in machines:
+        sources = {
+            source for claim in readable_claims(node.owned).values() for source in server_sources(claim)
+        }
+        if server and all(rank([source]) for source in sources):
+            stripped.append(node.name)
+        for source in sources if server else ():
+            read = server_key_of(source) if rank([source]) else None
+            if server and read and read not in server.labels:
+                missing.add(read)
+            elif server and (selector := selectors.get(source)):
+                missing |= {r.key for r in selector.requirements if not r.accepts(server.labels.get(r.key))}
+    now = f" Missing now: {some(missing, _MOST_KEYS)}." if missing else ""
+    yield Problem(
+        Reason.EXPORT_INCOMPLETE,
+        "this cannot bring back the server labels that selectors and copy rules read, nor those of other tools. "
+        f"Restore them with the tool that made the servers.{now}",
+    )
+    now = f" These own nothing through a server label: {some(stripped, _MOST_KEYS)}." if stripped else ""
+    yield Problem(
+        Reason.EXPORT_INCOMPLETE,
+        "nor can it bring back the keys of Nodes that were stripped before the brake tripped, or exclusions that "
+        f"were lifted, which the brake never holds. `kubectl get events` shows recent removals.{now}",
+    )
+
+
+def _other_prefix(machines: Sequence[Machine], config: Config) -> Iterator[Problem]:
+    sources = {s for m in machines for claim in readable_claims(m.node.owned).values() for s in claim.sources}
+    spelled = [s for s in sources if server_key_of(s) == s and not s.startswith(kops.PREFIX)]
+    if foreign := [quote(source) for source in spelled if not config.codec.is_ours(source)]:
+        message = (
+            f"Nodes got keys from server labels such as {min(foreign)}, but the file has the prefix "
+            f"{quote(config.codec.prefix)}. Export again with the cluster's --config."
+        )
+        yield Problem(Reason.STRANDED, message)
