@@ -28,10 +28,11 @@ def load_config(config_file: Path | None) -> Config:
 
 
 def connect_hetzner() -> "Hetzner":
-    from labelprop.edges.hetzner.api import ENDPOINT, Hetzner
-    from labelprop.edges.token import token_source
+    from labelprop.edges.hetzner.api import Hetzner
+    from labelprop.edges.token import find_project
 
-    return Hetzner(token_source(os.environ), os.environ.get("HCLOUD_ENDPOINT") or ENDPOINT)
+    project = find_project(os.environ)
+    return Hetzner(project.token, project.endpoint, token_origin=project.origin)
 
 
 def connect_api(kubeconfig: str | None, context: str | None) -> "Api":

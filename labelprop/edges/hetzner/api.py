@@ -1,36 +1,42 @@
 """The Hetzner Cloud API."""
 
 import copy
+import json
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
-from urllib.parse import urlsplit
+from typing import Generic, Self, TypeVar
+from urllib.parse import urlencode
 
-import hcloud
-import requests
+import urllib3
 from loguru import logger
 
-from labelprop import __version__
 from labelprop.core.budget import PAGE_SIZE, Meter, Quota, stop_when_low
 from labelprop.core.errors import ApiFailure, BadInput
 from labelprop.core.labels.selector import Selector
 from labelprop.core.model import LoadBalancer, Server
 from labelprop.core.text import printable
 from labelprop.core.watching import Progress, no_progress
+from labelprop.edges.connection import NETWORK_ERRORS, USER_AGENT, Connection, proxy_for, public_tls
 from labelprop.edges.hetzner_json import parse_balancer, parse_server
 from labelprop.edges.retry import ATTEMPTS, retry_after, root_cause, unless_missing, with_retries
 from labelprop.edges.shapes import Json, WrongShape, field
+from labelprop.edges.token import ENDPOINT, VARIABLES, checked_endpoint
 from labelprop.parallel import in_parallel
 
-ENDPOINT = "https://api.hetzner.cloud/v1"
 TIMEOUT = 10
 PAGE_THREADS = 6
 _MOST_PAGES = 2000
 _TRANSIENT = frozenset({409, 423, 429, 500, 502, 503, 504})
+_HEADERS = {
+    "User-Agent": USER_AGENT,
+    "Accept": "application/json",
+    "Accept-Encoding": "gzip",
+}
 _FIXES = {
-    "unauthorized": "Hetzner does not accept the token. Check HCLOUD_TOKEN or HCLOUD_TOKEN_FILE.",
+    "unauthorized": "Hetzner does not accept the token. Check {origin}.",
     "token_readonly": "the Hetzner token is read-only. Writing server labels needs a read-write token.",
 }
 
@@ -52,17 +58,29 @@ class _Page(Generic[Item]):
 class _Session:
     """What the differently metered views of one connection share."""
 
-    client: hcloud.Client | None = None
-    token: str = ""
+    connection: Connection
     quota: Quota | None = None
 
 
 class Hetzner:
-    def __init__(self, token: Callable[[], str], endpoint: str = ENDPOINT, timeout: float = TIMEOUT) -> None:
+    def __init__(
+        self,
+        token: Callable[[], str],
+        endpoint: str = ENDPOINT,
+        timeout: float = TIMEOUT,
+        *,
+        token_origin: str = VARIABLES,
+    ) -> None:
         token()  # A missing token is bad input now, not a failed request later.
-        self._token, self._endpoint, self._timeout = token, _checked_endpoint(endpoint), timeout
+        self._token, self._origin, self._timeout = (
+            token,
+            token_origin,
+            urllib3.Timeout(connect=timeout, read=timeout),
+        )
         self._meter: Meter = stop_when_low
-        self._session = _Session()
+        endpoint = checked_endpoint(endpoint)
+        tls = public_tls(os.environ) if endpoint.lower().startswith("https:") else None
+        self._session = _Session(Connection(endpoint, tls, proxy_for(endpoint, os.environ)))
 
     @property
     def quota(self) -> Quota | None:
@@ -111,7 +129,7 @@ class Hetzner:
         def attempt() -> bool:
             if (labels := relabel(self._send("GET", path, read))) is not None:
                 # Not metered: a wait between the read and the write would make the read stale.
-                self.metered(lambda _: None)._send("PUT", path, read, json={"labels": labels})
+                self.metered(lambda _: None)._send("PUT", path, read, body={"labels": dict(labels)})
             return True
 
         return bool(unless_missing(lambda: with_retries(attempt)))
@@ -161,64 +179,81 @@ class Hetzner:
             if self.quota and self.quota.above_reserve < len(numbers):
                 numbers = numbers[:1]  # One by one, so that each reply can stop the next request.
 
-    def _send(self, method: str, path: str, read: Callable[[Json], Result], **options: Any) -> Result:
-        client, token = self._client()
-        self._meter(self.quota)
-        what = f"{method} {path}" + (f" (page {options['params']['page']})" if "params" in options else "")
-        logger.debug("Hetzner: {}", what)
-        # Not the reply itself: it refers to this hook, and the cycle would keep its body in memory.
-        status, wait = 0, 0.0
-
-        def on_reply(reply: requests.Response, **_: object) -> None:
-            nonlocal status, wait
-            status, wait = reply.status_code, retry_after(reply.headers.get("Retry-After"))
-            limit, left = (reply.headers.get(f"RateLimit-{name}", "") for name in ("Limit", "Remaining"))
-            if limit.isdecimal() and left.isdecimal() and int(limit):
-                self._session.quota = Quota(int(limit), int(left), time.monotonic())
-
-        try:
-            return read(
-                client.request(method, path, hooks={"response": on_reply}, allow_redirects=False, **options)
-            )
-        except hcloud.APIException as error:
-            failure = _refusal(what, error, status, wait, token)
-        except requests.RequestException as error:
-            message = (
-                f"cannot reach Hetzner at {urlsplit(self._endpoint).hostname} for {what}: {root_cause(error)}. "
-                "Check the network and HCLOUD_ENDPOINT."
-            )
-            failure = ApiFailure(message.replace(token, "[token]"), transient=True)
-        except (WrongShape, KeyError, TypeError, RecursionError) as error:
-            detail = f" ({error})" if isinstance(error, WrongShape) else ""
-            message = (
-                f"the reply to {what} is not the Hetzner API's{detail}. Check HCLOUD_ENDPOINT and any proxy."
-            )
-            failure = ApiFailure(message, transient=True)
-        raise failure
-
-    def _client(self) -> tuple[hcloud.Client, str]:
+    def _send(
+        self,
+        method: str,
+        path: str,
+        read: Callable[[Json], Result],
+        params: Mapping[str, object] | None = None,
+        body: Json | None = None,
+    ) -> Result:
         try:
             token = self._token()
         except BadInput as error:
             raise ApiFailure(str(error)) from None
-        session = self._session
-        if session.client is None or token != session.token:
-            client = hcloud.Client(token, self._endpoint, "labelprop", __version__, timeout=self._timeout)
-            # There is no public switch, and its five retries would multiply ours and escape the meter.
-            client._client._retry_max_retries = 0
-            session.client, session.token = client, token
-        return session.client, token
+        self._meter(self.quota)
+        what = f"{method} {path}" + (f" (page {params['page']})" if params else "")
+        logger.debug("Hetzner: {}", what)
+        reply = self._exchange(method, f"{path}?{urlencode(params)}" if params else path, body, token, what)
+        limit, left = (reply.headers.get(f"RateLimit-{name}", "") for name in ("Limit", "Remaining"))
+        if limit.isdecimal() and left.isdecimal() and int(limit):
+            self._session.quota = Quota(int(limit), int(left), time.monotonic())
+        try:
+            document = json.loads(reply.data)
+        except (ValueError, RecursionError):
+            document = None
+        if reply.status >= 300 or document is None:
+            raise self._refusal(what, reply, document, token)
+        try:
+            return read(document)
+        except (WrongShape, KeyError, TypeError) as error:
+            detail = f" ({error})" if isinstance(error, WrongShape) else ""
+            raise ApiFailure(
+                f"the reply to {what} is not the Hetzner API's{detail}. Check HCLOUD_ENDPOINT and any proxy.",
+                transient=True,
+            ) from None
 
+    def _exchange(
+        self, method: str, target: str, body: Json | None, token: str, what: str
+    ) -> urllib3.BaseHTTPResponse:
+        connection, headers = self._session.connection, {**_HEADERS, "Authorization": f"Bearer {token}"}
+        if body:
+            headers["Content-Type"] = "application/json"
+        try:
+            reply = connection.send(
+                method, target, headers, json.dumps(body).encode() if body else None, self._timeout
+            )
+            reply.read(cache_content=True)
+        except NETWORK_ERRORS as error:
+            message = (
+                f"cannot reach Hetzner at {connection.place} for {what}: {root_cause(error)}. "
+                "Check the network and HCLOUD_ENDPOINT."
+            )
+            raise ApiFailure(message.replace(token, "[token]"), transient=True) from None
+        except ValueError:  # Its words would quote the Authorization header.
+            raise ApiFailure("the Hetzner token has a character that cannot be sent.") from None
+        return reply
 
-def _refusal(what: str, error: hcloud.APIException, status: int, wait: float, token: str) -> ApiFailure:
-    if not isinstance(error.code, str):  # A proxy's page says nothing about the server, even as a 404.
-        message = (
-            f"{what} got a {status} reply that is not the Hetzner API's. Check HCLOUD_ENDPOINT and any proxy."
+    def _refusal(
+        self, what: str, reply: urllib3.BaseHTTPResponse, document: object, token: str
+    ) -> ApiFailure:
+        status = reply.status
+        try:
+            error = field(document, "error", dict)
+            code = field(error, "code", str)
+        except WrongShape:  # A proxy's page says nothing about the server, even as a 404.
+            return ApiFailure(
+                f"{what} got a {status} reply that is not the Hetzner API's. Check HCLOUD_ENDPOINT and any proxy.",
+                transient=status in _TRANSIENT or status < 300,
+            )
+        words = printable(f"{code}: {error.get('message')}".replace(token, "[token]")[:300])
+        fix = _FIXES.get(code, "").format(origin=self._origin)
+        return ApiFailure(
+            fix or f"Hetzner answered {what} with {status} {words}",
+            status,
+            transient=status in _TRANSIENT,
+            retry_after=retry_after(reply.headers.get("Retry-After")),
         )
-        return ApiFailure(message, transient=status in _TRANSIENT or status < 300)
-    words = printable(f"{error.code}: {error.message}".replace(token, "[token]")[:300])
-    message = _FIXES.get(error.code, f"Hetzner answered {what} with {status} {words}")
-    return ApiFailure(message, status, transient=status in _TRANSIENT, retry_after=wait)
 
 
 def _filter(selector: Selector) -> dict[str, str]:
@@ -231,14 +266,3 @@ def _filter(selector: Selector) -> dict[str, str]:
 
     text = ",".join(term(*requirement) for requirement in selector.requirements)
     return {"label_selector": text} if text else {}
-
-
-def _checked_endpoint(endpoint: str) -> str:
-    try:
-        parts = urlsplit(endpoint.strip())
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        raise BadInput(f"HCLOUD_ENDPOINT must be a URL such as {ENDPOINT}. Correct or unset it.")
-    return endpoint.strip().rstrip("/")

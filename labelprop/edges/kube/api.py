@@ -1,4 +1,4 @@
-"""Requests to the API server, as plain JSON. The client's typed APIs cost seconds to import and to use."""
+"""Requests to the API server, as plain JSON."""
 
 import json
 import time
@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
+from urllib.parse import quote, urlencode
 
 import urllib3
-from kubernetes.client.api_client import ApiClient
-from kubernetes.client.configuration import Configuration
-from kubernetes.client.exceptions import ApiException
 
-from labelprop import __version__
-from labelprop.core.errors import ApiFailure, BadInput
+from labelprop.core.errors import ApiFailure
 from labelprop.core.text import printable
+from labelprop.edges.connection import NETWORK_ERRORS
+from labelprop.edges.kube.access import Access
+from labelprop.edges.kube.session import Login, Session
 from labelprop.edges.retry import ATTEMPTS, retry_after, root_cause, with_retries
 from labelprop.edges.shapes import Json, WrongShape
 
@@ -28,6 +28,9 @@ PAGE_SIZE = 250
 _METHODS = {"create": "POST", "patch": "PATCH", "update": "PUT", "delete": "DELETE"}
 _SAME_TIME = 3
 """A Date header has whole seconds and takes a while to arrive, so a smaller difference means nothing."""
+_NOT_ACCEPTED = "Kubernetes does not accept our credentials. Check the kubeconfig or service account token."
+
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 Query = Mapping[str, str | int]
 
@@ -46,9 +49,8 @@ class Resource:
 
 
 class Api:
-    def __init__(self, credentials: Callable[[], Configuration], timeout: float = TIMEOUT) -> None:
-        self._credentials, self._timeout = credentials, timeout
-        self._client = self._connect()
+    def __init__(self, credentials: Callable[[], Access], timeout: float = TIMEOUT) -> None:
+        self._session, self._timeout = Session(credentials), timeout
         self._date: tuple[str, float] = ("", 0)
 
     @property
@@ -74,8 +76,11 @@ class Api:
         """`fence` runs before each attempt, and raises to forbid it."""
 
         def attempt() -> Json:
+            login = self._session.login()  # Before the fence, since a credential plugin can take long.
             fence()
-            with self._open(verb, resource, name, query or {}, body, timeout or self._timeout) as reply:
+            with self._open(
+                login, verb, resource, name, query or {}, body, timeout or self._timeout
+            ) as reply:
                 return _parse(reply.data)
 
         return with_retries(attempt, attempts)
@@ -99,7 +104,9 @@ class Api:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": WATCH_SECONDS,
         }
-        with self._open("watch", resource, "", query, None, WATCH_SECONDS + 5) as reply:
+        with self._open(
+            self._session.login(), "watch", resource, "", query, None, WATCH_SECONDS + 5
+        ) as reply:
             yield None
             for line in reply:
                 event = _parse(line)
@@ -109,24 +116,35 @@ class Api:
 
     @contextmanager
     def _open(
-        self, verb: str, resource: Resource, name: str, query: Query, body: Json | None, timeout: float
+        self,
+        login: Login,
+        verb: str,
+        resource: Resource,
+        name: str,
+        query: Query,
+        body: Json | None,
+        timeout: float,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
-        client, method = self._client, _METHODS.get(verb, "GET")
-        headers = {"Accept": "application/json", "Content-Type": "application/json"}
-        if method == "PATCH":
-            headers["Content-Type"] = "application/merge-patch+json"
+        method, headers = _METHODS.get(verb, "GET"), login.headers.copy()
         if method != "GET":
+            headers["Content-Type"] = (
+                "application/merge-patch+json" if method == "PATCH" else "application/json"
+            )
             query = {**query, "timeout": f"{WRITE_TIMEOUT}s"}
             timeout = min(timeout, WRITE_TIMEOUT + 1)
+        target = quote(resource.path(name)) + (f"?{urlencode(query)}" if query else "")
+        data = None if body is None else _encode(body).encode()
         try:
-            _, url, headers, _, _ = client.param_serialize(
-                method, resource.path(name), None, list(query.items()), headers, auth_settings=["BearerToken"]
+            reply = login.connection.send(
+                method, target, headers, data, urllib3.Timeout(connect=min(5, timeout), read=timeout)
             )
-            reply = client.call_api(
-                method, url, headers, body, _request_timeout=(min(5, timeout), timeout)
-            ).response
             self._date = (reply.headers.get("Date", ""), time.time())
             try:
+                if reply.status == 401:
+                    login.refused = True
+                    # Credentials that worked until now have expired or been rotated, so new ones may work.
+                    raise ApiFailure(_NOT_ACCEPTED, 401, transient=login.accepted)
+                login.accepted = True
                 if reply.status >= 300:
                     status = _parse_status(reply.data)
                     raise self._refusal(
@@ -136,9 +154,9 @@ class Api:
             finally:
                 reply.close()
                 reply.release_conn()
-        except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
+        except NETWORK_ERRORS as error:
             raise ApiFailure(
-                f"cannot reach the Kubernetes API at {client.configuration.host}: {root_cause(error)}. "
+                f"cannot reach the Kubernetes API at {login.connection.place}: {root_cause(error)}. "
                 "Check the network and the kubeconfig.",
                 transient=True,
             ) from None
@@ -151,13 +169,7 @@ class Api:
         self, verb: str, resource: Resource, code: int, status: Json, wait: str | None = None
     ) -> ApiFailure:
         words = printable(str(status.get("message", "a reply that is not the API server's"))[:500])
-        if code == 401:
-            with suppress(BadInput):
-                self._client = self._connect()  # The token may have been rotated.
-            message = (
-                "Kubernetes does not accept our credentials. Check the kubeconfig or service account token."
-            )
-        elif code == 403 and f" cannot {verb} resource " in words:
+        if code == 403 and f" cannot {verb} resource " in words:
             who = words.partition("is forbidden: ")[2].partition(" cannot ")[0] or "this user"
             message = f"{who} may not {verb} {resource.plural}. Grant it with RBAC; `labelprop doctor` lists our needs."
         else:
@@ -168,14 +180,6 @@ class Api:
             transient=code == 429 or code >= 500,
             retry_after=retry_after(wait),
         )
-
-    def _connect(self) -> ApiClient:
-        configuration = self._credentials()
-        configuration.retries = False
-        configuration.connection_pool_maxsize = 16
-        client = ApiClient(configuration)
-        client.user_agent = f"labelprop/{__version__}"
-        return client
 
 
 @contextmanager

@@ -1,44 +1,35 @@
 """Finds the cluster: a kubeconfig, or else the pod's service account."""
 
 import os
+import sys
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
-from kubernetes.client.configuration import Configuration
-from kubernetes.config import incluster_config, kube_config
-from kubernetes.config.config_exception import ConfigException
-
 from labelprop.core.errors import BadInput
-from labelprop.core.text import printable
+from labelprop.edges.connection import is_url, proxy_for
+from labelprop.edges.kube.access import Access, Identity, read_pem, token_from_file
 
-_POD_NAMESPACE = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
-def load_credentials(
-    kubeconfig: str | None, context: str | None, environ: Mapping[str, str]
-) -> Configuration:
-    paths = kubeconfig or environ.get("KUBECONFIG") or _home_kubeconfig(environ)
-    configuration = Configuration()
-    if paths:
-        _load_kubeconfig(paths, context, configuration)
-    elif context or "KUBERNETES_SERVICE_HOST" not in environ:
+def load_credentials(kubeconfig: str | None, context: str | None, environ: Mapping[str, str]) -> Access:
+    if paths := kubeconfig or environ.get("KUBECONFIG") or _home_kubeconfig(environ):
+        from labelprop.edges.kube.kubeconfig import read_kubeconfig
+
+        return read_kubeconfig(paths, context, environ)
+    if context or "KUBERNETES_SERVICE_HOST" not in environ:
         raise BadInput(
             "there is no kubeconfig, and this is not a pod. Pass --kubeconfig FILE, or set KUBECONFIG."
         )
-    else:
-        try:
-            incluster_config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
-        except (ConfigException, OSError) as error:
-            raise BadInput(
-                f"cannot use the pod's service account: {error} Set automountServiceAccountToken."
-            ) from None
-    return configuration
+    return _service_account(environ)
 
 
 def own_namespace(environ: Mapping[str, str]) -> str:
     if namespace := environ.get("POD_NAMESPACE"):
         return namespace
-    return _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.is_file() else "kube-system"
+    path = SERVICE_ACCOUNT / "namespace"
+    return path.read_text().strip() if path.is_file() else "kube-system"
 
 
 def _home_kubeconfig(environ: Mapping[str, str]) -> str | None:
@@ -46,23 +37,20 @@ def _home_kubeconfig(environ: Mapping[str, str]) -> str | None:
     return str(path) if os.access(path, os.F_OK) else None
 
 
-def _load_kubeconfig(paths: str, context: str | None, configuration: Configuration) -> None:
-    place = printable(paths)
-    if not any(os.access(Path(path).expanduser(), os.F_OK) for path in paths.split(os.pathsep) if path):
-        raise BadInput(f"{place}: there is no such kubeconfig. Check --kubeconfig or KUBECONFIG.")
-    try:
-        kube_config.load_kube_config(paths, context, configuration, persist_config=False)  # type: ignore[no-untyped-call]
-    except ConfigException as error:
+def _service_account(environ: Mapping[str, str]) -> Access:
+    host, port = environ["KUBERNETES_SERVICE_HOST"], environ.get("KUBERNETES_SERVICE_PORT", "")
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    if not (port and is_url(server)):
         raise BadInput(
-            f"{place}: {printable(str(error))}. Check it with `kubectl config get-contexts`."
-        ) from None
-    except UnicodeError:
-        raise BadInput(f"{place}: the kubeconfig is not UTF-8. Save it as UTF-8.") from None
-    except OSError as error:
-        raise BadInput(f"{place}: cannot read the kubeconfig: {error.strerror}.") from None
-    except Exception as error:
-        # The loader fails in many ways on a file of the wrong shape, and its words may quote a credential.
-        line = f":{mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        raise BadInput(
-            f"{place}{line}: this is not a valid kubeconfig. Check it with `kubectl config view`."
-        ) from None
+            "KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT do not give an address. "
+            "Correct them, or set KUBECONFIG."
+        )
+    # A program that embeds us may have told the `kubernetes` package where its files are mounted.
+    told = sys.modules.get("kubernetes.config.incluster_config")
+    token = Path(getattr(told, "SERVICE_TOKEN_FILENAME", SERVICE_ACCOUNT / "token"))
+    authority = Path(getattr(told, "SERVICE_CERT_FILENAME", SERVICE_ACCOUNT / "ca.crt"))
+    place = "the pod's service account"
+    if not os.access(token, os.F_OK):
+        raise BadInput(f"cannot use {place}: it has no token file. Set automountServiceAccountToken.")
+    identify = partial(token_from_file, token, Identity())
+    return Access(place, server, identify, read_pem(authority), proxy=proxy_for(server, environ))

@@ -1,0 +1,71 @@
+"""Keeps one set of credentials fresh for every thread."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from urllib3 import HTTPHeaderDict
+
+from labelprop.core.errors import ApiFailure, BadInput, Failure
+from labelprop.edges.connection import USER_AGENT, Connection
+from labelprop.edges.kube.access import Access, Identity
+
+_PAUSE_AFTER_FAILURE = 5
+"""So that threads which wait together do not each run a failing plugin."""
+
+
+@dataclass(slots=True, repr=False)
+class Login:
+    identity: Identity
+    connection: Connection
+    headers: HTTPHeaderDict
+    accepted: bool = False
+    refused: bool = False
+
+
+class Session:
+    def __init__(self, credentials: Callable[[], Access]) -> None:
+        self._credentials, self._access = credentials, credentials()
+        self._lock = threading.Lock()
+        self._login: Login | None = None
+        self._failure, self._failed = "", 0.0
+        # Now, so that a bad file is bad input, and a plugin can prompt before any progress bar is drawn.
+        # A plugin's failure waits for the first request: a controller outlasts its login service's outage.
+        try:
+            self._login = self._renewed()
+        except ApiFailure as failure:
+            self._failure, self._failed = str(failure), time.monotonic()
+
+    def login(self) -> Login:
+        """Raises rather than let a request go without its credentials."""
+        with self._lock:
+            if self._login and not self._login.refused and time.time() < self._login.identity.expires:
+                return self._login
+            if not self._failure or time.monotonic() > self._failed + _PAUSE_AFTER_FAILURE:
+                try:
+                    self._login, self._failure = self._renewed(), ""
+                    return self._login
+                except Failure as failure:
+                    self._failure, self._failed = str(failure), time.monotonic()
+            raise ApiFailure(self._failure)
+
+    def _renewed(self) -> Login:
+        last = self._login
+        if self._failure or (last and last.refused):  # The kubeconfig may have been replaced since.
+            with suppress(BadInput):
+                self._access = self._credentials()
+            last = None
+        identity = self._access.identify()
+        # A client certificate belongs to the connection, so only a new token can keep the open ones.
+        if last and (last.identity.certificate, last.identity.key) == (identity.certificate, identity.key):
+            connection = last.connection
+        else:
+            connection = self._access.connect(identity)
+        headers = HTTPHeaderDict(
+            [("User-Agent", USER_AGENT), ("Accept", "application/json"), *self._access.headers]
+        )
+        if identity.authorization:
+            headers["Authorization"] = identity.authorization
+        return Login(identity, connection, headers)
