@@ -1,5 +1,5 @@
 # labelprop's config, with every default. Every key is optional, and so is the file.
-# Pass it with --config FILE or LABELPROP_CONFIG. It is read once, at start.
+# Pass it with --config FILE or LABELPROP_CONFIG, or install it with the chart. It is read once, at start.
 
 # Server labels that start with "lp." or "lp/" (or "lp-noschedule" and the like) are ours.
 prefix: lp
@@ -8,9 +8,26 @@ prefix: lp
 mappings: {}
 #  tier: workloads.platform.example.com/latency-sensitive-scheduling-tier
 
-# Server labels that other tools write, each with the Node key that gets its value.
+# Server labels that other tools write, each with the Node key that gets its value. A * stands for any text.
 copy: {}
 #  hcloud/node-group: example.com/node-group
+#  "team-*": example.com/team-*
+
+# Facts about the server, each with the Node key that gets its value. The facts are serverType, cpuType,
+# storageType, location, networkZone, placementGroup and image.
+facts: {}
+#  cpuType: example.com/cpu-type
+
+# Labels, taints and annotations for whole pools, with no server relabelled. A group finds its servers by a
+# selector on their labels, or by glob patterns on their names. If it has both, both must hold.
+groups: {}
+#  db:
+#    selector: hcloud/node-group=db
+#    labels: {example.com/disk: nvme}
+#    taints: ["dedicated=db:NoSchedule"]
+#  storage:
+#    names: ["prod-pool-storage-*", "metal-*"]
+#    annotations: {node.longhorn.io/default-node-tags: '["ssd"]'}
 
 # When `run` reads the servers. `sync` ignores this.
 schedule:
@@ -22,6 +39,8 @@ hetzner:
   labelSelector: ""
   # Our share of the project's hourly request limit. HCCM and the CSI driver need the rest.
   budget: 20%
+  # How a Node finds its server. With "name", a Node that has no providerID of Hetzner's matches the server of its name.
+  match: providerID
 
 policy:
   # A key that the Node already had: "adopt" takes it over, "keep" leaves it to whoever set it.

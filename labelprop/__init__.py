@@ -1,6 +1,6 @@
 """Makes a Hetzner Cloud server's labels the source of truth for its Kubernetes Node."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = ["BadInput", "decode", "encode", "load_config"]
 

@@ -2,6 +2,9 @@ apiVersion: v2
 name: labelprop
 description: Makes a Hetzner Cloud server's labels the source of truth for its Kubernetes Node
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+# `make manifests` copies both from labelprop/__init__.py.
+version: "0.2.0"
+appVersion: "0.2.0"
+# The admission policies need 1.30.
+kubeVersion: ">=1.27.0-0"
 keywords: [hetzner, hcloud, kops, node-labels, taints]

@@ -7,27 +7,32 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No labelprop replica leads, so joining Nodes stay gated and labels go stale.
+          runbook_url: docs/guides/brake.md
       - alert: LabelpropPassesFail
         expr: time() - max(labelprop_last_success_timestamp_seconds) > 3 * max(labelprop_pass_interval_seconds)
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: labelprop has had no successful pass for three intervals. Its log says why.
+          runbook_url: docs/guides/brake.md
       - alert: LabelpropChangesHeld
         expr: max by (reason) (labelprop_held_changes) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "labelprop holds {{ $value }} changes back ({{ $labels.reason }}). Run `labelprop plan`."
+          runbook_url: docs/guides/brake.md
       - alert: LabelpropProblem
         expr: max by (reason) (labelprop_problems{severity!="notice", reason!~"Braked|LastTarget|Contested"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "labelprop has {{ $value }} standing problems ({{ $labels.reason }}). Run `labelprop status`."
+          runbook_url: docs/guides/brake.md
       - alert: LabelpropRequestLimitLow
         expr: min(labelprop_hetzner_remaining / labelprop_hetzner_limit) < 0.25
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: Under a quarter of the Hetzner project's request limit is left. At zero, volumes stop attaching.
+          runbook_url: docs/guides/brake.md

@@ -2,15 +2,21 @@
 mode: controller
 
 image:
-  # No image is published: build one, push it, and name it here.
+  # A released chart names its own image here. From a checkout, build one, push it, and name it.
   repository: labelprop
   # Empty means the chart's appVersion.
   tag: ""
+  # As in "sha256:...". It wins over the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
 # labelprop's config file, as a mapping, or as text: --set-file config=labelprop.yaml
 config:
+
+# The admission policy lets labelprop write only the Node annotations that the config's groups name.
+# When you take one out of the config, list its key here until it is gone from every Node.
+retiredAnnotations: []
 
 # The Secret with the Hetzner token, in labelprop's namespace. A read-only token is enough.
 token:
@@ -19,13 +25,17 @@ token:
 
 # Empty means Helm's --namespace, or kube-system when that is "default".
 namespace: ""
-# Of every object, the service account included.
+# Of every object. Helm's release name is not part of it.
 name: labelprop
 
 controller:
   # Each on its own Node. A cluster of one Node needs 1.
   replicas: 2
-  port: 8080
+  # For metrics and probes. Empty means 8080, or 19780 under hostNetwork, where NodeLocal DNS may have 8080.
+  port:
+  # Where that port listens under hostNetwork: "loopback", or "node" for the Node's own address, which is
+  # public if it has no private one. "auto" means loopback, unless the ServiceMonitor has to reach it.
+  hostAddress: auto
   # These two need the Prometheus Operator. Their labels are for its selectors.
   serviceMonitor:
     enabled: false
@@ -33,11 +43,25 @@ controller:
   alerts:
     enabled: false
     labels: {}
+    # The guide that each alert links to. A released chart has its full URL here.
+    runbookUrl: docs/guides/brake.md
 
 cronjob:
   schedule: "* * * * *"
 
-# Confines the service account to labels, taints and our own annotations. Needs Kubernetes 1.30.
+serviceAccount:
+  create: true
+  # Empty means `name`. The admission policy confines accounts of this name in every namespace,
+  # so choose one that no other program uses.
+  name: ""
+  annotations: {}
+
+rbac:
+  # docs/security.md lists the rights to grant without it.
+  create: true
+
+# Confines the service account to what labelprop writes, and keeps kubelets from changing
+# labelprop's annotations. Needs Kubernetes 1.30.
 admissionPolicy:
   enabled: true
 
@@ -45,9 +69,19 @@ admissionPolicy:
 hostNetwork: false
 priorityClassName: system-cluster-critical
 nodeSelector: {}
-# In addition to those that bootstrap needs.
+# Each key replaces the chart's own: nodeAffinity prefers the control plane, and podAntiAffinity keeps replicas apart.
+affinity: {}
+# Both lists are added to the tolerations that bootstrap needs.
+tolerations: []
 extraTolerations: []
+
+podLabels: {}
+podAnnotations: {}
+# For a trial that writes nothing: [--dry-run]
+extraArgs: []
 extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
 logFormat: json
 
 # docs/performance.md has the measurements: at 5,000 Nodes the limit leaves room for `kubectl exec` too.

@@ -8,6 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -24,6 +25,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -33,6 +35,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 data:
   labelprop.yaml: |
     {}
@@ -44,6 +47,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -63,6 +67,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -80,14 +85,16 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # RBAC cannot narrow "create" by name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
+  # labelprop-state is the brake's memory. labelprop creates it, since a GitOps tool would keep resetting the chart's.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [labelprop]
+    resourceNames: [labelprop, labelprop-state]
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -98,6 +105,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -115,6 +123,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   clusterIP: None
   selector:
@@ -131,10 +140,10 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   revisionHistoryLimit: 3
-  # No surge: with one replica on each Node, an extra pod may have nowhere to go.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
@@ -144,12 +153,14 @@ spec:
   template:
     metadata:
       labels:
+        app.kubernetes.io/instance: labelprop
         app.kubernetes.io/name: labelprop
-        app.kubernetes.io/instance: "labelprop"
+        app.kubernetes.io/version: 0.2.0
       annotations:
-        checksum/config: "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a"
+        checksum/config: 44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a
     spec:
       serviceAccountName: "labelprop"
+      automountServiceAccountToken: true
       restartPolicy: Always
       terminationGracePeriodSeconds: 10
       enableServiceLinks: false
@@ -159,6 +170,7 @@ spec:
       priorityClassName: "system-cluster-critical"
       tolerations:
         - {key: labelprop/uninitialized, operator: Exists}
+        - {key: startup-taint.cluster-autoscaler.kubernetes.io/labelprop, operator: Exists}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
         - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
@@ -171,17 +183,18 @@ spec:
       affinity:
         nodeAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+          - preference:
+              matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
+            weight: 100
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
-            - topologyKey: kubernetes.io/hostname
-              labelSelector:
-                matchLabels:
-                  app.kubernetes.io/name: labelprop
-                  app.kubernetes.io/instance: "labelprop"
+          - labelSelector:
+              matchLabels:
+                app.kubernetes.io/instance: labelprop
+                app.kubernetes.io/name: labelprop
+            topologyKey: kubernetes.io/hostname
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -190,7 +203,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: labelprop
-          image: "labelprop:0.1.0"
+          image: "labelprop:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - run
@@ -200,6 +213,7 @@ spec:
           env:
             - {name: LABELPROP_CONFIG, value: /etc/labelprop/config/labelprop.yaml}
             - {name: HCLOUD_TOKEN_FILE, value: /etc/labelprop/hcloud/token}
+            - {name: LABELPROP_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           ports:
             - {name: metrics, containerPort: 8080}
           startupProbe:
@@ -236,7 +250,7 @@ spec:
             items:
               - {key: "token", path: token}
 ---
-# RBAC's "patch" covers a whole object. This narrows it to the fields that labelprop writes.
+# RBAC's "patch" covers a whole object, and its "create" any name. This narrows both to what labelprop writes.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -244,6 +258,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -252,29 +267,86 @@ spec:
         apiVersions: [v1]
         operations: [UPDATE]
         resources: [nodes, services]
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [leases]
   matchConditions:
+    # In any namespace: kustomize can move the account, but does not rewrite this expression.
     - name: labelprop
-      expression: request.userInfo.username == 'system:serviceaccount:kube-system:labelprop'
+      expression: request.userInfo.username.startsWith('system:serviceaccount:') && request.userInfo.username.endsWith(':labelprop')
   variables:
     - name: node
       expression: request.resource.resource == 'nodes'
+    - name: lease
+      expression: request.resource.resource == 'leases'
+    - name: nodeAnnotations
+      expression: '["labelprop/owned"]'
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+    - name: refusedAnnotations
+      expression: >-
+        (variables.before.filter(k, !(k in variables.after)) +
+          variables.after.filter(k, !(k in variables.before) || variables.before[k] != variables.after[k]))
+        .filter(k, !(k in (variables.node ? variables.nodeAnnotations : ['labelprop/targets'])))
     # Each part before and after, with the keys of it that may differ. Fields that Kubernetes adds later are covered.
     - name: parts
       expression: >-
         [
-          [dyn(oldObject.spec), dyn(object.spec), dyn(variables.node ? ['taints'] : [])],
-          [dyn(oldObject.metadata), dyn(object.metadata),
-            dyn(['annotations', 'managedFields', 'resourceVersion'] + (variables.node ? ['labels'] : []))],
-          [dyn(oldObject.metadata.?annotations.orValue({})), dyn(object.metadata.?annotations.orValue({})),
-            dyn([variables.node ? 'labelprop/owned' : 'labelprop/targets'])]
+          [dyn(oldObject).spec, dyn(object).spec, dyn(variables.node ? ['taints'] : [])],
+          [dyn(oldObject).metadata, dyn(object).metadata,
+            dyn(['annotations', 'managedFields', 'resourceVersion'] + (variables.node ? ['labels'] : []))]
         ]
   validations:
     - expression: >-
-        variables.parts.all(p,
+        variables.lease || variables.parts.all(p,
           p[0].all(k, k in p[2] || k in p[1]) &&
           p[1].all(k, k in p[2] || (k in p[0] && p[0][k] == p[1][k])))
       reason: Forbidden
-      message: labelprop may change only a Node's labels, taints and labelprop/owned, and a Service's labelprop/targets
+      message: labelprop may change only a Node's labels, taints and annotations, and a Service's labelprop/targets
+    - expression: variables.lease || size(variables.refusedAnnotations) == 0
+      reason: Forbidden
+      messageExpression: >-
+        'labelprop may not change the annotation ' + variables.refusedAnnotations[0] + (variables.node
+        ? '. To let it remove one that the config no longer names, add the key to the chart value retiredAnnotations'
+        : ' of a Service')
+    - expression: "!variables.lease || object.metadata.name in ['labelprop', 'labelprop-state']"
+      reason: Forbidden
+      message: labelprop may create only the Leases labelprop and labelprop-state
+---
+# A kubelet that forged labelprop/owned could have labelprop remove an administrator's taint from its Node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: labelprop-kubelets
+  labels:
+    app.kubernetes.io/name: labelprop
+    app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [nodes, nodes/status]
+  matchConditions:
+    - name: kubelets
+      expression: "'system:nodes' in request.userInfo.?groups.orValue([])"
+  variables:
+    - name: before
+      expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+  validations:
+    - expression: >-
+        variables.before.all(k, !k.startsWith('labelprop/') || k in variables.after) &&
+        variables.after.all(k, !k.startsWith('labelprop/') || (k in variables.before && variables.before[k] == variables.after[k]))
+      reason: Forbidden
+      message: a kubelet may not set, change or remove an annotation under labelprop/
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -283,6 +355,19 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: "labelprop"
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "labelprop-kubelets"
+  labels:
+    app.kubernetes.io/name: labelprop
+    app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: "labelprop-kubelets"
   validationActions: [Deny]

@@ -8,6 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -17,6 +18,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 data:
   labelprop.yaml: |
     {}
@@ -28,6 +30,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -47,9 +50,48 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
+  name: "labelprop"
+subjects:
+  - kind: ServiceAccount
+    name: "labelprop"
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: "kube-system"
+  name: "labelprop"
+  labels:
+    app.kubernetes.io/name: labelprop
+    app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  # RBAC cannot narrow "create" by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  # labelprop-state is the brake's memory. labelprop creates it, since a GitOps tool would keep resetting the chart's.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [labelprop-state]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: "kube-system"
+  name: "labelprop"
+  labels:
+    app.kubernetes.io/name: labelprop
+    app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
   name: "labelprop"
 subjects:
   - kind: ServiceAccount
@@ -64,6 +106,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   schedule: "* * * * *"
   timeZone: Etc/UTC
@@ -79,12 +122,14 @@ spec:
       template:
         metadata:
           labels:
+            app.kubernetes.io/instance: labelprop
             app.kubernetes.io/name: labelprop
-            app.kubernetes.io/instance: "labelprop"
+            app.kubernetes.io/version: 0.2.0
           annotations:
-            checksum/config: "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a"
+            checksum/config: 44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a
         spec:
           serviceAccountName: "labelprop"
+          automountServiceAccountToken: true
           restartPolicy: Never
           terminationGracePeriodSeconds: 10
           enableServiceLinks: false
@@ -94,6 +139,7 @@ spec:
           priorityClassName: "system-cluster-critical"
           tolerations:
             - {key: labelprop/uninitialized, operator: Exists}
+            - {key: startup-taint.cluster-autoscaler.kubernetes.io/labelprop, operator: Exists}
             - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
             - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
             - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
@@ -106,10 +152,11 @@ spec:
           affinity:
             nodeAffinity:
               preferredDuringSchedulingIgnoredDuringExecution:
-                - weight: 100
-                  preference:
-                    matchExpressions:
-                      - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+              - preference:
+                  matchExpressions:
+                  - key: node-role.kubernetes.io/control-plane
+                    operator: Exists
+                weight: 100
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532
@@ -118,7 +165,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: labelprop
-              image: "labelprop:0.1.0"
+              image: "labelprop:0.2.0"
               imagePullPolicy: IfNotPresent
               args:
                 - sync
@@ -126,6 +173,7 @@ spec:
               env:
                 - {name: LABELPROP_CONFIG, value: /etc/labelprop/config/labelprop.yaml}
                 - {name: HCLOUD_TOKEN_FILE, value: /etc/labelprop/hcloud/token}
+                - {name: LABELPROP_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
               resources:
                 limits:
                   memory: 256Mi
@@ -150,7 +198,7 @@ spec:
                 items:
                   - {key: "token", path: token}
 ---
-# RBAC's "patch" covers a whole object. This narrows it to the fields that labelprop writes.
+# RBAC's "patch" covers a whole object, and its "create" any name. This narrows both to what labelprop writes.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -158,6 +206,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -166,29 +215,86 @@ spec:
         apiVersions: [v1]
         operations: [UPDATE]
         resources: [nodes, services]
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [leases]
   matchConditions:
+    # In any namespace: kustomize can move the account, but does not rewrite this expression.
     - name: labelprop
-      expression: request.userInfo.username == 'system:serviceaccount:kube-system:labelprop'
+      expression: request.userInfo.username.startsWith('system:serviceaccount:') && request.userInfo.username.endsWith(':labelprop')
   variables:
     - name: node
       expression: request.resource.resource == 'nodes'
+    - name: lease
+      expression: request.resource.resource == 'leases'
+    - name: nodeAnnotations
+      expression: '["labelprop/owned"]'
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+    - name: refusedAnnotations
+      expression: >-
+        (variables.before.filter(k, !(k in variables.after)) +
+          variables.after.filter(k, !(k in variables.before) || variables.before[k] != variables.after[k]))
+        .filter(k, !(k in (variables.node ? variables.nodeAnnotations : ['labelprop/targets'])))
     # Each part before and after, with the keys of it that may differ. Fields that Kubernetes adds later are covered.
     - name: parts
       expression: >-
         [
-          [dyn(oldObject.spec), dyn(object.spec), dyn(variables.node ? ['taints'] : [])],
-          [dyn(oldObject.metadata), dyn(object.metadata),
-            dyn(['annotations', 'managedFields', 'resourceVersion'] + (variables.node ? ['labels'] : []))],
-          [dyn(oldObject.metadata.?annotations.orValue({})), dyn(object.metadata.?annotations.orValue({})),
-            dyn([variables.node ? 'labelprop/owned' : 'labelprop/targets'])]
+          [dyn(oldObject).spec, dyn(object).spec, dyn(variables.node ? ['taints'] : [])],
+          [dyn(oldObject).metadata, dyn(object).metadata,
+            dyn(['annotations', 'managedFields', 'resourceVersion'] + (variables.node ? ['labels'] : []))]
         ]
   validations:
     - expression: >-
-        variables.parts.all(p,
+        variables.lease || variables.parts.all(p,
           p[0].all(k, k in p[2] || k in p[1]) &&
           p[1].all(k, k in p[2] || (k in p[0] && p[0][k] == p[1][k])))
       reason: Forbidden
-      message: labelprop may change only a Node's labels, taints and labelprop/owned, and a Service's labelprop/targets
+      message: labelprop may change only a Node's labels, taints and annotations, and a Service's labelprop/targets
+    - expression: variables.lease || size(variables.refusedAnnotations) == 0
+      reason: Forbidden
+      messageExpression: >-
+        'labelprop may not change the annotation ' + variables.refusedAnnotations[0] + (variables.node
+        ? '. To let it remove one that the config no longer names, add the key to the chart value retiredAnnotations'
+        : ' of a Service')
+    - expression: "!variables.lease || object.metadata.name in ['labelprop', 'labelprop-state']"
+      reason: Forbidden
+      message: labelprop may create only the Leases labelprop and labelprop-state
+---
+# A kubelet that forged labelprop/owned could have labelprop remove an administrator's taint from its Node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: labelprop-kubelets
+  labels:
+    app.kubernetes.io/name: labelprop
+    app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [nodes, nodes/status]
+  matchConditions:
+    - name: kubelets
+      expression: "'system:nodes' in request.userInfo.?groups.orValue([])"
+  variables:
+    - name: before
+      expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+  validations:
+    - expression: >-
+        variables.before.all(k, !k.startsWith('labelprop/') || k in variables.after) &&
+        variables.after.all(k, !k.startsWith('labelprop/') || (k in variables.before && variables.before[k] == variables.after[k]))
+      reason: Forbidden
+      message: a kubelet may not set, change or remove an annotation under labelprop/
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -197,6 +303,19 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: "labelprop"
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "labelprop-kubelets"
+  labels:
+    app.kubernetes.io/name: labelprop
+    app.kubernetes.io/instance: "labelprop"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: "labelprop-kubelets"
   validationActions: [Deny]

@@ -11,8 +11,17 @@ import requests
 import yaml
 
 from labelprop import __version__
-from labelprop.edges.files.config import read_config
-from tests.testbed.chart import CONFIG, MODES, helm, plain_manifest, render
+from tests.testbed.chart import (
+    CHART,
+    MODES,
+    RELEASED_CHART,
+    ROOT,
+    by_kind,
+    generated_files,
+    helm,
+    pod_of,
+    render,
+)
 from tests.testbed.tools import tool
 from tests.testbed.waiting import free_port, until
 
@@ -20,30 +29,22 @@ MONITORED = {
     "serviceMonitor": {"enabled": True},
     "alerts": {"enabled": True, "labels": {"release": "prometheus"}},
 }
+DIGEST = "sha256:" + "0" * 64
 
 
-def by_kind(text):
-    return {document["kind"]: document for document in yaml.safe_load_all(text) if document}
+def container_of(objects):
+    return pod_of(objects)["spec"]["containers"][0]
+
+
+def test_the_generated_files_are_not_stale():
+    for path, content in generated_files():
+        assert path.read_text() == content, f"run `make manifests` to update {path.name}"
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_helm_lints_it_and_the_plain_manifest_is_not_stale(mode):
-    linted = helm("lint", "--strict", CONFIG / "chart", values={"mode": mode})
+def test_helm_lints_it(mode):
+    linted = helm("lint", "--strict", CHART, values={"mode": mode})
     assert linted.returncode == 0, linted.stdout
-    stored = (CONFIG / "manifests" / f"{mode}.yaml").read_text()
-    assert by_kind(stored) == by_kind(plain_manifest(mode)), "run `make manifests`"
-    assert f"labelprop:{__version__}" in stored
-
-
-def test_kustomize_builds_on_it_with_another_image(tmp_path):
-    shutil.copytree(CONFIG / "manifests", tmp_path / "base")
-    overlay = {"resources": ["base"], "images": [{"name": "labelprop", "newName": "example.com/labelprop"}]}
-    (tmp_path / "kustomization.yaml").write_text(json.dumps(overlay))
-    built = by_kind(subprocess.check_output([tool("kustomize"), "build", tmp_path]))
-    assert (
-        built["Deployment"]["spec"]["template"]["spec"]["containers"][0]["image"]
-        == f"example.com/labelprop:{__version__}"
-    )
 
 
 @pytest.mark.parametrize(
@@ -52,42 +53,158 @@ def test_kustomize_builds_on_it_with_another_image(tmp_path):
         ({"mode": "daemon"}, "must be one of 'controller', 'cronjob'"),
         ({"replicas": 3}, "'replicas' not allowed"),
         ({"image": {"tag": 1.10}}, "/image/tag"),
+        ({"image": {"digest": "latest"}}, "/image/digest"),
         ({"cronjob": {"schedule": "hourly"}}, "/cronjob/schedule"),
-        ({"config": {"polcy": {}}}, "'polcy' not allowed"),
-        ({"config": {"schedule": {"interval": 15}}}, "/config/schedule/interval"),
-        ({"config": {"schedule": {"interval": "1m", "cron": "@daily"}}}, "not both"),
-        ({"config": "a: b: c"}, "config is not a YAML mapping"),
         ({"mode": "cronjob", "controller": MONITORED}, "need mode: controller"),
+        ({"hostNetwork": True, "controller": MONITORED | {"hostAddress": "loopback"}}, "cannot reach"),
+        ({"podLabels": {"app.kubernetes.io/name": "other"}}, "selectors use it"),
+        ({"serviceAccount": {"name": "default"}}, "in every namespace"),
+        ({"serviceAccount": {"name": "a') || true || ('"}}, "/serviceAccount/name"),
+        ({"retiredAnnotations": ['a"] + ["b']}, "/retiredAnnotations/0"),
+        ({"retiredAnnotations": ["labelprop/paused"]}, "is reserved"),
     ],
 )
 def test_a_bad_value_fails_with_a_clear_message(values, words):
-    done = helm("template", CONFIG / "chart", values=values)
+    done = helm("template", CHART, values=values)
     assert done.returncode != 0
     assert words in done.stderr
 
 
-def test_the_config_value_is_the_config_file_and_changing_it_rolls_the_pods(save):
-    sample = (CONFIG / "labelprop.yaml").read_text().replace("enabled: false", "enabled: true")
-    checksums = set()
-    for config in (None, sample, yaml.safe_load(sample)):
-        objects = by_kind(render(config=config))
-        assert read_config(save(objects["ConfigMap"]["data"]["labelprop.yaml"])) == read_config(
-            save(sample if config else "")
-        )
-        assert ("patch" in objects["ClusterRole"]["rules"][1]["verbs"]) == bool(config)
-        checksums.add(objects["Deployment"]["spec"]["template"]["metadata"]["annotations"]["checksum/config"])
-    assert len(checksums) == 3
+def test_an_old_cluster_is_told_to_go_without_the_admission_policies():
+    assert "admissionPolicy.enabled" in helm("template", CHART, "--kube-version=1.29.9").stderr
+    assert "ValidatingAdmission" not in render(
+        "--kube-version=v1.29.9+k3s1", admissionPolicy={"enabled": False}
+    )
 
 
 @pytest.mark.parametrize(("args", "namespace"), [([], "kube-system"), (["--namespace", "ops"], "ops")])
-def test_the_namespace(args, namespace):
-    objects = by_kind(render(*args, controller=MONITORED))
-    assert {document["metadata"].get("namespace") for document in objects.values()} == {namespace, None}
-    assert f":{namespace}:labelprop" in str(objects["ValidatingAdmissionPolicy"])
-    assert (
-        objects["ServiceMonitor"]["spec"]["selector"]["matchLabels"]
-        == objects["Service"]["metadata"]["labels"]
+def test_commands_can_find_the_installation_by_its_cluster_role_binding(args, namespace):
+    objects = by_kind(render(*args, controller=MONITORED, name="labels", serviceAccount={"name": "labeller"}))
+    binding = objects["ClusterRoleBinding"]
+    assert binding["subjects"] == [{"kind": "ServiceAccount", "name": "labeller", "namespace": namespace}]
+    assert objects.pop("ServiceAccount")["metadata"]["name"] == "labeller"
+    assert "Lease" not in objects
+    for metadata in (document["metadata"] for document in objects.values()):
+        assert (metadata["name"], metadata.get("namespace", namespace)) == ("labels", namespace)
+        assert metadata["labels"].items() >= {
+            ("app.kubernetes.io/name", "labelprop"),
+            ("app.kubernetes.io/version", __version__),
+            ("app.kubernetes.io/managed-by", "Helm"),
+            ("helm.sh/chart", f"labelprop-{__version__}"),
+        }
+    selector = objects["ServiceMonitor"]["spec"]["selector"]["matchLabels"]
+    assert selector.items() <= objects["Service"]["metadata"]["labels"].items()
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_usual_values_reach_the_pod_and_take_nothing_from_it(mode):
+    term = {"matchExpressions": [{"key": "pool", "operator": "Exists"}]}
+    node_affinity = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    volume, mount = {"name": "ca", "configMap": {"name": "ca"}}, {"name": "ca", "mountPath": "/ca"}
+    plain = by_kind(render(mode=mode))
+    objects = by_kind(
+        render(
+            mode=mode,
+            image={"digest": DIGEST},
+            podLabels={"team": "1.10"},
+            podAnnotations={"note": "a: b\n{{ c }}"},
+            affinity={"nodeAffinity": node_affinity},
+            tolerations=[{"key": "one"}],
+            extraTolerations=[{"key": "two"}],
+            extraArgs=["--dry-run"],
+            extraVolumes=[volume],
+            extraVolumeMounts=[mount],
+            serviceAccount={"create": False, "name": "theirs"},
+            rbac={"create": False},
+        )
     )
+    expected, container = pod_of(plain), container_of(plain)
+    expected["metadata"]["labels"]["team"] = "1.10"
+    expected["metadata"]["annotations"]["note"] = "a: b\n{{ c }}"
+    expected["spec"]["affinity"]["nodeAffinity"] = node_affinity
+    expected["spec"]["tolerations"] += [{"key": "one"}, {"key": "two"}]
+    expected["spec"]["volumes"] += [volume]
+    expected["spec"]["serviceAccountName"] = "theirs"
+    container["image"] = f"labelprop@{DIGEST}"
+    container["args"] += ["--dry-run"]
+    container["volumeMounts"] += [mount]
+    assert pod_of(objects) == expected
+    rights = {"ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"}
+    assert plain.keys() - objects.keys() == rights
+
+
+def test_it_works_as_a_subchart(tmp_path):
+    shutil.copytree(CHART, tmp_path / "charts" / "labelprop")
+    dependency = {"name": "labelprop", "version": "*", "alias": "labels", "condition": "labels.enabled"}
+    parent = {"apiVersion": "v2", "name": "platform", "version": "1.0.0", "dependencies": [dependency]}
+    (tmp_path / "Chart.yaml").write_text(json.dumps(parent))
+    own = {"config": {"prefix": "acme"}, "serviceAccount": {"annotations": {"a": "b"}}}
+    (tmp_path / "values.yaml").write_text(json.dumps({"global": {"a": 1}, "labels": own | {"enabled": True}}))
+    objects = by_kind(render(chart=tmp_path))
+    assert objects == by_kind(render(**own))
+    assert objects["ServiceAccount"]["metadata"]["annotations"] == {"a": "b"}
+    assert not by_kind(render(chart=tmp_path, labels={"enabled": False}))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_released_charts_names_and_selectors_stay(mode):
+    def identities(chart):
+        objects = by_kind(render("--namespace=ops", chart=chart, mode=mode, name="labels"))
+        return {
+            kind: (o["metadata"]["name"], o["metadata"].get("namespace"), o.get("spec", {}).get("selector"))
+            for kind, o in objects.items()
+        }
+
+    old, new = identities(RELEASED_CHART), identities(CHART)
+    assert {kind: new[kind] for kind in old} == old
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_pod_tolerates_bootstrap_by_key_and_leaves_a_dead_node(mode):
+    spec = pod_of(by_kind(render(mode=mode)))["spec"]
+    assert {(t["key"], t.get("effect"), "tolerationSeconds" in t) for t in spec["tolerations"]} >= {
+        ("labelprop/uninitialized", None, False),
+        ("startup-taint.cluster-autoscaler.kubernetes.io/labelprop", None, False),
+        ("node.cloudprovider.kubernetes.io/uninitialized", "NoSchedule", False),
+        ("node-role.kubernetes.io/control-plane", "NoSchedule", False),
+        ("node.kubernetes.io/not-ready", "NoSchedule", False),
+        ("node.kubernetes.io/not-ready", "NoExecute", True),
+        ("node.kubernetes.io/unreachable", "NoExecute", True),
+    }
+    assert spec["dnsPolicy"] == "Default"
+
+
+@pytest.mark.parametrize(
+    ("host_network", "controller", "listen", "probed"),
+    [
+        (False, {}, ":8080", None),
+        (True, {}, "127.0.0.1:19780", "127.0.0.1"),
+        (True, {"port": 9000, "hostAddress": "node"}, "$(POD_IP):9000", None),
+        (True, MONITORED, "$(POD_IP):19780", None),
+    ],
+)
+def test_where_the_metrics_port_listens(host_network, controller, listen, probed):
+    objects = by_kind(render(hostNetwork=host_network, controller=controller))
+    container, port = container_of(objects), int(listen.rpartition(":")[2])
+    assert f"--listen={listen}" in container["args"]
+    assert set(re.findall(r"\$\((\w+)\)", listen)) <= {entry["name"] for entry in container["env"]}
+    assert container["ports"][0]["containerPort"] == objects["Service"]["spec"]["ports"][0]["port"] == port
+    probes = [container[f"{kind}Probe"] for kind in ("startup", "liveness", "readiness")]
+    assert {probe["httpGet"].get("host") for probe in probes} == {probed}
+
+
+@pytest.mark.parametrize(("replicas", "surge", "apart"), [(1, 1, False), (2, 0, True)])
+def test_a_rollout_keeps_an_old_pod_until_a_new_one_is_ready_and_has_room_for_that(replicas, surge, apart):
+    objects = by_kind(render(controller={"replicas": replicas}))
+    update = objects["Deployment"]["spec"]["strategy"]["rollingUpdate"]
+    assert update["maxUnavailable"] < replicas
+    assert (update["maxSurge"], "podAntiAffinity" in pod_of(objects)["spec"]["affinity"]) == (surge, apart)
+
+
+def test_each_alert_links_to_the_guide():
+    [group] = by_kind(render(controller=MONITORED))["PrometheusRule"]["spec"]["groups"]
+    [guide] = {rule["annotations"]["runbook_url"] for rule in group["rules"]}
+    assert (ROOT / guide).is_file()
 
 
 @pytest.fixture

@@ -1,145 +1,110 @@
 """The chart on the real API server: its container's own arguments, with its service account's own token."""
 
-from pathlib import Path
-
 import pytest
-import yaml
 from kubernetes.config import incluster_config
 
-from tests.testbed.chart import CONFIG, MODES, helm, render
-from tests.testbed.kube import GATE, NODES, SERVICES, Kube
+from labelprop import __version__
+from tests.testbed.chart import CHART, MODES, RELEASED_CHART, helm, render
+from tests.testbed.kube import GATE, LEASES, NODES, Kube
 from tests.testbed.replica import Replica
 from tests.testbed.waiting import until
 
 SYSTEM = "/api/v1/namespaces/kube-system"
+DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/labelprop"
 FOLLOWING = {"loadBalancers": {"enabled": True}}
 
 
-class Installed:
-    def __init__(self, bed, mode):
-        self.bed, text = bed, render(mode=mode, config=FOLLOWING)
-        levels = {f"pod-security.kubernetes.io/{kind}": "restricted" for kind in ("enforce", "warn")}
-        bed.kube.call("PATCH", SYSTEM, {"metadata": {"labels": levels}})
-        bed.callback(bed.kube.kubectl, "delete", "--wait=false", "-f", "-", stdin=text)
-        bed.kube.kubectl("apply", "--validate=strict", "--warnings-as-errors", "-f", "-", stdin=text)
-        self.objects = {document["kind"]: document for document in yaml.safe_load_all(text)}
-        self.pod = pod_of(self.objects)
-        self.token = bed.kube.call("POST", f"{SYSTEM}/serviceaccounts/labelprop/token", {})["status"]["token"]
-        self.account = Kube(bed.plane, self.token)
-        until(lambda: self.account.send("GET", NODES).ok)
-
-    def container(self):
-        """Its arguments and environment, with its volumes laid out in a folder."""
-        [container] = self.pod["spec"]["containers"]
-        volumes = {volume["name"]: volume for volume in self.pod["spec"]["volumes"]}
-        secrets = {"hcloud": {"token": self.bed.hetzner.readonly_token}}
-        for mount in container["volumeMounts"]:
-            if secret := volumes[mount["name"]].get("secret"):
-                files = {item["path"]: secrets[secret["secretName"]][item["key"]] for item in secret["items"]}
-            else:
-                name = volumes[mount["name"]]["configMap"]["name"]
-                files = self.bed.kube.call("GET", f"{SYSTEM}/configmaps/{name}")["data"]
-            (folder := Path(f"{self.bed.folder}{mount['mountPath']}")).mkdir(parents=True)
-            for name, content in files.items():
-                (folder / name).write_text(content)
-        settings = {entry["name"]: f"{self.bed.folder}{entry['value']}" for entry in container["env"]}
-        return container["args"], settings | {"HCLOUD_TOKEN": None, "KUBECONFIG": self.account.kubeconfig}
+def admits(bed, spec):
+    return bed.kube.send(
+        "POST", f"{SYSTEM}/pods", {"metadata": {"name": "probe"}, "spec": spec}, dryRun="All"
+    )
 
 
-def pod_of(objects):
-    return (objects.get("Deployment") or objects["CronJob"]["spec"]["jobTemplate"])["spec"]["template"]
-
-
-def admits(bed, pod):
-    return bed.kube.send("POST", f"{SYSTEM}/pods", {**pod, "metadata": {"name": "probe"}}, dryRun="All")
-
-
-@pytest.mark.parametrize("mode", MODES)
-def test_it_does_the_whole_job_and_can_do_nothing_else(bed, mode):
+def do_the_whole_job(bed, install, mode, chart):
+    """The container adds, changes and removes labels, lifts a gate, and has a load balancer follow."""
+    old = bed.add("old", {"lp.first": "", "lp.second": ""})
+    bed.sync()
+    del old.labels["lp.first"]
     bed.add("a", {"lp.pool": "web"}, labels={"pool": "web"}, annotations={"theirs": "1"})
     bed.add("b", {"lp.pool": "db", "lp-noschedule.db": ""}, labels={"pool": "web"}, taints=[GATE])
     hccm = bed.hccm(web="pool=web")
-    installed = Installed(bed, mode)
-    assert admits(bed, installed.pod).ok
-    assert "violates PodSecurity" in admits(bed, {"spec": installed.pod["spec"] | {"hostNetwork": True}}).text
-
-    def refused(method, path, body=None):
-        return (
-            installed.account.send(
-                method, path, body, **({"dryRun": "All"} if method != "GET" else {})
-            ).status_code
-            == 403
-        )
-
-    until(lambda: refused("PATCH", f"{NODES}/a", {"spec": {"unschedulable": True}}))
-    for request in [
-        ("DELETE", f"{NODES}/a"),
-        ("PATCH", f"{NODES}/a", {"spec": {"podCIDR": "10.0.0.0/24"}}),
-        ("PATCH", f"{NODES}/a", {"metadata": {"annotations": {"theirs": None}}}),
-        ("PATCH", f"{NODES}/a", {"metadata": {"annotations": {"labelprop/paused": "false"}}}),
-        ("PATCH", f"{NODES}/a", {"metadata": {"finalizers": ["example.com/x"]}}),
-        ("PATCH", f"{NODES}/a/status", {"status": {"conditions": []}}),
-        ("PATCH", f"{SERVICES}/web", {"spec": {"selector": {"app": "other"}}}),
-        ("PATCH", f"{SERVICES}/web", {"metadata": {"labels": {"a": "b"}}}),
-        (
-            "PATCH",
-            f"{SERVICES}/web",
-            {"metadata": {"annotations": {"load-balancer.hetzner.cloud/name": "x"}}},
-        ),
-        ("GET", f"{SYSTEM}/secrets/hcloud"),
-        ("GET", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-scheduler"),
-    ]:
-        assert refused(*request), request
-
+    installed = install(render(chart=chart, mode=mode, config=FOLLOWING))
     args, settings = installed.container()
     bed.forget_requests()
+
     if mode == "controller":
         replica = bed.enter_context(Replica(bed.folder, bed.environment | settings, *args))
-        until(lambda: replica.metric("prompts_total") and len(bed.kube.events()) == 4)
+        until(lambda: bed.kube.events("TargetsPrompted") and bed.kube.labels("old") == {"second": ""})
         assert (replica.terminate(), [e for e in replica.logs() if e["level"] != "info"]) == (0, [])
     else:
         assert bed.run(*args, **settings).code == 0
+        del old.labels["lp.second"]
+        assert bed.run(*args, **settings).code == 0
+        assert bed.kube.labels("old") == {}
     assert (bed.kube.labels("b"), bed.kube.taints("b")) == ({"pool": "db"}, ["db:NoSchedule"])
     until(lambda: hccm.targets("web") == ["a"])
-    assert {event["reason"] for event in bed.kube.events()} == {
-        "NodeChanged",
-        "Overwritten",
-        "TargetsPrompted",
-    }
-
-    # Nodes are read one by one only after a conflict, or to confirm a remaining target.
-    used = {(verb, resource) for verb, resource, _ in bed.requests()} | {("get", "nodes")}
-    rules = [
-        rule for kind in ("ClusterRole", "Role") for rule in installed.objects.get(kind, {}).get("rules", [])
-    ]
-    assert {(verb, rule["resources"][0]) for rule in rules for verb in rule["verbs"]} == used
-    assert bed.run("doctor", **settings).code == 0
-    assert "is still there" in bed.run("release", "--dry-run").err
+    assert {e["reason"] for e in bed.kube.events()} >= {"NodeChanged", "Overwritten", "TargetsPrompted"}
+    return installed, settings
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_the_pod_tolerates_bootstrap_by_key_and_leaves_a_dead_node(mode):
-    spec = pod_of({document["kind"]: document for document in yaml.safe_load_all(render(mode=mode))})["spec"]
-    tolerated = {
-        (t["key"].rpartition("/")[2], t.get("effect"), "tolerationSeconds" in t) for t in spec["tolerations"]
+def test_it_does_the_whole_job_and_uses_every_right_that_it_has(bed, install, mode):
+    installed, settings = do_the_whole_job(bed, install, mode, CHART)
+
+    # Nodes are read one by one only after a conflict, or to confirm a remaining target.
+    used = {("get", "nodes", None)} | {
+        (verb, resource, name if resource == "leases" and verb != "create" else None)
+        for verb, resource, name in bed.requests()
+        if resource not in ("configmaps", "clusterrolebindings")  # A pod has its config, and can do without.
     }
-    assert tolerated >= {
-        ("uninitialized", None, False),
-        ("uninitialized", "NoSchedule", False),
-        ("control-plane", "NoSchedule", False),
-        ("not-ready", "NoSchedule", False),
-        ("not-ready", "NoExecute", True),
-        ("unreachable", "NoExecute", True),
+    assert used == {
+        (verb, resource, name)
+        for rule in installed.objects["ClusterRole"]["rules"] + installed.objects["Role"]["rules"]
+        for verb in rule["verbs"]
+        for resource in rule["resources"]
+        for name in rule.get("resourceNames", [None])
     }
-    assert spec["dnsPolicy"] == "Default"
+    assert bed.kube.send("GET", f"{LEASES}/labelprop-state").ok
+    assert bed.run("doctor", **settings).code == 0
+    assert "is still there" in bed.run("release", "--dry-run").err
+    assert admits(bed, installed.pod["spec"]).ok
+    assert "violates PodSecurity" in admits(bed, installed.pod["spec"] | {"hostNetwork": True}).text
 
 
-def test_helm_installs_it_and_a_pod_finds_its_own_credentials(bed, monkeypatch):
+@pytest.mark.parametrize("mode", MODES)
+def test_it_does_the_whole_job_with_the_rights_that_the_released_chart_gave(bed, install, mode):
+    _, settings = do_the_whole_job(bed, install, mode, RELEASED_CHART)
+    assert bed.run("doctor", **settings).code == 0
+
+
+def test_helm_upgrades_the_released_chart_and_a_pod_finds_its_own_credentials(bed, monkeypatch):
+    def release(verb, *args):
+        done = helm(verb, "labelprop", *args, "-n", "kube-system", kubeconfig=bed.kube.kubeconfig)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def objects():
+        kinds = (
+            "deploy,pdb,svc,cm,sa,role,rolebinding,clusterrole,clusterrolebinding,validatingadmissionpolicy"
+        )
+        flags = ["-n", "kube-system", "-l", "app.kubernetes.io/name=labelprop"]
+        return set(bed.kube.kubectl("get", kinds, *flags, "-o", "jsonpath={.items[*].metadata.uid}").split())
+
     bed.add("a", {"lp.team": "x"})
-    done = helm("install", "labelprop", CONFIG / "chart", "-n", "kube-system", kubeconfig=bed.kube.kubeconfig)
-    bed.callback(helm, "uninstall", "labelprop", "-n", "kube-system", kubeconfig=bed.kube.kubeconfig)
-    assert "labelprop doctor" in done.stdout, done.stderr
+    release("install", RELEASED_CHART, "--set=controller.replicas=1,image.repository=example.com/labelprop")
+    bed.callback(release, "uninstall")
     token = bed.kube.call("POST", f"{SYSTEM}/serviceaccounts/labelprop/token", {})["status"]["token"]
+    before, old = objects(), bed.kube.call("GET", DEPLOYMENT)["spec"]
+
+    # This flag keeps the released chart's defaults, so none of the newer values is there.
+    assert "labelprop doctor" in release("upgrade", CHART, "--reuse-values")
+    new = bed.kube.call("GET", DEPLOYMENT)["spec"]
+    assert before < objects()
+    assert new["template"]["spec"]["containers"][0]["image"] == f"example.com/labelprop:{__version__}"
+    # The released pod lets no other start on its Node, so it has to stop first. Its successor does not.
+    assert (new["selector"], new["strategy"]) == (old["selector"], old["strategy"])
+    release("upgrade", CHART, "--reset-then-reuse-values")
+    assert bed.kube.call("GET", DEPLOYMENT)["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"] == 0
     until(lambda: Kube(bed.plane, token).send("GET", NODES).ok)
 
     # Only the two paths differ from a pod's.

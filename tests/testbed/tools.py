@@ -13,6 +13,7 @@ PACKAGES = {
     "helm": "kubernetes-helm",
     "kustomize": "kustomize",
     "prometheus": "prometheus",
+    "actionlint": "actionlint",
     "tofu": "opentofu",
 }
 

@@ -3,10 +3,34 @@
 {{- if kindIs "string" .Values.config }}{{ .Values.config }}{{ else }}{{ toYaml (.Values.config | default dict) }}{{ end }}
 {{- end }}
 
+{{/* The config's settings as JSON, whether it came as a mapping or as text. It fails on a bad config. */}}
+{{- define "labelprop.settings" -}}
+{{- $text := include "labelprop.config" . | replace "\ufeff" "" }}
+{{- if contains "\x00" $text }}{{ fail "config is not UTF-8 text. Save the file as UTF-8." }}{{ end }}
+{{- $settings := dict }}
+{{- /* fromYaml reads the first document alone, even when that one is empty. */}}
+{{- range regexSplit `(?m)^(---\s|%YAML.*)` $text -1 }}
+  {{- $document := fromYaml . | default dict }}
+  {{- with $document.Error }}{{ fail (printf "config is not a YAML mapping: %s" .) }}{{ end }}
+  {{- if and $settings $document }}{{ fail "config must be one YAML document. Remove the --- in it." }}{{ end }}
+  {{- $settings = $document | default $settings }}
+{{- end }}
+{{- include "labelprop.checkConfig" (dict "settings" $settings "text" $text "files" .Files) }}
+{{- toJson $settings }}
+{{- end }}
+
 {{/* Not empty when the config follows load balancers, which takes one more right. */}}
 {{- define "labelprop.follows" -}}
-{{- $config := include "labelprop.config" . | fromYaml }}
-{{- if $config.Error }}{{ fail (printf "config is not a YAML mapping: %s" $config.Error) }}{{ end }}
-{{- if and ($config.schedule).cron ($config.schedule).interval }}{{ fail "config.schedule: give interval or cron, not both" }}{{ end }}
-{{- if ($config.loadBalancers).enabled | toString | regexMatch "(?i)^(true|yes|on|t|y|1)$" }}yes{{ end }}
+{{- $settings := include "labelprop.settings" . | fromJson }}
+{{- if ($settings.loadBalancers).enabled | toString | regexMatch "(?i)^(true|yes|on|t|y|1)$" }}yes{{ end }}
+{{- end }}
+
+{{/* The Node annotations that labelprop may write. A JSON list of strings is also a CEL list of the same strings. */}}
+{{- define "labelprop.nodeAnnotations" -}}
+{{- $keys := .Values.retiredAnnotations | default list }}
+{{- range $keys }}{{ include "labelprop.checkNotReserved" (list "retiredAnnotations" .) }}{{ end }}
+{{- range (include "labelprop.settings" . | fromJson).groups }}
+  {{- $keys = concat $keys (keys (.annotations | default dict)) }}
+{{- end }}
+{{- prepend (uniq $keys | sortAlpha) "labelprop/owned" | toJson }}
 {{- end }}

@@ -1,13 +1,16 @@
 {{/* The pod of either mode. */}}
 {{- define "labelprop.pod" -}}
-{{- $controller := eq .Values.mode "controller" -}}
+{{- $controller := eq .Values.mode "controller" }}
+{{- $host := include "labelprop.host" . -}}
 metadata:
   labels:
-    {{- include "labelprop.selector" . | nindent 4 }}
+    {{- include "labelprop.podLabels" . | nindent 4 }}
   annotations:
-    checksum/config: {{ include "labelprop.config" . | sha256sum | quote }}
+    {{- $checksum := dict "checksum/config" (include "labelprop.config" . | sha256sum) }}
+    {{- merge $checksum (.Values.podAnnotations | default dict) | toYaml | nindent 4 }}
 spec:
-  serviceAccountName: {{ .Values.name | quote }}
+  serviceAccountName: {{ include "labelprop.serviceAccount" . | quote }}
+  automountServiceAccountToken: true
   restartPolicy: {{ $controller | ternary "Always" "Never" }}
   terminationGracePeriodSeconds: 10
   enableServiceLinks: false
@@ -27,6 +30,7 @@ spec:
   {{- end }}
   tolerations:
     - {key: labelprop/uninitialized, operator: Exists}
+    - {key: startup-taint.cluster-autoscaler.kubernetes.io/labelprop, operator: Exists}
     - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
     - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
     - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
@@ -36,24 +40,13 @@ spec:
     # For a while only, so that the pod leaves a dead Node.
     - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 120}
     - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
-    {{- with .Values.extraTolerations }}
+    {{- with concat (.Values.tolerations | default list) (.Values.extraTolerations | default list) }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
   affinity:
-    nodeAffinity:
-      preferredDuringSchedulingIgnoredDuringExecution:
-        - weight: 100
-          preference:
-            matchExpressions:
-              - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-    {{- if $controller }}
-    podAntiAffinity:
-      requiredDuringSchedulingIgnoredDuringExecution:
-        - topologyKey: kubernetes.io/hostname
-          labelSelector:
-            matchLabels:
-              {{- include "labelprop.selector" . | nindent 14 }}
-    {{- end }}
+    {{- $affinity := include "labelprop.affinity" . | fromYaml }}
+    {{- range $kind, $rules := .Values.affinity }}{{ $_ := set $affinity $kind $rules }}{{ end }}
+    {{- toYaml $affinity | nindent 4 }}
   securityContext:
     runAsNonRoot: true
     runAsUser: 65532
@@ -62,35 +55,43 @@ spec:
     seccompProfile: {type: RuntimeDefault}
   containers:
     - name: labelprop
-      image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+      image: {{ include "labelprop.image" . | quote }}
       imagePullPolicy: {{ .Values.image.pullPolicy }}
       args:
         {{- if $controller }}
         - run
         - --leader-elect
-        - --listen=:{{ .Values.controller.port }}
+        - --listen={{ $host }}:{{ include "labelprop.port" . }}
         {{- else }}
         - sync
         {{- end }}
         - --log-format={{ .Values.logFormat }}
+        {{- with .Values.extraArgs }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       env:
         - {name: LABELPROP_CONFIG, value: /etc/labelprop/config/labelprop.yaml}
         - {name: HCLOUD_TOKEN_FILE, value: /etc/labelprop/hcloud/token}
+        - {name: LABELPROP_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+        {{- if and $controller (eq $host "$(POD_IP)") }}
+        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        {{- end }}
         {{- with .Values.extraEnv }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
       {{- if $controller }}
       ports:
-        - {name: metrics, containerPort: {{ .Values.controller.port }}}
+        - {name: metrics, containerPort: {{ include "labelprop.port" . }}}
+      {{- $target := eq $host "127.0.0.1" | ternary "host: 127.0.0.1, port: metrics" "port: metrics" }}
       startupProbe:
-        httpGet: {path: /healthz, port: metrics}
+        httpGet: {path: /healthz, {{ $target }}}
         periodSeconds: 2
         failureThreshold: 60
       livenessProbe:
-        httpGet: {path: /healthz, port: metrics}
+        httpGet: {path: /healthz, {{ $target }}}
         timeoutSeconds: 5
       readinessProbe:
-        httpGet: {path: /readyz, port: metrics}
+        httpGet: {path: /readyz, {{ $target }}}
         timeoutSeconds: 5
       {{- end }}
       resources:
@@ -102,6 +103,9 @@ spec:
       volumeMounts:
         - {name: config, mountPath: /etc/labelprop/config, readOnly: true}
         - {name: token, mountPath: /etc/labelprop/hcloud, readOnly: true}
+        {{- with .Values.extraVolumeMounts }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
   volumes:
     - name: config
       configMap:
@@ -112,4 +116,33 @@ spec:
         defaultMode: 288 # 0440
         items:
           - {key: {{ .Values.token.key | quote }}, path: token}
+    {{- with .Values.extraVolumes }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}
+
+{{- define "labelprop.image" -}}
+{{- with .Values.image }}
+  {{- .repository }}
+  {{- if or .tag (not .digest) }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+  {{- with .digest }}@{{ . }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "labelprop.affinity" -}}
+nodeAffinity:
+  preferredDuringSchedulingIgnoredDuringExecution:
+    - weight: 100
+      preference:
+        matchExpressions:
+          - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+{{- /* A lone replica's successor must be able to start beside it. */}}
+{{- if and (eq .Values.mode "controller") (ne (int .Values.controller.replicas) 1) }}
+podAntiAffinity:
+  requiredDuringSchedulingIgnoredDuringExecution:
+    - topologyKey: kubernetes.io/hostname
+      labelSelector:
+        matchLabels:
+          {{- include "labelprop.selector" . | nindent 10 }}
+{{- end }}
 {{- end }}

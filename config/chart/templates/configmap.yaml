@@ -1,3 +1,5 @@
+{{- /* Reading the settings checks them, even when no other template needs them. */}}
+{{- $_ := include "labelprop.settings" . -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,15 @@
 {{- if eq .Values.mode "controller" -}}
+{{- /*
+A pod with a bad config never becomes ready, so a rollout must keep an old pod until a new one is.
+Of several replicas, one stops first: each needs its own Node, so an extra pod may have nowhere to go.
+A lone replica stays until its successor is ready, unless the two could not share a Node.
+*/}}
+{{- $running := lookup "apps/v1" "Deployment" (include "labelprop.namespace" .) .Values.name }}
+{{- $apart := or
+  .Values.hostNetwork
+  ((.Values.affinity).podAntiAffinity).requiredDuringSchedulingIgnoredDuringExecution
+  (dig "spec" "template" "spec" "affinity" "podAntiAffinity" "requiredDuringSchedulingIgnoredDuringExecution" nil $running) }}
+{{- $surge := and (eq (int .Values.controller.replicas) 1) (not $apart) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -6,9 +17,8 @@ metadata:
 spec:
   replicas: {{ .Values.controller.replicas }}
   revisionHistoryLimit: 3
-  # No surge: with one replica on each Node, an extra pod may have nowhere to go.
   strategy:
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    rollingUpdate: {{ if $surge }}{maxSurge: 1, maxUnavailable: 0}{{ else }}{maxSurge: 0, maxUnavailable: 1}{{ end }}
   selector:
     matchLabels:
       {{- include "labelprop.selector" . | nindent 6 }}
@@ -35,5 +45,5 @@ spec:
   selector:
     {{- include "labelprop.selector" . | nindent 4 }}
   ports:
-    - {name: metrics, port: {{ .Values.controller.port }}, targetPort: metrics}
+    - {name: metrics, port: {{ include "labelprop.port" . }}, targetPort: metrics}
 {{- end }}

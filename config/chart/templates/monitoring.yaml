@@ -8,8 +8,10 @@
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "labelprop.metadata" . | nindent 2 }}
-    {{- with $monitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  namespace: {{ include "labelprop.namespace" . | quote }}
+  name: {{ .Values.name | quote }}
+  labels:
+    {{- mergeOverwrite (include "labelprop.labels" . | fromYaml) ($monitor.labels | default dict) | toYaml | nindent 4 }}
 spec:
   selector:
     matchLabels:
@@ -22,8 +24,14 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "labelprop.metadata" . | nindent 2 }}
-    {{- with $alerts.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  namespace: {{ include "labelprop.namespace" . | quote }}
+  name: {{ .Values.name | quote }}
+  labels:
+    {{- mergeOverwrite (include "labelprop.labels" . | fromYaml) ($alerts.labels | default dict) | toYaml | nindent 4 }}
 spec:
-  {{- .Files.Get "alerts.yaml" | trim | nindent 2 }}
+  {{- $rules := .Files.Get "alerts.yaml" | fromYaml }}
+  {{- range (first $rules.groups).rules }}
+    {{- $_ := set .annotations "runbook_url" ($alerts.runbookUrl | default .annotations.runbook_url) }}
+  {{- end }}
+  {{- toYaml $rules | nindent 2 }}
 {{- end }}

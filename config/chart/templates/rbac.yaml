@@ -1,9 +1,5 @@
+{{- if ne (.Values.rbac).create false -}}
 {{- $controller := eq .Values.mode "controller" -}}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "labelprop.metadata" . | nindent 2 }}
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -19,7 +15,23 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-{{- range $kind := $controller | ternary (list "ClusterRole" "Role") (list "ClusterRole") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "labelprop.metadata" . | nindent 2 }}
+rules:
+  # RBAC cannot narrow "create" by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  # labelprop-state is the brake's memory. labelprop creates it, since a GitOps tool would keep resetting the chart's.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ if $controller }}labelprop, {{ end }}labelprop-state]
+    verbs: [get, update]
+{{- /* Commands find the installation by the ClusterRoleBinding: its label, its subject's namespace, and its name, which the ConfigMap shares. */}}
+{{- range $kind := list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
@@ -31,22 +43,7 @@ roleRef:
   name: {{ $.Values.name | quote }}
 subjects:
   - kind: ServiceAccount
-    name: {{ $.Values.name | quote }}
+    name: {{ include "labelprop.serviceAccount" $ | quote }}
     namespace: {{ include "labelprop.namespace" $ | quote }}
 {{- end }}
-{{- if $controller }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  {{- include "labelprop.metadata" . | nindent 2 }}
-rules:
-  # RBAC cannot narrow "create" by name.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [create]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [labelprop]
-    verbs: [get, update]
 {{- end }}

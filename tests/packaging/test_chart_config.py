@@ -1,0 +1,119 @@
+"""The chart's `config` value: what the chart accepts, labelprop accepts, and it finds typos before a rollout."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from labelprop.core.errors import BadInput
+from labelprop.edges.files.config import read_config
+from tests.testbed.chart import CHART, CONFIG, by_kind, helm, pod_of, render
+
+SAMPLE = (CONFIG / "labelprop.yaml").read_text()
+# The sample with its examples switched on.
+FULL = re.sub(r"(?m)^#(?=  )|(?<=:) \{\}$", "", SAMPLE).replace("enabled: false", "enabled: true")
+TAGS = "node.longhorn.io/default-node-tags"
+
+
+def permitted_annotations(objects):
+    variables = objects["ValidatingAdmissionPolicy"]["spec"]["variables"]
+    return json.loads(next(v["expression"] for v in variables if v["name"] == "nodeAnnotations"))
+
+
+def test_the_sample_config_has_every_setting_of_the_schema():
+    def settings(schema):
+        return {
+            key: settings(inner) if key != "facts" else {}
+            for key, inner in schema.get("properties", {}).items()
+        }
+
+    def shown(config):
+        return {key: shown(value) if isinstance(value, dict) else {} for key, value in config.items()}
+
+    schema = json.loads((CHART / "config.schema.json").read_text())
+    assert settings(schema) == shown(yaml.safe_load(SAMPLE.replace("# cron:", "cron:")))
+
+
+def test_the_config_value_is_the_config_file_and_changing_it_rolls_the_pods(save):
+    checksums = set()
+    for config in (None, FULL, yaml.safe_load(FULL)):
+        objects = by_kind(render(config=config))
+        installed = read_config(save(objects["ConfigMap"]["data"]["labelprop.yaml"]))
+        assert installed == read_config(save(FULL if config else ""))
+        assert ("patch" in objects["ClusterRole"]["rules"][1]["verbs"]) == bool(config)
+        assert permitted_annotations(objects) == ["labelprop/owned", *([TAGS] if config else [])]
+        checksums.add(pod_of(objects)["metadata"]["annotations"]["checksum/config"])
+    assert len(checksums) == 3
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + FULL.replace("\n", "\r\n"),
+        f"%YAML 1.1\n---\n# nothing yet\n---\n{FULL}---\n",
+        json.dumps(yaml.safe_load(FULL)),
+        f"""
+        hetzner:
+        policy: {{maxDisrupted: 1000000, noExecute: "No", allow: ~}}
+        loadBalancers: {{enabled: yes}}
+        groups:
+          1: &base
+            names: [123]
+            labels: {{gpu: true, version: 1.10, commit: 1234e56, empty: ""}}
+          2: {{<<: *base, annotations: {{{TAGS}: 5}}}}
+        """,
+    ],
+    ids=["from Windows", "empty documents", "JSON", "unquoted"],
+)
+def test_a_file_as_people_save_it_is_read_as_labelprop_reads_it(save, text):
+    path = save(text)
+    objects = by_kind(render(f"--set-file=config={path}"))
+    assert read_config(save(objects["ConfigMap"]["data"]["labelprop.yaml"], "installed")) == read_config(path)
+    assert "patch" in objects["ClusterRole"]["rules"][1]["verbs"]
+    assert permitted_annotations(objects) == ["labelprop/owned", TAGS]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("polcy: {}", "polcy"),
+        ("policy: {noExecute: ture}", "noExecute"),
+        ("policy: {allow: a}", "allow"),
+        ("schedule: {interval: 15}", "interval"),
+        ("schedule: {interval: 1m, cron: '@daily'}", "not both"),
+        ("hetzner: {match: names}", "match"),
+        ("facts: {cputype: a}", "cputype"),
+        ("facts: {image: labelprop/image}", "is reserved"),
+        ("copy: {'team-*': team}", "one * on each side"),
+        ("groups: {db: {labels: {a: b}}}", "a selector or names"),
+        ("groups: {db: {selector: a, label: {a: b}}}", "label"),
+        ("groups: {db: {selector: a, labels: {a: b c}}}", "b c"),
+        ("groups: {db: {selector: a, taints: ['a=b:NoSchedul']}}", "NoSchedul"),
+        ("groups: {db: {selector: a, annotations: {a: [ssd]}}}", "annotations"),
+        ("groups: {db: {selector: a, annotations: {labelprop/paused: 'true'}}}", "is reserved"),
+        ("""groups: {db: {selector: a, annotations: {'a"] + ["b': c}}}""", "] + ["),
+    ],
+)
+def test_a_typo_fails_before_it_rolls_out_as_a_mapping_and_as_text(save, text, words):
+    with pytest.raises(BadInput):
+        read_config(save(text))
+    for config in (text, yaml.safe_load(text)):
+        done = helm("template", CHART, values={"config": config})
+        assert done.returncode != 0
+        assert words in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("a: b: c", "config is not a YAML mapping"),
+        ("prefix: a\n---\nprefix: b", "one YAML document"),
+        ("prefix: a".encode("utf-16"), "Save the file as UTF-8"),
+        ("groups: {db: {selector: a, annotations: {on: x}}}", "Put that key in quotes"),
+    ],
+)
+def test_a_file_that_helm_would_misread_is_refused(save, content, words):
+    done = helm("template", CHART, f"--set-file=config={save(content)}")
+    assert done.returncode != 0
+    assert words in done.stderr
