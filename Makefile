@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 # Most tests wait on a server, so more workers than cores still helps. Each starts one control plane.
 WORKERS ?= 4
 
-.PHONY: help demo test lint format sandbox bench soak manifests pins clean
+.PHONY: help demo test lint format sandbox bench soak manifests dist pins clean
 
 help: ## List the tasks
 	@sed -n 's/^\([a-z]*\):.*## /\1	/p' Makefile | expand -t 12
@@ -37,8 +37,13 @@ bench: $(VENV)/dev ## Measure speed, memory and requests (ARGS="--help")
 soak: $(VENV)/dev ## Run two replicas under random faults (ARGS="--seed 1 --seconds 180")
 	@$(BIN)/python -m tests.soak $(ARGS)
 
-manifests: $(VENV)/dev ## Render config/manifests from the chart
+manifests: $(VENV)/dev ## Update config/manifests, and the chart's copies of the version and the config schema
 	$(BIN)/python -m tests.testbed.chart
+
+dist: $(VENV)/dev ## Build a release's wheel, chart and manifests in dist (REPOSITORY=owner/name TAG=v1.2.3)
+	rm -rf dist
+	PYTHONPATH=. $(BIN)/python .github/package.py --repository "$$REPOSITORY" --tag "$$TAG" --out dist
+	$(PIP) wheel --no-deps --wheel-dir dist .
 
 pins: ## Pin the newest dependencies in requirements-dev.txt
 	$(PYTHON) -m venv --clear $(VENV)
