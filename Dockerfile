@@ -2,9 +2,8 @@ FROM python:3.13-slim AS build
 WORKDIR /src
 COPY pyproject.toml README.md requirements-dev.txt ./
 COPY labelprop labelprop
-RUN python -m pip wheel --no-deps --wheel-dir dist .
-RUN python -m venv /opt/labelprop \
- && /opt/labelprop/bin/pip install --no-cache-dir --constraint requirements-dev.txt dist/*.whl
+RUN python -m venv --without-pip /opt/labelprop \
+ && python -m pip --python /opt/labelprop/bin/python install --no-cache-dir --constraint requirements-dev.txt .
 
 FROM python:3.13-slim
 COPY --from=build /opt/labelprop /opt/labelprop

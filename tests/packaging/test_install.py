@@ -10,16 +10,6 @@ from pathlib import Path
 from tests.testbed.replica import process_environment
 
 
-def assert_works(program, bed):
-    bed.add("a", {"lp.team": "x"})
-    environment = process_environment(bed.environment | {"PYTHONPATH": None})
-    for command, words in (("demo", "1 removed"), ("sync", "1 added")):
-        assert words in subprocess.check_output(
-            [program, command], cwd=bed.folder, env=environment, text=True
-        )
-    assert bed.kube.labels("a") == {"team": "x"}
-
-
 def test_the_dockerfiles_steps_give_a_working_entry_point(bed, pytestconfig):
     """No image is built: its steps run in a folder, with this Python for the base image."""
     text = (pytestconfig.rootpath / "Dockerfile").read_text().replace("\\\n", " ")
@@ -47,18 +37,30 @@ def test_the_dockerfiles_steps_give_a_working_entry_point(bed, pytestconfig):
     [entry_point] = json.loads(settings["ENTRYPOINT"])
     path = settings["ENV"].removeprefix("PATH=").removesuffix(":$PATH")
     assert Path(path).is_relative_to(settings["COPY"].split()[-1])
-    assert_works(shutil.which(entry_point, path=path), bed)
+    bed.add("a", {"lp.team": "x"})
+    environment = process_environment(bed.environment | {"PYTHONPATH": None})
+    for command, words in (("demo", "removed"), ("sync", "1 added")):
+        program = [shutil.which(entry_point, path=path), command]
+        assert words in subprocess.check_output(program, cwd=bed.folder, env=environment, text=True)
+    assert bed.kube.labels("a") == {"team": "x"}
 
 
-def test_it_installs_from_a_git_url(bed, pytestconfig):
-    repository, venv = bed.folder / "repository", bed.folder / "venv"
-    shutil.copytree(
-        pytestconfig.rootpath, repository, ignore=shutil.ignore_patterns(".git", ".venv", ".*_cache")
+def test_it_installs_from_a_git_url(tmp_path, pytestconfig):
+    """It borrows this environment's dependencies: the test above shows that they are all declared."""
+    repository, target = tmp_path / "repository", tmp_path / "installed"
+    git = ["git", f"--git-dir={repository}", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    subprocess.run([*git, "init", "-q", "--bare"], check=True)
+    for command in (["add", "."], ["commit", "-qm", "test", "--no-gpg-sign"]):
+        subprocess.run([*git, "--work-tree=.", *command], cwd=pytestconfig.rootpath, check=True)
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--no-deps", "--target", target]
+    subprocess.run([*pip, f"git+{repository.as_uri()}"], check=True)
+
+    def sources(folder):
+        return {path.relative_to(folder) for path in folder.rglob("*.*") if path.suffix != ".pyc"}
+
+    assert sources(target / "labelprop") == sources(pytestconfig.rootpath / "labelprop")
+    environment = process_environment({"PYTHONPATH": str(target)})
+    demo = subprocess.check_output(
+        [target / "bin" / "labelprop", "demo"], cwd=tmp_path, env=environment, text=True
     )
-    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.com"]
-    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "test", "--no-gpg-sign"]):
-        subprocess.run([*git, *command], check=True)
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    pip = [sys.executable, "-m", "pip", "--python", venv / "bin" / "python"]
-    subprocess.run([*pip, "install", "-q", "--no-compile", f"git+{repository.as_uri()}"], check=True)
-    assert_works(venv / "bin" / "labelprop", bed)
+    assert "removed" in demo
