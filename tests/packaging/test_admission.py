@@ -32,9 +32,9 @@ def annotating(path, annotations):
     return "PATCH", path, {"metadata": {"annotations": annotations}}
 
 
-def acting_as(bed, user, group):
+def administrator_named(bed, user):
     client = Kube(bed.plane)
-    client.http.headers.update({"Impersonate-User": user, "Impersonate-Group": group})
+    client.http.headers.update({"Impersonate-User": user, "Impersonate-Group": "system:masters"})
     return client
 
 
@@ -76,11 +76,35 @@ def test_the_account_can_write_what_labelprop_writes_and_nothing_else(bed, insta
         assert words in (refusal(account, *request) or "it was allowed"), request
 
 
+def test_a_groups_annotation_is_written_and_can_be_removed_once_it_is_listed_as_retired(bed, install):
+    bed.add("metal-1")
+    installed = install(render(mode="cronjob", config=STORAGE))
+    args, settings = installed.container()
+    node, key = f"{NODES}/metal-1", "node.longhorn.io/default-node-tags"
+    until(lambda: refusal(installed.account, *annotating(node, {"theirs": "1"})))
+    assert bed.run(*args, **settings).code == 0
+    assert bed.kube.annotations("metal-1")[key] == '["ssd"]'
+
+    def upgrade(**values):
+        bed.kube.kubectl("replace", "-f", "-", stdin=render("-s", "templates/admission.yaml", **values))
+
+    settings["LABELPROP_CONFIG"] = bed.file("empty.yaml", "")
+    upgrade()
+    until(lambda: refusal(installed.account, *annotating(node, {key: None})))
+    refused = bed.run(*args, **settings)
+    assert (refused.code, "retiredAnnotations" in refused.out + refused.err) == (1, True)
+
+    upgrade(retiredAnnotations=[key, "on"])
+    until(lambda: not refusal(installed.account, *annotating(node, {key: None})))
+    assert bed.run(*args, **settings).code == 0
+    assert bed.kube.annotations("metal-1") == {}
+
+
 def test_a_kubelet_cannot_touch_our_annotations_and_can_do_all_else(bed, install):
     bed.add("a", annotations={OWNED: "{}", "theirs": "1"})
     bed.add("bare")
     install(render())
-    kubelets = {name: acting_as(bed, f"system:node:{name}", "system:nodes") for name in ("a", "bare", "new")}
+    kubelets = {name: bed.plane.kubelet(name) for name in ("a", "bare", "new")}
 
     def kubelets_refusal(method, path, body):
         name = body["metadata"]["name"] if path == NODES else path.split("/")[4]
@@ -132,4 +156,4 @@ def test_kustomize_can_move_it_to_another_namespace_and_the_policy_still_holds(b
     until(lambda: not refusal(installed.account, "POST", LEASES.replace("kube-system", "ops"), memory))
     assert refusal(installed.account, "POST", LEASES, memory)
     for user in ("system:serviceaccount:ops:not-labelprop", "oidc:labelprop"):
-        assert refusal(acting_as(bed, user, "system:masters"), *CORDON) is None
+        assert refusal(administrator_named(bed, user), *CORDON) is None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -14,6 +15,13 @@ SAMPLE = (CONFIG / "labelprop.yaml").read_text()
 # The sample with its examples switched on.
 FULL = re.sub(r"(?m)^#(?=  )|(?<=:) \{\}$", "", SAMPLE).replace("enabled: false", "enabled: true")
 TAGS = "node.longhorn.io/default-node-tags"
+
+
+def meaning(path):
+    """The config, apart from where and in which order its groups were written."""
+    config = read_config(path)
+    groups = {g.name: (g.selector, g.names, {(e.key, e.value) for e in g.entries}) for g in config.groups}
+    return replace(config, groups=()), groups
 
 
 def permitted_annotations(objects):
@@ -39,8 +47,8 @@ def test_the_config_value_is_the_config_file_and_changing_it_rolls_the_pods(save
     checksums = set()
     for config in (None, FULL, yaml.safe_load(FULL)):
         objects = by_kind(render(config=config))
-        installed = read_config(save(objects["ConfigMap"]["data"]["labelprop.yaml"]))
-        assert installed == read_config(save(FULL if config else ""))
+        installed = meaning(save(objects["ConfigMap"]["data"]["labelprop.yaml"]))
+        assert installed == meaning(save(FULL if config else ""))
         assert ("patch" in objects["ClusterRole"]["rules"][1]["verbs"]) == bool(config)
         assert permitted_annotations(objects) == ["labelprop/owned", *([TAGS] if config else [])]
         checksums.add(pod_of(objects)["metadata"]["annotations"]["checksum/config"])
@@ -69,7 +77,7 @@ def test_the_config_value_is_the_config_file_and_changing_it_rolls_the_pods(save
 def test_a_file_as_people_save_it_is_read_as_labelprop_reads_it(save, text):
     path = save(text)
     objects = by_kind(render(f"--set-file=config={path}"))
-    assert read_config(save(objects["ConfigMap"]["data"]["labelprop.yaml"], "installed")) == read_config(path)
+    assert meaning(save(objects["ConfigMap"]["data"]["labelprop.yaml"], "installed")) == meaning(path)
     assert "patch" in objects["ClusterRole"]["rules"][1]["verbs"]
     assert permitted_annotations(objects) == ["labelprop/owned", TAGS]
 
