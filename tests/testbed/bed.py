@@ -109,7 +109,7 @@ class Bed(ExitStack):
 
     def sync(self, *args, code=0, **environment):
         result = self.run("sync", "-o", "json", *args, **environment)
-        assert result.code == code, result.err
+        assert result.code == code, f"exit code {result.code}: {result.err}"
         return result
 
     def process(self, *args, **environment):

@@ -14,7 +14,7 @@ from ipaddress import IPv4Address
 from operator import attrgetter
 from urllib.parse import parse_qsl, urlsplit
 
-from tests.testbed.hetzner_objects import CREATED, balancer_json, server_json
+from tests.testbed.hetzner_objects import CREATED, NETWORK, balancer_json, server_json
 from tests.testbed.serving import Serving
 
 NAME = r"[a-zA-Z0-9](?:[\w.-]{0,61}[a-zA-Z0-9])?"
@@ -240,6 +240,8 @@ class Hetzner(Serving):
             return status, {"error": {"code": code, "message": code.replace("_", " "), "details": {}}}
 
     def _route(self, request, body):
+        if (request.method, request.path) == ("GET", "/networks/1"):  # For `hcloud server describe`.
+            return {"network": NETWORK}
         found = re.fullmatch(r"/(server|load_balancer)s(?:/(\d+))?", request.path)
         if not found:
             raise Refusal(404)

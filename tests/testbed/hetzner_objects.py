@@ -31,7 +31,11 @@ IMAGE = {
     "image_size": None, "labels": {}, "os_flavor": "ubuntu", "os_version": "24.04", "protection": {"delete": False},
 }  # fmt: skip
 PLACEMENT_GROUP = {"id": 1, "created": CREATED, "labels": {}, "type": "spread"}
-NETWORK = {"network": 1, "alias_ips": [], "mac_address": "86:00:00:00:00:01"}
+NETWORK = {
+    "id": 1, "name": "cluster", "ip_range": "10.0.0.0/8", "created": CREATED, "labels": {}, "subnets": [], "routes": [],
+    "servers": [], "protection": {"delete": False}, "expose_routes_to_vswitch": False,
+}  # fmt: skip
+ATTACHMENT = {"network": 1, "alias_ips": [], "mac_address": "86:00:00:00:00:01"}
 
 
 def server_json(server, datacenter=False):
@@ -43,7 +47,7 @@ def server_json(server, datacenter=False):
         "created": server.created, "location": location, "server_type": SERVER_TYPE | kind,
         "image": _image_json(server.image),
         "placement_group": group and PLACEMENT_GROUP | {"name": group, "servers": [server.id]},
-        "private_net": [NETWORK | {"ip": server.private_ip}] if server.private_ip else [],
+        "private_net": [ATTACHMENT | {"ip": server.private_ip}] if server.private_ip else [],
         "public_net": {
             "floating_ips": [],
             "ipv4": server.ipv4 and {"id": 1, "ip": server.ipv4, "blocked": False, "dns_ptr": "server.example.com"},

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import suppress
 
 import requests
 
@@ -21,6 +22,24 @@ class KubeProxy(Serving):
     @property
     def open_watches(self):
         return len(self._watches)
+
+    def race(self):
+        """Keeps two processes in step: they list the Nodes together, and the first patch waits for a second.
+
+        A wait ends by itself, since a process that plays safe never sends its patch.
+        """
+        lists, patches = threading.Barrier(2), threading.Barrier(2)
+
+        def keep_in_step(method, path):
+            with suppress(threading.BrokenBarrierError):
+                if method == "GET" and path.partition("?")[0] == "/api/v1/nodes":
+                    lists.wait(5)
+                    lists.abort()
+                elif method == "PATCH" and "/nodes/" in path:
+                    patches.wait(1)
+                    patches.abort()
+
+        self.fault = keep_in_step
 
     def silence_watches(self):
         """The watches that are open now stay open, and never say another word."""

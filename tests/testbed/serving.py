@@ -1,4 +1,4 @@
-"""A threaded HTTP server on loopback, for the simulator and the proxy."""
+"""A threaded HTTP server on loopback, for the simulator, the proxy and the webhook."""
 
 import threading
 from contextlib import suppress
@@ -42,11 +42,15 @@ class Server(ThreadingHTTPServer):
 class Serving:
     """Subclasses give `handle(request)`."""
 
+    tls = None
+
     def __enter__(self):
         self.closing = threading.Event()
         self._server = Server(("127.0.0.1", 0), Handler)
         self._server.owner = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if self.tls:
+            self._server.socket = self.tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if self.tls else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         return self
 

@@ -45,7 +45,7 @@ def test_replies_match_the_api_description(hetzner, reference_data):
         validator = jsonschema.Draft4Validator(schema)
         assert str(reply.status_code)[0] == status[0]
         assert [error.message[:200] for error in validator.iter_errors(reply.json())] == []
-        assert not validator.is_valid({"servers": 1, "server": 1, "load_balancer": 1})
+        assert not validator.is_valid({"servers": 1, "server": 1, "load_balancer": 1, "network": 1})
 
     assert "datacenter" not in call(hetzner, "/servers/1001").json()["server"]
     hetzner.tell_datacenter = True  # The description is older than its removal.
@@ -54,6 +54,7 @@ def test_replies_match_the_api_description(hetzner, reference_data):
     check(call(hetzner, "/servers/1001", "PUT", json={"labels": {"a": ""}}), "/servers/{id}", "200")
     check(call(hetzner, "/load_balancers"), "/load_balancers", "200")
     check(call(hetzner, "/load_balancers/1061"), "/load_balancers/{id}", "200")
+    check(call(hetzner, "/networks/1"), "/networks/{id}", "200")
     check(call(hetzner, "/servers/7"), "/servers/{id}", "4xx")
     check(call(hetzner, "/servers", token="wrong"), "/servers", "4xx")
     hetzner.tell_totals = False

@@ -1,0 +1,56 @@
+"""A mutating admission webhook that silently drops one label from every write to a Node."""
+
+import base64
+import json
+import ssl
+from pathlib import Path
+
+from tests.testbed.kube import NODES, node_json
+from tests.testbed.serving import Serving
+from tests.testbed.waiting import until
+
+WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+
+
+class LabelDropper(Serving):
+    def __init__(self, plane, key):
+        self.key = key
+        # The API server's own certificate is valid for loopback.
+        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.tls.load_cert_chain(plane.ca, plane.folder / "apiserver.key")
+
+    def handle(self, http):
+        review = json.loads(http.body)
+        request = review.pop("request")
+        response = {"uid": request["uid"], "allowed": True}
+        if self.key in request["object"]["metadata"].get("labels", {}):
+            patch = json.dumps([{"op": "remove", "path": f"/metadata/labels/{self.key.replace('/', '~1')}"}])
+            response |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch.encode()).decode()}
+        http.reply(200, json.dumps(review | {"response": response}).encode(), {"Connection": "close"})
+
+
+def drop_label(bed, key):
+    """Returns once the API server calls the webhook."""
+    dropper = bed.enter_context(LabelDropper(bed.plane, key))
+    webhook = {
+        "name": "drop.example.com",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "failurePolicy": "Ignore",  # The next test may start before the API server has seen it go.
+        "timeoutSeconds": 30,
+        "clientConfig": {
+            "url": dropper.url,
+            "caBundle": base64.b64encode(Path(bed.plane.ca).read_bytes()).decode(),
+        },
+        "rules": [
+            {
+                "apiGroups": [""],
+                "apiVersions": ["v1"],
+                "operations": ["CREATE", "UPDATE"],
+                "resources": ["nodes"],
+            }
+        ],
+    }
+    bed.create(WEBHOOKS, {"metadata": {"name": "drop-label"}, "webhooks": [webhook]})
+    probe = node_json("probe", "", {key: "1"})
+    until(lambda: key not in bed.kube.call("POST", NODES, probe, dryRun="All")["metadata"].get("labels", {}))
