@@ -1,0 +1,187 @@
+"""Every command finds the same namespace, config and memory, and reports only what the cluster shows."""
+
+import json
+import re
+import time
+
+import pytest
+
+from tests.testbed.kube import EXCLUDE, RBAC
+from tests.testbed.waiting import until
+from tests.testbed.webhook import drop_label
+
+FIRST_RELEASES_RIGHTS = {"nodes": "get list patch", "services": "list", "events": "create"}
+
+
+def copy_to(key):
+    return f"copy: {{pool: {key}}}\n"
+
+
+def remove_a_label(bed, *args, **environment):
+    """A removal is the simplest thing that has to be remembered."""
+    server = bed.add("a", {"lp.team": "x", "pool": "web"})
+    bed.sync(*args, **environment)
+    del server.labels["lp.team"]
+    return bed.sync(*args, **environment)
+
+
+def remembering(bed):
+    return [namespace for namespace in ("kube-system", "one", "two") if bed.kube.memory(namespace)]
+
+
+@pytest.mark.parametrize(
+    ("installed", "args", "environment", "found"),
+    [
+        (["one"], [], {}, "one"),
+        (["one", "two"], ["--namespace", "two"], {}, "two"),
+        (["one", "two"], [], {"LABELPROP_NAMESPACE": "two"}, "two"),
+        (["one", "two"], ["--namespace", "one"], {"LABELPROP_NAMESPACE": "two"}, "one"),
+    ],
+)
+def test_the_installations_config_and_memory_are_used(bed, installed, args, environment, found):
+    for namespace in installed:
+        bed.install(copy_to(namespace), namespace=namespace, name=f"labels-{namespace}")
+    result = remove_a_label(bed, *args, **environment)
+    assert (bed.kube.labels("a"), remembering(bed)) == ({found: "web"}, [found])
+    assert f"labels-{found}" in result.err
+
+
+def test_several_installations_need_a_namespace(bed):
+    for namespace in ("one", "two"):
+        bed.install("", namespace=namespace, name=namespace)
+    bed.add("a", {"lp.team": "x"})
+    result = bed.run("sync")
+    assert (result.code, bed.writes("nodes")) == (2, [])
+    assert "--namespace" in result.err
+
+
+def test_with_no_binding_it_is_kube_system_whatever_a_tenant_has_created(bed):
+    metadata = {"name": "labelprop", "labels": {"app.kubernetes.io/name": "labelprop"}}
+    binding = {
+        "roleRef": {"kind": "Role", "name": "labelprop"},
+        "subjects": [{"kind": "ServiceAccount", "name": "labelprop", "namespace": "one"}],
+    }
+    bed.kube.add_namespace("one")
+    bed.create(f"{RBAC}/namespaces/one/rolebindings", {"metadata": metadata, **binding})
+    for namespace in ("one", "kube-system"):
+        config = {"metadata": metadata, "data": {"labelprop.yaml": copy_to(namespace)}}
+        bed.create(f"/api/v1/namespaces/{namespace}/configmaps", config)
+    remove_a_label(bed)
+    assert (bed.kube.labels("a"), remembering(bed)) == ({"kube-system": "web"}, ["kube-system"])
+
+
+def test_a_given_config_wins_with_a_notice_when_it_differs(bed):
+    bed.install(copy_to("installed"), name="our-labels")
+    bed.add("a", {"pool": "web"})
+    same = bed.run("plan", "--config", bed.file("same.yaml", copy_to("installed")))
+    different = bed.sync("--config", bed.file("different.yaml", copy_to("given")))
+    assert bed.kube.labels("a") == {"given": "web"}
+    assert (same.err, "installed" in different.err) == ("", True)
+
+
+def test_an_installed_config_that_does_not_parse_stops_a_pass_but_no_way_out(bed):
+    bed.add("a", {"lp.team": "x"})
+    bed.install("prefx: a")
+    result = bed.run("sync")
+    assert (result.code, bed.writes("nodes")) == (2, [])
+    assert "prefx" in result.err
+    assert (bed.run("drain", "a").code, bed.kube.having(EXCLUDE)) == (0, ["a"])
+    assert (bed.run("undrain", "a").code, bed.kube.having(EXCLUDE)) == (0, [])
+    assert bed.run("release").code == 0
+
+
+def test_previews_and_additions_leave_the_memory_alone_and_release_removes_it(bed):
+    server = bed.add("a", {"lp.team": "x"})
+    bed.sync()
+    server.labels = {}
+    for preview in (["plan"], ["status"], ["doctor"], ["sync", "--dry-run"], ["release", "--dry-run"]):
+        assert (bed.run(*preview).code, bed.writes("leases")) == (0, []), preview
+
+    bed.sync()
+    assert bed.kube.memory()
+    bed.forget_requests()
+    bed.sync()
+    bed.run("release", "--dry-run")
+    assert bed.writes() == []
+    assert (bed.run("release").code, bed.kube.memory()) == (0, None)
+
+
+def test_doctor_names_the_namespace_the_config_and_the_memory(bed):
+    bed.install("", namespace="ops-tools", name="our-labels")
+    remove_a_label(bed)
+    result = bed.run("doctor")
+    assert result.code == 0
+    assert [word for word in ("ops-tools", "our-labels", "labelprop-state") if word not in result.out] == []
+
+
+@pytest.mark.parametrize(("schedule", "overspends"), [("* * * * *", True), ("*/5 * * * *", False)])
+def test_doctor_says_when_the_cronjob_would_overspend_the_budget(bed, schedule, overspends):
+    bed.add("a")
+    bed.install("hetzner: {budget: 1%}\nschedule: {interval: 1h}")  # 36 requests an hour.
+    pod = {
+        "restartPolicy": "Never",
+        "containers": [{"name": "labelprop", "image": "labelprop", "args": ["sync"]}],
+    }
+    cronjob = {
+        "metadata": {"name": "labelprop", "labels": {"app.kubernetes.io/name": "labelprop"}},
+        "spec": {"schedule": schedule, "jobTemplate": {"spec": {"template": {"spec": pod}}}},
+    }
+    bed.create("/apis/batch/v1/namespaces/kube-system/cronjobs", cronjob)
+    checks = bed.run("doctor", "-o", "json").json["checks"]
+    assert any(check["result"] != "ok" and "CronJob" in check["message"] for check in checks) == overspends
+
+
+def test_with_the_first_releases_rights_every_command_works_as_it_did(bed):
+    bed.install(copy_to("unreadable"))
+    servers = bed.fleet(7, {"lp.team": "x", "pool": "web"})
+    bed.environment["KUBECONFIG"] = bed.kube.grant(**FIRST_RELEASES_RIGHTS)
+    bed.sync()
+    servers[0].labels = {}
+    removal = bed.sync()
+    assert (removal.reasons, bed.kube.labels(servers[0].name), bed.kube.memory()) == ([], {}, None)
+
+    for server in servers:
+        server.labels = {}
+    assert bed.sync(code=1).reasons == ["Braked"]
+    bed.sync("--force")
+    for command in (["plan"], ["status"], ["drain", "node-0000"], ["undrain", "node-0000"], ["release"]):
+        assert bed.run(*command).code == 0, command
+
+    doctor = bed.run("doctor")
+    assert (doctor.code, "leases" in doctor.out, "labelprop-state" in doctor.out) == (0, True, True)
+    assert "lease" in removal.err.lower()
+
+
+def test_a_process_that_dies_in_a_take_out_holds_the_others_up_for_half_a_minute_at_most(bed):
+    bed.add("a")
+    bed.add("b")
+    hccm, proxy = bed.hccm(web=""), bed.proxy()
+
+    def kill_before_its_patch(method, path):
+        if method == "PATCH" and "/nodes/a" in path:
+            dying.kill()
+            return "drop"
+        return None
+
+    proxy.fault = kill_before_its_patch
+    dying = bed.process("drain", "a")
+    assert dying.wait(60) < 0
+    if memory := bed.kube.memory():  # Make every time in it 30 s older, so as not to wait that long.
+        older = re.sub(r"\b\d{10}\b", lambda number: str(_aged(int(number[0]))), json.dumps(memory))
+        bed.kube.set_memory(older)
+    until(lambda: bed.run("drain", "b").code == 0, timeout=60, every=1)
+    assert hccm.targets("web") == ["a"]
+
+
+def _aged(number):
+    return number - 30 if abs(number - time.time()) < 3600 else number
+
+
+def test_a_label_that_a_webhook_drops_is_not_reported_as_applied(bed):
+    bed.add("a", {"lp.dropped": "1", "lp.team": "x"})
+    drop_label(bed, "dropped")
+    result = bed.run("sync", "-o", "json")
+    assert bed.kube.labels("a") == {"team": "x"}
+    assert (result.code, result.reasons) == (1, ["WriteFailed"])
+    assert "dropped" in result.json["problems"][0]["message"]
+    assert [change["key"] for change in result.json["changes"] if change["applied"]] == ["team"]
