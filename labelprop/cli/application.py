@@ -9,6 +9,7 @@ from typer.core import TyperGroup
 
 from labelprop import __version__
 from labelprop.cli.output import log_failure, show
+from labelprop.cli.plain_options import PlainOptions
 from labelprop.core.errors import BadInput, Failure
 
 
@@ -29,13 +30,14 @@ def build_app(commands: Mapping[str, str]) -> typer.Typer:
         cls=_Commands,
         name="labelprop",
         no_args_is_help=True,
+        add_completion=len(commands) > 1,  # Its options cannot follow a command, and they import pydantic.
         rich_markup_mode=None,
         pretty_exceptions_enable=False,  # They can show local variables, the token among them.
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback()(_root)
     for name, module in commands.items():
-        app.command()(getattr(import_module(f"labelprop.cli.commands.{module}"), name))
+        app.command(cls=PlainOptions)(getattr(import_module(f"labelprop.cli.commands.{module}"), name))
     return app
 
 

@@ -104,8 +104,10 @@ def proxy_for(url: str, environ: Mapping[str, str]) -> str:
     parts = urlsplit(url)
     names = (f"{parts.scheme}_proxy", f"{parts.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
     variable = next((name for name in names if environ.get(name, "").strip()), "")
-    exempt = f"localhost,127.0.0.0/8,::1,{environ.get('no_proxy') or environ.get('NO_PROXY', '')}"
-    if not variable or any(_covers(entry.strip().lower(), parts) for entry in exempt.split(",")):
+    exempt = f"127.0.0.0/8,::1,{environ.get('no_proxy') or environ.get('NO_PROXY', '')}"
+    if not variable or parts.hostname == "localhost":
+        return ""
+    if any(_covers(entry.strip().lower(), parts) for entry in exempt.split(",")):
         return ""
     return checked_proxy(environ[variable], variable)
 
@@ -123,10 +125,16 @@ def _covers(entry: str, url: SplitResult) -> bool:
     """An entry of NO_PROXY is `*`, a network, or an address or domain with an optional port."""
     host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
     name = entry.removesuffix(f":{port}") if entry.count(":") == 1 or "]" in entry else entry
+    if entry == "*":
+        return True
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        domain = name.lstrip("*.")
+        return bool(domain) and f".{host}".endswith(f".{domain}")
     with suppress(ValueError):
-        return ipaddress.ip_address(host) in ipaddress.ip_network(name.strip("[]"), strict=False)
-    domain = name.lstrip("*.")
-    return entry == "*" or (bool(domain) and f".{host}".endswith(f".{domain}"))
+        return address in ipaddress.ip_network(name.strip("[]"), strict=False)
+    return False
 
 
 def _origin(url: SplitResult) -> str:

@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import sys
+import tomllib
 from contextlib import suppress
 
 import pytest
@@ -13,6 +14,7 @@ from labelprop import __version__
 from labelprop.cli import app
 from tests.testbed.bed import labelprop
 from tests.testbed.replica import LABELPROP, process_environment
+from tests.testbed.tools import tool
 
 
 @pytest.mark.parametrize("command", [command.callback.__name__ for command in app.registered_commands])
@@ -82,3 +84,67 @@ def test_a_terminal_gets_progress_and_colour_and_a_pipe_gets_neither(bed):
     os.close(ours)
     assert b"Patching Nodes" in screen
     assert b"\x1b[32m+ team=x" in screen
+
+
+def test_a_cronjobs_sync_imports_nothing_that_it_does_not_need(bed):
+    bed.add("a", {"lp.team": "x"})
+    bed.configure("policy: {maxDisrupted: 20%}")
+    process = bed.process("sync", "--log-format=json", PYTHONPROFILEIMPORTTIME="1")
+    loaded = {line.rpartition("|")[2].strip() for line in process.communicate()[1].splitlines()}
+    slow = {"kubernetes", "hcloud", "requests", "pydantic", "rich", "apscheduler", "prometheus_client"}
+    assert (process.returncode, loaded & {"urllib3", "labelprop.cli.formats", *slow}) == (0, {"urllib3"})
+
+
+def test_a_wrong_choice_is_still_a_usage_error():
+    result = labelprop("sync", "-o", "xml")
+    assert (result.code, "'xml' is not one of" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("--help >/dev/full", "No space left on device"),
+        ("sync --help >&-", "it is closed"),
+        ("demo", "it is closed"),
+        ("encode a=b -o json >/dev/full", "No space left on device"),
+    ],
+)
+def test_a_full_or_closed_stdout_gives_one_line_and_fails(command, cause):
+    if "/dev/full" in command and not os.access("/dev/full", os.W_OK):
+        pytest.skip("this system has no /dev/full")
+    reader, writer = os.pipe()
+    os.close(reader)
+    shell = ["sh", "-c", f'exec "$@" {command}', "sh", *LABELPROP]
+    environment = process_environment({"PYTHONUNBUFFERED": None})
+    done = subprocess.run(shell, env=environment, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (
+        1,
+        f"error: cannot write to stdout: {cause}. The output is incomplete.\n",
+    )
+
+
+def test_output_that_is_cut_off_half_way_fails_too():
+    """Unbuffered, as in many containers, Python itself drops the rest of a short write without a word."""
+    labels = [f"key-{number:050}={'v' * 60}" for number in range(3000)]
+    environment = process_environment({"PYTHONUNBUFFERED": "1"})
+    pipes = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([*LABELPROP, "encode", *labels], env=environment, **pipes) as process:
+        assert process.stdout.read(3) == b"lp."
+        process.stdout.close()
+        assert (b"it is closed" in process.stderr.read(), process.wait()) == (True, 1)
+
+
+def test_kubectl_runs_it_as_a_plugin(bed, pytestconfig):
+    scripts = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]["scripts"]
+    module, function = scripts["kubectl-labelprop"].split(":")
+    bed.file("kubectl-labelprop", f"#!{sys.executable}\nfrom {module} import {function}\n{function}()\n")
+    (bed.folder / "kubectl-labelprop").chmod(0o755)
+    bed.add("a", {"lp.team": "x"})
+    paths = {"PATH": f"{bed.folder}:{os.environ['PATH']}", "PYTHONPATH": str(pytestconfig.rootpath)}
+    kubectl, environment = [tool("kubectl"), "labelprop"], process_environment(bed.environment | paths)
+
+    subprocess.run([*kubectl, "sync", "--context", "test"], env=environment, check=True)
+    assert bed.kube.labels("a") == {"team": "x"}
+    wrong = subprocess.run([*kubectl, "sync", "--typo"], env=environment, capture_output=True, text=True)
+    assert (wrong.returncode, wrong.stderr.startswith("Usage: kubectl labelprop sync")) == (2, True)

@@ -4,7 +4,7 @@ import gc
 import json
 
 import pytest
-import requests
+import urllib3
 
 from labelprop.core.errors import ApiFailure
 from labelprop.core.labels.selector import Selector
@@ -39,7 +39,7 @@ def test_replies_are_freed_without_the_cycle_collector(project):
     gc.disable()
     try:
         assert len(cloud.servers(Selector())) == 1
-        replies = [found for found in gc.get_objects() if type(found) is requests.Response]
-        assert [reply for reply in replies if reply.url.startswith(project.endpoint)] == []
+        replies = [found for found in gc.get_objects() if type(found) is urllib3.HTTPResponse]
+        assert [reply for reply in replies if reply.url.startswith("/v1/servers")] == []
     finally:
         gc.enable()
