@@ -9,6 +9,7 @@ from tests.testbed.bed import labelprop
 from tests.testbed.kube import EXCLUDE
 
 LONG = "workloads.platform.example.com/latency-sensitive-scheduling-tier"
+AUTOSCALERS_GATE = "startup-taint.cluster-autoscaler.kubernetes.io/labelprop"
 ARGUMENTS = (
     "team=1.10",
     f"{EXCLUDE}=",
@@ -70,6 +71,7 @@ def test_a_long_key_prints_the_mapping_that_fixes_it(save):
         (["encode", "a=1", "a=2"], "Keep one"),
         (["encode", "labelprop/paused=true"], "reserved"),
         (["encode", "--taint", "labelprop/uninitialized:NoSchedule"], "reserved"),
+        (["encode", "--taint", f"{AUTOSCALERS_GATE}:NoSchedule"], "reserved"),
         (["encode", "--taint", "a=b:noschedule"], 'Did you mean "NoSchedule"?'),
         (["encode", "a=b", "-o", "kops"], "-f"),
         (["decode", "lp/nope=1"], "no alias"),

@@ -2,10 +2,13 @@
 
 import json
 import subprocess
+from textwrap import indent
 
 import yaml
 
+from labelprop.edges.files.config import parse_config
 from tests.testbed.bed import labelprop
+from tests.testbed.chart import CONFIG, helm
 from tests.testbed.manifests import cluster, instance_group
 from tests.testbed.replica import process_environment
 from tests.testbed.tools import tool
@@ -93,6 +96,49 @@ def test_kops_manifests_come_back_with_derived_cloud_labels_and_moved_taints():
 
     again = encode(result.out, "kops")
     assert (again.out, again.err) == (result.out, "")
+
+
+def test_printed_groups_read_back_the_same_as_a_file_as_a_config_and_in_helm_values(save):
+    awkward = ["true", "1.10", "010", "1e3", "null", "y", ""]
+    texts = [*awkward, '["ssd"]', "a: b #c", " two\n\tlines\n", "{{ .x }} ${y}", "'é\u2028\U0001f680\\"]
+    group = {
+        "selector": "!staging,pool in (a, b)",
+        "names": ["*", "[0-9]?", "010"],
+        "labels": {word: word for word in awkward if word},
+        "taints": ["no=1:NoSchedule", "no:PreferNoSchedule"],
+        "annotations": {f"example.com/a{number}": text for number, text in enumerate(texts)},
+    }
+    written = {"prefix": "1", "mappings": {"on": "1.10"}, "groups": {ODD_NAME: group, "no": {"names": ["n"]}}}
+    printed = encode(json.dumps(written), "groups")
+    assert (yaml.safe_load(printed.out), printed.err) == (written, "")
+    assert encode(printed.out, "groups").out == printed.out
+
+    def meaning(text):
+        config = parse_config(text, "config")
+        groups = {g.name: (g.selector, g.names, {e.key: e.value for e in g.entries}) for g in config.groups}
+        return config.codec, groups
+
+    rendered = helm("template", CONFIG / "chart", "--values", save("config:\n" + indent(printed.out, "  ")))
+    assert rendered.returncode == 0, rendered.stderr
+    manifests = yaml.safe_load_all(rendered.stdout)
+    [installed] = [m["data"]["labelprop.yaml"] for m in manifests if m and m["kind"] == "ConfigMap"]
+    assert meaning(installed) == meaning(printed.out) == meaning(json.dumps(written))
+
+
+def test_any_input_can_be_printed_as_groups():
+    long = f"{'a' * 70}.example.com/b"
+    printed = encode(instance_group("db", f"nodeLabels: {{{long}: c}}", of="prod"), "groups")
+    selector = "kops.k8s.io/cluster=prod,kops.k8s.io/instance-group=db"
+    assert yaml.safe_load(printed.out) == {"groups": {"db": {"selector": selector, "labels": {long: "c"}}}}
+
+    printed = labelprop("encode", "a=b", "-o", "groups")
+    assert yaml.safe_load(printed.out) == {"groups": {"nodes": {"labels": {"a": "b"}}}}
+    assert "add a selector or names" in printed.err
+
+
+def test_a_name_is_never_printed_as_a_part_of_another_selector():
+    result = labelprop("encode", "-f", "-", "-o", "groups", stdin=instance_group("a,b"))
+    assert (result.code, result.out, '"a,b" is not a valid value' in result.err) == (2, "", True)
 
 
 def test_kops_output_needs_kops_input():

@@ -3,11 +3,13 @@
 import pytest
 
 from labelprop.core.config import Config
-from labelprop.edges.files.config import read_config
+from labelprop.core.errors import BadInput
+from labelprop.edges.files.config import parse_config, read_config
 from tests.testbed.bed import labelprop
 from tests.testbed.saving import SAVED_AS
 
 CLEAN = "prefix: x\nmappings:\n  tier: example.com/tier\npolicy:\n  noExecute: true\n  allow: ['a/*']\n"
+GROUP = "groups:\n  db:\n    names: [a]\n    "
 BOMB = "a0: &a0 [x, x, x, x]\n" + "".join(
     f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}, *a{i - 1}]\n" for i in range(1, 30)
 )
@@ -80,6 +82,40 @@ def test_aliases_and_keys_are_the_text_as_typed(save):
         pytest.param("[" * 100_000, 1, "limit of 64 levels", id="deep"),
         pytest.param(BOMB, 12, "limit of 1,000,000 values", id="alias bomb"),
         ("a: &a [*a]", 1, "no earlier anchor"),
+        ("hetzner:\n  match: names", 2, 'Did you mean "name"?'),
+        ("facts:\n  cpu_type: a", 2, 'Did you mean "cpuType"?'),
+        ("facts:\n  example.com/cpu: cpuType", 2, "fact: Node key"),
+        ("facts:\n  image: labelprop/owned", 2, "reserved"),
+        ("copy:\n  team-*: example.com/team", 2, "one * on each side"),
+        ("copy:\n  team: example.com/*", 2, "one * on each side"),
+        ("copy:\n  a-*-*: b-*-*", 2, "one * on each side"),
+        ("copy:\n  a-*: labelprop/*", 2, '"labelprop/*" is reserved'),
+        ("copy:\n  a b*: c*", 2, '"a b*" is not a valid key'),
+        ("copy:\n  *: *", 2, "in quotes"),
+        ("groups: [db]", 1, "must be a mapping"),
+        ("groups:\n  db:\n    labels: {a: b}", 2, "Add a selector"),
+        ("groups:\n  db:\n    selector: ' '", 2, "Add a selector"),
+        ("groups:\n  db: {names: [a]}\n  db: {names: [b]}", 3, "given twice"),
+        ("groups:\n  db:\n    selector: a b", 3, "not a label selector"),
+        ("groups:\n  db:\n    selector: {pool: db}", 3, "one piece of text"),
+        ("groups:\n  db:\n    name: [a]", 3, 'Did you mean "names"?'),
+        ("groups:\n  db:\n    names: db-*", 3, 'must be a list, such as ["db-*"]'),
+        ("groups:\n  db:\n    selector: a=b\n    names: []", 4, '"names" is empty'),
+        ("groups:\n  db:\n    names:\n    - a\n    - db-[0-9", 5, "can match no server"),
+        ("groups:\n  db:\n    names: ['^db-.+$']", 3, "glob pattern"),
+        ("groups:\n  db:\n    names: ['db-[9-0]']", 3, "runs backwards"),
+        (GROUP + "labels: {a: b c}", 4, "not a valid value"),
+        (GROUP + "labels: {labelprop/paused: true}", 4, "reserved"),
+        (GROUP + "taints: ['a=1:NoSchedule', 'a=2:NoSchedule']", 4, "Keep one"),
+        (GROUP + "annotations: {labelprop/owned: x}", 4, "reserved"),
+        (GROUP + "annotations: {a b: x}", 4, "not a valid key"),
+        (GROUP + 'annotations: {tags: ["ssd"]}', 4, "Put JSON in single quotes"),
+        pytest.param(
+            GROUP + f"annotations:\n      a: {'é' * 2**16}\n      b: {'x' * 2**17}",
+            6,
+            "256 KiB",
+            id="oversized",
+        ),
     ],
 )
 def test_a_mistake_names_its_line_and_its_fix(save, text, line, words):
@@ -89,6 +125,21 @@ def test_a_mistake_names_its_line_and_its_fix(save, text, line, words):
     assert result.err.startswith(f"error: {path}:{line}: ")
     assert words in result.err
     assert "SECRET" not in result.err
+
+
+def test_every_mistake_comes_once_in_the_order_of_the_lines():
+    text = "facts: {cpu: a}\n" + "\n" * 8 + "groups: {db: {}}\nprefix: a\nprefix: b\n"
+    with pytest.raises(BadInput) as caught:
+        parse_config(text, "ConfigMap kube-system/labelprop")
+    assert [message.partition(": ")[0] for message in caught.value.messages] == [
+        f"ConfigMap kube-system/labelprop:{line}" for line in (1, 10, 12)
+    ]
+
+
+def test_a_key_in_a_group_needs_no_alias_however_long_it_is():
+    key = f"{'a' * 60}.example.com/{'b' * 63}"
+    [group] = parse_config(GROUP + f"labels: {{{key}: x}}", "config").groups
+    assert [entry.key.name for entry in group.entries] == [key]
 
 
 def test_a_missing_or_huge_file_is_refused(save):

@@ -12,6 +12,8 @@ from tests.testbed.saving import SAVED_AS
 
 GROUPS = 'groups:\n  db:\n    selector: pool=db\n    labels:\n      team: x\n    taints: ["db:NoSchedule"]\n'
 MANIFEST = instance_group("db", "nodeLabels:\n  team: x\ntaints:\n- db:NoSchedule")
+MACHINE_DEPLOYMENT = "apiVersion: cluster.x-k8s.io/v1beta2\nkind: MachineDeployment\n"
+SPELLED = "prefix: acme\nmappings: {t: team}\n" + GROUPS
 ENCODED = {"db": {"lp.team": "x", "lp-noschedule.db": ""}}
 
 
@@ -33,6 +35,7 @@ def test_a_file_reads_the_same_however_it_was_saved(text, how):
         lambda group: yaml.safe_dump([group]),
         lambda group: yaml.safe_dump({"apiVersion": "v1", "kind": "List", "items": [group]}),
         lambda group: yaml.safe_dump(group | {"apiVersion": "kops/v1alpha2"}),
+        lambda group: yaml.safe_dump(group | {"apiVersion": "kops.k8s.io/v1alpha3"}),
     ],
 )
 def test_kops_output_reads_in_every_shape(shape):
@@ -74,6 +77,51 @@ def test_labels_and_taints_combine_as_in_kops():
         "masters": {"lp.m": "cluster", "lp-noschedule.all": "", "lp-noschedule.masters": ""},
         "elsewhere": {},
     }
+
+
+@pytest.mark.parametrize("role", ["Etcd", "Scheduler", "KubeControllerManager", "APIServer, Scheduler"])
+def test_a_part_of_the_control_plane_gets_its_labels(role):
+    text = cluster("kubelet: {nodeLabels: {of: workers}}\ncontrolPlaneKubelet: {nodeLabels: {of: masters}}")
+    assert encode(text + instance_group("a", role=role)).json == {"a": {"lp.of": "masters"}}
+
+
+def test_start_up_taints_are_skipped_and_only_other_programs_are_mentioned():
+    skipped = ["node.cilium.io/agent-not-ready=true:NoExecute", "readiness.k8s.io/cni:NoSchedule"]
+    gates = [GATE, "startup-taint.cluster-autoscaler.kubernetes.io/labelprop:NoSchedule"]
+    text = instance_group("a", f"taints: {[*skipped, *gates, 'node.kubernetes.io/role=x:NoSchedule']}")
+    result = encode(text)
+    assert result.json == {"a": {"lp-noschedule.node.kubernetes.io/role": "x"}}
+    assert [line.split()[5] for line in result.err.splitlines()] == [
+        "node.cilium.io/agent-not-ready:NoExecute,",
+        "readiness.k8s.io/cni:NoSchedule,",
+    ]
+    # The kubelet must still register them.
+    rewritten = yaml.safe_load(encode(text, "-o", "kops").out)
+    assert rewritten["spec"]["kubelet"]["taints"][:4] == [*skipped, *gates]
+
+
+def test_a_pool_that_we_cannot_read_is_named_beside_those_that_we_can():
+    result = encode(MANIFEST + MACHINE_DEPLOYMENT)
+    assert (result.json, "does not read Cluster API" in result.err) == (ENCODED, True)
+
+
+@pytest.mark.parametrize(
+    ("config", "code", "words"),
+    [
+        (None, 0, ""),
+        ("prefix: acme\nmappings: {t: team, other: x}", 0, ""),
+        ("prefix: acme", 0, 'warning: <stdin>:2: the config lacks "t: team"'),
+        ("mappings: {t: team}", 2, 'error: <stdin>:1: the prefix is "acme" here and "lp" in the config'),
+        ("prefix: acme\nmappings: {t: tier}", 2, 'error: <stdin>:2: "t: team" disagrees with "t: tier"'),
+        ("prefix: acme\nmappings: {u: team}", 2, 'error: <stdin>:2: "t: team" disagrees with "u: team"'),
+    ],
+)
+def test_a_files_prefix_and_mappings_count_unless_the_config_disagrees(save, config, code, words):
+    result = encode(SPELLED, *(["--config", save(config)] if config else []))
+    assert (result.code, result.err[: len(words) or None]) == (code, words)
+    assert json.loads(result.out or "null") == (
+        None if code else {"db": {"acme/t": "x", "acme-noschedule.db": ""}}
+    )
 
 
 def test_values_are_the_text_as_typed():
@@ -136,6 +184,13 @@ def test_every_problem_comes_in_one_go_with_one_block_that_fixes_the_long_keys(s
         ("{{ range .groups }}\ngroups: {}\n{{ end }}", 1, "unrendered template"),
         (instance_group("'{{ .name }}'"), 4, "unrendered template"),
         (instance_group("a", role="Worker"), 8, "spec.role must be"),
+        (instance_group("a", role="Etcd,Worker"), 8, "spec.role must be"),
+        ("groups:\n  a: {}\ncopy:\n  labels: {a: b}", 3, "Indent it"),
+        ("groups:\n  a:\n    annotations: {labelprop/paused: x}", 3, "reserved"),
+        ("prefix: a\ngroups: {a: {}}\n---\nprefix: b\ngroups: {}", 4, "disagrees with <stdin>:1"),
+        ("mappings: {a: x}\ngroups: {a: {}}\n---\nmappings: {b: x}\ngroups: {}", 4, "disagrees with"),
+        (MACHINE_DEPLOYMENT, 1, 'Cluster API manifests. Write its labels and taints under "groups:"'),
+        ("apiVersion: karpenter.sh/v1\nkind: NodePool", 1, "Karpenter manifests. Write its labels"),
         (instance_group("a", "nodelabels: {a: b}"), 9, 'Did you mean "nodeLabels"?'),
         (instance_group("a").replace("InstanceGroup", "Instancegroup"), 1, "kind: InstanceGroup"),
         (instance_group("a").replace("---", "") + instance_group("b"), 11, "`---`"),

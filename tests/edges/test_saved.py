@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from tests.testbed.bed import labelprop
 from tests.testbed.kube import node_json
@@ -14,12 +15,11 @@ NODE = node_json("a", "hcloud://1")
 
 @pytest.fixture
 def plan(save):
-    def plan(servers=(SERVER,), nodes=(NODE,)):
+    def plan(servers=(SERVER,), nodes=(NODE,), config=""):
         servers = servers if isinstance(servers, str | bytes) else json.dumps(servers)
         nodes = nodes if isinstance(nodes, str | bytes) else json.dumps({"kind": "List", "items": nodes})
-        return labelprop(
-            "plan", "--check", "--servers", save(servers, "s.json"), "--nodes", save(nodes, "n.json")
-        )
+        files = ("--servers", save(servers, "s.json"), "--nodes", save(nodes, "n.json"))
+        return labelprop("plan", "--check", *files, "--config", save(config))
 
     return plan
 
@@ -30,6 +30,41 @@ def test_they_read_the_same_however_they_were_saved(plan, how):
         *(SAVED_AS[how](json.dumps(document, indent=2)) for document in ({"servers": [SERVER]}, NODE))
     )
     assert (saved, saved.code) == (plan(), 3)
+
+
+@pytest.mark.parametrize("how", SAVED_AS)
+def test_yaml_reads_like_json(plan, how):
+    nodes = yaml.safe_dump({"kind": "List", "items": [NODE]})
+    assert plan(SAVED_AS[how](yaml.safe_dump([SERVER])), SAVED_AS[how](nodes)) == plan()
+
+
+def test_in_yaml_a_label_is_the_text_as_typed_and_a_cordon_is_a_cordon(plan):
+    servers = [{"id": 1, "labels": {"lp.id": "010", "lp.v": "1.10", "lp.none": "null"}}]
+    node = "metadata:\n  name: a\n  uid: null\n  labels: {id: 010, v: 1.10, none: null}\n"
+    result = plan(
+        servers,
+        node + "spec: {providerID: 'hcloud://1', unschedulable: true}",
+        "policy: {existing: keep}\nloadBalancers: {drainCordoned: true}",
+    )
+    [change] = [line.split() for line in result.out.splitlines() if line.startswith(" ")]
+    assert change[:2] == ["+", "node.kubernetes.io/exclude-from-external-load-balancers=true"]
+
+
+@pytest.mark.parametrize("servers", ["null\n", '{"servers": null}'])
+def test_null_is_a_project_with_no_servers(plan, servers):
+    result = plan(servers)
+    assert (result, result.code) == (plan([]), 1)
+
+
+def test_the_facts_of_a_saved_server_count(plan):
+    server = SERVER | {
+        "server_type": {"name": "cx23", "prices": [{"location": "fsn1"}]},
+        "image": {"id": 7, "name": None},
+        "datacenter": {"location": {"name": "fsn1"}},
+    }
+    for servers in ([server], yaml.safe_dump([server])):
+        out = plan(servers, config="facts: {serverType: t, image: i, location: l}").out
+        assert {"t=cx23", "i=7", "l=fsn1"} < set(out.split())
 
 
 def test_services_among_the_nodes_bring_the_last_target_rule(plan):
@@ -55,6 +90,10 @@ def test_services_among_the_nodes_bring_the_last_target_rule(plan):
         ({"servers": [SERVER, SERVER | {"labels": {}}]}, "server 1 is there twice"),
         ({"servers": "[" * 100_000}, "nests deeper"),
         ({"servers": "[" * 65 + "]" * 65}, "limit of 64 levels"),
+        ({"nodes": "null"}, "there is no list of items"),
+        ({"nodes": "NAME  STATUS\na  Ready"}, "kubectl get nodes -o json"),
+        ({"nodes": "metadata:\n  name: a\n  name: b"}, '"name" is repeated on line 3'),
+        ({"nodes": "items:\n\t- a"}, "n.json:2: this is not valid YAML"),
         ({"nodes": [{"kind": "Pod"}]}, "this is a Pod"),
         ({"nodes": [SERVER]}, 'n.json: item 1: "metadata" is missing'),
     ],

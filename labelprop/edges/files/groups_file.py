@@ -10,7 +10,7 @@ from labelprop.core.text import quote
 from labelprop.edges.files import groups
 from labelprop.edges.files.config import read_mappings, read_prefix
 from labelprop.edges.files.document import Document, Reader
-from labelprop.edges.files.yaml_tree import Map, is_null
+from labelprop.edges.files.yaml_tree import Map, Text, Tree, is_null
 
 _NEVER_OUTSIDE = ("selector", "labels", "taints")
 """Other top-level keys may hold anchors or other tools' settings, `names` and `annotations` among them."""
@@ -28,12 +28,17 @@ class Spelling(NamedTuple):
 def read_groups(document: Document, faults: list[str]) -> list[Group]:
     reader, tree = Reader(document.file, faults=faults), document.tree
     for name, value in tree.items():
+        if name == "groups" or (name in ("mappings", "copy") and _is_table(value)):
+            continue
         # A slip of indentation must not pass as somebody else's key.
-        fields = {name, *(value if isinstance(value, Map) and not value.anchored else ())}
-        if name not in ("groups", "mappings", "copy") and not fields.isdisjoint(_NEVER_OUTSIDE):
-            reader.fault(tree.line_of(name), f'{quote(name)} is outside "groups". Indent it.')
-        elif name not in ("groups", "mappings", "copy") and not fields.isdisjoint(groups.FIELDS):
-            place = reader.place(tree.line_of(name))
+        fields, line = (
+            {name, *(value if isinstance(value, Map) and not value.anchored else ())},
+            tree.line_of(name),
+        )
+        if not fields.isdisjoint(_NEVER_OUTSIDE):
+            reader.fault(line, f'{quote(name)} is outside "groups". Indent it.')
+        elif not fields.isdisjoint(groups.FIELDS):
+            place = reader.place(line)
             logger.warning(
                 f'{place}{quote(name)} is outside "groups", so it is ignored. Indent it if it belongs.'
             )
@@ -61,3 +66,8 @@ def read_spellings(document: Document) -> Iterator[Spelling]:
         for fault in reader.faults:
             logger.warning(f"{fault} Until then, this file's {quote(key)} is ignored.")
         yield from () if reader.faults else found
+
+
+def _is_table(tree: Tree) -> bool:
+    """Names with their Node keys, where "labels" is a name like any other."""
+    return isinstance(tree, Map) and all(isinstance(value, Text) for value in tree.values())

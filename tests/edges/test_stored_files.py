@@ -1,0 +1,74 @@
+"""Configs and groups files, as each release read them, still open whole."""
+
+from pathlib import Path
+
+from labelprop.core.config import Config
+from labelprop.core.labels.codec import Codec
+from labelprop.core.labels.selector import parse_selector
+from labelprop.core.policy import MaxDisrupted, Policy
+from labelprop.core.schedule import parse_cron
+from labelprop.edges.files.config import read_config
+from tests.testbed.bed import labelprop
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+TIER = "workloads.platform.example.com/latency-sensitive-scheduling-tier"
+
+
+def test_a_config_of_the_first_release():
+    assert read_config(FIXTURES / "0.1.0" / "config.yaml") == Config(
+        codec=Codec("acme", {"tier": TIER, "010": "example.com/rack"}),
+        copy={"hcloud/node-group": "example.com/node-group"},
+        policy=Policy(False, ("topology.kubernetes.io/*",), True, MaxDisrupted(3, percent=False)),
+        schedule=parse_cron("30 4 * * 1"),
+        server_selector=parse_selector("cluster=prod,!scratch"),
+        budget=0.125,
+        follow_targets=True,
+        drain_cordoned=True,
+    )
+
+
+def test_a_groups_file_of_the_first_release_may_use_todays_keys_for_something_else():
+    result = labelprop("encode", "-f", FIXTURES / "0.1.0" / "groups.yaml", "-o", "json")
+    assert result.json == {
+        "web": {"lp.team": "payments", "lp.version": "1.10"},
+        "db": {
+            "lp.example.com/disk": "nvme",
+            "lp.spot": "no",
+            "lp.empty": "",
+            "lp-noschedule.dedicated": "db",
+        },
+        "spare": {},
+    }
+    assert [" ignored" in line for line in result.err.splitlines()] == [True] * 5
+
+
+def test_a_current_config():
+    config = read_config(FIXTURES / "current" / "config.yaml")
+    assert config.copy == {"hcloud/node-group": "example.com/node-group", "team-*": "example.com/team-*"}
+    assert config.facts == {"cpuType": "example.com/cpu-type", "image": "example.com/image"}
+    assert config.match_names
+    assert [
+        (g.name, g.selector, g.names, [e.key.spell(e.value) for e in g.entries]) for g in config.groups
+    ] == [
+        (
+            "db",
+            parse_selector("hcloud/node-group=db"),
+            (),
+            ["example.com/disk=nvme", "example.com/version=1.10", "dedicated=db:NoSchedule"],
+        ),
+        (
+            "storage",
+            None,
+            ("prod-pool-storage-*", "metal-[0-9]"),
+            ['annotation node.longhorn.io/default-node-tags=["ssd"]'],
+        ),
+    ]
+
+
+def test_a_current_groups_file():
+    result = labelprop("encode", "-f", FIXTURES / "current" / "groups.yaml", "-o", "json")
+    assert result.json == {
+        "db": {"acme/tier": "gold", "acme.spot": "false", "acme-noschedule.dedicated": "db"}
+    }
+    [warning] = result.err.splitlines()
+    assert 'group db: left out its annotations ("example.com/runbook")' in warning
