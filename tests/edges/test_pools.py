@@ -106,6 +106,8 @@ def pool(**fields):
     ("text", "place", "words"),
     [
         (K3S.replace("cluster_name: shop\n", ""), ":1", '"cluster_name" is missing'),
+        (K3S.replace("name: shop", "name: my shop"), ":2", '"my shop" is not a valid value'),
+        ("// saved\n" + AUTOSCALER, ":3", "Remove the comment"),
         (POOL.replace("name: db", "name: db*"), ":3", "letters, digits"),
         (POOL + "- instance_type: cx23", ":5", '"name" is missing'),
         (POOL + "- {name: db, instance_type: cx23}", ":5", "also at"),

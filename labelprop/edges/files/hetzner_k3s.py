@@ -7,7 +7,7 @@ from loguru import logger
 
 from labelprop.core.errors import BadInput
 from labelprop.core.groups import Entry, Group
-from labelprop.core.labels.keys import Key, parse_taint
+from labelprop.core.labels.keys import Key, check_value, parse_taint
 from labelprop.core.labels.selector import Selector, equal_to
 from labelprop.core.text import did_you_mean, quote
 from labelprop.edges.files.autoscaler import node_group
@@ -20,7 +20,9 @@ _MOST_DIGITS = 3
 
 def read_pools(document: Document, faults: list[str]) -> list[Group]:
     reader, tree = Reader(document.file, faults=faults), document.tree
-    cluster = _word(reader, tree, "cluster_name")
+    cluster = reader.required(tree, "cluster_name") and reader.parsed(tree["cluster_name"], check_value)
+    if not cluster:
+        return []
     # Release 1, the only one with this key, always put the instance type in a server's name.
     is_old = "public_ssh_key_path" in tree
     typed = _flag(reader, tree, "include_instance_type_in_instance_name", default=is_old)
@@ -107,6 +109,7 @@ def _word(reader: Reader, parent: Map, key: str) -> str:
     word = reader.required(parent, key)
     if word and not re.fullmatch(r"[-\w.]{1,63}", word, re.ASCII):
         reader.fault(parent.line_of(key), f'{quote(key)} takes at most 63 letters, digits, "-" and "_".')
+        return ""
     return word
 
 

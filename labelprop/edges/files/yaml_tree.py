@@ -21,6 +21,7 @@ UNRENDERED = "this looks like an unrendered template. Render it first."
 
 _TOO_DEEP = f"the file nests deeper than the limit of {MOST_DEPTH} levels. Flatten it."
 _SURROGATE_PAIR = re.compile(r"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})")
+_C_COMMENT = re.compile(r"(?:^|\s)/[/*]")
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -138,6 +139,8 @@ class _Builder:
             fix = "Indent with spaces, not tabs."
         elif line.startswith("```"):
             fix = "Remove the Markdown fence."
+        elif any(_C_COMMENT.search(near) for near in lines[max(number - 3, 0) : number + 1]):
+            fix = "Remove the comment near here that starts with // or /*."
         elif "alias" in f"{error.context}":
             fix = "Put a value that starts with * in quotes."
         else:
