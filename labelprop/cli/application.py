@@ -5,15 +5,14 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
 
 from labelprop import __version__
 from labelprop.cli.output import log_failure, show
-from labelprop.cli.plain_options import PlainOptions
+from labelprop.cli.plain_options import PlainCommand, PlainGroup
 from labelprop.core.errors import BadInput, Failure
 
 
-class _Commands(TyperGroup):
+class _Commands(PlainGroup):
     def main(self, *args: Any, **options: Any) -> Any:
         try:
             return super().main(*args, **options)
@@ -37,7 +36,7 @@ def build_app(commands: Mapping[str, str]) -> typer.Typer:
     )
     app.callback()(_root)
     for name, module in commands.items():
-        app.command(cls=PlainOptions)(getattr(import_module(f"labelprop.cli.commands.{module}"), name))
+        app.command(cls=PlainCommand)(getattr(import_module(f"labelprop.cli.commands.{module}"), name))
     return app
 
 

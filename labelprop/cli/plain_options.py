@@ -11,10 +11,15 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 
-class PlainOptions(TyperCommand):
+class PlainGroup(TyperGroup):
+    def get_help_option(self, ctx: Any) -> Any:
+        return _plain_flag(super().get_help_option(ctx))
+
+
+class PlainCommand(TyperCommand):
     def __init__(self, *args: Any, **settings: Any) -> None:
         super().__init__(*args, **settings)
         hints = get_type_hints(self.callback, include_extras=True)
@@ -24,6 +29,15 @@ class PlainOptions(TyperCommand):
             customised = option.callback or any(getattr(detail, "parser", None) for detail in details)
             if option.nargs == 1 and not (customised or option.required or option.multiple):
                 option.process_value = partial(_convert, kind, option.process_value)  # type: ignore[method-assign]
+
+    def get_help_option(self, ctx: Any) -> Any:
+        return _plain_flag(super().get_help_option(ctx))
+
+
+def _plain_flag(option: Any) -> Any:
+    """typer converts a flag too, unless it is true or false already, and `--help` is None when left out."""
+    option.default = False
+    return option
 
 
 def _convert(kind: object, by_typer: Callable[[Any, Any], Any], context: Any, value: Any) -> Any:

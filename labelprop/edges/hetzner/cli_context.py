@@ -43,13 +43,20 @@ def active_context(environ: Mapping[str, str]) -> Context | None:
 
 
 def _document(path: Path, file: str) -> Json:
+    text = re.sub(r"\r\n?", "\n", read_text(path.absolute(), MIB, file))
     try:
-        return tomllib.loads(read_text(path.absolute(), MIB, file))
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        line = f":{found[1]}" if (found := re.search(r"\(at line (\d+), column \d+\)$", str(error))) else ""
-        raise BadInput(
-            f"{file}{line}: this is not valid TOML. Look for a missing or curly quote, or a repeated key."
-        ) from None
+        found = re.search(r"\(at line (\d+), column \d+\)$", str(error))
+        number = int(found[1]) if found else text.count("\n") + 1
+    line = text.split("\n")[number - 1]
+    if odd := re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", line):
+        fix = f"Replace the character U+{ord(odd[0]):04X} with a plain space or quote."
+    elif line.startswith("```"):
+        fix = "Remove the Markdown fence."
+    else:
+        fix = "Look for a missing quote or a repeated key."
+    raise BadInput(f"{file}:{number}: this is not valid TOML. {fix}")
 
 
 def _choose(document: Json, asked: str, file: str) -> Context | None:
