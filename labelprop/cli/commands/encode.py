@@ -56,7 +56,7 @@ def encode(
       labelprop encode team=payments --taint dedicated=db:NoSchedule
       labelprop encode -f groups.yaml -o terraform > labels.auto.tfvars
       kops get ig -o yaml | labelprop encode -f - -o kops | kops replace -f -
-      labelprop encode -f hetzner-k3s.yaml -o groups >> labelprop.yaml
+      labelprop encode -f hetzner-k3s.yaml -o groups
     """
     config = start(config_file, log_format, verbose)
     if bool(files) == bool(labels or taints):

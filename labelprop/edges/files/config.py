@@ -16,7 +16,7 @@ from labelprop.core.model import FACTS
 from labelprop.core.policy import MaxDisrupted, Policy
 from labelprop.core.schedule import Interval, parse_cron, parse_duration
 from labelprop.core.text import did_you_mean, nearest, quote
-from labelprop.edges.files.document import Reader, parse_boolean
+from labelprop.edges.files.document import Reader
 from labelprop.edges.files.groups import read_groups
 from labelprop.edges.files.text import file_name, read_text
 from labelprop.edges.files.yaml_tree import MOST_BYTES, Map, Tree, is_null, parse_documents
@@ -119,13 +119,19 @@ def _scalar(parse: Callable[[str], object]) -> Setting:
     return lambda reader, parent, key: reader.parsed(parent[key], parse)
 
 
+def _flag(reader: Reader, parent: Map, key: str) -> bool:
+    return reader.flag(parent, key, default=False)
+
+
 def _choice(*choices: str) -> Setting:
+    expected = f"this must be {' or '.join(map(repr, choices))}."
+
     def parse(text: str) -> str:
         if text not in choices:
-            raise BadInput(f"this must be {' or '.join(map(repr, choices))}.{did_you_mean(text, choices)}")
+            raise BadInput(expected + did_you_mean(text, choices))
         return text
 
-    return _scalar(parse)
+    return lambda reader, parent, key: reader.parsed(parent[key], parse, expected)
 
 
 def _read_rules(check: Callable[[str, str], str], reader: Reader, parent: Map, key: str) -> dict[str, str]:
@@ -226,12 +232,10 @@ _FILE = Section(
             {
                 "existing": _choice("adopt", "keep"),
                 "allow": _read_allow,
-                "noExecute": _scalar(parse_boolean),
+                "noExecute": _flag,
                 "maxDisrupted": _scalar(_max_disrupted),
             }
         ),
-        "loadBalancers": Section(
-            {"enabled": _scalar(parse_boolean), "drainCordoned": _scalar(parse_boolean)}
-        ),
+        "loadBalancers": Section({"enabled": _flag, "drainCordoned": _flag}),
     }
 )

@@ -16,12 +16,6 @@ _TRUE = ("true", "yes", "on", "t", "y", "1")
 _FALSE = ("false", "no", "off", "f", "n", "0")
 
 
-def parse_boolean(text: str) -> bool:
-    if text.lower() not in _TRUE + _FALSE:
-        raise BadInput("this must be true or false.")
-    return text.lower() in _TRUE
-
-
 @dataclass(frozen=True, slots=True)
 class Document:
     file: str
@@ -76,6 +70,14 @@ class Reader:
         if not (text := self.text(parent, key)) and len(self.faults) == before:
             self.fault(parent.line, f"{quote(key)} is missing here. Add it.")
         return text
+
+    def flag(self, parent: Map, key: str, *, default: bool) -> bool:
+        if (found := self.get(parent, key)) is None:
+            return default
+        word = found.lower() if isinstance(found, Text) else ""
+        if word not in _TRUE + _FALSE:
+            self.wrong(found, f"{quote(key)} must be true or false.")
+        return word in _TRUE
 
     def literal(self, parent: Map, key: str) -> str:
         """A label's value: the text as typed, even `null`."""

@@ -11,7 +11,7 @@ from labelprop.core.labels.keys import Key, check_value, parse_taint
 from labelprop.core.labels.selector import Selector, equal_to
 from labelprop.core.text import did_you_mean, quote
 from labelprop.edges.files.autoscaler import node_group
-from labelprop.edges.files.document import Document, Reader, parse_boolean
+from labelprop.edges.files.document import Document, Reader
 from labelprop.edges.files.yaml_tree import Map
 
 POOLS = ("masters_pool", "worker_node_pools")
@@ -25,7 +25,7 @@ def read_pools(document: Document, faults: list[str]) -> list[Group]:
         return []
     # Release 1, the only one with this key, always put the instance type in a server's name.
     is_old = "public_ssh_key_path" in tree
-    typed = _flag(reader, tree, "include_instance_type_in_instance_name", default=is_old)
+    typed = reader.flag(tree, "include_instance_type_in_instance_name", default=is_old)
     pools = reader.maps(tree, "worker_node_pools", "[{name: db, instance_type: cpx32}]")
     workers = [(name, pool) for pool in pools if (name := _word(reader, pool, "name"))]
 
@@ -44,9 +44,9 @@ def read_pools(document: Document, faults: list[str]) -> list[Group]:
 def _worker_servers(
     reader: Reader, pool: Map, cluster: str, name: str, *, typed: bool
 ) -> tuple[Selector | None, tuple[str, ...]]:
-    if _flag(reader, reader.map(pool, "autoscaling"), "enabled", default=False):
+    if reader.flag(reader.map(pool, "autoscaling"), "enabled", default=False):
         # The autoscaler creates these servers, and gives them no `cluster` label.
-        prefixed = _flag(reader, pool, "include_cluster_name_as_prefix", default=True)
+        prefixed = reader.flag(pool, "include_cluster_name_as_prefix", default=True)
         return node_group(reader, f"{cluster}-{name}" if prefixed else name, pool.line), ()
     stems = _stems(reader, pool, cluster, f"pool-{name}-worker", typed=typed)
     if reader.text(pool, "instance_type") == "external":
@@ -70,7 +70,7 @@ def _numbered(stems: list[str]) -> tuple[str, ...]:
 
 def _external_indexes(reader: Reader, pool: Map) -> Iterator[str]:
     for node in reader.maps(reader.map(pool, "external"), "nodes", "[{host: 192.0.2.1, index: 1}]"):
-        if _flag(reader, node, "manage_hostname", default=True):
+        if reader.flag(node, "manage_hostname", default=True):
             yield _word(reader, node, "index")
         else:
             logger.warning(
@@ -111,8 +111,3 @@ def _word(reader: Reader, parent: Map, key: str) -> str:
         reader.fault(parent.line_of(key), f'{quote(key)} takes at most 63 letters, digits, "-" and "_".')
         return ""
     return word
-
-
-def _flag(reader: Reader, parent: Map, key: str, *, default: bool) -> bool:
-    found = reader.get(parent, key)
-    return default if found is None else bool(reader.parsed(found, parse_boolean))
