@@ -1,9 +1,11 @@
-"""A small pool of threads for calls that wait on the network."""
+"""Threads for calls that wait on the network, and a way to let them finish when we are told to stop."""
 
 import queue
+import signal
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -53,3 +55,16 @@ def in_parallel(call: Callable[[Item], Result], items: Sequence[Item], threads: 
             yield result[0]
     finally:
         stop.set()
+
+
+@contextmanager
+def deferring_signals(stop: threading.Event) -> Iterator[None]:
+    """Inside, SIGTERM and Ctrl-C only set `stop`, so that writes under way can finish and be reported."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
+    before = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -8,7 +8,10 @@ from typer import Option
 ConfigFile = Annotated[
     Path | None,
     Option(
-        "--config", envvar="LABELPROP_CONFIG", metavar="FILE", help="The config file. Every key is optional."
+        "--config",
+        envvar="LABELPROP_CONFIG",
+        metavar="FILE",
+        help="The config file. A command that talks to the cluster uses the installed one by default.",
     ),
 ]
 Kubeconfig = Annotated[
@@ -20,6 +23,20 @@ Kubeconfig = Annotated[
     ),
 ]
 Context = Annotated[str | None, Option("--context", metavar="NAME", help="The kubeconfig context to use.")]
+Namespace = Annotated[
+    str | None,
+    Option(
+        "--namespace",
+        "-n",
+        envvar="LABELPROP_NAMESPACE",
+        metavar="NAME",
+        help="Where labelprop is installed. Default: where its ClusterRoleBinding says, or else kube-system.",
+    ),
+]
+NodeSelector = Annotated[
+    str | None, Option("--selector", "-l", metavar="SELECTOR", help="Choose Nodes by label, as in kubectl.")
+]
+AllNodes = Annotated[bool, Option("--all", help="Choose every Node.")]
 Output = Annotated[
     Literal["text", "json"], Option("--output", "-o", help="The format of the result, on stdout.")
 ]

@@ -1,18 +1,18 @@
 """A plan as a diff, as log lines and as JSON."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from labelprop.cli.output import show, show_json, styled
 from labelprop.core.plan import Action, Change, NodePlan, Plan
 from labelprop.core.problems import Problem, Reason, Severity
-from labelprop.core.text import count, printable, some
-from labelprop.usecases.announce import log_problem
+from labelprop.core.text import count, printable
+from labelprop.usecases.report import log_problems
 
 _COLOURS = {"+": "green", "~": "yellow", "-": "red", "!": "magenta"}
+_WIDEST = 100
 _PAST = {"add": "added", "change": "changed", "remove": "removed", "adopt": "adopted", "release": "released"}
-_MOST_REPEATS = 5
 
 
 def report(plan: Plan, output: str, *, done: bool) -> None:
@@ -20,22 +20,8 @@ def report(plan: Plan, output: str, *, done: bool) -> None:
     log_problems(plan.all_problems())
     if output == "json":
         show_json(plan_json(plan, done=done))
-    elif plan.matched or any(plan.all_changes()):
+    elif plan.matched or plan.named or any(plan.all_changes()):
         show([*diff(plan, done=done), summary(plan, done=done)])
-
-
-def log_problems(problems: Iterable[Problem]) -> None:
-    """A problem that many Nodes share takes one line."""
-    alike = defaultdict(list)
-    for problem in problems:
-        alike[problem.message, problem.service].append(problem)
-    for group in alike.values():
-        first = group[0]
-        if len(group) > (1 if first.reason is Reason.WRITE_FAILED else _MOST_REPEATS):
-            places = [f"{p.node} (server {p.server_id})" if p.server_id else p.node for p in group]
-            group = [Problem(first.reason, f"{some(places, 3)}: {first.message}", first.subject)]
-        for problem in group:
-            log_problem(problem)
 
 
 def diff(plan: Plan, *, done: bool) -> Iterator[str]:
@@ -44,7 +30,7 @@ def diff(plan: Plan, *, done: bool) -> Iterator[str]:
         if node_plan.changes or (node.paused and node_plan.problems):
             state = "not applied" if done and node_plan.writes and not node_plan.applied else ""
             notes = [
-                f"server {node.server_id}" if node.server_id else "",
+                f"server {node_plan.server_id}" if node_plan.server_id else "",
                 state,
                 "" if node_plan.changes else "paused",
             ]
@@ -58,9 +44,10 @@ def diff(plan: Plan, *, done: bool) -> Iterator[str]:
 def block(title: str, note: str, rows: Sequence[tuple[str, str]]) -> Iterator[str]:
     """One object's part of a diff: rows that start with their sign, each with a remark."""
     yield styled(title, bold=True) + (styled(f"  ({note})") if note else "")
-    width = max((len(printable(text)) for text, _ in rows), default=0)
+    # One long annotation must not push every remark off the screen.
+    width = max((size for text, _ in rows if (size := len(printable(text))) <= _WIDEST), default=0)
     for text, remark in rows:
-        padding = " " * (width - len(printable(text)) + 4) if remark else ""
+        padding = " " * (max(0, width - len(printable(text))) + 4) if remark else ""
         yield f"  {styled(text, _COLOURS.get(text[0]))}{padding}{styled(remark)}"
     yield ""
 
@@ -107,6 +94,8 @@ def plan_json(plan: Plan, *, done: bool) -> dict[str, object]:
             "attempt": prompt.attempt,
             "applied": prompt.applied,
         }
+        | ({"missingIPs": sorted(prompt.missing_ips)} if prompt.missing_ips else {})
+        | ({"extraIPs": sorted(prompt.extra_ips)} if prompt.extra_ips else {})
         for prompt in plan.prompts
     ]
     problems = [problem_json(problem) for problem in plan.all_problems()]
@@ -122,9 +111,9 @@ def change_json(node_plan: NodePlan, change: Change) -> dict[str, object]:
         "kind": change.key.kind,
         "action": change.action,
         "node": node_plan.node.name,
-        "server": node_plan.node.server_id,
+        "server": node_plan.server_id,
         "key": change.key.name,
-        "effect": change.key.effect or None,
+        "effect": change.key.effect if change.key.is_taint else None,
         "old": change.old,
         "new": change.new,
         "sources": list(change.claim.sources) if change.claim else [],

@@ -1,12 +1,19 @@
 """Builds the edges. Each is imported on first use, so that offline commands start fast."""
 
 import os
-from functools import partial
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from loguru import logger
+
 from labelprop.cli.output import start_logging
 from labelprop.core.config import NO_CONFIG, Config
+from labelprop.core.errors import BadInput
+from labelprop.core.installation import Installation
+from labelprop.core.text import quote
 
 if TYPE_CHECKING:
     from labelprop.edges.hetzner.api import Hetzner
@@ -35,14 +42,78 @@ def connect_hetzner() -> "Hetzner":
     return Hetzner(project.token, project.endpoint, token_origin=project.origin)
 
 
-def connect_api(kubeconfig: str | None, context: str | None) -> "Api":
-    from labelprop.edges.kube.api import Api
-    from labelprop.edges.kube.credentials import load_credentials
+@dataclass(frozen=True)
+class Connection:
+    """The cluster that a command's options name, and our installation in it."""
 
-    return Api(partial(load_credentials, kubeconfig, context, os.environ))
+    config_file: Path | None
+    kubeconfig: str | None
+    context: str | None
+    namespace: str | None
+
+    @cached_property
+    def api(self) -> "Api":
+        from labelprop.edges.kube.api import Api
+        from labelprop.edges.kube.credentials import load_credentials
+
+        if self.namespace and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", self.namespace):
+            raise BadInput(
+                f"{quote(self.namespace)} is no namespace's name. Check --namespace or LABELPROP_NAMESPACE."
+            )
+        return Api(partial(load_credentials, self.kubeconfig, self.context, os.environ))
+
+    @cached_property
+    def cluster(self) -> "Cluster":
+        from labelprop.edges.kube.cluster import Cluster
+
+        return Cluster(self.api, self._find_installation)
+
+    @property
+    def is_installed_pod(self) -> bool:
+        """Such a pod has the installed config as a file, and no right to look for another."""
+        in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and not (
+            self.kubeconfig or os.environ.get("KUBECONFIG")
+        )
+        return in_pod and self.config_file is not None
+
+    def config(self, given: Config, *, lenient: bool = False) -> Config:
+        """The given config, or else the installed one. With `lenient`, one that does not parse is as none."""
+        from labelprop.usecases.installed_config import choose_config
+
+        cluster = self.cluster
+        if self.is_installed_pod:
+            return given
+        cluster.installation()
+        try:
+            config, origin, is_notable = choose_config(cluster, given, parse_config)
+        except BadInput as error:
+            if not lenient:
+                raise
+            logger.warning("going on without the installed config: {}", error.messages[0])
+            return given
+        if is_notable:
+            logger.info("config: {}.", origin)
+        return config
+
+    def _find_installation(self) -> Installation:
+        from labelprop.edges.kube.credentials import own_namespace
+        from labelprop.edges.kube.installation import find_installation
+
+        if self.namespace and self.is_installed_pod:
+            return Installation(self.namespace, found_by="as given")
+        found = find_installation(self.api, self.namespace, own_namespace(os.environ))
+        if self.is_installed_pod:  # Its paths would mean nothing to whoever reads its messages.
+            return found
+        given = {"--kubeconfig": self.kubeconfig, "--context": self.context}
+        by_flag = self.config_file and self.config_file != Path(os.environ.get("LABELPROP_CONFIG", ""))
+        return replace(
+            found,
+            kubectl_flags=tuple(word for flag, value in given.items() if value for word in (flag, value)),
+            config_flags=("--config", str(self.config_file)) if by_flag else (),
+        )
 
 
-def connect_cluster(kubeconfig: str | None, context: str | None) -> "Cluster":
-    from labelprop.edges.kube.cluster import Cluster
+def parse_config(text: str, name: str) -> Config:
+    from labelprop.edges.files import config
 
-    return Cluster(connect_api(kubeconfig, context))
+    return config.parse_config(text, name)

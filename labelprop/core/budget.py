@@ -1,8 +1,9 @@
 """The project's hourly request limit at Hetzner, and how our share of it is divided."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 
 from labelprop.core.errors import ApiFailure
 
@@ -53,11 +54,35 @@ def pages(items: int) -> int:
 
 
 PASS_SHARE = 0.8
-"""The most that full passes take."""
+"""The most that full passes take, together with the polls for the exclusion."""
+POLL_SHARE = 1 / 6
+"""The most that those polls take: 120 requests an hour by default."""
 JOIN_SHARE = 0.1
 """Kept for joining Nodes, whatever else wants it."""
-PROMPT_COST = 4
-"""What HCCM spends on one update of a Service."""
+PROMPT_COST = 8
+"""What HCCM was measured to spend on one update of a Service, when Hetzner's actions take a while."""
+
+
+class Purpose(StrEnum):
+    PASS = "pass"
+    JOIN = "join"
+    SPARE = "spare"
+    """Reading load balancers, prompting HCCM, and reading a server again before a repair."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """How often the controller reads all servers."""
+
+    cost: int
+    """The requests of one full pass."""
+    interval: float
+    poll_interval: float | None = None
+    """Between polls for the exclusion, when passes are too far apart for it."""
+
+    @property
+    def hourly(self) -> float:
+        return self.cost * HOUR / self.interval + (HOUR / self.poll_interval if self.poll_interval else 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,12 +99,34 @@ class Budget:
     def hourly(self) -> int:
         return int(self.limit * self.share + 1e-6)
 
-    def shortest_interval(self, cost: int) -> float:
+    def shortest_interval(self, cost: int, polls: float = 0) -> float:
         """The least time between full passes of this cost. A whole number of them fits in any hour."""
-        per_hour = self.hourly * PASS_SHARE / cost
+        per_hour = (self.hourly * PASS_SHARE - polls) / cost
         return HOUR / (int(per_hour) or per_hour or 1)
 
-    def spare(self, cost: int, interval: float) -> int:
-        """What is left each hour for load balancers and second looks, beside the passes and the joins."""
-        passes = cost * HOUR / max(interval, self.shortest_interval(cost))
-        return max(0, int(self.hourly * (1 - JOIN_SHARE) - passes))
+    def pace(self, cost: int, scheduled: float) -> Pace:
+        """The schedule, stretched to fit. The exclusion steers traffic, so it does not wait for such a pass."""
+        interval, most_polls = self.shortest_interval(cost), int(self.hourly * POLL_SHARE + 1e-6)
+        if most_polls and (poll_interval := max(2 * scheduled, HOUR / most_polls)) < interval:
+            return Pace(cost, self.shortest_interval(cost, HOUR / poll_interval), poll_interval)
+        return Pace(cost, max(scheduled, interval))
+
+    def spare(self, pace: Pace) -> int:
+        return max(0, int(self.hourly * (1 - JOIN_SHARE) - pace.hourly))
+
+    def total(self, spent: Mapping[Purpose, int], pace: Pace) -> float:
+        """A pass too large for an hour's share is spread over several hours, so only that share counts."""
+        passes, share = spent[Purpose.PASS], self.hourly * PASS_SHARE
+        return (
+            (min(passes, share) if pace.cost > share else passes) + spent[Purpose.JOIN] + spent[Purpose.SPARE]
+        )
+
+    def allows(self, purpose: Purpose, cost: int, spent: Mapping[Purpose, int], pace: Pace) -> bool:
+        """The one budget rule. `spent` has the requests of the last hour."""
+        after = {**spent, purpose: spent[purpose] + cost}
+        own, total = after[purpose], self.total(after, pace)
+        if purpose is Purpose.PASS:
+            return own <= max(self.hourly * PASS_SHARE, cost) and total <= self.hourly
+        if purpose is Purpose.JOIN:  # Joins may slow the passes down to half their pace, but never stop them.
+            return total <= self.hourly and own + spent[Purpose.SPARE] + pace.hourly / 2 <= self.hourly
+        return own <= self.spare(pace) and total <= self.hourly * (1 - JOIN_SHARE)

@@ -1,7 +1,7 @@
 """The configuration, once it has been read and checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from labelprop.core.groups import Group, GroupIndex
@@ -29,6 +29,15 @@ class Config:
     match_names: bool = False
     given: bool = True
     """False when there is no config at all, not even an empty one. What a config once made then stays."""
+
+    def means_the_same_as(self, other: "Config") -> bool:
+        """Equal but for the files and lines that its groups were written on."""
+
+        def meaning(config: Config) -> object:
+            groups = {g.name: (g.selector, g.names, {e[:2] for e in g.entries}) for g in config.groups}
+            return replace(config, groups=()), groups
+
+        return meaning(self) == meaning(other)
 
     @cached_property
     def group_index(self) -> GroupIndex:

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from labelprop.core.installation import Installation
 from labelprop.core.labels.keys import EXCLUDE, Key, excludes
 from labelprop.core.labels.selector import Selector
+from labelprop.core.memory import Memory, short_id
 from labelprop.core.provider_id import Provider, read_provider_id
 
 OWNED_ANNOTATION = "labelprop/owned"
@@ -82,6 +84,11 @@ class Node:
         return any(taint.key.name == name for taint in self.taints)
 
     @property
+    def short_id(self) -> str:
+        """What the installation's memory knows it by."""
+        return short_id(self.uid or self.name)
+
+    @property
     def departing(self) -> bool:
         return self.deleting or any(map(self.has_taint, _DEPARTURE_TAINTS))
 
@@ -106,17 +113,50 @@ class Service:
     version: str = field(default="", compare=False)
 
 
+Health = Mapping[int, str]
+"""The state of one target, by port."""
+
+
+class SelectorTarget(NamedTuple):
+    """A target that follows server labels by itself. HCCM leaves these alone."""
+
+    selector: str
+    servers: Mapping[int, Health]
+
+
 @dataclass(frozen=True, slots=True)
 class LoadBalancer:
     id: int
     name: str
     service_uid: str = ""
     max_targets: int = 25
-    targets: Mapping[int, Mapping[int, str]] = field(default_factory=dict)
-    """The health of each server target, by server ID and then by port."""
-    selected: frozenset[int] = frozenset()
-    """Servers reached through label-selector targets, which HCCM leaves alone."""
-    has_ip_targets: bool = False
+    targets: Mapping[int, Health] = field(default_factory=dict)
+    """Its server targets, by server ID."""
+    ips: Mapping[str, Health] = field(default_factory=dict)
+    """Its IP targets: Robot servers, and any that were added by hand."""
+    selectors: tuple[SelectorTarget, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Balancers:
+    """What Hetzner shows for the cluster's Services. One with no load balancer here is judged by Nodes alone."""
+
+    by_service: Mapping[str, tuple[LoadBalancer, ...]] = field(default_factory=dict)
+    """More than one only where several carry the Service's UID."""
+    foreign: frozenset[str] = frozenset()
+    """Services that have an address, and no load balancer in the project."""
+    others: tuple[LoadBalancer, ...] = ()
+    """Those of the project that belong to no Service."""
+    stale: bool = False
+    """Too old for a write to rest on."""
+    failure: str = ""
+
+    def of(self, service: Service) -> tuple[LoadBalancer, ...]:
+        return self.by_service.get(service.name, ())
+
+
+Lookup = int | str
+"""How one server is asked for: by its ID, or by its name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,9 +166,18 @@ class Fleet:
     servers: Mapping[int, Server] = field(default_factory=dict)
     failure: str = ""
     """Why the last read failed."""
-    awaited: frozenset[int] = frozenset()
-    """Servers that are about to be read, and so are not missing."""
+    awaited: frozenset[Lookup] = frozenset()
+    """Servers that must be read again before anything is written for them. They still count, if known."""
     listed: bool = True
+    absent: frozenset[Lookup] = frozenset()
+    """Servers that were asked for one by one, and are not there."""
+
+    def lacks(self, lookup: Lookup) -> bool:
+        """For a server that is not known: whether a successful read has shown that it is not there."""
+        return lookup not in self.awaited and (lookup in self.absent or (self.listed and not self.failure))
+
+    def is_stale(self, server: Server) -> bool:
+        return server.id in self.awaited or server.name in self.awaited
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,6 +188,10 @@ class Observed:
     fleet: Fleet
     services: Sequence[Service] | None = ()
     """None when we may not read Services."""
+    balancers: Balancers | None = field(default_factory=Balancers)
+    """None until they have been read."""
+    memory: Memory = field(default_factory=Memory)
+    installation: Installation = field(default_factory=Installation)
 
 
 LEASE_NAME = "labelprop"

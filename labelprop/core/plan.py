@@ -1,13 +1,17 @@
 """A plan is a value: it can be printed, guarded and applied, and a dry run simply does not apply it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from labelprop.core.labels.keys import EXCLUDE, GATE, NO_EXECUTE, Key, excludes
+from labelprop.core.labels.keys import EXCLUDE, NO_EXECUTE, Key, excludes
 from labelprop.core.labels.ownership import Claim, format_claims, readable_claims
-from labelprop.core.model import Node, Service, Taint
+from labelprop.core.memory import Latch
+from labelprop.core.model import Node, Server, Service, Taint
 from labelprop.core.problems import Problem, Reason, Severity
+
+Force = bool | Collection[tuple[str, Key]]
+"""What the brake lets through and does not count: everything, or only these keys of these Nodes."""
 
 
 class Action(StrEnum):
@@ -33,8 +37,10 @@ class Change:
     claim: Claim | None = None
     """Our record of the key afterwards."""
     why: str = ""
-    """The server keys that ask for it, or a few words."""
+    """The sources that ask for it, or a few words."""
     held: Reason | None = None
+    falls_back: bool = False
+    """The source of the old value is gone, and the new one is a weaker source's."""
 
     @property
     def action(self) -> Action:
@@ -45,7 +51,8 @@ class Change:
     @property
     def is_removal(self) -> bool:
         """Lifting an exclusion or the gate gives capacity back, so neither is one."""
-        return self.new is None and self.old is not None and self.key != EXCLUDE and self.key.name != GATE
+        loses = self.old is not None and (self.new is None or self.falls_back)
+        return loses and self.key != EXCLUDE and not self.key.is_gate
 
     @property
     def is_take_out(self) -> bool:
@@ -66,6 +73,11 @@ class NodePlan:
     changes: tuple[Change, ...] = ()
     problems: tuple[Problem, ...] = ()
     applied: bool = False
+    server: Server | None = None
+
+    @property
+    def server_id(self) -> int | None:
+        return self.server.id if self.server else self.node.server_id
 
     @property
     def writes(self) -> list[Change]:
@@ -76,14 +88,15 @@ class NodePlan:
         return replace(self, changes=tuple(changes))
 
     def report(self, reason: Reason, message: str, subject: str = "") -> "NodePlan":
-        return replace(self, problems=(*self.problems, problem_on(self.node, reason, message, subject)))
+        problem = Problem(reason, message, subject, self.node.name, self.server_id)
+        return replace(self, problems=(*self.problems, problem))
 
     def after(self) -> Node:
         """The Node once the changes that are not held have been made."""
         node, writes = self.node, self.writes
         if not writes:
             return node
-        labels, claims = dict(node.labels), readable_claims(node.owned)
+        labels, annotations, claims = dict(node.labels), dict(node.annotations), readable_claims(node.owned)
         taints = {taint.key: taint for taint in node.taints}
         for change in writes:
             key = change.key
@@ -93,15 +106,22 @@ class NodePlan:
                 claims.pop(key, None)
             if change.new == change.old:
                 continue
-            if change.new is None and key.effect:
+            values = annotations if key.is_annotation else labels
+            if key.is_taint and change.new is None:
                 del taints[key]
             elif change.new is None:
-                del labels[key.name]
-            elif key.effect:
+                del values[key.name]
+            elif key.is_taint:
                 taints[key] = Taint(key, change.new)
             else:
-                labels[key.name] = change.new
-        return replace(node, labels=labels, taints=tuple(taints.values()), owned=format_claims(claims))
+                values[key.name] = change.new
+        return replace(
+            node,
+            labels=labels,
+            taints=tuple(taints.values()),
+            annotations=annotations,
+            owned=format_claims(claims),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,9 +134,12 @@ class Prompt:
     missing: frozenset[int]
     extra: frozenset[int]
     applied: bool = False
+    missing_ips: frozenset[str] = frozenset()
+    extra_ips: frozenset[str] = frozenset()
 
     def __str__(self) -> str:
-        return f"targets: {len(self.missing)} to add, {len(self.extra)} to remove (attempt {self.attempt})"
+        add, remove = len(self.missing | self.missing_ips), len(self.extra | self.extra_ips)
+        return f"targets: {add} to add, {remove} to remove (attempt {self.attempt})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +153,24 @@ class Plan:
     matched: int = 0
     relied_on: frozenset[str] = frozenset()
     """The Nodes that are to go on serving where this plan takes others out of a load balancer."""
+    leaving: frozenset[str] = frozenset()
+    """The Nodes that this plan takes out."""
+    waiting: frozenset[str] = frozenset()
+    """Nodes that get no write until their server, or the load balancers, have been read again."""
+    needs_balancers: bool = False
+    """Whether some change, held or not, depends on what the load balancers show."""
+    latch: Latch | None = None
+    """The brake's latch from now on. None when the brake had no say in this plan."""
+    forced: Force = False
+    managed: int = 0
+    """How many Nodes have some key of ours already."""
+    named: int = 0
+    """How many Nodes have no server, and are reached by a group through their name."""
+
+    @property
+    def pending(self) -> list[NodePlan]:
+        """What may be written now."""
+        return [p for p in self.nodes if p.writes and p.node.name not in self.waiting]
 
     def all_problems(self) -> Iterator[Problem]:
         for node_plan in self.nodes:
@@ -144,10 +185,13 @@ class Plan:
         return any(problem.reason.severity is severity for problem in self.all_problems())
 
     def amend(self, node_plans: Iterable[NodePlan] = (), problems: Iterable[Problem] = ()) -> "Plan":
-        """This plan with some Nodes' parts replaced, and more problems."""
+        """This plan with some Nodes' parts replaced, and with the problems that it lacked."""
         amended = {node_plan.node.name: node_plan for node_plan in node_plans}
         nodes = tuple(amended.get(p.node.name, p) for p in self.nodes) if amended else self.nodes
-        return replace(self, nodes=nodes, problems=(*self.problems, *problems))
+        more = {problem.identity: problem for problem in problems}
+        for known in self.all_problems() if more else ():
+            more.pop(known.identity, None)
+        return replace(self, nodes=nodes, problems=(*self.problems, *more.values()))
 
 
 def problem_on(node: Node, reason: Reason, message: str, subject: str = "") -> Problem:

@@ -37,6 +37,8 @@ class Reason(StrEnum):
     PAUSED = "Paused", Severity.NOTICE
     SERVER_MISSING = "ServerMissing"
     SERVER_SHARED = "ServerShared"
+    ADDRESS_MISMATCH = "AddressMismatch"
+    NO_CONFIG = "NoConfig", Severity.NOTICE
     GATE_STUCK = "GateStuck"
     OWNERSHIP_UNREADABLE = "OwnershipUnreadable"
     CONTESTED = "Contested"
@@ -47,6 +49,8 @@ class Reason(StrEnum):
     HETZNER_FAILED = "HetznerFailed", Severity.ERROR
     KUBERNETES_FAILED = "KubernetesFailed", Severity.ERROR
     NOTHING_MATCHED = "NothingMatched", Severity.ERROR
+    MEMORY_UNREADABLE = "MemoryUnreadable", Severity.ERROR
+    INTERRUPTED = "Interrupted", Severity.ERROR
     SERVICES_UNREADABLE = "ServicesUnreadable"
     BUDGET_SPENT = "BudgetSpent"
     # Services
@@ -55,6 +59,10 @@ class Reason(StrEnum):
     TOO_MANY_TARGETS = "TooManyTargets"
     BALANCER_SHARED = "LoadBalancerShared"
     BALANCER_MISSING = "LoadBalancerMissing"
+    BALANCER_AMBIGUOUS = "LoadBalancerAmbiguous"
+    NOT_HETZNERS = "NotHetzners", Severity.NOTICE
+    STILL_TARGETED = "StillTargeted"
+    TARGETS_GAP = "TargetsGap"
     TARGETS_PENDING = "TargetsPending", Severity.NOTICE
     TARGETS_STUCK = "TargetsStuck"
     # push, drain, undrain and release
@@ -64,6 +72,7 @@ class Reason(StrEnum):
     WILL_BRAKE = "WillBrake"
     LEFT_ALONE = "LeftAlone", Severity.ERROR
     TIMED_OUT = "TimedOut", Severity.ERROR
+    UNCONFIRMED = "Unconfirmed", Severity.ERROR
     OTHER_BALANCER = "OtherLoadBalancer"
     STILL_EXCLUDED = "StillExcluded"
     STILL_RUNNING = "StillRunning"

@@ -1,7 +1,8 @@
-"""Durations and crontab lines."""
+"""Durations, times and crontab lines."""
 
 import re
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import pairwise
 
 from labelprop.core.errors import BadInput
@@ -58,6 +59,10 @@ def format_duration(seconds: float) -> str:
         return f"{seconds:.3g}s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m{rest}s" if rest else f"{minutes}m"
+
+
+def format_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def parse_cron(text: str) -> Cron:

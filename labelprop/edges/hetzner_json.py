@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
-from labelprop.core.model import LoadBalancer, Server
-from labelprop.edges.shapes import field, shared_strings
+from labelprop.core.model import LoadBalancer, SelectorTarget, Server
+from labelprop.edges.shapes import WrongShape, field, shared_strings
 
 _FACT_PATHS = {
     "serverType": ("server_type", "name"),
@@ -29,15 +29,19 @@ def parse_server(raw: object) -> Server:
 
 
 def _facts(raw: object) -> Mapping[str, str]:
-    parts = {name: field(raw, name, dict, {}) for name in ("server_type", "placement_group", "image")}
-    # A list that was saved before servers had a location of their own has it under "datacenter".
-    parts["location"] = field(raw, "location", dict, {}) or field(
-        field(raw, "datacenter", dict, {}), "location", dict, {}
-    )
-    values = [field(parts[part], name, str, "") for part, name in _FACT_PATHS.values()]
-    if parts["image"] and not values[-1]:  # A snapshot has no name.
-        values[-1] = str(field(parts["image"], "id", int))
-    return _shared_facts(*values)
+    def fact(part: str, name: str) -> str:
+        try:
+            found = field(raw, part, dict, {})
+            if part == "location" and not found:  # Lists that were saved before 2026 have it in here.
+                found = field(field(raw, "datacenter", dict, {}), part, dict, {})
+            if part == "image" and found and not found.get(name):  # A snapshot has no name.
+                return str(field(found, "id", int))
+            return field(found, name, str, "")
+        except WrongShape:
+            # This is no valid label value. So whoever uses the fact is warned, and the Node keeps what it has.
+            return "(unreadable)"
+
+    return _shared_facts(*(fact(*path) for path in _FACT_PATHS.values()))
 
 
 @lru_cache(maxsize=1024)
@@ -63,12 +67,14 @@ def parse_balancer(raw: object) -> LoadBalancer:
         service_uid=field(field(raw, "labels", dict), "hcloud-ccm/service-uid", str, ""),
         max_targets=field(field(raw, "load_balancer_type", dict), "max_targets", int),
         targets={_server_id(target): _health(target) for target in targets["server"]},
-        selected=frozenset(
-            _server_id(found)
+        ips={field(field(target, "ip", dict), "ip", str): _health(target) for target in targets["ip"]},
+        selectors=tuple(
+            SelectorTarget(
+                field(field(target, "label_selector", dict), "selector", str),
+                {_server_id(found): _health(found) for found in field(target, "targets", list, [])},
+            )
             for target in targets["label_selector"]
-            for found in field(target, "targets", list, [])
         ),
-        has_ip_targets=bool(targets["ip"]),
     )
 
 

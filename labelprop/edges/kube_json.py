@@ -1,23 +1,27 @@
 """Kubernetes' JSON as core types, and a Node's changes as one patch."""
 
 import sys
+from collections.abc import Collection, Mapping
 from datetime import datetime
 
 from labelprop.core.errors import BadInput
 from labelprop.core.labels.keys import Key, excludes
+from labelprop.core.labels.ownership import claimed_annotations
 from labelprop.core.labels.selector import Selector, parse_selector
 from labelprop.core.model import OWNED_ANNOTATION, PAUSED_ANNOTATION, TARGETS_ANNOTATION, Node, Service, Taint
 from labelprop.edges.shapes import Json, WrongShape, field, shared_strings
 
 _HCCM = "load-balancer.hetzner.cloud/"
+_NO_ANNOTATIONS: Mapping[str, str] = {}
 
 
-def parse_node(raw: object) -> Node:
+def parse_node(raw: object, annotation_keys: Collection[str] = ()) -> Node:
+    """Of other annotations than our own, it keeps only these and those that we manage."""
     metadata, spec = field(raw, "metadata", dict), field(raw, "spec", dict, {})
-    annotations = shared_strings(
-        {k: v for k, v in field(metadata, "annotations", dict, {}).items() if k.startswith("labelprop/")}
-    )
-    conditions = field(field(raw, "status", dict, {}), "conditions", list, [])
+    everything, status = field(metadata, "annotations", dict, {}), field(raw, "status", dict, {})
+    annotations = shared_strings({k: v for k, v in everything.items() if k.startswith("labelprop/")})
+    managed = (*annotation_keys, *claimed_annotations(annotations.get(OWNED_ANNOTATION)))
+    conditions = field(status, "conditions", list, [])
     return Node(
         name=field(metadata, "name", str),
         provider_id=field(spec, "providerID", str, ""),
@@ -32,6 +36,12 @@ def parse_node(raw: object) -> Node:
         created=parse_time(field(metadata, "creationTimestamp", str, "")),
         uid=field(metadata, "uid", str, ""),
         version=field(metadata, "resourceVersion", str, ""),
+        annotations=shared_strings({k: everything[k] for k in managed if k in everything}) or _NO_ANNOTATIONS,
+        addresses=tuple(
+            field(address, "address", str)
+            for address in field(status, "addresses", list, [])
+            if field(address, "type", str, "") in ("ExternalIP", "InternalIP")
+        ),
     )
 
 
@@ -67,6 +77,10 @@ def object_name(raw: object) -> str:
     return f"{namespace}/{name}" if namespace else name
 
 
+def object_version(raw: object) -> str:
+    return field(field(raw, "metadata", dict), "resourceVersion", str)
+
+
 def parse_time(text: str) -> float:
     try:
         return datetime.fromisoformat(text).timestamp() if text else 0
@@ -80,8 +94,14 @@ def node_patch(before: Node, after: Node) -> Json:
     patch: Json = {"metadata": {"resourceVersion": before.version}}
     if changed:
         patch["metadata"]["labels"] = {name: after.labels.get(name) for name, _ in changed}
+    annotations = {
+        name: after.annotations.get(name)
+        for name, _ in before.annotations.items() ^ after.annotations.items()
+    }
     if after.owned != before.owned:
-        patch["metadata"]["annotations"] = {OWNED_ANNOTATION: after.owned}
+        annotations[OWNED_ANNOTATION] = after.owned
+    if annotations:
+        patch["metadata"]["annotations"] = annotations
     if after.taints != before.taints:
         patch["spec"] = {"taints": [_format_taint(taint) for taint in after.taints] or None}
     return patch

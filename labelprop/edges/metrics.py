@@ -18,13 +18,13 @@ from labelprop.core.plan import Action, Plan
 from labelprop.core.problems import Reason
 from labelprop.core.reports.gauges import Gauges
 
-_HOLDS = (Reason.BRAKED, Reason.LAST_TARGET, Reason.CONTESTED)
+_HOLDS = (Reason.BRAKED, Reason.LAST_TARGET, Reason.CONTESTED, Reason.MEMORY_UNREADABLE)
 
 
 class Metrics(Collector):
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._vitals, self._registry = Gauges(), CollectorRegistry()
+        self._gauges, self._registry = Gauges(), CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(namespace="labelprop", registry=self._registry)
         self._passes = self._counter("passes", "Full passes.", "result", "success", "failure")
@@ -51,8 +51,8 @@ class Metrics(Collector):
     def render(self) -> bytes:
         return generate_latest(self._registry)
 
-    def show(self, vitals: Gauges) -> None:
-        self._vitals = vitals
+    def show(self, gauges: Gauges) -> None:
+        self._gauges = gauges
 
     def count_pass(self, seconds: float, *, success: bool) -> None:
         self._duration.observe(seconds)
@@ -73,35 +73,35 @@ class Metrics(Collector):
         self._failures.labels(api).inc()
 
     def collect(self) -> Iterator[Metric]:
-        vitals = self._vitals
-        gauges = [
-            ("leader", "1 on the replica that writes.", vitals.leader),
-            ("nodes", "Nodes in the cluster.", vitals.nodes),
-            ("matched_nodes", "Nodes whose server is known.", vitals.matched),
-            ("gated_nodes", "Nodes that still have the start-up gate.", vitals.gated),
-            ("excluded_nodes", "Nodes excluded from load balancers, by anyone.", vitals.excluded),
+        gauges = self._gauges
+        values = [
+            ("leader", "1 on the replica that writes.", gauges.leader),
+            ("nodes", "Nodes in the cluster.", gauges.nodes),
+            ("matched_nodes", "Nodes whose server is known.", gauges.matched),
+            ("gated_nodes", "Nodes that still have the start-up gate.", gauges.gated),
+            ("excluded_nodes", "Nodes excluded from load balancers, by anyone.", gauges.excluded),
             (
                 "pass_interval_seconds",
                 "Between full passes, once stretched to fit the budget.",
-                vitals.interval,
+                gauges.interval,
             ),
-            ("services", "LoadBalancer Services that HCCM serves.", vitals.services),
+            ("services", "LoadBalancer Services that HCCM serves.", gauges.services),
             (
                 "services_in_step",
                 "Services whose targets were right at the last look.",
-                vitals.services_in_step,
+                gauges.services_in_step,
             ),
         ]
-        if vitals.quota:
-            gauges.append(("hetzner_limit", "The project's hourly request limit.", vitals.quota.limit))
-            gauges.append(
-                ("hetzner_remaining", "What the last reply said is left of it.", vitals.quota.remaining)
+        if gauges.quota:
+            values.append(("hetzner_limit", "The project's hourly request limit.", gauges.quota.limit))
+            values.append(
+                ("hetzner_remaining", "What the last reply said is left of it.", gauges.quota.remaining)
             )
-        for name, meaning, value in gauges:
+        for name, meaning, value in values:
             yield GaugeMetricFamily(f"labelprop_{name}", meaning, value)
         for name, meaning, reasons, counts in (
-            ("problems", "Standing problems.", tuple(Reason), vitals.problems),
-            ("held_changes", "Changes that a safety rule holds back.", _HOLDS, vitals.held),
+            ("problems", "Standing problems.", tuple(Reason), gauges.problems),
+            ("held_changes", "Changes that a safety rule holds back.", _HOLDS, gauges.held),
         ):
             family = GaugeMetricFamily(f"labelprop_{name}", meaning, labels=["reason", "severity"])
             for reason in reasons:

@@ -1,110 +1,143 @@
-"""Makes a plan's changes: one guarded patch per Node, planned afresh on a conflict."""
+"""The one applier: it records a batch in the memory, re-reads what the plan relies on, patches, and reports."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import threading
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
+from labelprop.clock import Backoff, Clock
 from labelprop.core.errors import ApiFailure
-from labelprop.core.model import Node, Observed
-from labelprop.core.plan import NodePlan, Plan
-from labelprop.core.planning.context import Recent
-from labelprop.core.problems import Reason
-from labelprop.core.watching import Progress, no_progress
+from labelprop.core.model import Node
+from labelprop.core.plan import Force, NodePlan, Plan
+from labelprop.core.planning.history import History
+from labelprop.core.problems import Problem
 from labelprop.parallel import in_parallel
-from labelprop.usecases.journal import Journal
-from labelprop.usecases.ports import NodeStore
+from labelprop.usecases.cache import Cache
+from labelprop.usecases.memory import SharedMemory
+from labelprop.usecases.patch import Outcome, failed, patch
+from labelprop.usecases.ports import Cluster, Metrics
+from labelprop.usecases.report import Reporter
 
 THREADS = 8
-ROUNDS = 6
-_OUTAGE = 3 * THREADS
+START_WITHIN = 12
+"""Of recording a change. With the API server's limit on one write, its patch lands before the record lapses."""
+_OUTAGE = 2 * THREADS
 """This many unanswered patches in a row mean that the API server is down, not that some Nodes are odd."""
 
-Planner = Callable[[Observed, Recent], Plan]
 
+class Applier:
+    def __init__(
+        self,
+        cluster: Cluster,
+        nodes: Cache[Node],
+        memory: SharedMemory,
+        history: History,
+        reporter: Reporter,
+        metrics: Metrics,
+        clock: Clock,
+        stop: threading.Event,
+    ) -> None:
+        self._cluster, self._nodes, self._memory, self._history = cluster, nodes, memory, history
+        self._reporter, self._metrics, self._clock, self._stop = reporter, metrics, clock, stop
+        self._failed: dict[str, tuple[Problem, Backoff]] = {}
+        self._unanswered, self._outage, self._outage_backoff = 0, ApiFailure(""), Backoff(clock, longest=10)
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    plan: NodePlan
-    """Marked as applied, or with the failure as a problem, or else unchanged: that is a conflict."""
-    node: Node | None
-    """The Node as it is now."""
-    failure: ApiFailure | None = None
+    @property
+    def problems(self) -> list[Problem]:
+        return [problem for problem, _ in self._failed.values()]
 
+    @property
+    def is_down(self) -> bool:
+        return not self._outage_backoff.is_over
 
-def apply(cluster: NodeStore, node_plans: Sequence[NodePlan]) -> Iterator[Outcome]:
-    unanswered: list[ApiFailure] = []
+    def ready(self, plan: Plan) -> list[NodePlan]:
+        """What is pending, less the Nodes whose last patch failed a moment ago."""
+        pending = plan.pending
+        names = {node_plan.node.name for node_plan in pending}
+        self._failed = {name: failure for name, failure in self._failed.items() if name in names}
+        resting = {name for name, (_, backoff) in self._failed.items() if not backoff.is_over}
+        return [node_plan for node_plan in pending if node_plan.node.name not in resting]
 
-    def attempt(node_plan: NodePlan) -> Outcome:
+    def apply(
+        self, plan: Plan, batch: Sequence[NodePlan], now: float, on_each: Callable[[], None] = lambda: None
+    ) -> list[Outcome] | None:
+        """None when nothing was written, because the plan turned out to be out of date."""
+        # Any change but to its status would have led to a new plan, so only a Node's version can be new.
+        batch = [
+            p if (n := self._nodes.objects[p.node.name]) is p.node else replace(p, node=n) for p in batch
+        ]
+        removing = {p.node.short_id for p in batch if _removes(p, plan.forced)}
+        leaving = {p.node.short_id: p.node.version for p in batch if p.node.name in plan.leaving}
+        cluster, obstacle = self._cluster, None
+        if removing or leaving:
+            cluster = cluster.fenced(self._deadline(self._clock.steady() + START_WITHIN))
+            # The record comes first. Another process then either sees it, or has its own seen by us.
+            if not self._memory.update(lambda memory: memory.reserving(removing, leaving, now)):
+                return None
+            self._memory.mention_if_private()
         try:
-            if len(unanswered) >= _OUTAGE:
-                raise unanswered[-1]
-            outcome = _patch(cluster, node_plan)
+            # A patch's version guards its own Node, but not the one that is to go on serving in its place.
+            if leaving and not self.still_current(plan.relied_on):
+                return None
         except ApiFailure as failure:
-            if failure.transient and failure.status != 500:  # 500 is also one Node's broken webhook.
-                unanswered.append(failure)
-            return Outcome(node_plan.report(Reason.WRITE_FAILED, str(failure)), node_plan.node, failure)
-        unanswered.clear()
-        return outcome
+            obstacle = ApiFailure(f"the Node that is to serve in its place cannot be read: {failure}")
 
-    return in_parallel(attempt, node_plans, THREADS)
+        def attempt(node_plan: NodePlan) -> Outcome:
+            if self._stop.is_set():
+                return Outcome(node_plan, node_plan.node)
+            if self.is_down:
+                return failed(node_plan, self._outage)
+            if obstacle and node_plan.node.name in plan.leaving:
+                return failed(node_plan, obstacle)
+            return patch(cluster, node_plan)
+
+        outcomes = []
+        for outcome in in_parallel(attempt, batch, THREADS):
+            self._note(outcome, now)
+            outcomes.append(outcome)
+            on_each()
+        return outcomes
+
+    def still_current(self, names: Collection[str]) -> bool:
+        """Reads these Nodes again, since our list may be old or our watch silent. Corrects the cache."""
+        current = dict(in_parallel(lambda name: (name, self._cluster.node(name)), list(names), THREADS))
+        unchanged = all(self._nodes.objects.get(name) == node for name, node in current.items())
+        for name, node in current.items():
+            self._nodes.store(name, node)
+        return unchanged
+
+    def _deadline(self, deadline: float) -> Callable[[], None]:
+        def fence() -> None:
+            if self._clock.steady() > deadline:
+                raise ApiFailure("the plan is too old to act on.", 409)
+
+        return fence
+
+    def _note(self, outcome: Outcome, now: float) -> None:
+        node_plan, failure = outcome.plan, outcome.failure
+        name = node_plan.node.name
+        if node_plan.applied:
+            self._history.wrote(node_plan, self._clock.steady(), now)
+            self._reporter.done(node_plans=[node_plan])
+            self._failed.pop(name, None)
+        self._nodes.store(name, outcome.node, ours=node_plan.applied or failure is not None)
+        if failure:
+            backoff = self._failed[name][1] if name in self._failed else Backoff(self._clock, longest=60)
+            backoff.fail(failure.retry_after)
+            self._failed[name] = (node_plan.problems[-1], backoff)
+            self._metrics.count_failure("kubernetes")
+        if not (
+            failure and failure.transient and failure.status != 500
+        ):  # 500 is also one Node's broken webhook.
+            self._unanswered = 0
+            if node_plan.applied:
+                self._outage_backoff.reset()
+        elif not self.is_down:
+            self._unanswered, self._outage = self._unanswered + 1, failure
+            if self._unanswered >= _OUTAGE:
+                self._outage_backoff.fail()
 
 
-def preview(seen: Observed, planner: Planner) -> tuple[Plan, Observed]:
-    """What `converge` would return, with nothing written."""
-    plan = planner(seen, Recent())
-    return plan, replace(seen, nodes={**seen.nodes, **{p.node.name: p.after() for p in plan.nodes}})
-
-
-def converge(
-    cluster: NodeStore, seen: Observed, planner: Planner, progress: Progress = no_progress
-) -> tuple[Plan, Observed]:
-    """Plan and apply. Returns what came of the plan, and how things stand afterwards."""
-    nodes, journal = dict(seen.nodes), Journal()
-    plan = planner(seen, Recent())
-    seen = replace(seen, nodes=nodes)
-    pending = [node_plan for node_plan in plan.nodes if node_plan.writes]
-    for _ in range(ROUNDS):
-        settled, conflicted = [], []
-        for done, outcome in enumerate(apply(cluster, pending), 1):
-            progress("Patching Nodes", done, len(pending))
-            name = outcome.plan.node.name
-            if outcome.node is None:
-                del nodes[name]
-                settled.append(NodePlan(outcome.plan.node))
-                continue
-            nodes[name] = outcome.node
-            if outcome.plan.applied or outcome.failure:
-                settled.append(outcome.plan)
-            else:
-                conflicted.append(name)
-        plan = plan.amend(settled)
-        if not conflicted:
-            return plan, seen
-        for node_plan in (node_plan for node_plan in settled if node_plan.applied):
-            journal.wrote(node_plan, 0, time.time())
-        # The rules judge the whole cluster again, but what they held stays held until the next pass.
-        again = planner(seen, journal.recent(0))
-        fresh = {node_plan.node.name: node_plan for node_plan in again.nodes}
-        replanned = [fresh.get(name) or NodePlan(nodes[name]) for name in conflicted]
-        known = {problem.identity for problem in plan.problems}
-        plan = plan.amend(replanned, [p for p in again.problems if p.identity not in known])
-        pending = [node_plan for node_plan in replanned if node_plan.writes]
-    message = f"someone else changed it each of the {ROUNDS} times that we tried. Run again."
-    return plan.amend(node_plan.report(Reason.WRITE_FAILED, message) for node_plan in pending), seen
-
-
-def _patch(cluster: NodeStore, node_plan: NodePlan) -> Outcome:
-    before, after = node_plan.node, node_plan.after()
-    try:
-        return Outcome(replace(node_plan, applied=True), cluster.patch_node(before, after))
-    except ApiFailure as failure:
-        if failure.status == 404:
-            return Outcome(node_plan, None)
-        if failure.status != 409:
-            raise
-    current = cluster.node(before.name)
-    # A patch whose reply was lost conflicts with itself when it is sent again.
-    landed = current is not None and current.uid == before.uid and current.owned == after.owned
-    if current and landed and all(current.get(change.key) == change.new for change in node_plan.writes):
-        node_plan = replace(node_plan, applied=True)
-    return Outcome(node_plan, current)
+def _removes(node_plan: NodePlan, forced: Force) -> bool:
+    """Whether the brake counts this patch."""
+    removed = {(node_plan.node.name, change.key) for change in node_plan.writes if change.is_removal}
+    return bool(removed) and (not forced if isinstance(forced, bool) else bool(removed.difference(forced)))

@@ -1,57 +1,109 @@
 """`doctor`: runs every check that the ones before it leave possible, and writes nothing."""
 
-import time
 from collections.abc import Callable, Iterator
 
 from labelprop.core.config import Config
-from labelprop.core.errors import BadInput, Failure
-from labelprop.core.model import Fleet, Observed
-from labelprop.core.planning.planner import make_plan
+from labelprop.core.errors import ApiFailure, BadInput, Failure
+from labelprop.core.installation import Installation
+from labelprop.core.reports.cluster_checks import check_cluster
 from labelprop.core.reports.doctor import (
     Check,
     Result,
     check_budget,
-    check_cluster,
+    check_memory,
+    check_policy,
     check_quota,
     check_right,
     needed_rights,
 )
 from labelprop.core.text import count
-from labelprop.usecases.observe import read_services
-from labelprop.usecases.ports import Cloud, Inspector, NodeStore
+from labelprop.usecases.engine import Engine
+from labelprop.usecases.installed_config import ParseConfig, choose_config
+from labelprop.usecases.once import observe
+from labelprop.usecases.ports import Cloud, Cluster, Inspector
+from labelprop.usecases.status import survey
 
 
 def examine(
     load_config: Callable[[], Config],
     connect_cloud: Callable[[], Cloud],
-    connect_cluster: Callable[[], tuple[NodeStore, Inspector]],
+    connect_cluster: Callable[[], tuple[Cluster, Inspector]],
+    parse_config: ParseConfig | None = None,
 ) -> Iterator[Check]:
-    config, configured = Config(), False
-    try:
-        config, configured = load_config(), True
-        yield Check("config", Result.OK, "valid" if config != Config() else "the defaults")
-    except BadInput as error:
-        yield from (Check("config", Result.FAIL, message) for message in error.messages)
-
-    cloud = None
-    try:
-        cloud = connect_cloud()
-        fleet = Fleet(cloud.servers(config.server_selector))
-        yield Check("token", Result.OK, f"Hetzner lists {count(len(fleet.servers), 'server')}")
-        if configured:
-            yield check_budget(len(fleet.servers), cloud.quota, config)
-    except Failure as failure:
-        fleet = Fleet(failure=str(failure))
-        yield Check("token", Result.FAIL, str(failure))
-    if cloud and cloud.quota:
-        yield check_quota(cloud.quota)
-
+    """With `parse_config`, the installed config is looked at too."""
+    connection, unreachable = None, []
     try:
         cluster, inspector = connect_cluster()
-        for right in needed_rights(config):
-            yield check_right(right, [verb for verb in right.verbs if not inspector.may(verb, right)])
-        if configured:  # Under the wrong config, the rest would mislead.
-            seen = Observed(cluster.nodes(), fleet, read_services(cluster))
-            yield from check_cluster(seen, make_plan(seen, config, time.time()), config)
+        installation = cluster.installation()
+        connection = (cluster, inspector)
+        yield Check("namespace", Result.OK, f"{installation.namespace} ({installation.found_by})")
     except Failure as failure:
-        yield Check("cluster", Result.FAIL, str(failure))
+        unreachable = [Check("cluster", Result.FAIL, str(failure))]
+
+    config = None
+    try:
+        config, check = _check_config(load_config(), connection and connection[0], parse_config)
+        yield check
+    except Failure as error:
+        messages = error.messages if isinstance(error, BadInput) else [str(error)]
+        yield from (Check("config", Result.FAIL, message) for message in messages)
+
+    cloud, no_token = None, ""
+    try:
+        cloud = connect_cloud()
+    except Failure as failure:
+        no_token = str(failure)
+
+    engine, cron_job = None, None
+    try:
+        if connection:
+            yield from _check_installation(inspector, installation, config or Config())
+            cron_job = inspector.cron_schedule(installation)
+        if connection and config:  # Under the wrong config, the rest would mislead.
+            engine = Engine(cloud, cluster, config, dry_run=True)
+            observe(engine, servers=cloud is not None)
+            engine.servers.failures["token"] = no_token
+    except Failure as failure:
+        engine, unreachable = None, [Check("cluster", Result.FAIL, str(failure))]
+
+    yield from (
+        _check_hetzner(cloud, engine, config, cron_job) if cloud else [Check("token", Result.FAIL, no_token)]
+    )
+    yield from unreachable
+    if engine:
+        yield check_memory(
+            engine.memory.current, installation, engine.now(), is_shared=engine.memory.is_shared
+        )
+        plan = survey(engine)
+        yield from check_cluster(engine.seen, plan, engine.config)
+
+
+def _check_config(given: Config, cluster: Cluster | None, parse: ParseConfig | None) -> tuple[Config, Check]:
+    if not (cluster and parse):
+        return given, Check("config", Result.OK, "the one given" if given.given else "none")
+    config, origin, is_notable = choose_config(cluster, given, parse)
+    return config, Check("config", Result.WARN if is_notable and config is given else Result.OK, origin)
+
+
+def _check_installation(inspector: Inspector, installation: Installation, config: Config) -> Iterator[Check]:
+    for right in needed_rights(config, installation):
+        yield check_right(right, [verb for verb in right.verbs if not inspector.may(verb, right)])
+    if installation.names:
+        yield check_policy(inspector.admission_policy(installation), installation)
+
+
+def _check_hetzner(
+    cloud: Cloud, engine: Engine | None, config: Config | None, cron_job: str | None
+) -> Iterator[Check]:
+    try:
+        servers = engine.servers.known if engine else cloud.servers((config or Config()).server_selector)
+        failure = engine.servers.fleet.failure if engine else ""
+    except ApiFailure as error:
+        failure = str(error)
+    if failure:
+        yield Check("token", Result.FAIL, failure)
+    else:
+        yield Check("token", Result.OK, f"Hetzner lists {count(len(servers), 'server')}")
+        yield from [check_budget(len(servers), cloud.quota, config, cron_job)] if config else []
+    if cloud.quota:
+        yield check_quota(cloud.quota)

@@ -1,31 +1,23 @@
 """`drain` and `undrain`: change the exclusion, then wait until Hetzner shows it."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from labelprop.core.balancers.prompts import missing_balancer
-from labelprop.core.balancers.targets import match_balancers
+from labelprop.clock import SYSTEM_CLOCK, Clock
+from labelprop.core.balancers.confirm import held_elsewhere, hopeless, unfinished
+from labelprop.core.choice import NodeChoice
 from labelprop.core.config import Config
-from labelprop.core.errors import ApiFailure, Failure
-from labelprop.core.model import Fleet, LoadBalancer, Node, Observed, Server
-from labelprop.core.plan import NodePlan, Plan, problem_on
+from labelprop.core.errors import Failure
+from labelprop.core.model import Balancers, Node, Observed
+from labelprop.core.plan import Plan
 from labelprop.core.planning.context import GuardContext, Recent
-from labelprop.core.planning.drain import (
-    holding,
-    last_healthy,
-    plan_drain,
-    plan_undrain,
-    unfinished,
-    why_untouchable,
-)
-from labelprop.core.planning.last_target import keep_last_target
+from labelprop.core.planning.drain import plan_drains
+from labelprop.core.planning.match import deleted_servers
 from labelprop.core.problems import Problem, Reason, Severity
-from labelprop.core.text import some
+from labelprop.core.reads import Read
 from labelprop.core.watching import Progress, no_progress
-from labelprop.usecases.announce import announce
-from labelprop.usecases.apply import converge
-from labelprop.usecases.observe import pick_nodes
+from labelprop.usecases.engine import Engine
+from labelprop.usecases.once import converge, observe, read_balancers_now, read_now, read_servers_of
 from labelprop.usecases.ports import Cloud, Cluster
 
 _LONGEST_POLL = 5
@@ -35,92 +27,96 @@ def drain(
     cloud: Cloud,
     cluster: Cluster,
     config: Config,
-    names: Sequence[str],
+    names: Sequence[str] | NodeChoice,
     *,
     draining: bool,
     timeout: float | None,
     progress: Progress = no_progress,
+    dry_run: bool = False,
+    clock: Clock = SYSTEM_CLOCK,
 ) -> Plan:
     """With `draining` false it is undrain. With no timeout it does not wait."""
-    nodes = cluster.nodes(progress)
-    names = [node.name for node in pick_nodes(nodes, names)]
-    servers = {name: _server_of(cloud, nodes[name]) for name in names}
-    seen = Observed(nodes, Fleet(), list(cluster.services().values()))
-    balancers, _ = _read_balancers(cloud, seen)
-    targets = {name: balancer.targets for name, balancer in balancers.items()}
+    engine = Engine(cloud, cluster, config, dry_run=dry_run, clock=clock)
+    observe(engine, progress, servers=False)
+    if engine.services.failure:
+        raise engine.services.failure
+    choice = names if isinstance(names, NodeChoice) else NodeChoice(tuple(dict.fromkeys(names)))
+    nodes = choice.pick(engine.nodes.objects) if names else []
+    _read_hetzner(engine, nodes)
 
-    def plan_node(node: Node) -> NodePlan:
-        if why := why_untouchable(node):
-            return NodePlan(node).report(Reason.LEFT_ALONE, why)
-        return plan_drain(node) if draining else plan_undrain(node, servers[node.name], config)
-
-    def planner(seen: Observed, recent: Recent) -> Plan:
-        draft = Plan(
-            tuple(plan_node(seen.nodes[n]) for n in names if n in seen.nodes),
-            total=len(names),
-            matched=len(names),
-        )
-        return keep_last_target(
-            draft, GuardContext(seen, config.policy, time.time(), replace(recent, targets=targets))
+    def planner(seen: Observed, config: Config, now: float, recent: Recent) -> Plan:
+        return plan_drains(
+            [node.name for node in nodes], GuardContext(seen, config, now, recent), draining=draining
         )
 
-    plan = planner(seen, Recent())
-    if draining and not plan.has(Severity.ERROR):
-        plan = plan.amend(problems=last_healthy(names, seen, balancers))
-    # All or nothing: a script that asked for several Nodes cannot go on from half of them.
-    if plan.has(Severity.ERROR):
-        refusals = (p for p in plan.all_problems() if p.reason.severity is Severity.ERROR)
-        return Plan(problems=tuple(refusals), total=len(names))
-
-    plan, after = converge(cluster, seen, planner)
-    announce(cluster, plan, after)
+    plan = converge(engine, planner)
+    engine.reporter.finish(plan if plan.nodes else None, engine.seen)
     if timeout is None or plan.has(Severity.ERROR):
         return plan
-    watched = [after.nodes.get(name, nodes[name]) for name in names]
-    return plan.amend(problems=_wait(cloud, watched, after, draining, timeout, progress))
+    deleted = deleted_servers(engine.seen, config)
+    watched = [p.after() for p in plan.nodes if p.node.server_id not in deleted]
+    balancers = engine.seen.balancers or Balancers()
+    problems = hopeless(watched, engine.seen, balancers, config.codec, draining=draining)
+    if not (problems or dry_run):
+        problems = _wait(engine, watched, draining, timeout, progress)
+    return plan.amend(problems=problems)
 
 
-def _server_of(cloud: Cloud, node: Node) -> Server:
-    if node.server_id is None:
+def _read_hetzner(engine: Engine, nodes: Sequence[Node]) -> None:
+    """Raises unless the token is seen to be for this cluster's project: another's would confirm anything."""
+    for node in nodes:
+        if node.server_id is None and not node.is_robot:
+            raise Failure(
+                f"{node.name} has no hcloud:// providerID, so Hetzner cannot confirm anything about it."
+            )
+    ids = {node.server_id for node in engine.nodes.objects.values()} - {None}
+    read_servers_of(engine, nodes)
+    if (
+        ids
+        and ids.isdisjoint(engine.servers.known)
+        and not (engine.servers.is_listed or engine.servers.fleet.failure)
+    ):
+        read_now(engine, Read(0))
+    if failure := engine.servers.fleet.failure or read_balancers_now(engine):
+        raise Failure(str(failure))
+    seen = engine.seen
+    by_uid = {b.service_uid for found in (seen.balancers or Balancers()).by_service.values() for b in found}
+    is_ours = not ids.isdisjoint(engine.servers.known) or any(s.uid in by_uid for s in seen.services or ())
+    if not is_ours and (ids or any(service.provisioned for service in seen.services or ())):
         raise Failure(
-            f"{node.name} has no hcloud:// providerID, so Hetzner cannot confirm anything about it."
+            "this cluster's servers and load balancers are not in this Hetzner project. Check that the token "
+            "belongs to the cluster's project."
         )
-    if server := cloud.server(node.server_id):
-        return server
-    raise Failure(f"{node.name}: server {node.server_id} is not in this Hetzner project. Check the token.")
-
-
-def _read_balancers(cloud: Cloud, seen: Observed) -> tuple[dict[str, LoadBalancer], list[LoadBalancer]]:
-    """The cluster's by Service, and the project's others."""
-    everything = cloud.balancers()
-    ours = match_balancers(seen.services or (), everything.values())
-    for service in seen.services or ():
-        if service.provisioned and service.name not in ours:
-            raise Failure(f"Service {service.name}: {missing_balancer(service)}")
-    taken = {balancer.id for balancer in ours.values()}
-    return ours, [balancer for balancer in everything.values() if balancer.id not in taken]
 
 
 def _wait(
-    cloud: Cloud, nodes: Sequence[Node], seen: Observed, draining: bool, timeout: float, progress: Progress
+    engine: Engine, nodes: Sequence[Node], draining: bool, timeout: float, progress: Progress
 ) -> list[Problem]:
-    deadline, pause = time.monotonic() + timeout, 0.5
+    clock, pause = engine.clock, 0.5
+    deadline = clock.steady() + timeout
     while True:
-        others: list[LoadBalancer] = []
-        try:
-            ours, others = _read_balancers(cloud, seen)
-            problems = list(unfinished(nodes, seen, ours, draining=draining))
-            progress("Waiting for Hetzner", len(nodes) - len(problems), len(nodes))
-        except Failure as failure:
+        failure = read_balancers_now(engine)
+        balancers = engine.seen.balancers or Balancers()
+        if failure:
             problems = [Problem(Reason.HETZNER_FAILED, str(failure))]
-            if not (isinstance(failure, ApiFailure) and failure.transient):
-                return problems
-        if not problems or (left := deadline - time.monotonic()) <= 0:
+        elif problems := list(unfinished(nodes, engine.seen, balancers, draining=draining)):
+            progress("Waiting for Hetzner", len(nodes) - len(problems), len(nodes))
+            if causes := hopeless(nodes, engine.seen, balancers, engine.config.codec, draining=draining):
+                return causes
+        if not problems or (failure and not failure.transient) or (left := deadline - clock.steady()) <= 0:
             break
-        time.sleep(min(pause, left))
+        clock.sleep(min(pause, left))
         pause = min(pause * 1.5, _LONGEST_POLL)
-    for node in nodes if draining else ():
-        if held := holding(node, others):
-            message = f"its server is also a target of {some(held, 50)}, which HCCM does not manage for this cluster."
-            problems.append(problem_on(node, Reason.OTHER_BALANCER, message))
-    return problems
+    if not draining:
+        return problems
+    if not problems:
+        _close_take_outs(engine, nodes)
+    return [*problems, *held_elsewhere(nodes, balancers.others)]
+
+
+def _close_take_outs(engine: Engine, nodes: Sequence[Node]) -> None:
+    """HCCM has removed them. So once they are targets again, others can rely on them without waiting."""
+    memory, done = engine.memory, {node.short_id for node in nodes}
+    ours = {node: out for node, out in memory.current.take_outs.items() if node in done}
+    while ours.items() & memory.current.take_outs.items() and not memory.current.fault:
+        memory.update(lambda m: replace(m, take_outs=dict(m.take_outs.items() - ours.items())))

@@ -1,42 +1,45 @@
 """Reads Nodes and their servers, and makes groups of what the Nodes have. It writes nothing."""
 
-from collections import Counter
 from collections.abc import Sequence
 
+from labelprop.core.choice import NodeChoice
 from labelprop.core.config import Config
 from labelprop.core.editing.export import Export, Machine, export_groups
 from labelprop.core.editing.export_checks import export_problems
 from labelprop.core.errors import Failure
+from labelprop.core.model import Server
 from labelprop.core.plan import problem_on
+from labelprop.core.planning.match import Why, match_nodes
 from labelprop.core.problems import Problem, Reason
-from labelprop.core.provider_id import Provider
 from labelprop.core.watching import Progress, no_progress
-from labelprop.usecases.observe import observe, pick_nodes
-from labelprop.usecases.ports import NodeStore, ServerSource
+from labelprop.usecases.engine import Engine
+from labelprop.usecases.once import observe
+from labelprop.usecases.ports import Cloud, Cluster
 
 
 def export(
-    cloud: ServerSource,
-    cluster: NodeStore,
+    cloud: Cloud,
+    cluster: Cluster,
     config: Config,
-    names: Sequence[str],
+    choice: NodeChoice,
     patterns: Sequence[str] = (),
     *,
     owned: bool = False,
     progress: Progress = no_progress,
 ) -> tuple[Export, list[Problem]]:
-    seen = observe(cloud, cluster, config, progress)
+    engine = Engine(cloud, cluster, config, dry_run=True)
+    observe(engine, progress)
+    seen = engine.seen
     if seen.fleet.failure:
         raise Failure(seen.fleet.failure)
-    claims = Counter(node.server_id for node in seen.nodes.values())
+    matches = match_nodes(seen.nodes.values(), seen.fleet, config)
     machines, problems = [], []
-    for node in pick_nodes(seen.nodes, names or seen.nodes):
-        server = seen.fleet.servers.get(node.server_id or 0)
-        if (server and claims[server.id] == 1) or node.provider in (Provider.ROBOT, Provider.OTHER):
-            machines.append(Machine(node, server))
+    for node in choice.pick(seen.nodes):
+        if isinstance(match := matches[node.name], Server):
+            machines.append(Machine(node, match))
+        elif match.why is Why.NOT_CLOUD:
+            machines.append(Machine(node, None))
         else:
-            problems.append(
-                problem_on(node, Reason.NODE_SKIPPED, "left out, since no server of its own matches it.")
-            )
+            problems.append(problem_on(node, Reason.NODE_SKIPPED, f"left out: {match.message}"))
     result = export_groups(machines, config, patterns, owned=owned)
     return result, [*problems, *export_problems(result, machines, config, patterns, owned=owned)]

@@ -1,19 +1,22 @@
-"""`release`: leaves no annotation, gate or drain of ours behind."""
+"""`release`: leaves no annotation, gate, drain or memory of ours behind."""
 
-import time
 from dataclasses import replace
 
+from loguru import logger
+
+from labelprop.clock import SYSTEM_CLOCK, Clock
 from labelprop.core.balancers.prompts import forget_command
 from labelprop.core.balancers.targets import expected_targets
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
-from labelprop.core.model import TARGETS_ANNOTATION, Fleet, Observed
+from labelprop.core.model import TARGETS_ANNOTATION, Observed
 from labelprop.core.plan import Plan
 from labelprop.core.planning.context import GuardContext, Recent
 from labelprop.core.planning.release import plan_release
-from labelprop.core.problems import Problem, Reason
+from labelprop.core.problems import Problem, Reason, Severity
 from labelprop.core.watching import Progress, no_progress
-from labelprop.usecases.apply import converge, preview
+from labelprop.usecases.engine import Engine
+from labelprop.usecases.once import converge, observe
 from labelprop.usecases.ports import Cluster, Inspector
 
 
@@ -25,6 +28,7 @@ def release(
     remove: bool,
     dry_run: bool,
     progress: Progress = no_progress,
+    clock: Clock = SYSTEM_CLOCK,
 ) -> tuple[Plan, list[str]]:
     """The plan, and the Services whose annotation goes."""
     problems = [
@@ -35,17 +39,46 @@ def release(
         for sign in inspector.signs_of_life()
     ]
 
-    def planner(seen: Observed, recent: Recent) -> Plan:
-        return plan_release(GuardContext(seen, config.policy, time.time(), recent), remove=remove)
+    def planner(seen: Observed, config: Config, now: float, recent: Recent) -> Plan:
+        return plan_release(GuardContext(seen, config, now, recent), remove=remove)
 
-    services = cluster.services()
-    seen = Observed(cluster.nodes(progress), Fleet(), list(services.values()))
-    plan, after = preview(seen, planner) if dry_run else converge(cluster, seen, planner, progress)
+    engine = Engine(None, cluster, config, dry_run=dry_run, clock=clock)
+    observe(engine, progress, servers=False)
+    if engine.services.failure:
+        raise engine.services.failure
+    plan = converge(engine, planner, progress)
+    if engine.stop.is_set():
+        return plan, []
+    cleared, left = _clear_services(engine, plan)
+    plan = plan.amend(problems=[*problems, *left])
+    # While anything of ours is left, so is the brake's latch.
+    if not (dry_run or plan.has(Severity.ERROR)):
+        plan = plan.amend(problems=_delete_memory(engine))
+    return plan, cleared
 
+
+def _delete_memory(engine: Engine) -> list[Problem]:
+    try:
+        engine.cluster.delete_memory()
+    except ApiFailure as failure:
+        installation = engine.memory.installation
+        message = (
+            f"the Lease {installation.memory} stays: {failure} To remove it: {installation.delete_memory}"
+        )
+        if failure.status != 403:
+            return [Problem(Reason.WRITE_FAILED, message)]
+        logger.info(message)
+    return []
+
+
+def _clear_services(engine: Engine, plan: Plan) -> tuple[list[str], list[Problem]]:
+    cluster, services, dry_run = engine.cluster, engine.services.objects, engine.dry_run
+    after = {**engine.nodes.objects, **{p.node.name: p.after() for p in plan.nodes if dry_run}}
+    problems = []
     cleared = []
     for service in cluster.annotated_services():
         served = services.get(service.name)
-        if served and not served.selector_fault and not expected_targets(served, after.nodes.values()):
+        if served and not served.selector_fault and not expected_targets(served, after.values()):
             message = (
                 f"removing {TARGETS_ANNOTATION} would make HCCM empty its load balancer, since no Node fits it. "
                 f"If you really mean it: {forget_command(service)}"
@@ -59,4 +92,4 @@ def release(
         except ApiFailure as failure:
             if failure.status != 404:
                 problems.append(Problem(Reason.WRITE_FAILED, str(failure), service=service.name))
-    return plan.amend(problems=problems), cleared
+    return cleared, problems

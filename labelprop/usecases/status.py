@@ -1,32 +1,38 @@
 """Reads everything that `status` shows."""
 
-import time
-
+from labelprop.core.choice import NodeChoice
 from labelprop.core.config import Config
-from labelprop.core.errors import ApiFailure
-from labelprop.core.model import LoadBalancer
-from labelprop.core.planning.planner import make_plan
-from labelprop.core.problems import Problem, Reason
+from labelprop.core.plan import Plan
 from labelprop.core.reports.status import Status, make_status
 from labelprop.core.watching import Progress, no_progress
-from labelprop.usecases.follow import judge_all, read_balancers
-from labelprop.usecases.observe import observe, pick_nodes
+from labelprop.usecases.engine import Engine
+from labelprop.usecases.follow import look
+from labelprop.usecases.once import observe, settle
 from labelprop.usecases.ports import Cloud, Cluster
+from labelprop.usecases.prompts import Prompter
 
 
 def read_status(
-    cloud: Cloud, cluster: Cluster, config: Config, name: str | None, progress: Progress = no_progress
+    cloud: Cloud,
+    cluster: Cluster,
+    config: Config,
+    name: str | NodeChoice | None,
+    progress: Progress = no_progress,
 ) -> Status:
-    seen = observe(cloud, cluster, config, progress)
-    nodes = pick_nodes(seen.nodes, [name] if name else sorted(seen.nodes))
-    plan = make_plan(seen, config, time.time())
-    balancers: dict[str, LoadBalancer] = {}
-    if seen.services and not seen.fleet.failure:
-        try:
-            balancers = read_balancers(cloud, seen)
-            plan = plan.amend(
-                problems=[p for verdict in judge_all(seen, balancers).values() for p in verdict.problems]
-            )
-        except ApiFailure as failure:
-            plan = plan.amend(problems=[Problem(Reason.HETZNER_FAILED, str(failure))])
-    return make_status(nodes, seen, plan, balancers, config)
+    engine = Engine(cloud, cluster, config, dry_run=True)
+    observe(engine, progress)
+    choice = name if isinstance(name, NodeChoice) else NodeChoice((name,) if name else ())
+    nodes = choice.pick(engine.nodes.objects)
+    plan = survey(engine)
+    return make_status(nodes, engine.seen, plan, config)
+
+
+def survey(engine: Engine) -> Plan:
+    """What a pass would do, with the problems of every load balancer, whether or not targets are followed."""
+    prompter, problems = Prompter(engine), []
+    if engine.services.objects and not engine.servers.fleet.failure:
+        problems = look(prompter, engine, engine.services.objects)
+    problems += [problem for verdict in prompter.verdicts.values() for problem in verdict.problems]
+    plan = settle(engine)
+    # With no server found, the token may be another project's, and its load balancers say nothing about ours.
+    return plan.amend(problems=problems) if plan.matched or plan.named else plan

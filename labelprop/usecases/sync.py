@@ -1,22 +1,22 @@
-"""One pass: observe, plan, apply, report."""
+"""`sync` and `plan`: one pass."""
 
-import time
 from dataclasses import replace
+from functools import partial
 
+from labelprop.clock import SYSTEM_CLOCK, Clock
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
-from labelprop.core.model import Observed
+from labelprop.core.memory import Latch
 from labelprop.core.plan import Plan
-from labelprop.core.planning.context import Recent
-from labelprop.core.planning.diff import plan_node
 from labelprop.core.planning.planner import make_plan
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.watching import Progress, no_progress
-from labelprop.usecases.announce import announce
-from labelprop.usecases.apply import Planner, converge, preview
-from labelprop.usecases.follow import follow_targets
-from labelprop.usecases.observe import observe, read_server
-from labelprop.usecases.ports import Cloud, Cluster, NodeStore, ServerSource
+from labelprop.usecases.engine import Engine
+from labelprop.usecases.follow import follow
+from labelprop.usecases.once import converge, observe
+from labelprop.usecases.ports import Cloud, Cluster
+
+_UNFINISHED = (Reason.HETZNER_FAILED, Reason.NOTHING_MATCHED, Reason.INTERRUPTED)
 
 
 def sync(
@@ -27,51 +27,31 @@ def sync(
     dry_run: bool = False,
     force: bool = False,
     progress: Progress = no_progress,
+    clock: Clock = SYSTEM_CLOCK,
 ) -> Plan:
+    engine = Engine(cloud, cluster, config, dry_run=dry_run, clock=clock)
     try:
-        plan, seen = sync_nodes(cloud, cluster, config, dry_run=dry_run, force=force, progress=progress)
+        observe(engine, progress)
     except ApiFailure as failure:
         return Plan(problems=(Problem(Reason.KUBERNETES_FAILED, str(failure)),))
+    plan = converge(engine, partial(make_plan, force=force), progress)
+    if force and not dry_run:
+        plan = _release_brake(engine, plan)
     if config.follow_targets:
-        plan = follow_targets(cloud, cluster, config, plan, seen, dry_run=dry_run)
-    if not dry_run:
-        announce(cluster, plan, seen)
+        plan = follow(engine, plan)
+    engine.reporter.finish(plan, engine.seen)
     return plan
 
 
-def sync_nodes(
-    cloud: ServerSource,
-    cluster: NodeStore,
-    config: Config,
-    *,
-    dry_run: bool = False,
-    force: bool = False,
-    progress: Progress = no_progress,
-) -> tuple[Plan, Observed]:
-    """What was planned or done, and how the Nodes look after it."""
-    seen = observe(cloud, cluster, config, progress)
-    planner = _planner(cloud, seen, config, force)
-    return preview(seen, planner) if dry_run else converge(cluster, seen, planner, progress)
-
-
-def _planner(cloud: ServerSource, first: Observed, config: Config, force: bool) -> Planner:
-    """Plans from the pass's one list, unless another labelprop has since acted on newer labels."""
-    servers, failures = dict(first.fleet.servers), []
-    owned = {name: node.owned for name, node in first.nodes.items()}
-
-    def plan(seen: Observed, recent: Recent) -> Plan:
-        for name, node in seen.nodes.items():
-            if node.owned == owned[name] or name in recent.earlier or node.server_id not in servers:
-                continue
-            owned[name] = node.owned
-            if plan_node(node, servers[node.server_id], config).changes:
-                del servers[node.server_id]
-                try:
-                    if server := read_server(cloud, node.server_id, config):
-                        servers[server.id] = server
-                except ApiFailure as failure:
-                    failures.append(str(failure))
-        fleet = replace(seen.fleet, servers=servers, failure=failures[0] if failures else seen.fleet.failure)
-        return make_plan(replace(seen, fleet=fleet), config, time.time(), recent, force=force)
-
-    return plan
+def _release_brake(engine: Engine, plan: Plan) -> Plan:
+    """Only after the removals have been made, so that a forced pass that could not run releases nothing."""
+    memory = engine.memory
+    if any(problem.reason in _UNFINISHED for problem in plan.problems):
+        return plan
+    memory.refresh()  # A running controller may have tripped the brake on these very removals.
+    while (memory.current.latch.held or memory.current.removals) and not memory.current.fault:
+        if memory.update(lambda current: replace(current, latch=Latch(), removals={})):
+            break
+    return plan.amend(
+        problems=[Problem(Reason.MEMORY_UNREADABLE, fault)] if (fault := memory.current.fault) else []
+    )

@@ -16,7 +16,7 @@ def test_a_healthy_set_up_passes_with_one_line_a_check_and_no_writes(bed):
     result = bed.run("doctor")
     assert (result.code, result.err) == (0, "")
     assert len(result.out.splitlines()) == len(bed.run("doctor", "-o", "json").json["checks"])
-    assert {resource for verb, resource, _ in bed.requests() if verb != "list"} == {
+    assert {resource for verb, resource, _ in bed.requests() if verb not in ("get", "list")} == {
         "selfsubjectaccessreviews"
     }
 

@@ -28,6 +28,15 @@ def test_drain_returns_once_hetzner_shows_it_and_undrain_once_it_is_back(bed, hc
     assert bed.hetzner.count(method="PUT") == 0
 
 
+@pytest.mark.parametrize("choice", [["node/c"], ["nodes/c", "c"], ["-l", "!pool"]])
+def test_nodes_are_chosen_as_in_kubectl_and_a_dry_run_writes_nothing(bed, hccm, choice):
+    preview = bed.run("drain", *choice, "--dry-run")
+    assert (preview.code, bed.writes()) == (0, [])
+    assert preview.out.endswith("1 of 1 node to change: 1 to add.\n")
+    assert (bed.run("drain", *choice, "--no-wait").code, bed.kube.having(EXCLUDE)) == (0, ["c"])
+    assert (bed.run("undrain", "--all", "--no-wait").code, bed.kube.having(EXCLUDE)) == (0, [])
+
+
 def test_at_the_timeout_it_names_the_load_balancers(bed, hccm):
     hccm.deaf = True
     result = bed.run("drain", "c", "--timeout", "1s")
@@ -60,8 +69,17 @@ def test_a_hetzner_hiccup_while_waiting_is_ridden_out(bed, hccm):
             1,
             "no healthy target on port 80",
         ),
-        (lambda bed, hccm: bed.hetzner.servers.pop(1001), ["a"], 1, "not in this Hetzner project"),
-        (lambda bed, hccm: bed.hetzner.balancers.clear(), ["a"], 1, "the project has no load balancer"),
+        (
+            lambda bed, hccm: (bed.hetzner.servers.clear(), bed.hetzner.balancers.clear()),
+            ["a"],
+            1,
+            "not in this Hetzner project",
+        ),
+        (lambda bed, hccm: None, ["a", "--all"], 2, "choose Nodes in one way"),
+        (lambda bed, hccm: None, ["-l", ""], 2, "the selector after -l is empty"),
+        (lambda bed, hccm: None, ["-l", "pool=none"], 2, 'no Node matches "pool=none"'),
+        (lambda bed, hccm: None, [], 2, "no Node is chosen"),
+        (lambda bed, hccm: None, ["--all", "--dry-run"], 1, "last target"),
         (lambda bed, hccm: bed.kube.annotate("a", {"labelprop/paused": "true"}), ["c", "a"], 1, "paused"),
         (lambda bed, hccm: bed.kube.add_node("k3s", "k3s://x"), ["k3s"], 1, "no hcloud:// providerID"),
     ],

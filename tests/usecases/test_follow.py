@@ -125,7 +125,7 @@ def test_hccm_is_never_prompted_toward_an_empty_set(bed, hccm):
 
 def test_prompts_count_against_the_budget(bed, hccm):
     bed.configure(FOLLOW + "hetzner: {budget: 1%}")
-    bed.hetzner.set_limit(800)
+    bed.hetzner.set_limit(1800)  # 18 an hour: the reads, and one prompt.
     for balancer in hccm.balancers.values():
         balancer.targets.clear()
     assert (bed.sync().reasons, len(bed.writes("services"))) == (["BudgetSpent"], 1)

@@ -286,7 +286,7 @@ def test_a_corrupt_annotation_removes_nothing_and_is_written_afresh(bed, corrupt
 
 
 def test_a_newer_annotation_leaves_the_node_alone(bed):
-    bed.add("a", {"lp.new": "1"}, annotations={OWNED: '{"version":2}'})
+    bed.add("a", {"lp.new": "1"}, annotations={OWNED: '{"version":3}'})
     assert "Upgrade labelprop" in bed.sync().err
     assert bed.writes("nodes") == []
 

@@ -1,14 +1,13 @@
 """`doctor`."""
 
-import os
 from dataclasses import asdict
 from functools import partial
 
 from typer import Exit
 
-from labelprop.cli.options import ConfigFile, Context, Kubeconfig, LogFormat, Output, Verbose
+from labelprop.cli.options import ConfigFile, Context, Kubeconfig, LogFormat, Namespace, Output, Verbose
 from labelprop.cli.output import show, show_json, start_logging, styled
-from labelprop.cli.wiring import connect_api, connect_hetzner, load_config
+from labelprop.cli.wiring import Connection, connect_hetzner, load_config, parse_config
 from labelprop.core.reports.doctor import Result
 from labelprop.usecases.doctor import examine
 
@@ -20,6 +19,7 @@ def doctor(
     config_file: ConfigFile = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    namespace: Namespace = None,
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
@@ -29,20 +29,19 @@ def doctor(
 
     \b
     Examples:
-      labelprop doctor --config labelprop.yaml
+      labelprop doctor
       kubectl -n kube-system exec deploy/labelprop -- labelprop doctor
     """
-    from labelprop.edges.kube.cluster import Cluster
-    from labelprop.edges.kube.credentials import own_namespace
     from labelprop.edges.kube.inspector import Inspector
 
-    def connect_cluster() -> tuple[Cluster, Inspector]:
-        api = connect_api(kubeconfig, context)
-        return Cluster(api), Inspector(api, own_namespace(os.environ))
-
     start_logging(log_format, verbose=verbose)
-    checks = []
-    for check in examine(partial(load_config, config_file), connect_hetzner, connect_cluster):
+    connection, checks = Connection(config_file, kubeconfig, context, namespace), []
+    for check in examine(
+        partial(load_config, config_file),
+        connect_hetzner,
+        lambda: (connection.cluster, Inspector(connection.api)),
+        None if connection.is_installed_pod else parse_config,
+    ):
         checks.append(check)
         if output == "text":
             show(

@@ -1,33 +1,49 @@
 """`drain` and `undrain`."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from labelprop.cli.options import ConfigFile, Context, Kubeconfig, LogFormat, Output, Verbose
+from labelprop.cli.options import (
+    AllNodes,
+    ConfigFile,
+    Context,
+    DryRun,
+    Kubeconfig,
+    LogFormat,
+    Namespace,
+    NodeSelector,
+    Output,
+    Verbose,
+)
 from labelprop.cli.output import progress_bars, show, show_json
-from labelprop.cli.render import diff, failed, log_problems, plan_json
-from labelprop.cli.wiring import connect_cluster, connect_hetzner, start
+from labelprop.cli.render import diff, failed, plan_json, summary
+from labelprop.cli.wiring import Connection, connect_hetzner, start
+from labelprop.core.choice import NodeChoice, choose_nodes
 from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
 from labelprop.core.model import Node
 from labelprop.core.schedule import parse_duration
 from labelprop.usecases.drain import drain as change_exclusion
+from labelprop.usecases.report import log_problems
 
-Nodes = Annotated[list[str], Argument(metavar="NODE...", help="Node names.")]
+Nodes = Annotated[list[str] | None, Argument(metavar="NODE...", help="Node names, as NAME or node/NAME.")]
 Timeout = Annotated[str, Option(metavar="DURATION", help="How long to wait for Hetzner.")]
 NoWait = Annotated[bool, Option("--no-wait", help="Change the label, and do not wait for the targets.")]
 
 
 def drain(
-    nodes: Nodes,
+    nodes: Nodes = None,
+    selector: NodeSelector = None,
+    everything: AllNodes = False,
     timeout: Timeout = "120s",
     no_wait: NoWait = False,
+    dry_run: DryRun = False,
     output: Output = "text",
     config_file: ConfigFile = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    namespace: Namespace = None,
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
@@ -40,19 +56,28 @@ def drain(
     Examples:
       labelprop drain worker-1 && kubectl drain worker-1 --ignore-daemonsets
       labelprop drain worker-1 worker-2 --timeout 5m
+      labelprop drain -l pool=old --dry-run
     """
     config = start(config_file, log_format, verbose)
-    _run(config, nodes, _patience(timeout, no_wait), output, kubeconfig, context, draining=True)
+    choice, connection = (
+        choose_nodes(nodes or (), selector, everything),
+        Connection(config_file, kubeconfig, context, namespace),
+    )
+    _run(config, connection, choice, _patience(timeout, no_wait), output, draining=True, dry_run=dry_run)
 
 
 def undrain(
-    nodes: Nodes,
+    nodes: Nodes = None,
+    selector: NodeSelector = None,
+    everything: AllNodes = False,
     timeout: Timeout = "120s",
     no_wait: NoWait = False,
+    dry_run: DryRun = False,
     output: Output = "text",
     config_file: ConfigFile = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    namespace: Namespace = None,
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
@@ -65,7 +90,11 @@ def undrain(
       labelprop undrain worker-1
     """
     config = start(config_file, log_format, verbose)
-    _run(config, nodes, _patience(timeout, no_wait), output, kubeconfig, context, draining=False)
+    choice, connection = (
+        choose_nodes(nodes or (), selector, everything),
+        Connection(config_file, kubeconfig, context, namespace),
+    )
+    _run(config, connection, choice, _patience(timeout, no_wait), output, draining=False, dry_run=dry_run)
 
 
 def _patience(timeout: str, no_wait: bool) -> float | None:
@@ -77,23 +106,32 @@ def _patience(timeout: str, no_wait: bool) -> float | None:
 
 
 def _run(
-    config: Config,
-    nodes: Sequence[str],
+    given: Config,
+    connection: Connection,
+    choice: NodeChoice,
     timeout: float | None,
     output: str,
-    kubeconfig: str | None,
-    context: str | None,
     *,
     draining: bool,
+    dry_run: bool,
 ) -> None:
-    cloud, cluster = connect_hetzner(), connect_cluster(kubeconfig, context)
+    cloud, config = connect_hetzner(), connection.config(given, lenient=True)
     with progress_bars() as progress:
         plan = change_exclusion(
-            cloud, cluster, config, nodes, draining=draining, timeout=timeout, progress=progress
+            cloud,
+            connection.cluster,
+            config,
+            choice,
+            draining=draining,
+            timeout=timeout,
+            progress=progress,
+            dry_run=dry_run,
         )
     log_problems(plan.all_problems())
     if output == "json":
-        show_json(plan_json(plan, done=True))
+        show_json(plan_json(plan, done=not dry_run))
+    elif dry_run:
+        show([*diff(plan, done=False), summary(plan, done=False)] if plan.nodes else [])
     else:
         show(diff(plan, done=True))
         nodes_after = () if failed(plan) else (node_plan.after() for node_plan in plan.nodes)

@@ -10,7 +10,6 @@ from typer import Argument, Option
 from labelprop.cli.formats import format_groups, format_groups_file, format_labels
 from labelprop.cli.options import ConfigFile, GroupNames, LogFormat, Output, Verbose
 from labelprop.cli.output import show, show_json
-from labelprop.cli.render import log_problems
 from labelprop.cli.wiring import start
 from labelprop.core.config import Config
 from labelprop.core.editing.encode import (
@@ -25,6 +24,7 @@ from labelprop.core.groups import Group
 from labelprop.core.labels.keys import Key
 from labelprop.core.text import quote
 from labelprop.usecases.encode import encode_and_warn
+from labelprop.usecases.report import log_problems
 
 Format = Literal["text", "json", "yaml", "hcloud", "terraform", "kops", "groups"]
 

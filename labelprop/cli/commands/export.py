@@ -6,18 +6,30 @@ from typing import Annotated
 from typer import Argument, Option
 
 from labelprop.cli.formats import format_groups_file
-from labelprop.cli.options import ConfigFile, Context, Kubeconfig, LogFormat, Verbose
+from labelprop.cli.options import (
+    AllNodes,
+    ConfigFile,
+    Context,
+    Kubeconfig,
+    LogFormat,
+    Namespace,
+    NodeSelector,
+    Verbose,
+)
 from labelprop.cli.output import progress_bars, show
-from labelprop.cli.render import log_problems
-from labelprop.cli.wiring import connect_cluster, connect_hetzner, start
+from labelprop.cli.wiring import Connection, connect_hetzner, start
+from labelprop.core.choice import choose_nodes
 from labelprop.core.config import Config
 from labelprop.core.editing.export import Export
 from labelprop.core.editing.export_checks import new_aliases
 from labelprop.usecases.export import export as export_nodes
+from labelprop.usecases.report import log_problems
 
 
 def export(
     names: Annotated[list[str] | None, Argument(metavar="[NODE]...", help="Default: every Node.")] = None,
+    selector: NodeSelector = None,
+    everything: AllNodes = False,
     patterns: Annotated[
         list[str] | None,
         Option(
@@ -32,6 +44,7 @@ def export(
     config_file: ConfigFile = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    namespace: Namespace = None,
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
@@ -46,11 +59,13 @@ def export(
       labelprop export -l pool=db --key 'example.com/*'
       labelprop export --owned | labelprop push -f -   # undo a wipe that the brake is holding
     """
-    config = start(config_file, log_format, verbose)
-    cloud, cluster = connect_hetzner(), connect_cluster(kubeconfig, context)
+    given = start(config_file, log_format, verbose)
+    choice = choose_nodes(names or (), selector, everything, optional=True)
+    cloud, connection = connect_hetzner(), Connection(config_file, kubeconfig, context, namespace)
+    config = connection.config(given)
     with progress_bars() as progress:
         result, problems = export_nodes(
-            cloud, cluster, config, names or [], patterns or [], owned=owned, progress=progress
+            cloud, connection.cluster, config, choice, patterns or [], owned=owned, progress=progress
         )
     log_problems(problems)
     show(_groups_file(result, config))

@@ -12,7 +12,7 @@ from typer import Exit, Option
 
 from labelprop.cli.options import ConfigFile, DryRun, GroupNames, LogFormat, Output, Verbose
 from labelprop.cli.output import progress_bars, show, show_json
-from labelprop.cli.render import log_problems, problem_json, tally
+from labelprop.cli.render import problem_json, tally
 from labelprop.cli.server_diff import server_changes_json, server_diff
 from labelprop.cli.wiring import connect_hetzner, start
 from labelprop.core.editing.push_checks import push_faults
@@ -23,6 +23,7 @@ from labelprop.usecases.encode import encode_and_warn
 from labelprop.usecases.push import Push
 from labelprop.usecases.push import push as push_groups
 from labelprop.usecases.relabel import Written
+from labelprop.usecases.report import log_problems
 
 
 def push(

@@ -4,26 +4,44 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from labelprop.cli.options import ConfigFile, Context, DryRun, Kubeconfig, LogFormat, Output, Verbose
+from labelprop.cli.options import (
+    ConfigFile,
+    Context,
+    DryRun,
+    Kubeconfig,
+    LogFormat,
+    Namespace,
+    Output,
+    Verbose,
+)
 from labelprop.cli.output import progress_bars, show, show_json
-from labelprop.cli.render import block, diff, failed, log_problems, plan_json, summary
-from labelprop.cli.wiring import connect_api, start
+from labelprop.cli.render import block, diff, failed, plan_json, summary
+from labelprop.cli.wiring import Connection, start
 from labelprop.core.model import TARGETS_ANNOTATION
 from labelprop.usecases.release import release as give_up
+from labelprop.usecases.report import log_problems
 
 
 def release(
-    remove: Annotated[bool, Option("--remove", help="Remove our labels and taints too.")] = False,
+    remove: Annotated[
+        bool,
+        Option(
+            "--remove",
+            help="Also remove every key that labelprop manages, even those that it adopted from the Node.",
+        ),
+    ] = False,
     dry_run: DryRun = False,
     output: Output = "text",
     config_file: ConfigFile = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    namespace: Namespace = None,
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
-    """Uninstall: give up ownership, and lift our gates and drains. Labels stay unless --remove.
+    """Give up ownership of every Node, to uninstall labelprop.
 
+    It lifts our gates and drains, and deletes our memory. Labels and taints stay unless you give --remove.
     Stop the controller or CronJob first. No Hetzner token is needed.
 
     \b
@@ -31,14 +49,18 @@ def release(
       labelprop release --dry-run
       labelprop release --remove
     """
-    from labelprop.edges.kube.cluster import Cluster
     from labelprop.edges.kube.inspector import Inspector
 
-    config = start(config_file, log_format, verbose)
-    api = connect_api(kubeconfig, context)
+    connection = Connection(config_file, kubeconfig, context, namespace)
+    config = connection.config(start(config_file, log_format, verbose), lenient=True)
     with progress_bars() as progress:
         plan, services = give_up(
-            Cluster(api), Inspector(api), config, remove=remove, dry_run=dry_run, progress=progress
+            connection.cluster,
+            Inspector(connection.api),
+            config,
+            remove=remove,
+            dry_run=dry_run,
+            progress=progress,
         )
     log_problems(plan.all_problems())
     if output == "json":

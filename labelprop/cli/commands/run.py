@@ -4,6 +4,7 @@ import os
 import secrets
 import signal
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated
 
@@ -11,8 +12,16 @@ from loguru import logger
 from typer import Exit, Option
 
 from labelprop import __version__
-from labelprop.cli.options import ConfigFile, Context, DryRun, Kubeconfig, LogFormat, Verbose
-from labelprop.cli.wiring import connect_api, connect_hetzner, start
+from labelprop.cli.options import (
+    ConfigFile,
+    Context,
+    DryRun,
+    Kubeconfig,
+    LogFormat,
+    Namespace,
+    Verbose,
+)
+from labelprop.cli.wiring import Connection, connect_hetzner, start
 from labelprop.core.config import Config
 from labelprop.parallel import in_background
 
@@ -30,6 +39,7 @@ def run(
     config_file: ConfigFile = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    namespace: Namespace = None,
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
@@ -46,37 +56,42 @@ def run(
         signal.signal(number, _interrupt)
     with suppress(KeyboardInterrupt):
         config = start(config_file, log_format, verbose, timestamps=True)
+        connection = Connection(config_file, kubeconfig, context, namespace)
         # A dry run writes nothing, so it cannot hold the Lease, and must not keep it from a real replica.
-        _control(config, kubeconfig, context, listen, elect=leader_elect and not dry_run, dry_run=dry_run)
+        _control(config, connection, listen, elect=leader_elect and not dry_run, dry_run=dry_run)
     logger.info("stopped.")
     logger.remove()  # Our threads are not waited for, and must not write while Python shuts down.
 
 
-def _control(
-    config: Config, kubeconfig: str | None, context: str | None, listen: str, *, elect: bool, dry_run: bool
-) -> None:
+def _control(given: Config, connection: Connection, listen: str, *, elect: bool, dry_run: bool) -> None:
     from labelprop.edges.http_server import serving
-    from labelprop.edges.kube.cluster import Cluster
     from labelprop.edges.kube.credentials import own_namespace
     from labelprop.edges.kube.lease import Leases
     from labelprop.edges.metrics import Metrics
     from labelprop.edges.scheduler import scheduled
     from labelprop.usecases.controller.election import Election
-    from labelprop.usecases.controller.loop import Controller
+    from labelprop.usecases.controller.loop import Controller, once_reachable
 
-    cloud, api, metrics = connect_hetzner(), connect_api(kubeconfig, context), Metrics()
+    cloud, cluster, metrics = connect_hetzner(), connection.cluster, Metrics()
     identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-    election = Election(Leases(api, own_namespace(os.environ)), identity) if elect else None
-    controller = Controller(cloud, Cluster(api), config, metrics, election, dry_run=dry_run)
-    checks = {"/healthz": controller.is_alive, "/readyz": controller.is_ready}
-    with serving(listen, metrics.render, checks), scheduled(config.schedule, controller.request_pass):
+    checks: dict[str, Callable[[], bool]] = {"/healthz": lambda: True, "/readyz": lambda: False}
+    with serving(listen, metrics.render, checks):
         logger.info(
             f"labelprop {__version__} started as {identity}{' (dry run)' if dry_run else ''}, on {listen}."
         )
-        try:
-            bug = in_background(controller.run).exception()
-        finally:
-            controller.stop()
+        config, installation = once_reachable(
+            lambda: (connection.config(given), cluster.installation()), metrics
+        )
+        # Replicas of 0.1 elect in their pod's namespace, and an upgrade must find them there.
+        namespace = connection.namespace or own_namespace(os.environ, installation.namespace)
+        election = Election(Leases(connection.api, namespace), identity) if elect else None
+        controller = Controller(cloud, cluster, config, metrics, election, dry_run=dry_run)
+        checks.update({"/healthz": controller.is_alive, "/readyz": controller.is_ready})
+        with scheduled(config.schedule, controller.request_pass):
+            try:
+                bug = in_background(controller.run).exception()
+            finally:
+                controller.stop()
     logger.opt(exception=bug).error("the controller failed. This is a bug in labelprop.")
     raise Exit(1)
 

@@ -1,27 +1,48 @@
 """`status`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
-from labelprop.cli.options import ConfigFile, Context, Kubeconfig, LogFormat, Output, Verbose
+from labelprop.cli.options import (
+    AllNodes,
+    ConfigFile,
+    Context,
+    Kubeconfig,
+    LogFormat,
+    Namespace,
+    NodeSelector,
+    Output,
+    Verbose,
+)
 from labelprop.cli.output import progress_bars, show, show_json, styled
 from labelprop.cli.render import change_json, change_row, problem_json, table
-from labelprop.cli.wiring import connect_cluster, connect_hetzner, start
+from labelprop.cli.wiring import Connection, connect_hetzner, start
+from labelprop.core.choice import choose_nodes
 from labelprop.core.problems import Reason
-from labelprop.core.reports.status import BalancerStatus, NodeStatus, Origin, Status
+from labelprop.core.reports.status import BalancerStatus, NodeStatus, Origin, Status, Target
 from labelprop.usecases.status import read_status
 
 Rows = Iterator[tuple[str, ...]]
 
 
 def status(
-    node: Annotated[str | None, Argument(metavar="[NODE]", help="Explain this one Node in full.")] = None,
+    names: Annotated[
+        list[str] | None,
+        Argument(metavar="[NODE]...", help="Default: every Node. One alone is explained in full."),
+    ] = None,
+    selector: NodeSelector = None,
+    everything: AllNodes = False,
+    drift: Annotated[
+        bool, Option("--drift", help="Show only the Nodes and targets that are not as they should be.")
+    ] = False,
     output: Output = "text",
     config_file: ConfigFile = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    namespace: Namespace = None,
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
@@ -30,27 +51,35 @@ def status(
     \b
     Examples:
       labelprop status
+      labelprop status --drift
       labelprop status worker-1   # why does it have, or lack, a label? Does it get traffic?
     """
-    config = start(config_file, log_format, verbose)
-    cloud, cluster = connect_hetzner(), connect_cluster(kubeconfig, context)
+    given = start(config_file, log_format, verbose)
+    choice = choose_nodes(names or (), selector, everything, optional=True)
+    cloud, connection = connect_hetzner(), Connection(config_file, kubeconfig, context, namespace)
+    config = connection.config(given)
     with progress_bars() as progress:
-        found = read_status(cloud, cluster, config, node, progress)
+        found = read_status(cloud, connection.cluster, config, choice, progress)
+    if drift:
+        nodes = tuple(one for one in found.nodes if one.plan.changes)
+        found = replace(found, nodes=nodes, balancers=tuple(b for b in found.balancers if b.drifts))
     unread = any(problem.reason is Reason.HETZNER_FAILED for problem in found.problems)
     if output == "json":
         show_json(_json(found))
     else:
         # With Hetzner unread, a table of targets would say that there are none.
-        sections = _one_node(found, unread) if node else _overview(found, unread)
+        sections = (
+            _one_node(found, unread) if len(choice.names) == 1 and not drift else _overview(found, unread)
+        )
         problems = [*(p for n in found.nodes for p in n.plan.problems), *found.problems]
         sections.append(table(("PROBLEM", "DETAIL"), [(p.reason, str(p)) for p in problems]))
-        show(["\n\n".join("\n".join(lines) for lines in sections if lines)])
+        show(["\n\n".join("\n".join(lines) for lines in sections if lines) or "No drift."])
     raise Exit(1 if unread else 0)
 
 
 def _overview(found: Status, unread: bool) -> list[list[str]]:
     nodes = [row for node in found.nodes for row in _node_rows(node)]
-    targets = [row for balancer in found.balancers for row in _target_rows(balancer, found)]
+    targets = [row for balancer in found.balancers for row in _target_rows(balancer)]
     return [
         table(("NODE", "SERVER", "STATE", "MANAGED", "FROM"), nodes),
         _drift(found),
@@ -66,18 +95,22 @@ def _one_node(found: Status, unread: bool) -> list[list[str]]:
             b.service.name,
             _balancer(b),
             f"no: {why}" if (why := b.why_not_expected(node)) else "yes",
-            b.health(node.server_id) or "no",
+            b.traffic(node),
         )
         for b in found.balancers
     ]
     return [
         [styled(node.name, bold=True) + styled(f"  (server {_server(one)}; {', '.join(one.states)})")],
+        [styled(f"It has no server: {one.why_no_server}")] if one.why_no_server else [],
         table(
             ("ON THE NODE", "FROM"),
-            [(_spell(o), ", ".join(o.sources) or "someone else") for o in one.origins],
+            [(_spell(o), _whose(o)) for o in one.origins],
         ),
         _drift(found),
-        table(("SERVER LABELS THAT ASK FOR NOTHING",), [(label,) for label in one.unused]),
+        table(
+            ("SERVER LABELS THAT ASK FOR NOTHING", "WHY" if one.skipped else ""),
+            [(label, one.skipped.get(label.partition("=")[0], "")) for label in one.unused],
+        ),
         [] if unread else table(("SERVICE", "LOAD BALANCER", "EXPECTED", "TARGET"), traffic),
     ]
 
@@ -94,13 +127,13 @@ def _node_rows(one: NodeStatus) -> Rows:
         lead = ("", "", "")
 
 
-def _target_rows(one: BalancerStatus, found: Status) -> Rows:
-    rows = {
-        node.name: ("yes", one.health(node.server_id) or ("no" if node.server_id else "by IP"))
-        for node in one.expected
-    }
-    for server_id in one.balancer.targets if one.balancer else ():
-        rows.setdefault(found.names.get(server_id, f"server {server_id}"), ("no", f"{one.health(server_id)}"))
+def _target_rows(one: BalancerStatus) -> Rows:
+    rows = {node.name: ("yes", one.traffic(node)) for node in one.expected}
+    for target in one.targets:
+        name = target.node.name if target.node else target.ip or f"server {target.server_id}"
+        rows.setdefault(
+            name, ("no", target.health + (", through a label selector" if target.selector else ""))
+        )
     lead = (one.service.name, _balancer(one))
     for name, cells in sorted(rows.items()) or [("-", ("-", "-"))]:
         yield (*lead, name, *cells)
@@ -111,13 +144,19 @@ def _spell(origin: Origin) -> str:
     return f"{origin.key} (absent)" if origin.value is None else origin.key.spell(origin.value)
 
 
+def _whose(origin: Origin) -> str:
+    return ", ".join(origin.sources) or (
+        "labelprop's start-up gate" if origin.key.is_gate else "someone else"
+    )
+
+
 def _server(one: NodeStatus) -> str:
     server_id = one.plan.node.server_id
-    return "none" if server_id is None else str(server_id) if one.server else f"{server_id}, not found"
+    return str(one.server.id) if one.server else "none" if server_id is None else f"{server_id}, not found"
 
 
 def _balancer(one: BalancerStatus) -> str:
-    return one.balancer.name if one.balancer else "none"
+    return one.balancer.name if one.balancer else "unknown" if one.is_foreign else "none"
 
 
 def _json(found: Status) -> dict[str, object]:
@@ -126,7 +165,7 @@ def _json(found: Status) -> dict[str, object]:
             {
                 "kind": o.key.kind,
                 "key": o.key.name,
-                "effect": o.key.effect or None,
+                "effect": o.key.effect if o.key.is_taint else None,
                 "value": o.value,
                 "sources": o.sources,
             }
@@ -135,24 +174,28 @@ def _json(found: Status) -> dict[str, object]:
         return {
             "name": one.plan.node.name,
             "server": one.server and {"id": one.server.id, "name": one.server.name},
+            "whyNoServer": one.why_no_server or None,
             "states": one.states,
             "managed": [key for key in keys if key["sources"]],
             "unmanaged": [key for key in keys if not key["sources"]],
             "unusedServerLabels": one.unused,
+            "skippedServerLabels": one.skipped,
             "drift": [change_json(one.plan, change) for change in one.plan.changes],
             "problems": [problem_json(problem) for problem in one.plan.problems],
         }
 
+    def target(one: Target) -> dict[str, object]:
+        others = {name: value for name, value in (("ip", one.ip), ("selector", one.selector)) if value}
+        return {"server": one.server_id, "node": one.node and one.node.name, "health": one.health, **others}
+
     def balancer(one: BalancerStatus) -> dict[str, object]:
-        targets = one.balancer and [
-            {"server": i, "node": found.names.get(i), "health": one.health(i)} for i in one.balancer.targets
-        ]
         return {
             "service": one.service.name,
             "loadBalancer": one.balancer and {"id": one.balancer.id, "name": one.balancer.name},
             "selector": one.service.selector.text,
             "expected": sorted(node.name for node in one.expected),
-            "targets": targets,
+            "targets": one.balancer and [target(t) for t in one.targets if not (t.ip or t.selector)],
+            "otherTargets": [target(t) for t in one.targets if t.ip or t.selector],
         }
 
     return {

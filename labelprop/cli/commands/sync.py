@@ -4,43 +4,58 @@ import time
 from pathlib import Path
 from typing import Annotated
 
+from loguru import logger
 from typer import Exit, Option
 
-from labelprop.cli.options import ConfigFile, Context, DryRun, Kubeconfig, LogFormat, Output, Verbose
+from labelprop.cli.options import (
+    ConfigFile,
+    Context,
+    DryRun,
+    Kubeconfig,
+    LogFormat,
+    Namespace,
+    Output,
+    Verbose,
+)
 from labelprop.cli.output import progress_bars
 from labelprop.cli.render import failed, report
-from labelprop.cli.wiring import connect_cluster, connect_hetzner, start
-from labelprop.core.errors import BadInput
+from labelprop.cli.wiring import Connection, connect_hetzner, start
+from labelprop.core.config import Config
+from labelprop.core.errors import ApiFailure, BadInput
+from labelprop.core.plan import Plan
 from labelprop.core.planning.planner import make_plan
-from labelprop.edges.files.saved import read_snapshots
+from labelprop.core.problems import Problem, Reason
 from labelprop.usecases.sync import sync as one_pass
 
 
 def sync(
     dry_run: DryRun = False,
-    force: Annotated[bool, Option("--force", help="Release the brake, and no other rule.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Release the brake. Every other safety rule still applies.")
+    ] = False,
     strict: Annotated[bool, Option("--strict", help="Exit 1 on warnings too.")] = False,
     output: Output = "text",
     config_file: ConfigFile = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    namespace: Namespace = None,
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
     """Apply server labels to Nodes once, then exit.
 
-    Needs HCLOUD_TOKEN or HCLOUD_TOKEN_FILE. A read-only token is enough.
+    Needs HCLOUD_TOKEN, HCLOUD_TOKEN_FILE or an hcloud CLI context. A read-only token is enough.
 
     \b
     Examples:
       labelprop sync --dry-run
       labelprop sync --config labelprop.yaml -o json
-      labelprop sync --force   # a large removal that the brake held is meant
+      labelprop sync --force   # the removals that the brake is holding are meant
     """
     config = start(config_file, log_format, verbose)
-    cloud, cluster = connect_hetzner(), connect_cluster(kubeconfig, context)
-    with progress_bars() as progress:
-        result = one_pass(cloud, cluster, config, dry_run=dry_run, force=force, progress=progress)
+    result = _live(
+        config, Connection(config_file, kubeconfig, context, namespace), dry_run=dry_run, force=force
+    )
     report(result, output, done=not dry_run)
     raise Exit(1 if failed(result, strict=strict) else 0)
 
@@ -57,6 +72,7 @@ def plan(
     config_file: ConfigFile = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    namespace: Namespace = None,
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
@@ -72,14 +88,29 @@ def plan(
     """
     config = start(config_file, log_format, verbose)
     if servers and nodes:
-        result = make_plan(read_snapshots(servers, nodes, config.server_selector), config, time.time())
+        from labelprop.edges.files.saved import read_snapshots
+
+        seen = read_snapshots(servers, nodes, config.server_selector, config.annotation_keys)
+        result = make_plan(seen, config, time.time())
     elif servers or nodes:
         raise BadInput(
             "--servers and --nodes go together. Give both to plan offline, or neither to plan live."
         )
     else:
-        cloud, cluster = connect_hetzner(), connect_cluster(kubeconfig, context)
-        with progress_bars() as progress:
-            result = one_pass(cloud, cluster, config, dry_run=True, progress=progress)
+        result = _live(config, Connection(config_file, kubeconfig, context, namespace), dry_run=True)
     report(result, output, done=False)
+    if result.matched and not (result.managed or result.nodes):
+        from labelprop.core.reports.cluster_checks import NOTHING_MANAGED
+
+        logger.info(NOTHING_MANAGED)
     raise Exit(1 if failed(result) else 3 if check and (any(result.all_changes()) or result.prompts) else 0)
+
+
+def _live(given: Config, connection: Connection, *, dry_run: bool, force: bool = False) -> Plan:
+    cloud = connect_hetzner()
+    try:
+        config = connection.config(given)
+    except ApiFailure as failure:
+        return Plan(problems=(Problem(Reason.KUBERNETES_FAILED, str(failure)),))
+    with progress_bars() as progress:
+        return one_pass(cloud, connection.cluster, config, dry_run=dry_run, force=force, progress=progress)

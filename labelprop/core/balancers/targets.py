@@ -1,16 +1,20 @@
-"""Which Nodes HCCM should have in a Service's load balancer, and which load balancer that is."""
+"""Which Nodes HCCM should have in a Service's load balancer, and which ones Hetzner shows in it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from labelprop.core.labels.selector import Selector
-from labelprop.core.model import AUTOSCALER_TAINT, LoadBalancer, Node, Service
+from labelprop.core.model import AUTOSCALER_TAINT, Balancers, Health, LoadBalancer, Node, Service
+
+
+def in_rotation(node: Node) -> bool:
+    """The service controller's filter. It looks at neither readiness nor a cordon."""
+    return not (node.excluded or node.deleting or node.has_taint(AUTOSCALER_TAINT))
 
 
 def can_be_target(node: Node) -> bool:
-    """The service controller's own filter, and HCCM's. Neither looks at readiness or a cordon."""
-    return (node.server_id is not None or node.is_robot) and not (
-        node.excluded or node.deleting or node.has_taint(AUTOSCALER_TAINT)
-    )
+    """HCCM also ignores every Node that is not Hetzner's."""
+    return (node.server_id is not None or node.is_robot) and in_rotation(node)
 
 
 def is_expected(selector: Selector, node: Node | None) -> bool:
@@ -27,14 +31,51 @@ def server_ids(nodes: Iterable[Node]) -> frozenset[int]:
 
 def hccm_notices(old: Node | None, new: Node | None) -> bool:
     """Whether this Node event makes HCCM reconcile every load balancer by itself."""
-    return old is None or new is None or old.excluded != new.excluded or old.provider_id != new.provider_id
+    if old is None or new is None:
+        return True
+    return (old.excluded, old.provider, old.server_id) != (new.excluded, new.provider, new.server_id)
 
 
-def match_balancers(
-    services: Sequence[Service], balancers: Collection[LoadBalancer]
-) -> dict[str, LoadBalancer]:
+def match_balancers(services: Sequence[Service], balancers: Collection[LoadBalancer]) -> Balancers:
     """Each Service's load balancer, found as HCCM finds it. An adopted one may have a stale UID label."""
-    by_uid = {balancer.service_uid: balancer for balancer in balancers if balancer.service_uid}
-    by_name = {balancer.name: balancer for balancer in balancers}
-    found = ((s.name, by_uid.get(s.uid) or by_name.get(s.balancer_name)) for s in services)
-    return {name: balancer for name, balancer in found if balancer}
+    by_uid = defaultdict(list)
+    for balancer in balancers:
+        by_uid[balancer.service_uid or None].append(balancer)
+    by_name = {balancer.name: [balancer] for balancer in balancers}
+    found = {s.name: tuple(by_uid.get(s.uid) or by_name.get(s.balancer_name, ())) for s in services}
+    taken = {balancer.id for group in found.values() for balancer in group}
+    return Balancers(
+        {name: group for name, group in found.items() if group},
+        frozenset(service.name for service in services if service.provisioned and not found[service.name]),
+        tuple(balancer for balancer in balancers if balancer.id not in taken),
+    )
+
+
+def own_target(balancer: LoadBalancer, node: Node) -> Health | None:
+    """The health of the target that HCCM keeps for this Node: its server, or a Robot server's address."""
+    if node.is_robot:
+        return next((balancer.ips[ip] for ip in node.addresses if ip in balancer.ips), None)
+    return None if node.server_id is None else balancer.targets.get(node.server_id)
+
+
+def selectors_holding(balancer: LoadBalancer, node: Node) -> list[str]:
+    return [target.selector for target in balancer.selectors if node.server_id in target.servers]
+
+
+def health(balancer: LoadBalancer, node: Node) -> Health | None:
+    """By any kind of target. None when the load balancer sends this Node nothing."""
+    if (own := own_target(balancer, node)) is not None:
+        return own
+    by_selector = (t.servers[i] for t in balancer.selectors for i in t.servers.keys() & {node.server_id})
+    by_hand = (balancer.ips[ip] for ip in node.addresses if ip in balancer.ips)
+    return next(by_selector, next(by_hand, None))
+
+
+def is_healthy(ports: Health) -> bool:
+    return "healthy" in ports.values()
+
+
+def places_used(balancer: LoadBalancer) -> int:
+    """Every kind of target counts toward `max_targets`. A selector counts as its servers, and at least as one."""
+    by_selector = sum(max(1, len(t.servers.keys() - balancer.targets.keys())) for t in balancer.selectors)
+    return len(balancer.targets) + len(balancer.ips) + by_selector

@@ -64,6 +64,14 @@ def readable_claims(annotation: str | None) -> dict[Key, Claim]:
         return {}
 
 
+def claimed_annotations(annotation: str | None) -> list[str]:
+    if (
+        annotation is None or f":{ANNOTATION}" not in annotation
+    ):  # Nearly always, so most Nodes need no parsing.
+        return []
+    return [key.name for key in readable_claims(annotation) if key.is_annotation]
+
+
 def format_claims(claims: Claims) -> str | None:
     if not claims:
         return None

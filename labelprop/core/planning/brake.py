@@ -1,16 +1,27 @@
 """The brake. Hetzner replaces a server's labels as a set, so one careless script can wipe a fleet."""
 
-from collections.abc import Callable, Collection
+import shlex
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
-from labelprop.core.labels.keys import EXCLUDE
-from labelprop.core.model import Node
-from labelprop.core.plan import Change, Plan
+from labelprop.core.installation import Installation
+from labelprop.core.labels.keys import EXCLUDE, Key
+from labelprop.core.labels.ownership import CorruptOwnership, NewerOwnership, parse_claims
+from labelprop.core.memory import EVERY_KEY, Latch
+from labelprop.core.model import Node, Server
+from labelprop.core.plan import Change, Force, NodePlan, Plan
 from labelprop.core.planning.context import GuardContext
+from labelprop.core.planning.desired import Wanted, desired_by_name, desired_for
+from labelprop.core.planning.diff import falls_back
+from labelprop.core.planning.match import Unmatched, Why
 from labelprop.core.problems import Problem, Reason
+from labelprop.core.schedule import format_time
 from labelprop.core.text import count
 
 JUST_JOINED = 10 * 60
+
+Counts = Callable[[Node, Change], bool]
 
 
 def counts_as_take_out(node: Node, now: float, change: Change) -> bool:
@@ -20,33 +31,131 @@ def counts_as_take_out(node: Node, now: float, change: Change) -> bool:
     return not first_labels
 
 
-def brake_removals(plan: Plan, situation: GuardContext) -> Plan:
-    return _brake(plan, situation, "removals", situation.recent.removals, lambda _, c: c.is_removal)
-
-
-def brake_take_outs(plan: Plan, situation: GuardContext) -> Plan:
-    def counts(node: Node, change: Change) -> bool:
-        return counts_as_take_out(node, situation.now, change)
-
-    return _brake(plan, situation, "take-outs", situation.recent.take_outs, counts)
-
-
-def _brake(
-    plan: Plan,
-    situation: GuardContext,
-    kind: str,
-    already: Collection[str],
-    counts: Callable[[Node, Change], bool],
-) -> Plan:
-    pending = [p for p in plan.nodes if any(not c.held and counts(p.node, c) for c in p.changes)]
-    reached = len({p.node.name for p in pending}.union(situation.seen.nodes.keys() & already))
-    limit = situation.policy.max_disrupted.of(plan.matched)
-    if situation.force or not pending or reached <= limit:
+def wait_for_memory(plan: Plan, context: GuardContext) -> Plan:
+    """Without the memory there is no telling how many Nodes have been reached already."""
+    if not (fault := context.seen.memory.fault):
         return plan
-    earlier = f", {reached - len(pending)} of them recently," if reached > len(pending) else ""
+
+    def counts(node: Node, change: Change) -> bool:
+        return change.is_removal or counts_as_take_out(node, context.now, change)
+
+    pending = _reached(plan, counts)
+    return _hold(plan, pending, counts, Problem(Reason.MEMORY_UNREADABLE, fault)) if pending else plan
+
+
+def brake_removals(plan: Plan, context: GuardContext) -> Plan:
+    """Once this trips it latches: every removal waits while one that it held then is still pending."""
+    memory, nodes = context.seen.memory, context.seen.nodes
+    if plan.forced is True or memory.fault:
+        return plan
+    counts = _unless_forced(lambda _, change: change.is_removal, plan.forced)
+    pending, latch = _reached(plan, counts), _still_latched(context)
+    recent = memory.recent_removals(context.now) if pending else {}
+    already = {name for name, node in nodes.items() if node.short_id in recent} if recent else set()
+    excess = _excess(plan, pending, already.union(context.recent.removals), context)
+    # When every one of them is about to be read again, the verdict waits for that.
+    if excess and not latch.held and not all(_is_stale(p.server, context) for p in pending):
+        held = {
+            p.node.short_id: frozenset(str(c.key) for c in p.writes if counts(p.node, c)) for p in pending
+        }
+        latch = Latch(int(context.now), held)
+    plan = replace(plan, latch=latch)
+    if not latch.held:
+        return plan
+    why = excess or f"{count(len(latch.held), 'Node')} of those that it held would still lose a key"
     message = (
-        f"{kind} are held: they would reach {count(reached, 'Node')}{earlier} and policy.maxDisrupted "
-        f"allows {limit}. Check them with `labelprop plan`; if they are meant, run `labelprop sync --force`."
+        f"removals are held: the brake tripped at {format_time(latch.since)}, and {why}. "
+        f"{ways_out(context.seen.installation)}"
     )
-    held = (p.hold(Reason.BRAKED, partial(counts, p.node)) for p in pending)
-    return plan.amend(held, [Problem(Reason.BRAKED, message, kind)])
+    return _hold(plan, pending, counts, Problem(Reason.BRAKED, message, "removals"))
+
+
+def brake_take_outs(plan: Plan, context: GuardContext) -> Plan:
+    counts = _unless_forced(lambda node, change: counts_as_take_out(node, context.now, change), plan.forced)
+    pending, command = _reached(plan, counts), context.seen.installation.labelprop
+    if not (excess := _excess(plan, pending, context.recent.take_outs, context)):
+        return plan
+    message = (
+        f"take-outs are held: {excess}. Check them with `{command('plan')}`. If they are meant, "
+        f"run `{command('sync', '--force')}`."
+    )
+    return _hold(plan, pending, counts, Problem(Reason.BRAKED, message, "take-outs"))
+
+
+def ways_out(installation: Installation) -> str:
+    push = shlex.join(["labelprop", "push", "-f", "-", *installation.config_flags])
+    return (
+        f"If server labels were lost, `{installation.labelprop('export', '--owned')} | {push}` puts them back, and "
+        f"the hold ends by itself. If the removals are meant, run `{installation.labelprop('sync', '--force')}`."
+    )
+
+
+def _unless_forced(counts: Counts, force: Force) -> Counts:
+    if isinstance(force, bool):
+        return lambda node, change: not force and counts(node, change)
+    return lambda node, change: counts(node, change) and (node.name, change.key) not in force
+
+
+def _reached(plan: Plan, counts: Counts) -> list[NodePlan]:
+    return [p for p in plan.nodes if any(not c.held and counts(p.node, c) for c in p.changes)]
+
+
+def _excess(plan: Plan, pending: Collection[NodePlan], already: Iterable[str], context: GuardContext) -> str:
+    """Says by how much these changes pass the limit. Empty when they do not."""
+    if not pending:
+        return ""
+    seen, size = context.seen, plan.matched + plan.named
+    if not (seen.fleet.listed or seen.fleet.failure):  # A command that read only a few servers.
+        size += sum(isinstance(m, Unmatched) and m.why is Why.UNREAD for m in context.matches.values())
+    reached = len({p.node.name for p in pending}.union(seen.nodes.keys() & already))
+    if reached <= (limit := context.config.policy.max_disrupted.of(size)):
+        return ""
+    earlier = f", {reached - len(pending)} of them recently," if reached > len(pending) else ""
+    return f"they would reach {count(reached, 'Node')}{earlier} where policy.maxDisrupted allows {limit}"
+
+
+def _hold(plan: Plan, pending: Iterable[NodePlan], counts: Counts, problem: Problem) -> Plan:
+    return plan.amend((p.hold(problem.reason, partial(counts, p.node)) for p in pending), [problem])
+
+
+def _is_stale(server: Server | None, context: GuardContext) -> bool:
+    return server is not None and context.seen.fleet.is_stale(server)
+
+
+def _still_latched(context: GuardContext) -> Latch:
+    latch, held = context.seen.memory.latch, {}
+    for node in context.seen.nodes.values() if latch.held else ():
+        if (keys := latch.held.get(node.short_id)) and (left := _pending_keys(node, keys, context)):
+            held[node.short_id] = keys if EVERY_KEY in keys else left
+    return Latch(latch.since, held) if held else Latch()
+
+
+def _pending_keys(node: Node, keys: frozenset[str], context: GuardContext) -> frozenset[str]:
+    """Those that the Node still has from us, and that are not known to be asked for again."""
+    try:
+        claims = parse_claims(node.owned)
+    except (CorruptOwnership, NewerOwnership):
+        return keys
+    wanted = _known_to_be_wanted(node, context)
+
+    def pending() -> Iterator[str]:
+        for key, claim in claims.items():
+            current = node.get(key)
+            is_held = str(key) in keys or (EVERY_KEY in keys and key != EXCLUDE)
+            if (
+                is_held
+                and current is not None
+                and (key not in wanted or falls_back(claim, wanted[key], current))
+            ):
+                yield str(key)
+
+    return frozenset(pending())
+
+
+def _known_to_be_wanted(node: Node, context: GuardContext) -> Mapping[Key, Wanted]:
+    match = context.matches[node.name]
+    if node.paused:
+        return {}
+    if isinstance(match, Server):
+        return {} if _is_stale(match, context) else desired_for(match, context.config).wanted
+    return desired_by_name(node.name, context.config).wanted if match.why is Why.NOT_CLOUD else {}

@@ -2,31 +2,50 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from labelprop.core.config import Config
 from labelprop.core.labels.keys import Key
+from labelprop.core.memory import TakeOut
 from labelprop.core.model import Node, Observed
-from labelprop.core.policy import Policy
+from labelprop.core.planning.match import Match, deleted_servers
+from labelprop.core.watching import is_older
 
 
 @dataclass(frozen=True, slots=True)
 class Recent:
-    """What happened too recently to be judged apart from this plan."""
+    """What this process saw too recently to be judged apart from this plan. Nodes go by name."""
 
     removals: Collection[str] = ()
-    """Nodes that count toward the brake, because we removed something from them."""
+    """Nodes that were seen to lose a key, for when there is no shared memory to say so."""
     take_outs: Collection[str] = ()
     earlier: Mapping[str, Sequence[Node | None]] = field(default_factory=dict)
     """How Nodes looked a moment ago (None: not there). HCCM may not have caught up with them."""
-    targets: Mapping[str, Collection[int]] = field(default_factory=dict)
-    """The real targets of Services, where they are known."""
-    contested: Mapping[str, Collection[Key]] = field(default_factory=dict)
-    """Keys that another controller keeps rewriting, by Node."""
+    contested: Mapping[str, Mapping[Key, bool]] = field(default_factory=dict)
+    """Keys that someone keeps undoing, each with whether they rewrite our annotation too."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class GuardContext:
     seen: Observed
-    policy: Policy
+    config: Config
     now: float
     recent: Recent = field(default_factory=Recent)
-    force: bool = False
+    matches: Mapping[str, Match] = field(default_factory=dict)
+
+    @cached_property
+    def deleted_servers(self) -> frozenset[int]:
+        return deleted_servers(self.seen, self.config)
+
+    @cached_property
+    def _take_outs(self) -> Mapping[str, TakeOut]:
+        return self.seen.memory.recent_take_outs(self.now)
+
+    def was_just_taken_out(self, node: Node) -> bool:
+        """Even if it is back already, a slow HCCM may still remove its target."""
+        return bool(self._take_outs) and node.short_id in self._take_outs
+
+    def is_being_taken_out(self, node: Node) -> bool:
+        """Whether a patch that takes it out, from any labelprop process, can still land."""
+        take_out = self._take_outs.get(node.short_id) if self._take_outs else None
+        return take_out is not None and not is_older(take_out.version, node.version)

@@ -1,13 +1,13 @@
-"""Plans one Node against its server: who owns each key, and what becomes of it."""
+"""Compares what a Node should have with what it has, and with what we own of it."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
 from labelprop.core.labels import kops
-from labelprop.core.labels.keys import EXCLUDE, GATE, Key
+from labelprop.core.labels.keys import EXCLUDE, Key
 from labelprop.core.labels.ownership import (
     CORDON,
     DRAIN,
@@ -15,67 +15,89 @@ from labelprop.core.labels.ownership import (
     Claims,
     CorruptOwnership,
     NewerOwnership,
+    claim_on,
+    describe,
     parse_claims,
     rank,
+    server_key_of,
     server_sources,
 )
 from labelprop.core.model import OWNED_ANNOTATION, Node, Server
 from labelprop.core.plan import Change, NodePlan
-from labelprop.core.planning.desired import Desired, Wanted, desired_by
+from labelprop.core.planning.desired import Desired, Wanted
 from labelprop.core.policy import Policy
 from labelprop.core.problems import Problem, Reason
+from labelprop.core.provider_id import Provider
 from labelprop.core.text import quote
 
 Findings = Iterator[Change | Problem]
 
+_NO_CONFIG = Problem(
+    Reason.NO_CONFIG, "some of its keys came from a config, and there is none here, so they stay as they are."
+)
 
-def plan_node(node: Node, server: Server | None, config: Config) -> NodePlan:
-    """With no server to go by, only the exclusions that we make for our own reasons can change."""
-    found: list[Change | Problem] = []
+
+def diff(
+    node: Node,
+    desired: Desired,
+    config: Config,
+    server: Server | None = None,
+    *,
+    undecided: Callable[[Claim], bool] = lambda _: False,
+    lifts_gate: bool = True,
+) -> NodePlan:
+    """`undecided` picks the keys of ours about which `desired` is no evidence. They stay as they are."""
+    found: list[Change | Problem] = [*desired.problems]
     try:
         claims = parse_claims(node.owned)
     except NewerOwnership as version:
-        return NodePlan(node).report(Reason.OWNERSHIP_UNREADABLE, newer_ownership(version))
+        return NodePlan(node, server=server).report(Reason.OWNERSHIP_UNREADABLE, newer_ownership(version))
     except CorruptOwnership:
         claims = {}
         found.append(_corrupt_ownership(node))
 
-    wanted: dict[Key, Wanted] = {}
-    frozen = set(claims)
-    if server:
-        asks = desired_by(server.labels, config)
-        stranded = dict(_stranded(server, asks, claims, config))
-        wanted, frozen = dict(asks.wanted), {*asks.unclear, *stranded}
-        found += [*asks.problems, *stranded.values()]
-    _add_own_reasons(node, claims.get(EXCLUDE), wanted, frozen, config)
+    wanted, frozen = dict(desired.wanted), {key for key, claim in claims.items() if undecided(claim)}
+    frozen |= desired.unclear
+    if not config.given:
+        made_by_config = {key for key, claim in claims.items() if rank(server_sources(claim))} - wanted.keys()
+        frozen |= made_by_config
+        found += [_NO_CONFIG] if made_by_config else []
+    for key, problem in _stranded(server, desired, claims, config) if server else ():
+        frozen.add(key)
+        found.append(problem)
+    if reasons := _exclusion_sources(node, claims.get(EXCLUDE), wanted.pop(EXCLUDE, None), frozen, config):
+        wanted[EXCLUDE] = Wanted("true", reasons)
 
-    control_plane = is_control_plane(node, server)
     for key in sorted((wanted.keys() | claims.keys()) - frozen, key=lambda key: (key.effect, key.name)):
         if key in wanted:
-            found += _set(node, key, wanted[key], claims.get(key), config.policy, control_plane)
+            found += _set(node, key, wanted[key], claims.get(key), config.policy, server)
         else:
             found += withdraw(node, key, config.policy, _why_withdrawn(claims[key], server))
-    if server:
-        found += lift_gate(node)
-    return collect(node, found)
+    if lifts_gate and node.gated:
+        found += lift_gate(node, "start-up gate" if server else "not a Hetzner Cloud server")
 
-
-def collect(node: Node, found: list[Change | Problem]) -> NodePlan:
+    server_id = server.id if server else node.server_id
     return NodePlan(
         node,
         tuple(item for item in found if isinstance(item, Change)),
-        tuple(replace(p, node=node.name, server_id=node.server_id) for p in found if isinstance(p, Problem)),
+        tuple(replace(p, node=node.name, server_id=server_id) for p in found if isinstance(p, Problem)),
+        server=server,
     )
 
 
 def lift_gate(node: Node, why: str = "start-up gate") -> tuple[Change, ...]:
-    return tuple(Change(t.key, t.value, None, why=why) for t in node.taints if t.key.name == GATE)
+    return tuple(Change(t.key, t.value, None, why=why) for t in node.taints if t.key.is_gate)
 
 
 def is_control_plane(node: Node, server: Server | None) -> bool:
     return any(name in node.labels for name in kops.CONTROL_PLANE_LABELS) or bool(
         server and kops.is_control_plane(server.labels)
     )
+
+
+def falls_back(claim: Claim, want: Wanted, current: str | None) -> bool:
+    """Whether the source of a key's value is gone, and a weaker one has another value for it."""
+    return current not in (None, want.value) and rank(want.sources) > rank(claim.sources)
 
 
 def withdraw(node: Node, key: Key, policy: Policy, why: str) -> Findings:
@@ -99,25 +121,27 @@ def newer_ownership(version: NewerOwnership) -> str:
 
 
 def _set(
-    node: Node, key: Key, ask: Wanted, claim: Claim | None, policy: Policy, control_plane: bool
+    node: Node, key: Key, want: Wanted, claim: Claim | None, policy: Policy, server: Server | None
 ) -> Findings:
     """A key that is asked for."""
-    current, why = node.get(key), ", ".join(ask.sources)
-    excluded = key == EXCLUDE and node.excluded
-    value = current if excluded else ask.value
-    ours = Claim(ask.value, ask.sources)
+    current, why = node.get(key), ", ".join(want.sources)
+    excluded = node.excluded and key == EXCLUDE
+    value = current if excluded else want.value
+    ours = claim_on(key, want.value, want.sources)
 
     if refusal := policy.refusal(key):
         if current != value:
-            yield Problem(Reason.REFUSED, f"server label {quote(ask.sources[0])}: {refusal}", str(key))
-    elif ask.spelled_by_kops and kops.depends_on(key, control_plane=control_plane):
+            yield Problem(Reason.REFUSED, f"{describe(want.sources[0])}: {refusal}", str(key))
+    elif want.spelled_by_kops and kops.depends_on(key, control_plane=is_control_plane(node, server)):
         if current is None or claim:
             yield Change(key, current, value if current is None else current, None, f"{why} (left to kops)")
     elif claim or current is None:
         if (current, claim) != (value, ours):
-            yield Change(key, current, value, ours, why)
-    elif excluded and not ask.spelled_by_kops:
-        return  # Someone's maintenance: were it ours, the server label's end would lift it.
+            weaker = claim is not None and falls_back(claim, want, current)
+            yield Change(key, current, value, ours, why, falls_back=weaker)
+    elif excluded and not want.spelled_by_kops:
+        # Don't adopt an exclusion that someone else set: removing the server label would end their maintenance.
+        return
     elif policy.adopt:
         yield Change(key, current, value, ours, why)
         if current != value:
@@ -130,35 +154,38 @@ def _set(
         yield Problem(Reason.KEPT, message, str(key))
 
 
-def _add_own_reasons(
-    node: Node, claim: Claim | None, wanted: dict[Key, Wanted], frozen: set[Key], config: Config
-) -> None:
-    """A drain and a cordon ask for the exclusion beside the server, and any one of the three keeps it."""
-    reasons: tuple[str, ...] = ()
-    if config.drain_cordoned and (node.cordoned or node.departing):
-        reasons += (CORDON,)
+def _exclusion_sources(
+    node: Node, claim: Claim | None, want: Wanted | None, frozen: set[Key], config: Config
+) -> tuple[str, ...]:
+    """A drain and a cordon ask for the exclusion beside its other sources, and any one of them keeps it.
+
+    Takes the exclusion out of `frozen` when a drain or a cordon has something to say about it.
+    """
     # The annotation can keep an exclusion but never make one, or a kubelet could label itself through us.
-    if claim and DRAIN in claim.sources and node.excluded:
-        reasons += (DRAIN,)
+    recorded = claim.sources if claim and node.excluded else ()
+    own = [DRAIN] if DRAIN in recorded else []
+    is_cordoned = config.drain_cordoned and (node.cordoned or node.departing)
+    can_be_drained = node.provider is not Provider.OTHER or config.match_names
+    if (is_cordoned and can_be_drained) or (CORDON in recorded and not config.given):
+        own.append(CORDON)
 
-    if EXCLUDE in frozen:
-        if not reasons and (claim is None or server_sources(claim) == claim.sources):
-            return
-        frozen.remove(EXCLUDE)
-        reasons += server_sources(claim) if node.excluded else ()
-    elif EXCLUDE in wanted:
-        reasons += wanted[EXCLUDE].sources
-    if reasons:
-        wanted[EXCLUDE] = Wanted("true", tuple(sorted(reasons)))
+    if EXCLUDE not in frozen:
+        return tuple(sorted([*own, *(want.sources if want else ())]))
+    if not own and (claim is None or server_sources(claim) == claim.sources):
+        return ()
+    frozen.remove(EXCLUDE)
+    return tuple(sorted([*own, *(server_sources(claim) if node.excluded else ())]))
 
 
-def _stranded(server: Server, asks: Desired, claims: Claims, config: Config) -> Iterator[tuple[Key, Problem]]:
+def _stranded(
+    server: Server, desired: Desired, claims: Claims, config: Config
+) -> Iterator[tuple[Key, Problem]]:
     """Our keys whose server label is still there, but means nothing under this config."""
     for key, claim in claims.items():
-        sources = [s for s in claim.sources if s in server.labels and not _decodes(s, config)]
-        # Another spelling may take the key over. A copy rule may not, since the stranded label would beat it.
-        spelled = key in asks.wanted and rank(asks.wanted[key].sources) == 0
-        if sources and not spelled:
+        # Another spelling may take the key over. A weaker source may not: the stranded label would beat it.
+        if (want := desired.wanted.get(key)) and (want.sources == claim.sources or rank(want.sources) == 0):
+            continue
+        if sources := [s for s in claim.sources if s in server.labels and not _decodes(s, config)]:
             message = (
                 f"server label {quote(sources[0])} no longer decodes, so {quote(str(key))} stays as it is. "
                 "Restore its alias or prefix in the config, or remove the server label."
@@ -174,10 +201,12 @@ def _decodes(server_key: str, config: Config) -> bool:
 
 
 def _why_withdrawn(claim: Claim, server: Server | None) -> str:
-    sources = server_sources(claim)
-    if not sources:
+    if not (sources := server_sources(claim)):
         return "no longer cordoned" if CORDON in claim.sources else "drain lifted by hand"
-    still_there = server and any(source.rpartition(":")[2] in server.labels for source in sources)
+    server_keys = [key for key in map(server_key_of, sources) if key]
+    if not server_keys:
+        return f"no longer from {describe(sources[0])}"
+    still_there = server and any(key in server.labels for key in server_keys)
     return "no longer asked for" if still_there else "no longer on the server"
 
 

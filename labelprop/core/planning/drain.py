@@ -1,11 +1,12 @@
 """Takes Nodes out of load balancers by hand, and puts them back. Only the drain's own part of the claim changes."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 
-from labelprop.core.balancers.targets import expected_targets, server_ids
-from labelprop.core.config import Config
+from labelprop.core.balancers.compare import unusable
+from labelprop.core.balancers.targets import expected_targets, health
 from labelprop.core.labels import kops
-from labelprop.core.labels.keys import EXCLUDE
+from labelprop.core.labels.keys import EXCLUDE, excludes
 from labelprop.core.labels.ownership import (
     DRAIN,
     Claim,
@@ -14,12 +15,43 @@ from labelprop.core.labels.ownership import (
     parse_claims,
     readable_claims,
 )
-from labelprop.core.model import PAUSED_ANNOTATION, LoadBalancer, Node, Observed, Server, Service
-from labelprop.core.plan import Change, NodePlan, problem_on
-from labelprop.core.planning.desired import desired_by
+from labelprop.core.model import PAUSED_ANNOTATION, Node, Server
+from labelprop.core.plan import Change, NodePlan, Plan, problem_on
+from labelprop.core.planning.context import GuardContext
+from labelprop.core.planning.desired import desired_by_name, desired_for
 from labelprop.core.planning.diff import is_control_plane, newer_ownership
-from labelprop.core.problems import Problem, Reason
-from labelprop.core.text import some
+from labelprop.core.planning.last_target import by_hand, keep_last_target
+from labelprop.core.planning.match import match_nodes
+from labelprop.core.problems import Reason, Severity
+
+_KOPS_EXCLUDE = kops.PREFIX + EXCLUDE.name
+
+
+def plan_drains(names: Collection[str], context: GuardContext, *, draining: bool) -> Plan:
+    """All or nothing: a script that asked for several Nodes cannot go on from half of them."""
+    seen = context.seen
+    matches = match_nodes(seen.nodes.values(), seen.fleet, context.config)
+
+    def plan_node(node: Node) -> NodePlan:
+        server = match if isinstance(match := matches[node.name], Server) else None
+        draft = NodePlan(node, server=server)
+        if why := why_untouchable(node):
+            return draft.report(Reason.LEFT_ALONE, why)
+        if node.server_id in context.deleted_servers:
+            message = "its server is no longer in the project, so it gets no traffic. Delete the Node."
+            draft = draft.report(Reason.SERVER_MISSING, message)
+        return _drain(draft) if draining else _undrain(draft, context)
+
+    drafts = tuple(plan_node(seen.nodes[name]) for name in names if name in seen.nodes)
+    plan = keep_last_target(Plan(drafts, total=len(names), matched=len(names)), context)
+    if draining and not plan.has(Severity.ERROR):
+        plan = _keep_last_healthy(plan, context)
+    if seen.balancers and not seen.balancers.failure:
+        plan = plan.amend(problems=filter(None, (unusable(s, seen.balancers) for s in seen.services or ())))
+    if plan.has(Severity.ERROR):
+        refusals = (problem for problem in plan.all_problems() if problem.reason.severity is Severity.ERROR)
+        return Plan(problems=tuple(refusals), total=len(names), needs_balancers=plan.needs_balancers)
+    return plan
 
 
 def why_untouchable(node: Node) -> str | None:
@@ -34,86 +66,71 @@ def why_untouchable(node: Node) -> str | None:
     return None
 
 
-def plan_drain(node: Node) -> NodePlan:
+def _drain(draft: NodePlan) -> NodePlan:
+    node = draft.node
     claim, current = readable_claims(node.owned).get(EXCLUDE), node.get(EXCLUDE)
+    if draft.server and not excludes(value := draft.server.labels.get(_KOPS_EXCLUDE, "")):
+        message = (
+            f"its server has the label {_KOPS_EXCLUDE}={value}, so kops-controller would undo a drain within "
+            "seconds. Remove that server label, and take it out of the instance group's nodeLabels."
+        )
+        return draft.report(Reason.LEFT_ALONE, message)
     if node.excluded and claim is None:
         message = "it was already excluded by someone else. That stays theirs to lift; undrain will not."
-        return NodePlan(node).report(Reason.KEPT, message)
+        return draft.report(Reason.KEPT, message)
     sources = claim.sources if claim else ()
     if node.excluded and DRAIN in sources:
-        return NodePlan(node)
+        return draft
     ours = Claim("true", tuple(sorted({*sources, DRAIN})))
-    return NodePlan(node, (Change(EXCLUDE, current, current if node.excluded else "true", ours, "drain"),))
+    return replace(
+        draft, changes=(Change(EXCLUDE, current, current if node.excluded else "true", ours, "drain"),)
+    )
 
 
-def plan_undrain(node: Node, server: Server, config: Config) -> NodePlan:
+def _undrain(draft: NodePlan, context: GuardContext) -> NodePlan:
+    node, server, config = draft.node, draft.server, context.config
     claim, current = readable_claims(node.owned).get(EXCLUDE), node.get(EXCLUDE)
     sources = set(claim.sources) if claim else set()
-    changes: tuple[Change, ...] = ()
     if DRAIN in sources:
-        # The server is read now, since no pass may have run after it started to ask for the exclusion.
-        ask = desired_by(server.labels, config).wanted.get(EXCLUDE)
-        sources = (sources - {DRAIN}) | set(ask.sources if ask else ())
-        is_kops = (
-            ask
-            and ask.spelled_by_kops
-            and kops.depends_on(EXCLUDE, control_plane=is_control_plane(node, server))
-        )
+        # Its other sources are asked now, since no pass may have run after one began to want the exclusion.
+        desired = desired_for(server, config) if server else desired_by_name(node.name, config)
+        want = desired.wanted.get(EXCLUDE)
+        sources = (sources - {DRAIN}) | set(want.sources if want else ())
+        control_plane = is_control_plane(node, server)
+        is_kops = want and want.spelled_by_kops and kops.depends_on(EXCLUDE, control_plane=control_plane)
         rest = Claim("true", tuple(sorted(sources))) if sources and not is_kops else None
-        changes = (Change(EXCLUDE, current, current if sources else None, rest, "undrain"),)
-    node_plan = NodePlan(node, changes)
-    if node_plan.after().excluded:
-        whose = f"for {', '.join(sorted(sources))}" if sources else "since someone else set the label"
-        return node_plan.report(
-            Reason.STILL_EXCLUDED, f"it stays excluded, {whose}. undrain lifts only a drain."
+        draft = replace(
+            draft, changes=(Change(EXCLUDE, current, current if sources else None, rest, "undrain"),)
         )
-    return node_plan
+    if draft.after().excluded:
+        whose = f"for {', '.join(sorted(sources))}" if sources else "since someone else set the label"
+        return draft.report(Reason.STILL_EXCLUDED, f"it stays excluded, {whose}. undrain lifts only a drain.")
+    return draft
 
 
-def last_healthy(
-    names: Collection[str], seen: Observed, balancers: Mapping[str, LoadBalancer]
-) -> Iterator[Problem]:
+def _keep_last_healthy(plan: Plan, context: GuardContext) -> Plan:
     """Under externalTrafficPolicy: Local, only the Nodes with one of the Service's pods are healthy."""
-    leaving = {seen.nodes[name].server_id: seen.nodes[name] for name in names}
+    drafts, relied_on, problems = {p.node.name: p for p in plan.nodes}, set(plan.relied_on), []
+    for service, port, healthy in _healthy_targets(context):
+        drained = [drafts[node.name] for node in healthy if node.name in drafts]
+        staying = [n.name for n in healthy if n.name not in drafts and not context.is_being_taken_out(n)]
+        if drained and staying:
+            relied_on.add(min(relied_on.intersection(staying) or staying))
+        elif drained:
+            message = (
+                f"Service {service} would have no healthy target on port {port}. Move one of its pods to "
+                f"another Node first. {by_hand(drained[0], drained[0].writes, context)}"
+            )
+            problems.append(problem_on(drained[0].node, Reason.LAST_TARGET, message, service))
+    return replace(plan, relied_on=frozenset(relied_on)).amend(problems=problems)
+
+
+def _healthy_targets(context: GuardContext) -> Iterator[tuple[str, int, list[Node]]]:
+    """For each Service and port, the expected Nodes that are healthy on it."""
+    seen = context.seen
     for service in seen.services or ():
-        if not (balancer := balancers.get(service.name)):
-            continue
-        health = {
-            i: balancer.targets.get(i, {}) for i in server_ids(expected_targets(service, seen.nodes.values()))
-        }
-        for port in sorted({port for ports in health.values() for port in ports}):
-            healthy = [i for i, ports in health.items() if ports.get(port) == "healthy"]
-            if healthy and all(i in leaving for i in healthy):
-                message = (
-                    f"Service {service.name} would have no healthy target on port {port}. Move one of its pods to "
-                    "another Node first. If you really mean it: "
-                    f"kubectl label --overwrite node {leaving[healthy[0]].name} {EXCLUDE.spell('true')}"
-                )
-                yield problem_on(leaving[healthy[0]], Reason.LAST_TARGET, message, service.name)
-                break
-
-
-def holding(node: Node, balancers: Collection[LoadBalancer]) -> set[str]:
-    """The load balancers that send this Node's server traffic, in any way."""
-    return {b.name for b in balancers if node.server_id in b.targets or node.server_id in b.selected}
-
-
-def unfinished(
-    nodes: Sequence[Node], seen: Observed, balancers: Mapping[str, LoadBalancer], *, draining: bool
-) -> Iterator[Problem]:
-    """Where Hetzner does not yet show what the drain or the undrain is for."""
-
-    def lags(node: Node, service: Service, balancer: LoadBalancer) -> bool:
-        if draining:
-            return bool(holding(node, [balancer]))
-        return bool(expected_targets(service, [node])) and node.server_id not in balancer.targets
-
-    served = [
-        (service, balancers[service.name]) for service in seen.services or () if service.name in balancers
-    ]
-    for node in nodes:
-        waiting = [f"{b.name} (Service {service.name})" for service, b in served if lags(node, service, b)]
-        if waiting:
-            state = "still a target of" if draining else "not yet a target of"
-            message = f"{state} {some(waiting, 50)}. Check HCCM's log, and run again to go on waiting."
-            yield problem_on(node, Reason.TIMED_OUT, message)
+        for balancer in seen.balancers.of(service) if seen.balancers else ():
+            expected = expected_targets(service, seen.nodes.values())
+            states = [(node, health(balancer, node) or {}) for node in expected]
+            for port in sorted({port for _, ports in states for port in ports}):
+                yield service.name, port, [node for node, ports in states if ports.get(port) == "healthy"]

@@ -1,34 +1,49 @@
-"""The safety rules, each a function from a plan to a plan, in the order they apply."""
+"""The safety rules, each a function from a plan to a plan. `RULES` lists them in the order they apply."""
 
-from labelprop.core.labels.keys import EXCLUDE, GATE
+from dataclasses import replace
+
+from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.plan import NodePlan, Plan
-from labelprop.core.planning.brake import brake_removals, brake_take_outs
+from labelprop.core.planning.brake import brake_removals, brake_take_outs, wait_for_memory
 from labelprop.core.planning.context import GuardContext
 from labelprop.core.planning.last_target import keep_last_target
 from labelprop.core.problems import Reason
 
 
-def yield_contested_keys(plan: Plan, situation: GuardContext) -> Plan:
+def yield_contested_keys(plan: Plan, context: GuardContext) -> Plan:
     """Writing a key that someone keeps writing back only loads the API server."""
 
     def back_off(node_plan: NodePlan) -> NodePlan:
-        keys = [c.key for c in node_plan.changes if c.key in contested[node_plan.node.name]]
-        for key in keys:
-            message = (
-                f"another controller keeps rewriting {key}, so we back off. To see which: "
-                f"kubectl get node {node_plan.node.name} -o yaml --show-managed-fields"
-            )
+        name = node_plan.node.name
+        fields = context.seen.installation.kubectl("get", "node", name, "-o", "yaml", "--show-managed-fields")
+        for key, rewrites_record in contested[name].items():
+            if rewrites_record:
+                message = (
+                    f"{key} keeps being undone, and our annotation with it, so we back off. Either another "
+                    "labelprop disagrees, because it has another config, or some other controller rewrites the "
+                    f"Node. Run one installation, with one config. To see who writes: {fields}"
+                )
+            elif any(change.key == key for change in node_plan.changes):
+                message = f"another controller keeps rewriting {key}, so we back off. To see which: {fields}"
+            else:
+                continue
             node_plan = node_plan.report(Reason.CONTESTED, message, str(key))
-        return node_plan.hold(Reason.CONTESTED, lambda change: change.key in keys)
+        return node_plan.hold(Reason.CONTESTED, lambda change: change.key in contested[name])
 
-    contested = situation.recent.contested
-    return plan.amend(back_off(p) for p in plan.nodes if p.node.name in contested)
+    contested, nodes = context.recent.contested, context.seen.nodes
+    if not contested:
+        return plan
+    # Of two labelprops, the one that wrote last has nothing to change, and should say that it backs off too.
+    drafts = {name: NodePlan(nodes[name]) for name in contested if name in nodes}
+    drafts |= {node_plan.node.name: node_plan for node_plan in plan.nodes}
+    judged = (back_off(draft) if name in contested else draft for name, draft in sorted(drafts.items()))
+    return replace(plan, nodes=tuple(p for p in judged if p.changes or p.problems))
 
 
 def keep_gate(plan: Plan, _: GuardContext) -> Plan:
     """The gate goes with a Node's labels, so it waits for any held one that pods could care about."""
     return plan.amend(
-        node_plan.hold(reason, lambda change: change.key.name == GATE)
+        node_plan.hold(reason, lambda change: change.key.is_gate)
         for node_plan in plan.nodes
         if node_plan.node.gated
         for reason in [change.held for change in node_plan.changes if change.key != EXCLUDE]
@@ -36,10 +51,25 @@ def keep_gate(plan: Plan, _: GuardContext) -> Plan:
     )
 
 
-RULES = (yield_contested_keys, brake_removals, brake_take_outs, keep_last_target, keep_gate)
+def wait_for_stale_servers(plan: Plan, context: GuardContext) -> Plan:
+    """A server that is about to be read again counts in the rules above. Only its own writes wait."""
+    fleet = context.seen.fleet
+    stale = (p.node.name for p in plan.nodes if p.server and fleet.is_stale(p.server))
+    return replace(plan, waiting=plan.waiting.union(stale)) if fleet.awaited else plan
 
 
-def guard(plan: Plan, situation: GuardContext) -> Plan:
+RULES = (
+    yield_contested_keys,
+    wait_for_memory,
+    brake_removals,
+    brake_take_outs,
+    keep_last_target,
+    keep_gate,
+    wait_for_stale_servers,
+)
+
+
+def guard(plan: Plan, context: GuardContext) -> Plan:
     for rule in RULES:
-        plan = rule(plan, situation)
+        plan = rule(plan, context)
     return plan

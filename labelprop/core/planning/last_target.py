@@ -1,138 +1,229 @@
-"""The last target stays: no change of ours may leave a load balancer without a ready node."""
+"""The last target stays: no change of ours may leave a load balancer without a node that serves."""
 
-import shlex
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations, islice
 
-from labelprop.core.balancers.targets import can_be_target, is_expected
+from labelprop.core.balancers.compare import still_targeted
+from labelprop.core.balancers.targets import (
+    expected_targets,
+    health,
+    is_expected,
+    is_healthy,
+    own_target,
+)
 from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.labels.selector import Selector
-from labelprop.core.model import Node, Service
+from labelprop.core.model import TARGETS_ANNOTATION, Balancers, Node, Service
 from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.context import GuardContext
+from labelprop.core.planning.keepers import fewest, needs
 from labelprop.core.problems import Problem, Reason
-from labelprop.core.text import some
+from labelprop.core.text import quote, some
 
 # Stands in for the Services when we may not read them.
 _ANY_SERVICE = Service("")
-_MOST_COMBINATIONS = 20_000
+_SERVICES_UNREADABLE = Problem(
+    Reason.SERVICES_UNREADABLE,
+    "we may not read Services, so the last-target rule only keeps one Node from being excluded and "
+    "cannot see node selectors. Grant list and watch on services.",
+)
+
+Leaving = Mapping[Service, Collection[str]]
 
 
-def keep_last_target(plan: Plan, situation: GuardContext) -> Plan:
-    services = situation.seen.services
-    if services is None:
-        message = (
-            "we may not read Services, so the last-target rule only keeps one Node from being excluded and "
-            "cannot see node selectors. Grant list and watch on services."
-        )
-        plan = plan.amend(problems=[Problem(Reason.SERVICES_UNREADABLE, message)])
-        services = [_ANY_SERVICE]
+def keep_last_target(plan: Plan, context: GuardContext) -> Plan:
+    seen, balancers = context.seen, context.seen.balancers
+    services = [service for service in seen.services or () if not service.selector_fault]
+    if seen.services is None:
+        plan, services, balancers = plan.amend(problems=[_SERVICES_UNREADABLE]), [_ANY_SERVICE], Balancers()
     if not services:
         return plan
+    plan = plan.amend(problems=_warn_of_lifts(plan, services, context))
+    if not (leaving := _leaving(plan, services)):
+        return plan
+    plan = replace(plan, needs_balancers=seen.services is not None)
 
+    if fault := seen.memory.fault:  # Another process may be relying on these very Nodes.
+        return _hold_all(plan, services, Reason.MEMORY_UNREADABLE, Problem(Reason.MEMORY_UNREADABLE, fault))
+    if balancers and balancers.failure:
+        message = (
+            f"no Node is taken out of a load balancer until their targets can be read: {balancers.failure}"
+        )
+        return _hold_all(plan, services, Reason.LAST_TARGET, Problem(Reason.LAST_TARGET, message, "unread"))
+    if balancers:
+        plan = _hold_exclusions(plan, _would_be_emptied(services, balancers, context), context)
+        plan = _keep_one_each(plan, _leaving(plan, services), balancers, context)
+        excluded = (p.node for p in plan.nodes if any(map(_excludes, p.writes)))
+        plan = plan.amend(problems=still_targeted(excluded, balancers.by_service, context.config.codec))
+        leaving = _leaving(plan, services)
+    names = frozenset().union(*leaving.values())
+    return replace(
+        plan, leaving=names, waiting=names if balancers is None or balancers.stale else frozenset()
+    )
+
+
+def by_hand(node_plan: NodePlan, changes: Iterable[Change], context: GuardContext) -> str:
+    edits = [f"{c.key.name}-" if c.new is None else c.key.spell(c.new) for c in changes]
+    command = context.seen.installation.kubectl("label", "--overwrite", "node", node_plan.node.name, *edits)
+    return f"If you really mean it: {command}"
+
+
+def _excludes(change: Change) -> bool:
+    return change.key == EXCLUDE and change.is_take_out
+
+
+def _takes_out(selector: Selector, node: Node, change: Change) -> bool:
+    """A selector is a conjunction with one key to a term, so each change can be judged by itself."""
+    # An exclusion makes HCCM look at every Service, so it concerns them all.
+    return _excludes(change) or (
+        not (change.key.effect or node.excluded)
+        and any(
+            term.key == change.key.name and not term.accepts(change.new) for term in selector.requirements
+        )
+        and selector.matches(node.labels)
+    )
+
+
+def _leaving(plan: Plan, services: Sequence[Service]) -> dict[Service, set[str]]:
+    """For each Service that this plan concerns, the Nodes that it would take out."""
+    keys = {EXCLUDE.name, *(term.key for service in services for term in service.selector.requirements)}
     by_label: dict[str, list[tuple[Node, Change]]] = defaultdict(list)
     for node_plan in plan.nodes:
         for change in node_plan.changes:
-            if not (change.held or change.key.effect):
+            if change.key.name in keys and not (change.held or change.key.effect):
                 by_label[change.key.name].append((node_plan.node, change))
 
-    needs: list[tuple[Service, frozenset[str]]] = []
-    staying = set()
-    for service in services:
-        if not service.selector_fault and (leaving := _leaving(service.selector, by_label)):
-            for keepers in _needs(service, leaving, situation):
-                if keepers <= leaving:
-                    needs.append((service, keepers))
+    found: dict[Selector, set[str]] = {}
+    for selector in {service.selector for service in services} if by_label else ():
+        found[selector] = {
+            node.name
+            for name in {EXCLUDE.name, *(term.key for term in selector.requirements)}
+            for node, change in by_label.get(name, ())
+            if (change.key == EXCLUDE or selector.matches(node.labels)) and _takes_out(selector, node, change)
+        }
+    return {service: found[service.selector] for service in services if found.get(service.selector)}
+
+
+def _hold_all(plan: Plan, services: Sequence[Service], reason: Reason, problem: Problem) -> Plan:
+    selectors = {service.selector for service in services}
+
+    def hold(p: NodePlan) -> NodePlan:
+        return p.hold(reason, lambda change: any(_takes_out(s, p.node, change) for s in selectors))
+
+    return plan.amend(map(hold, plan.nodes), [problem])
+
+
+def _keep_one_each(plan: Plan, leaving: Leaving, balancers: Balancers, context: GuardContext) -> Plan:
+    unmet: list[tuple[Service, frozenset[str]]] = []
+    staying: set[str] = set()
+    for service, names in leaving.items():
+        if not any(service.selector.matches(context.seen.nodes[name].labels) for name in names):
+            continue
+        for balancer in balancers.of(service) or [None]:
+            for keepers in needs(service, balancer, names, context):
+                if others := keepers.difference(names):
+                    staying.add(min(others & staying or others))
                 else:
-                    staying.add(min(keepers - leaving))
-    kept = _fewest([keepers for _, keepers in needs])
+                    unmet.append((service, keepers))
+    kept = fewest([keepers for _, keepers in unmet])
     return replace(plan, relied_on=kept | staying).amend(
-        _keep(node_plan, [service for service, keepers in needs if node_plan.node.name in keepers])
-        for node_plan in plan.nodes
-        if node_plan.node.name in kept
+        _keep(p, [service for service, keepers in unmet if p.node.name in keepers], plan, context)
+        for p in plan.nodes
+        if p.node.name in kept
     )
 
 
-def _takes_out(selector: Selector, change: Change) -> bool:
-    """A selector is a conjunction with one key to a term, so each change can be judged by itself."""
-    if change.key.effect:
-        return False
-    return (change.key == EXCLUDE and change.is_take_out) or any(
-        term.key == change.key.name and not term.accepts(change.new) for term in selector.requirements
-    )
-
-
-def _leaving(selector: Selector, by_label: Mapping[str, Sequence[tuple[Node, Change]]]) -> set[str]:
-    return {
-        node.name
-        for name in {EXCLUDE.name, *(term.key for term in selector.requirements)}
-        for node, change in by_label.get(name, ())
-        if selector.matches(node.labels) and not node.excluded and _takes_out(selector, change)
-    }
-
-
-def _needs(service: Service, leaving: set[str], situation: GuardContext) -> Iterator[frozenset[str]]:
-    """Sets of Nodes, one of each of which must stay for this Service's sake."""
-    recent, selector = situation.recent, service.selector
-
-    def settled(node: Node) -> bool:
-        earlier = recent.earlier.get(node.name, ())
-        return node.ready and all(is_expected(selector, state) for state in earlier)
-
-    # The surest kind of target that the Service has decides. With no Ready Node at all we still keep one:
-    # a control-plane outage makes every Node NotReady while they all serve.
-    kinds: tuple[Callable[[Node], bool], ...] = (
-        lambda node: settled(node) and node.server_id in recent.targets.get(service.name, (node.server_id,)),
-        settled,
-        lambda node: node.ready,
-        lambda node: True,
-    )
-    expected = []
-    for node in situation.seen.nodes.values():
-        # A Robot server is a target only under HCCM settings that we cannot see, so we never rely on one.
-        if selector.matches(node.labels) and node.server_id is not None and can_be_target(node):
-            if node.name not in leaving and kinds[0](node):
-                yield frozenset([node.name])
-                return
-            expected.append(node)
-    for kind in kinds:
-        if names := frozenset(node.name for node in expected if kind(node)):
-            yield names
-            return
-    # Only departing Nodes are left. HCCM has not noticed them yet, and any exclusion would make it look.
-    yield from (frozenset([name]) for name in leaving)
-
-
-def _fewest(needs: Sequence[frozenset[str]]) -> frozenset[str]:
-    """The smallest set with a Node from each need; greedy where that would take too long. Ties go by name."""
-    distinct = list(set(needs))
-    greedy: set[str] = set()
-    while unmet := [need for need in distinct if need.isdisjoint(greedy)]:
-        uses = Counter(name for need in unmet for name in need)
-        greedy.add(min(uses, key=lambda name: (-uses[name], name)))
-    if len(greedy) <= 2:  # Had one Node been enough, greedy would have taken it.
-        return frozenset(greedy)
-
-    by_use: dict[tuple[bool, ...], str] = {}
-    for name in sorted(frozenset().union(*distinct)):
-        by_use.setdefault(tuple(name in need for need in distinct), name)
-    smaller = (c for size in range(2, len(greedy)) for c in combinations(by_use.values(), size))
-    for choice in islice(smaller, _MOST_COMBINATIONS):
-        if not any(need.isdisjoint(choice) for need in distinct):
-            return frozenset(choice)
-    return frozenset(greedy)
-
-
-def _keep(node_plan: NodePlan, services: Sequence[Service]) -> NodePlan:
-    held = [c for c in node_plan.writes if any(_takes_out(service.selector, c) for service in services)]
+def _keep(node_plan: NodePlan, services: Sequence[Service], plan: Plan, context: GuardContext) -> NodePlan:
+    node, nodes = node_plan.node, context.seen.nodes.values()
+    held = [c for c in node_plan.writes if any(_takes_out(s.selector, node, c) for s in services)]
     names = {service.name for service in services}
     whose = "the cluster's load balancers" if _ANY_SERVICE in services else f"Service {some(names)}"
-    edits = [f"{c.key.name}-" if c.new is None else c.key.spell(c.new) for c in held]
-    command = shlex.join(["kubectl", "label", "--overwrite", "node", node_plan.node.name, *edits])
-    message = (
-        f"it is the last target of {whose}, and stays one until another ready Node can serve. "
-        f"If you really mean it: {command}"
-    )
+    sentences = [f"it is the last target of {whose}, and stays one until another ready Node serves."]
+    others = {n.name for s in services for n in expected_targets(s, nodes) if context.was_just_taken_out(n)}
+    if others := others - {node.name}:
+        sentences.append(f"Another labelprop process has just taken out {some(others)}, or is about to.")
+    if not context.config.follow_targets:
+        sentences += [_how_to_prompt(s, context) for s in services if _awaits_new_targets(s, plan, context)]
+    message = " ".join([*sentences, by_hand(node_plan, held, context)])
     return node_plan.hold(Reason.LAST_TARGET, held.__contains__).report(Reason.LAST_TARGET, message)
+
+
+def _awaits_new_targets(service: Service, plan: Plan, context: GuardContext) -> bool:
+    after = {**context.seen.nodes, **{p.node.name: p.after() for p in plan.nodes}}
+    expected = [
+        n for n in expected_targets(service, after.values()) if n.server_id not in context.deleted_servers
+    ]
+    found = context.seen.balancers.of(service) if context.seen.balancers else ()
+    return any(health(balancer, node) is None for balancer in found for node in expected)
+
+
+def _how_to_prompt(service: Service, context: GuardContext) -> str:
+    namespace, _, name = service.name.partition("/")
+    command = context.seen.installation.kubectl("annotate", "--overwrite", "-n", namespace, "service", name)
+    return (
+        f"HCCM does not notice label changes. To make it add the new targets of {service.name}, set "
+        f"loadBalancers.enabled, or run `{command} {TARGETS_ANNOTATION}=$(date +%s)`."
+    )
+
+
+def _would_be_emptied(
+    services: Sequence[Service], balancers: Balancers, context: GuardContext
+) -> list[Service]:
+    """Services that are served only by targets which HCCM will remove the next time that it looks."""
+    nodes = context.seen.nodes.values()
+    return [
+        service
+        for service in services
+        for balancer in balancers.of(service)
+        if any(map(is_healthy, (*balancer.targets.values(), *balancer.ips.values())))
+        and not any(is_healthy(ports) for target in balancer.selectors for ports in target.servers.values())
+        and not any(own_target(balancer, n) is not None and is_expected(service.selector, n) for n in nodes)
+    ]
+
+
+def _hold_exclusions(plan: Plan, services: Sequence[Service], context: GuardContext) -> Plan:
+    if not services:
+        return plan
+    service = services[0]
+    if _awaits_new_targets(service, plan, context):
+        cause = "none of the Nodes that it now selects is a target yet"
+        fix = (
+            "Wait for HCCM to add them."
+            if context.config.follow_targets
+            else _how_to_prompt(service, context)
+        )
+    elif service.selector.requirements:
+        cause = f"its node-selector {quote(service.selector.text)} matches no Node that can be a target"
+        fix = "Correct that selector, or label a Node."
+    else:
+        cause, fix = "every Node is excluded or leaving", "Lift an exclusion, or add a Node."
+
+    def hold(node_plan: NodePlan) -> NodePlan:
+        message = (
+            f"excluding it would make HCCM look at every Service, and remove the last target of Service "
+            f"{some([s.name for s in services])}: {cause}. {fix} "
+            f"{by_hand(node_plan, filter(_excludes, node_plan.writes), context)}"
+        )
+        return node_plan.hold(Reason.LAST_TARGET, _excludes).report(Reason.LAST_TARGET, message)
+
+    return plan.amend(hold(p) for p in plan.nodes if any(map(_excludes, p.writes)))
+
+
+def _warn_of_lifts(plan: Plan, services: Sequence[Service], context: GuardContext) -> Iterator[Problem]:
+    """Lifting an exclusion makes HCCM look too. It gives capacity back, so it is never held."""
+    if not any(c.key == EXCLUDE and c.new is None for p in plan.nodes if p.node.excluded for c in p.writes):
+        return
+    after = {**context.seen.nodes, **{p.node.name: p.after() for p in plan.nodes}}.values()
+    foreign = context.seen.balancers.foreign if context.seen.balancers else ()
+    for service in services:
+        if (
+            service.provisioned
+            and service.name not in foreign
+            and not any(is_expected(service.selector, node) for node in after)
+        ):
+            message = (
+                "no Node fits its node-selector. Lifting an exclusion makes HCCM look at every Service, and so "
+                "remove any target that this one still has. Correct the selector, or label a Node."
+            )
+            yield Problem(Reason.NO_TARGETS, message, service=service.name)

@@ -1,6 +1,6 @@
 """Gives up everything of ours on the Nodes."""
 
-from labelprop.core.labels.keys import GATE, Key
+from labelprop.core.labels.keys import Key
 from labelprop.core.labels.ownership import readable_claims, server_sources
 from labelprop.core.model import OWNED_ANNOTATION, Node
 from labelprop.core.plan import Change, NodePlan, Plan
@@ -12,12 +12,12 @@ from labelprop.core.policy import Policy
 from labelprop.core.problems import Reason
 
 
-def plan_release(situation: GuardContext, *, remove: bool) -> Plan:
+def plan_release(context: GuardContext, *, remove: bool) -> Plan:
     """The brake does not apply, since removing everything is what `remove` asks for. The last target stays."""
-    nodes = situation.seen.nodes
+    nodes = context.seen.nodes
     ours = [node for _, node in sorted(nodes.items()) if node.owned is not None or node.gated]
-    node_plans = tuple(_release(node, situation.policy, remove) for node in ours)
-    return keep_last_target(Plan(node_plans, total=len(nodes)), situation)
+    node_plans = tuple(_release(node, context.config.policy, remove) for node in ours)
+    return keep_last_target(Plan(node_plans, total=len(nodes), forced=True), context)
 
 
 def _release(node: Node, policy: Policy, remove: bool) -> NodePlan:
@@ -25,9 +25,9 @@ def _release(node: Node, policy: Policy, remove: bool) -> NodePlan:
         return NodePlan(node).report(Reason.LEFT_ALONE, why)
     changes, claims = [], readable_claims(node.owned)
     for key, claim in claims.items():
-        # A drain or a cordon's exclusion goes in any case: nothing would be left to lift it.
+        # The exclusion of a drain or a cordon always goes: once we are uninstalled, nothing would lift it.
         goes = (remove or not server_sources(claim)) and not policy.protects(key)
-        if key.name != GATE or node.get(key) is None:
+        if not key.is_gate or node.get(key) is None:
             changes.append(
                 Change(key, node.get(key), None if goes else node.get(key), why=", ".join(claim.sources))
             )

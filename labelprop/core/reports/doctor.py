@@ -1,28 +1,18 @@
-"""What `doctor` looks for."""
+"""What `doctor` looks for in the installation: its rights, its share of requests, and its admission policy."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
 from labelprop.core.budget import SLOW_DOWN_AT, Budget, Quota, pages, running_low
 from labelprop.core.config import Config
-from labelprop.core.labels.keys import GATE
-from labelprop.core.model import PAUSED_ANNOTATION, Node, Observed
-from labelprop.core.plan import Plan
-from labelprop.core.planning.diff import is_control_plane
-from labelprop.core.problems import Problem, Reason
-from labelprop.core.schedule import format_duration
-from labelprop.core.text import count, some
-
-_BAD_LABELS = (
-    Reason.UNKNOWN_ALIAS,
-    Reason.INVALID_LABEL,
-    Reason.CLASH,
-    Reason.REFUSED,
-    Reason.STRANDED,
-    Reason.NEAR_MISS,
-)
+from labelprop.core.errors import BadInput
+from labelprop.core.installation import MEMORY_LEASE, Installation
+from labelprop.core.memory import Memory
+from labelprop.core.model import LEASE_NAME
+from labelprop.core.schedule import format_duration, parse_cron
+from labelprop.core.text import count, quote, some
 
 
 class Result(StrEnum):
@@ -41,27 +31,84 @@ class Check:
 class Right(NamedTuple):
     resource: str
     verbs: tuple[str, ...]
-    only_for: str = ""
-    """The command that needs it, when `sync` does not."""
+    without_it: str = ""
+    """What is lost without it, if a pass can do without."""
+    name: str = ""
+    namespace: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.resource} ({self.namespace}/{self.name})" if self.name else self.resource
 
 
-def needed_rights(config: Config) -> list[Right]:
+class AdmissionPolicy(NamedTuple):
+    name: str
+    exists: bool
+    denies: bool
+    """Whether a binding puts it in force."""
+    conditions: tuple[str, ...]
+
+
+def needed_rights(config: Config, installation: Installation) -> list[Right]:
+    leases, namespace = ("get", "create", "update"), installation.namespace
+    forgets = "without this, the brake and the request budget forget everything when a process ends"
     return [
         Right("nodes", ("get", "list", "patch")),
         Right("services", ("list", "patch") if config.follow_targets else ("list",)),
         Right("events", ("create",)),
-        Right("nodes", ("watch",), "run"),
-        Right("services", ("watch",), "run"),
-        Right("leases", ("get", "create", "update"), "run --leader-elect"),
+        Right("leases", leases, forgets, MEMORY_LEASE, namespace),
+        Right("nodes", ("watch",), "only `run` needs this"),
+        Right("services", ("watch",), "only `run` needs this"),
+        Right("leases", leases, "only `run --leader-elect` needs this", LEASE_NAME, namespace),
     ]
 
 
 def check_right(right: Right, denied: Sequence[str]) -> Check:
-    purpose = f" (only `{right.only_for}` needs this)" if right.only_for else ""
     if not denied:
-        return Check("rights", Result.OK, f"may {', '.join(right.verbs)} {right.resource}")
-    message = f"may not {', '.join(denied)} {right.resource}{purpose}. Grant it in the role; the chart does so for you."
-    return Check("rights", Result.WARN if right.only_for else Result.FAIL, message)
+        return Check("rights", Result.OK, f"may {', '.join(right.verbs)} {right}")
+    loss = f": {right.without_it}" if right.without_it else ""
+    message = f"may not {', '.join(denied)} {right}{loss}. Grant it in the role; the chart does so for you."
+    return Check("rights", Result.WARN if right.without_it else Result.FAIL, message)
+
+
+def check_memory(memory: Memory, installation: Installation, now: float, *, is_shared: bool) -> Check:
+    if memory.fault:
+        return Check("memory", Result.FAIL, memory.fault)
+    if not is_shared:
+        return Check(
+            "memory", Result.OK, f"this process's own, since it may not read the Lease {installation.memory}"
+        )
+    lately = count(len(memory.recent_removals(now)), "Node")
+    return Check(
+        "memory", Result.OK, f"the Lease {installation.memory}; {lately} lost a key in the last ten minutes"
+    )
+
+
+def check_policy(policy: AdmissionPolicy | None, installation: Installation) -> Check:
+    def is_matched(account: str, conditions: Sequence[str]) -> bool:
+        in_any_namespace = f".endsWith(':{account}')"
+        in_this_one = f"'system:serviceaccount:{installation.namespace}:{account}'"
+        return all(in_any_namespace in condition or in_this_one in condition for condition in conditions)
+
+    if policy is None:
+        return Check("admission", Result.OK, "not checked, since this user may not read admission policies")
+    loose = "labelprop's service account can change anything in a Node's spec, and so cordon it"
+    if not policy.exists:
+        return Check(
+            "admission",
+            Result.WARN,
+            f"there is no policy {policy.name}, so {loose}. Set admissionPolicy.enabled.",
+        )
+    if policy.denies and all(is_matched(account, policy.conditions) for account in installation.accounts):
+        return Check(
+            "admission",
+            Result.OK,
+            f"the policy {policy.name} confines the account {some(installation.accounts)}",
+        )
+    message = (
+        f"the policy {policy.name} does not apply to the account {some(installation.accounts)} in "
+        f"{installation.namespace}, so {loose}. Install the current chart or manifests, without kustomize's namePrefix."
+    )
+    return Check("admission", Result.FAIL, message)
 
 
 def check_quota(quota: Quota) -> Check:
@@ -73,81 +120,28 @@ def check_quota(quota: Quota) -> Check:
     return Check("request limit", Result.OK, message)
 
 
-def check_budget(servers: int, quota: Quota | None, config: Config) -> Check:
+def check_budget(servers: int, quota: Quota | None, config: Config, cron_job: str | None = None) -> Check:
+    """`cron_job` is the schedule of the installed CronJob, if that is what runs here."""
     cost, budget = pages(servers), Budget.of(config.budget, quota)
-    asked, least = config.schedule.seconds, budget.shortest_interval(cost)
-    message = f"a pass costs {count(cost, 'request')}, and one every {format_duration(asked)}"
-    if least <= asked:
-        return Check("budget", Result.OK, f"{message} fits our {budget.hourly} an hour")
-    fix = f"`run` stretches it to {format_duration(least)}. Lengthen the schedule, or raise hetzner.budget."
-    return Check("budget", Result.WARN, f"{message} does not fit our {budget.hourly} an hour: {fix}")
-
-
-def check_cluster(seen: Observed, plan: Plan, config: Config) -> Iterator[Check]:
-    nodes, problems = seen.nodes.values(), list(plan.all_problems())
-    yield _about(
-        "providerID",
-        [node.name for node in nodes if not node.provider_id],
-        Result.FAIL,
-        "no providerID on {}. Check that HCCM runs, and that kubelets have --cloud-provider=external.",
-        "every Node has one",
+    price, share = f"a pass costs {count(cost, 'request')}", f"our {budget.hourly} an hour"
+    if cron_job and (runs := _runs_in_an_hour(cron_job)):
+        message = f"{price}, and the CronJob's schedule {quote(cron_job)} spends {runs * cost}"
+        if runs * cost <= budget.hourly:
+            return Check("budget", Result.OK, f"{message} of {share}")
+        fix = "`sync` does not pace itself. Lengthen cronjob.schedule, raise hetzner.budget, or run the controller."
+        return Check("budget", Result.WARN, f"{message}, which is more than {share}. {fix}")
+    asked = config.schedule.seconds
+    message, interval = f"{price}, and one every {format_duration(asked)}", budget.pace(cost, asked).interval
+    if interval <= asked:
+        return Check("budget", Result.OK, f"{message} fits {share}")
+    fix = (
+        f"`run` stretches it to {format_duration(interval)}. Lengthen the schedule, or raise hetzner.budget."
     )
-    if not seen.fleet.failure:
-        unmatched = (Reason.NOTHING_MATCHED, Reason.SERVER_MISSING, Reason.SERVER_SHARED)
-        yield _first_of(
-            "servers", problems, unmatched, f"{plan.matched} of {count(plan.total, 'Node')} matched"
-        )
-        yield _first_of("server labels", problems, _BAD_LABELS, "all are valid and allowed")
-        yield _first_of("ownership", problems, [Reason.OWNERSHIP_UNREADABLE], "every annotation is readable")
-        yield _first_of("held changes", problems, [Reason.BRAKED, Reason.LAST_TARGET], "none")
-    yield _check_gate(nodes, problems)
-    paused = [node.name for node in nodes if node.paused]
-    yield _about(
-        "paused",
-        paused,
-        Result.WARN,
-        f"{{}} left alone. Remove {PAUSED_ANNOTATION} when you are done.",
-        "no Node is",
-    )
-    if seen.services is not None:
-        yield _about(
-            "load balancers",
-            [] if config.follow_targets else [s.name for s in seen.services if s.selector.requirements],
-            Result.FAIL,
-            "HCCM misses label changes for the node-selector of {}. Set loadBalancers.enabled: true.",
-            "targets follow labels" if config.follow_targets else "no Service has a node-selector",
-        )
-        faulty = [service.name for service in seen.services if service.selector_fault]
-        fix = "the node-selector of {} does not parse. `labelprop status` says why."
-        yield _about("selectors", faulty, Result.FAIL, fix, "all parse")
+    return Check("budget", Result.WARN, f"{message} does not fit {share}: {fix}")
 
 
-def _check_gate(nodes: Collection[Node], problems: Iterable[Problem]) -> Check:
-    hosts = [node for node in nodes if is_control_plane(node, None)] or nodes
-    if hosts and all(node.gated and not node.provider_id for node in hosts):
-        message = (
-            f"{some([node.name for node in hosts])} gated with no providerID, and HCCM, which would set it, does not "
-            f"tolerate the gate as it comes. Give HCCM a toleration for {GATE}, or gate workers only."
-        )
-        return Check("gate", Result.FAIL, message)
-    stuck = _first_of("gate", problems, [Reason.GATE_STUCK], "")
-    gated = [node.name for node in nodes if node.gated]
-    waiting = _about(
-        "gate", gated, Result.WARN, "{} still gated. The next pass should lift it.", "no Node is gated"
-    )
-    return stuck if stuck.result is Result.FAIL else waiting
-
-
-def _about(name: str, subjects: Collection[str], result: Result, template: str, otherwise: str) -> Check:
-    return (
-        Check(name, result, template.format(some(subjects)))
-        if subjects
-        else Check(name, Result.OK, otherwise)
-    )
-
-
-def _first_of(name: str, problems: Iterable[Problem], reasons: Collection[Reason], otherwise: str) -> Check:
-    if not (found := [problem for problem in problems if problem.reason in reasons]):
-        return Check(name, Result.OK, otherwise)
-    more = f" (`labelprop plan` shows {len(found) - 1} more.)" if len(found) > 1 else ""
-    return Check(name, Result.FAIL, f"{found[0]}{more}")
+def _runs_in_an_hour(schedule: str) -> int | None:
+    try:
+        return len(parse_cron(schedule.replace("?", "*")).minutes)
+    except BadInput:
+        return None

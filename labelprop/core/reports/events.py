@@ -53,7 +53,9 @@ def problem_events(plan: Plan, seen: Observed) -> Iterator[Event]:
     for reason, found in by_reason.items():
         warning = reason.severity is not Severity.NOTICE
         if len(found) > MOST_EVENTS:
-            yield _event(None, reason, f"{len(found)} problems such as {found[0][1]}", warning=warning)
+            message = f"{len(found)} problems such as {found[0][1]}"
+            tripped = plan.latch.since if plan.latch and reason is Reason.BRAKED else ""
+            yield _event(None, reason, message, *filter(None, [str(tripped)]), warning=warning)
         else:
             for about, problem in found:
                 yield _event(about, reason, problem.message, problem.subject, warning=warning)
@@ -61,10 +63,13 @@ def problem_events(plan: Plan, seen: Observed) -> Iterator[Event]:
 
 def _braked_nodes(plan: Plan) -> Iterator[Problem]:
     """The brake is one problem of the cluster, but people look for it on the Node."""
-    for node_plan in plan.nodes:
-        if held := [str(change) for change in node_plan.changes if change.held is Reason.BRAKED]:
-            message = f"held by the brake until `labelprop sync --force`: {'; '.join(held)}"
-            yield problem_on(node_plan.node, Reason.BRAKED, message, message)
+    holds = {problem.subject: problem.message for problem in plan.problems if problem.reason is Reason.BRAKED}
+    for node_plan in plan.nodes if holds else ():
+        if held := [change for change in node_plan.changes if change.held is Reason.BRAKED]:
+            kind = "removals" if any(change.is_removal for change in held) else "take-outs"
+            subject = f"{plan.latch.since if plan.latch else ''} {'; '.join(map(str, held))}"
+            message = f"{holds.get(kind, '')} Held on this Node: {'; '.join(map(str, held))}"
+            yield problem_on(node_plan.node, Reason.BRAKED, message, subject)
 
 
 def _event(

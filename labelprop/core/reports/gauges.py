@@ -1,9 +1,12 @@
 """How a running controller is doing."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from labelprop.core.budget import Quota
+from labelprop.core.model import Observed
+from labelprop.core.plan import Plan
 from labelprop.core.problems import Reason
 
 
@@ -21,3 +24,19 @@ class Gauges:
     quota: Quota | None = None
     services: int = 0
     services_in_step: int = 0
+
+
+def leader_gauges(plan: Plan, seen: Observed, interval: float, quota: Quota | None, in_step: int) -> Gauges:
+    return Gauges(
+        leader=True,
+        nodes=plan.total,
+        matched=plan.matched,
+        gated=sum(node.gated for node in seen.nodes.values()),
+        excluded=sum(node.excluded for node in seen.nodes.values()),
+        problems=Counter(p.reason for p in {p.identity: p for p in plan.all_problems()}.values()),
+        held=Counter(change.held for change in plan.all_changes() if change.held),
+        interval=interval,
+        quota=quota,
+        services=len(seen.services or ()),
+        services_in_step=in_step,
+    )

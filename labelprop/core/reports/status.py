@@ -4,13 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from labelprop.core.balancers.targets import can_be_target, expected_targets
+from labelprop.core.balancers.targets import (
+    can_be_target,
+    expected_targets,
+    health,
+    own_target,
+    selectors_holding,
+)
 from labelprop.core.config import Config
 from labelprop.core.labels.keys import Key
 from labelprop.core.labels.ownership import readable_claims
-from labelprop.core.model import LoadBalancer, Node, Observed, Server, Service
+from labelprop.core.model import Health, LoadBalancer, Node, Observed, Server, Service
 from labelprop.core.plan import NodePlan, Plan
-from labelprop.core.planning.desired import desired_by
+from labelprop.core.planning.desired import Desired, desired_for
+from labelprop.core.planning.match import Match, Unmatched, match_nodes
 from labelprop.core.problems import Problem
 
 
@@ -29,6 +36,9 @@ class NodeStatus:
     origins: tuple[Origin, ...]
     unused: tuple[str, ...]
     """Server labels that ask for nothing."""
+    skipped: Mapping[str, str]
+    """Why a wildcard did not copy some of those, by server key."""
+    why_no_server: str
 
     @property
     def states(self) -> list[str]:
@@ -38,20 +48,45 @@ class NodeStatus:
         return ["Ready" if node.ready else "NotReady", *(name for name, flag in flags.items() if flag)]
 
 
+class Target(NamedTuple):
+    """Something that a load balancer sends traffic to."""
+
+    node: Node | None
+    server_id: int | None
+    ip: str | None
+    health: str
+    selector: str | None = None
+    """The label-selector target that holds the server, if it is no target by itself."""
+
+
 @dataclass(frozen=True, slots=True)
 class BalancerStatus:
     service: Service
     balancer: LoadBalancer | None
     expected: tuple[Node, ...]
+    targets: tuple[Target, ...]
+    is_foreign: bool
+
+    @property
+    def drifts(self) -> bool:
+        """Whether traffic goes to other Nodes than the expected ones."""
+        reached = {t.node and t.node.name for t in self.targets if t.node or not (t.ip or t.selector)}
+        return self.balancer is not None and reached != {node.name for node in self.expected}
 
     def health(self, server_id: int | None) -> str | None:
         """None for a server that is no target."""
-        if self.balancer is None or server_id is None or server_id not in self.balancer.targets:
-            return (
-                "through a label selector" if self.balancer and server_id in self.balancer.selected else None
-            )
-        states = set(self.balancer.targets[server_id].values())
-        return "unknown" if not states else "mixed" if len(states) > 1 else states.pop()
+        return next(
+            (t.health for t in self.targets if server_id is not None and t.server_id == server_id), None
+        )
+
+    def traffic(self, node: Node) -> str:
+        """Whether the Node is a target, in a few words."""
+        if self.balancer is None:
+            return "unknown" if self.is_foreign else "no"
+        if (ports := health(self.balancer, node)) is None:
+            return "no"
+        by_selector = selectors_holding(self.balancer, node) and own_target(self.balancer, node) is None
+        return _in_a_word(ports) + (", through a label selector" if by_selector else "")
 
     def why_not_expected(self, node: Node) -> str | None:
         if self.service.selector_fault:
@@ -74,29 +109,44 @@ class Status:
     """Node names by server ID."""
 
 
-def make_status(
-    nodes: Sequence[Node], seen: Observed, plan: Plan, balancers: Mapping[str, LoadBalancer], config: Config
-) -> Status:
+def make_status(nodes: Sequence[Node], seen: Observed, plan: Plan, config: Config) -> Status:
     plans = {node_plan.node.name: node_plan for node_plan in plan.nodes}
+    matches = match_nodes(seen.nodes.values(), seen.fleet, config)
+    by_server = {node.server_id: node for node in seen.nodes.values()}
+    by_ip = {ip: node for node in seen.nodes.values() for ip in node.addresses}
+
+    def balancer_status(service: Service) -> BalancerStatus:
+        found = seen.balancers.of(service) if seen.balancers else ()
+        balancer = found[0] if len(found) == 1 else None
+        return BalancerStatus(
+            service,
+            balancer,
+            tuple(expected_targets(service, seen.nodes.values())),
+            tuple(_targets(balancer, by_server, by_ip)) if balancer else (),
+            is_foreign=len(found) > 1 or bool(seen.balancers and service.name in seen.balancers.foreign),
+        )
+
+    shown = {"", *(node.name for node in nodes)}
     return Status(
-        tuple(_node_status(plans.get(node.name) or NodePlan(node), seen, config) for node in nodes),
         tuple(
-            BalancerStatus(
-                service, balancers.get(service.name), tuple(expected_targets(service, seen.nodes.values()))
-            )
-            for service in seen.services or ()
+            _node_status(plans.get(node.name) or NodePlan(node), matches[node.name], config) for node in nodes
         ),
-        plan.problems,
-        {node.server_id: node.name for node in seen.nodes.values()},
+        tuple(map(balancer_status, seen.services or ())),
+        tuple(problem for problem in plan.problems if problem.node in shown),
+        {server_id: node.name for server_id, node in by_server.items()},
     )
 
 
-def _node_status(plan: NodePlan, seen: Observed, config: Config) -> NodeStatus:
-    server = None if plan.node.server_id is None else seen.fleet.servers.get(plan.node.server_id)
-    labels = server.labels if server else {}
-    unused = sorted(labels.keys() - desired_by(labels, config).used)
+def _node_status(plan: NodePlan, match: Match, config: Config) -> NodeStatus:
+    server = None if isinstance(match, Unmatched) else match
+    labels, desired = (server.labels, desired_for(server, config)) if server else ({}, Desired())
     return NodeStatus(
-        plan, server, tuple(_origins(plan.node)), tuple(f"{key}={labels[key]}" for key in unused)
+        plan,
+        server,
+        tuple(_origins(plan.node)),
+        tuple(f"{key}={labels[key]}" for key in sorted(labels.keys() - desired.used)),
+        {key: why for key, why in desired.skipped if key not in desired.used},
+        match.message if isinstance(match, Unmatched) else "",
     )
 
 
@@ -105,3 +155,20 @@ def _origins(node: Node) -> Iterator[Origin]:
     keys = {*claims, *map(Key, node.labels), *(taint.key for taint in node.taints)}
     for key in sorted(keys, key=lambda key: (key not in claims, key.effect, key.name)):
         yield Origin(key, node.get(key), claims[key].sources if key in claims else ())
+
+
+def _targets(
+    balancer: LoadBalancer, by_server: Mapping[int | None, Node], by_ip: Mapping[str, Node]
+) -> Iterator[Target]:
+    for server_id, ports in balancer.targets.items():
+        yield Target(by_server.get(server_id), server_id, None, _in_a_word(ports))
+    for ip, ports in balancer.ips.items():
+        yield Target(by_ip.get(ip), None, ip, _in_a_word(ports))
+    for selector, servers in balancer.selectors:
+        for server_id in sorted(servers.keys() - balancer.targets.keys()):
+            yield Target(by_server.get(server_id), server_id, None, _in_a_word(servers[server_id]), selector)
+
+
+def _in_a_word(ports: Health) -> str:
+    states = set(ports.values())
+    return "unknown" if not states else "mixed" if len(states) > 1 else states.pop()

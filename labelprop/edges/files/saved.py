@@ -3,7 +3,8 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -31,7 +32,9 @@ _JSON = re.compile(r"\s*+(?:[{\[]|null\s*+\Z)")
 Item = TypeVar("Item")
 
 
-def read_snapshots(servers_path: Path, nodes_path: Path, selector: Selector) -> Observed:
+def read_snapshots(
+    servers_path: Path, nodes_path: Path, selector: Selector, annotation_keys: Collection[str] = ()
+) -> Observed:
     if servers_path == nodes_path == STDIN:
         raise BadInput("only one of --servers and --nodes can be `-`. Save the other to a file.")
     servers: dict[int, Server] = {}
@@ -42,7 +45,7 @@ def read_snapshots(servers_path: Path, nodes_path: Path, selector: Selector) -> 
             )
     nodes: dict[str, Node] = {}
     services: list[Service] = []
-    for found in _read(nodes_path, _NODES, "items", _parse_object):
+    for found in _read(nodes_path, _NODES, "items", partial(_parse_object, annotation_keys)):
         if isinstance(found, Service):
             services.append(found)
         elif found and nodes.setdefault(found.name, found) != found:
@@ -56,11 +59,11 @@ def read_snapshots(servers_path: Path, nodes_path: Path, selector: Selector) -> 
     )
 
 
-def _parse_object(raw: object) -> Node | Service | None:
+def _parse_object(annotation_keys: Collection[str], raw: object) -> Node | Service | None:
     kind = field(raw, "kind", str, "Node")
     if kind not in ("Node", "Service"):
         raise WrongShape(f"this is a {printable(kind)}, not a Node")
-    return parse_node(raw) if kind == "Node" else parse_service(raw)
+    return parse_node(raw, annotation_keys) if kind == "Node" else parse_service(raw)
 
 
 def _read(path: Path, command: str, wrapper: str, parse: Callable[[object], Item]) -> Iterator[Item]:

@@ -1,86 +1,63 @@
-"""Nodes, Services and Events."""
+"""Nodes, Services and Events, and the Lease and ConfigMap of our installation."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Generic, Self
+from functools import cache, partial
+from typing import Self
 
 from labelprop.core.errors import ApiFailure
+from labelprop.core.installation import MEMORY_LEASE, Installation
 from labelprop.core.model import TARGETS_ANNOTATION, Node, Service
 from labelprop.core.reports.events import Event
-from labelprop.core.watching import Changed, Connected, Listed, Object, Progress, no_progress
+from labelprop.core.watching import Progress, no_progress
 from labelprop.edges.kube.api import Api, Resource, checked_shapes
-from labelprop.edges.kube_json import node_patch, object_name, parse_node, parse_service
-from labelprop.edges.retry import ATTEMPTS, unless_missing
+from labelprop.edges.kube.installation import NAME_LABEL, find_installation, read_installed_config
+from labelprop.edges.kube.lease import LEASES
+from labelprop.edges.kube.watch import Watch
+from labelprop.edges.kube_json import node_patch, object_name, object_version, parse_node, parse_service
+from labelprop.edges.retry import unless_missing
 from labelprop.edges.shapes import Json, field
+
+MEMORY_ANNOTATION = "labelprop/state"
 
 NODES = Resource("nodes")
 SERVICES = Resource("services")
 EVENTS = Resource("events")
 
 
-class Watch(Generic[Object]):
-    """Lists a resource, and then follows it from where it left off."""
-
-    def __init__(self, api: Api, resource: Resource, parse: Callable[[object], Object | None]) -> None:
-        self._api, self._resource, self._version = api, resource, ""
-        self._parse: Callable[[object], Object | None] = parse
-
-    def read(self, progress: Progress = no_progress) -> dict[str, Object]:
-        for _ in range(ATTEMPTS - 1):
-            try:
-                return self._read_once(progress)
-            except ApiFailure as failure:
-                if failure.status != 410:
-                    raise
-        return self._read_once(progress)
-
-    def events(self) -> Iterator[Listed[Object] | Changed[Object] | Connected]:
-        """One watch request's worth. Call it again to go on."""
-        if not self._version:
-            yield Listed(self.read())
-        try:
-            with checked_shapes():
-                for event in self._api.watch(self._resource, self._version):
-                    if event is None:
-                        yield Connected()
-                        continue
-                    raw = field(event, "object", dict)
-                    self._version = _version(raw)
-                    if event["type"] != "BOOKMARK":
-                        current = None if event["type"] == "DELETED" else self._parse(raw)
-                        yield Changed(object_name(raw), self._version, current)
-        except ApiFailure as failure:
-            if failure.status in (403, 410, 504):  # 504: our version is ahead, as after an etcd restore.
-                self._version = ""
-            raise
-
-    def _read_once(self, progress: Progress) -> dict[str, Object]:
-        objects: dict[str, Object] = {}
-        with checked_shapes():
-            for page in self._api.pages(self._resource):
-                objects.update((o.name, o) for o in map(self._parse, field(page, "items", list)) if o)
-                version, left = _version(page), page["metadata"].get("remainingItemCount", 0)
-                progress(f"Reading {self._resource.plural.title()}", len(objects), len(objects) + left)
-                page.clear()
-        self._version = version
-        return objects
-
-
 class Cluster:
-    def __init__(self, api: Api) -> None:
-        self._api = api
-        self._fence: Callable[[], None] = lambda: None
+    def __init__(self, api: Api, installation: Callable[[], Installation] | None = None) -> None:
+        self._api, self._installation = api, cache(installation or partial(find_installation, api))
+        self._fences: tuple[Callable[[], None], ...] = ()
+        self._parse_node: Callable[[object], Node] = parse_node
+
+    @property
+    def clock_offset(self) -> float:
+        return self._api.clock_offset
+
+    def installation(self) -> Installation:
+        return self._installation()
+
+    def installed_config(self) -> tuple[str, str] | None:
+        """Where it is, and its text."""
+        return read_installed_config(self._api, self.installation())
 
     def fenced(self, fence: Callable[[], None]) -> Self:
-        """A view that calls `fence` before each write, retries included."""
+        """A view that also calls `fence` before each write to a Node or Service, retries included."""
         view = copy.copy(self)
-        view._fence = fence
+        view._fences = (*self._fences, fence)
+        return view
+
+    def keeping(self, annotation_keys: frozenset[str]) -> Self:
+        """A view whose Nodes show these annotations."""
+        view = copy.copy(self)
+        view._parse_node = partial(parse_node, annotation_keys=annotation_keys)
         return view
 
     def watch_nodes(self) -> Watch[Node]:
-        return Watch(self._api, NODES, parse_node)
+        return Watch(self._api, NODES, self._parse_node)
 
     def watch_services(self) -> Watch[Service]:
         return Watch(self._api, SERVICES, parse_service)
@@ -93,46 +70,84 @@ class Cluster:
 
     def node(self, name: str) -> Node | None:
         with checked_shapes():
-            return unless_missing(lambda: parse_node(self._api.request("get", NODES, name)))
+            return unless_missing(lambda: self._parse_node(self._api.request("get", NODES, name)))
 
     def patch_node(self, before: Node, after: Node) -> Node:
-        """Raises with status 409 when the Node is no longer `before`."""
-        return replace(after, version=self._patch(NODES, before.name, node_patch(before, after)))
+        """The Node as the reply shows it. Raises with status 409 when it is no longer `before`."""
+        with checked_shapes():
+            return self._parse_node(self._patch(NODES, before.name, node_patch(before, after)))
 
     def annotate_service(self, service: Service, annotation: str | None) -> Service:
         """Raises with status 409 when the Service has changed, unless it is given with no version."""
         metadata = {"resourceVersion": service.version, "annotations": {TARGETS_ANNOTATION: annotation}}
-        return replace(
-            service, prompted=annotation, version=self._patch(SERVICES, service.name, {"metadata": metadata})
-        )
+        with checked_shapes():
+            reply = self._patch(SERVICES, service.name, {"metadata": metadata})
+            if _annotations(reply).get(TARGETS_ANNOTATION) != annotation:
+                raise ApiFailure(
+                    f"Kubernetes accepted the patch, but its reply lacks our change to {TARGETS_ANNOTATION}. "
+                    "A mutating admission webhook or policy undoes it."
+                )
+            return replace(service, prompted=annotation, version=object_version(reply))
 
     def annotated_services(self) -> list[Service]:
         """Every Service with our annotation, even one that is no longer a `LoadBalancer`."""
         with checked_shapes():
             return [
-                Service(object_name(raw), version=_version(raw))
+                Service(object_name(raw), version=object_version(raw))
                 for page in self._api.pages(SERVICES)
                 for raw in field(page, "items", list)
-                if TARGETS_ANNOTATION in field(field(raw, "metadata", dict), "annotations", dict, {})
+                if TARGETS_ANNOTATION in _annotations(raw)
             ]
 
     def publish(self, event: Event) -> None:
         body = _format_event(event)
         try:
-            self._api.request(
-                "create", EVENTS, f"{body['metadata']['namespace']}/", body, attempts=1, fence=self._fence
-            )
+            self._api.request("create", EVENTS, f"{body['metadata']['namespace']}/", body, attempts=1)
         except ApiFailure as failure:
             if failure.status != 409:
                 raise
 
-    def _patch(self, resource: Resource, name: str, patch: Json) -> str:
+    def read_memory(self) -> tuple[str | None, str]:
+        """Its text, and the version to write it back with."""
         with checked_shapes():
-            return _version(self._api.request("patch", resource, name, patch, fence=self._fence))
+            lease = unless_missing(lambda: self._api.request("get", LEASES, self.installation().memory))
+            return (
+                (_annotations(lease).get(MEMORY_ANNOTATION), object_version(lease)) if lease else (None, "")
+            )
+
+    def write_memory(self, text: str, version: str) -> str:
+        """Returns the new version. Raises with status 409 when someone else wrote first."""
+        metadata = {
+            "name": MEMORY_LEASE,
+            "resourceVersion": version,
+            "labels": {NAME_LABEL: "labelprop"},
+            "annotations": {MEMORY_ANNOTATION: text},
+        }
+        verb, name = ("update", MEMORY_LEASE) if version else ("create", "")
+        with checked_shapes():
+            lease = self._api.request(
+                verb, LEASES, f"{self.installation().namespace}/{name}", {"metadata": metadata}
+            )
+            if _annotations(lease).get(MEMORY_ANNOTATION) != text:
+                raise ApiFailure(
+                    f"an admission webhook or policy changes its annotation {MEMORY_ANNOTATION}."
+                )
+            return object_version(lease)
+
+    def delete_memory(self) -> None:
+        if self.read_memory()[1]:
+            unless_missing(lambda: self._api.request("delete", LEASES, self.installation().memory))
+
+    def _patch(self, resource: Resource, name: str, patch: Json) -> Json:
+        def fence() -> None:
+            for check in self._fences:
+                check()
+
+        return self._api.request("patch", resource, name, patch, fence=fence)
 
 
-def _version(raw: object) -> str:
-    return field(field(raw, "metadata", dict), "resourceVersion", str)
+def _annotations(raw: object) -> Json:
+    return field(field(raw, "metadata", dict), "annotations", dict, {})
 
 
 def _format_event(event: Event) -> Json:

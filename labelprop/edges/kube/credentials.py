@@ -25,11 +25,11 @@ def load_credentials(kubeconfig: str | None, context: str | None, environ: Mappi
     return _service_account(environ)
 
 
-def own_namespace(environ: Mapping[str, str]) -> str:
+def own_namespace(environ: Mapping[str, str], otherwise: str = "kube-system") -> str:
     if namespace := environ.get("POD_NAMESPACE"):
         return namespace
     path = SERVICE_ACCOUNT / "namespace"
-    return path.read_text().strip() if path.is_file() else "kube-system"
+    return path.read_text().strip() if path.is_file() else otherwise
 
 
 def _home_kubeconfig(environ: Mapping[str, str]) -> str | None:

@@ -1,21 +1,31 @@
-"""Questions about labelprop's own installation: its rights, and whether it is running."""
+"""Questions about labelprop's own installation: its rights, its objects, and whether it is running."""
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from loguru import logger
 
 from labelprop.core.errors import ApiFailure
+from labelprop.core.installation import DEFAULT_NAME, Installation
 from labelprop.core.model import LEASE_NAME
-from labelprop.core.reports.doctor import Right
+from labelprop.core.reports.doctor import AdmissionPolicy, Right
 from labelprop.edges.kube.api import Api, Query, Resource, checked_shapes
+from labelprop.edges.kube.installation import OURS
 from labelprop.edges.kube.lease import LEASES, parse_lease
 from labelprop.edges.kube_json import object_name
+from labelprop.edges.retry import unless_missing
 from labelprop.edges.shapes import Json, field
 
 _REVIEWS = Resource("selfsubjectaccessreviews", "authorization.k8s.io")
-_OURS = {"labelSelector": "app.kubernetes.io/name=labelprop"}
+_CRON_JOBS = Resource("cronjobs", "batch")
+_POLICIES = Resource("validatingadmissionpolicies", "admissionregistration.k8s.io")
+_POLICY_BINDINGS = Resource("validatingadmissionpolicybindings", _POLICIES.group)
 _CLOCK_SKEW = 30
+
+
+class _Forbidden(Exception):
+    pass
 
 
 class Inspector:
@@ -25,12 +35,13 @@ class Inspector:
     def may(self, verb: str, right: Right) -> bool:
         """A review is a question: the API server stores nothing."""
         asked = {"verb": verb, "resource": right.resource}
-        if right.resource == LEASES.plural:
+        if right.name:  # RBAC cannot narrow "create" by name.
             asked |= {
-                "group": LEASES.group,
-                "namespace": self._namespace,
-                "name": LEASE_NAME * (verb != "create"),
+                "namespace": right.namespace or self._namespace,
+                "name": "" if verb == "create" else right.name,
             }
+        if right.resource == LEASES.plural:
+            asked["group"] = LEASES.group
         with checked_shapes():
             review = self._api.request("create", _REVIEWS, body={"spec": {"resourceAttributes": asked}})
             return field(field(review, "status", dict), "allowed", bool, False)
@@ -38,14 +49,50 @@ class Inspector:
     def signs_of_life(self) -> Iterator[str]:
         for raw in self._list(LEASES, {"fieldSelector": f"metadata.name={LEASE_NAME}"}):
             lease = parse_lease(raw)
-            if lease.holder and time.time() < lease.renewed + lease.seconds + _CLOCK_SKEW:
+            if (
+                lease.holder
+                and time.time() + self._api.clock_offset < lease.renewed + lease.seconds + _CLOCK_SKEW
+            ):
                 yield f"a controller holds the Lease {object_name(raw)}"
-        for raw in self._list(Resource("deployments", "apps"), _OURS):
+        for raw in self._list(Resource("deployments", "apps"), OURS):
             if raw["spec"].get("replicas"):
                 yield f"the Deployment {object_name(raw)} is still there"
-        for raw in self._list(Resource("cronjobs", "batch"), _OURS):
+        for raw in self._list(_CRON_JOBS, OURS):
             if not raw["spec"].get("suspend"):
                 yield f"the CronJob {object_name(raw)} is still there"
+
+    def cron_schedule(self, installation: Installation) -> str | None:
+        """None when no CronJob of ours is running, or we may not look."""
+        for name in installation.names or [DEFAULT_NAME]:
+            with suppress(_Forbidden), checked_shapes():
+                spec = field(self._get(_CRON_JOBS, f"{installation.namespace}/{name}"), "spec", dict, {})
+                if spec and not spec.get("suspend"):
+                    return field(spec, "schedule", str)
+        return None
+
+    def admission_policy(self, installation: Installation) -> AdmissionPolicy | None:
+        """None when we may not look."""
+        name = installation.names[0]
+        with suppress(_Forbidden), checked_shapes():
+            policy = field(self._get(_POLICIES, name), "spec", dict, {})
+            binding = field(self._get(_POLICY_BINDINGS, name), "spec", dict, {})
+            return AdmissionPolicy(
+                name,
+                exists=bool(policy),
+                denies=binding.get("policyName") == name
+                and "Deny" in field(binding, "validationActions", list, []),
+                conditions=tuple(
+                    field(c, "expression", str) for c in field(policy, "matchConditions", list, [])
+                ),
+            )
+        return None
+
+    def _get(self, resource: Resource, name: str) -> Json:
+        """Empty when there is no such object."""
+        try:
+            return unless_missing(lambda: self._api.request("get", resource, name)) or {}
+        except ApiFailure as failure:
+            raise _Forbidden if failure.status == 403 else failure from None
 
     def _list(self, resource: Resource, query: Query) -> list[Json]:
         try:

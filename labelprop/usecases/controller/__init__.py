@@ -1,1 +1,1 @@
-"""`run`: the same planner and applier as `sync`, called whenever there is a reason to."""
+"""`run`: it only decides when the engine reads, plans and writes."""

@@ -1,25 +1,25 @@
 """Leader election. Only our own steady clock is trusted, never the times written in the Lease."""
 
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
 from loguru import logger
 
+from labelprop.clock import SYSTEM_CLOCK, Clock
 from labelprop.core.errors import ApiFailure
 from labelprop.core.model import Lease
 from labelprop.usecases.ports import LeaseStore
 
 LEASE_SECONDS = 15
 WRITE_FOR = 8
-"""After a renewal starts. With the API server's limit on one write, this ends before the Lease can expire."""
+"""A write may start for this long after a renewal. It then lands or fails before the Lease can expire."""
 RETRY = 2
 
 
 class Election:
-    def __init__(self, store: LeaseStore, identity: str) -> None:
-        self._store, self._identity = store, identity
+    def __init__(self, store: LeaseStore, identity: str, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._store, self._identity, self._clock = store, identity, clock
         self._lease, self._seen = Lease(), 0.0
         self._term, self._deadline = 0, 0.0
         self._lock = threading.Lock()
@@ -27,7 +27,7 @@ class Election:
 
     def term(self) -> int | None:
         """Ours while we lead. It changes after any lapse, since someone else may have led meanwhile."""
-        return self._term if time.monotonic() < self._deadline else None
+        return self._term if self._clock.steady() < self._deadline else None
 
     def campaign(self, stop: threading.Event, on_change: Callable[[], None]) -> None:
         """Runs on its own thread until `stop`."""
@@ -56,9 +56,9 @@ class Election:
                 logger.warning("the Lease was not handed over, and will expire by itself: {}", failure)
 
     def _try(self) -> None:
-        started, lease = time.monotonic(), self._store.read()
+        started, lease = self._clock.steady(), self._store.read()
         if lease.version != self._lease.version:
-            self._lease, self._seen = lease, time.monotonic()
+            self._lease, self._seen = lease, self._clock.steady()
         if lease.holder != self._identity:
             self._deadline = 0
             if lease.holder and started < self._seen + (lease.seconds or LEASE_SECONDS):
@@ -66,10 +66,10 @@ class Election:
             lease = replace(
                 lease,
                 holder=self._identity,
-                acquired=time.time(),
+                acquired=self._clock.wall(),
                 transitions=lease.transitions + bool(lease.version),
             )
-        self._lease = self._store.write(replace(lease, seconds=LEASE_SECONDS, renewed=time.time()))
+        self._lease = self._store.write(replace(lease, seconds=LEASE_SECONDS, renewed=self._clock.wall()))
         if self.term() is None:
             self._term += 1
         self._deadline = started + WRITE_FOR

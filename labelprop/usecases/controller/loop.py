@@ -1,30 +1,47 @@
-"""The controller's loop: it starts the watches, and lets a reconciler work while we lead and can see."""
+"""The controller's loop: it starts the watches, and lets a `Leader` work while we lead and can see."""
 
 import threading
-import time
+from collections.abc import Callable
 from concurrent.futures import wait
 from functools import partial
+from typing import TypeVar
 
 from loguru import logger
 
+from labelprop.clock import SYSTEM_CLOCK, Backoff, Clock
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
-from labelprop.core.model import Node, Service
 from labelprop.core.problems import Problem, Reason
+from labelprop.core.reports.events import Event
 from labelprop.core.reports.gauges import Gauges
 from labelprop.parallel import in_background
-from labelprop.usecases.controller.cache import Cache
 from labelprop.usecases.controller.election import Election
-from labelprop.usecases.controller.inbox import Inbox
-from labelprop.usecases.controller.ledger import Ledger
-from labelprop.usecases.controller.parts import Parts
-from labelprop.usecases.controller.reconciler import Reconciler
-from labelprop.usecases.controller.reporter import Reporter
-from labelprop.usecases.journal import Journal
-from labelprop.usecases.ports import Cloud, Cluster, Monitor
+from labelprop.usecases.controller.leader import Leader
+from labelprop.usecases.controller.watches import keep_watching
+from labelprop.usecases.controller.work_queue import WorkQueue
+from labelprop.usecases.engine import Engine
+from labelprop.usecases.ports import Cloud, Cluster, Metrics
+from labelprop.usecases.report import log_problem
 
 STUCK_AFTER = 180
 """Well above the longest turn that timeouts and retries allow, so that an outage never looks like a hang."""
+
+Result = TypeVar("Result")
+
+
+def once_reachable(ask: Callable[[], Result], metrics: Metrics, clock: Clock = SYSTEM_CLOCK) -> Result:
+    """For what a controller must know before it starts. Like the controller, it outlasts any outage."""
+    backoff, told = Backoff(clock, first=0.5, longest=10), False
+    while True:
+        try:
+            return ask()
+        except ApiFailure as failure:
+            if not told:
+                log_problem(Problem(Reason.KUBERNETES_FAILED, str(failure)))
+            told = True
+            metrics.count_failure("kubernetes")
+            metrics.show(Gauges(problems={Reason.KUBERNETES_FAILED: 1}))
+            clock.sleep(backoff.fail(failure.retry_after))
 
 
 class Controller:
@@ -33,107 +50,114 @@ class Controller:
         cloud: Cloud,
         cluster: Cluster,
         config: Config,
-        monitor: Monitor,
+        monitor: Metrics,
         election: Election | None = None,
         *,
         dry_run: bool = False,
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
-        self._election, self._monitor = election, monitor
-        self._inbox, self._stop, self._ended = Inbox(), threading.Event(), threading.Event()
-        self._nodes: Cache[Node] = Cache(self._node_changed)
-        self._services: Cache[Service] = Cache(self._service_changed)
-        self._cluster = cluster.fenced(self._fence)
-        self._reporter = Reporter(self._cluster, self._inbox, monitor, dry_run=dry_run)
-        ledger = Ledger(cloud, config, monitor, self._fence)
-        self._parts = Parts(
-            config,
-            self._cluster,
-            self._nodes,
-            self._services,
-            ledger,
-            Journal(),
-            self._inbox,
-            monitor,
-            self._reporter,
-            dry_run,
+        engine = Engine(
+            cloud, cluster, config, dry_run=dry_run, clock=clock, metrics=monitor, fence=self._fence
         )
+        self._engine, self._election, self._work, self._clock = engine, election, WorkQueue(clock), clock
+        self._writes_ended, self._ended = threading.Event(), threading.Event()
         self._term: int | None = None
-        self._reconciler: Reconciler | None = None
-        self._beat = time.monotonic()
+        self._leader: Leader | None = None
+        self._beat, self._publishing = clock.steady(), False
+        engine.nodes.listeners.append(
+            lambda *change: self._leader.node_changed(*change) if self._leader else None
+        )
+        engine.services.listeners.append(
+            lambda *change: self._leader.service_changed(*change) if self._leader else None
+        )
+        engine.memory.listeners.append(lambda _: self._leader.replan() if self._leader else None)
 
     def is_alive(self, patience: float = STUCK_AFTER) -> bool:
-        return time.monotonic() - self._beat < patience
+        return self._clock.steady() - self._beat < patience
 
     def is_ready(self) -> bool:
-        return self._nodes.whole and (self._services.whole or self._services_forbidden)
+        nodes, services = self._engine.nodes, self._engine.services
+        return nodes.whole and (services.whole or services.is_forbidden)
 
     def request_pass(self) -> None:
         """Any number of requests before a pass starts make one pass."""
-        self._inbox.post(lambda: self._reconciler.request_pass() if self._reconciler else None)
+        self._work.post(lambda: self._leader.request_pass() if self._leader else None)
 
     def run(self) -> None:
         """Returns after `stop`."""
-        inbox, monitor = self._inbox, self._monitor
-        inbox.start(partial(self._nodes.follow, self._cluster.watch_nodes(), inbox, monitor, self._stop))
-        inbox.start(
-            partial(self._services.follow, self._cluster.watch_services(), inbox, monitor, self._stop)
-        )
+        engine, work = self._engine, self._work
+        watching = (work, engine.metrics, self._clock, engine.stop)
+        work.start(partial(keep_watching, engine.cluster.watch_nodes(), engine.nodes, *watching))
+        work.start(partial(keep_watching, engine.cluster.watch_services(), engine.services, *watching))
         if self._election:
-            inbox.start(partial(self._election.campaign, self._stop, inbox.post))
+            work.start(partial(self._election.campaign, engine.stop, work.post))
         try:
-            while not self._stop.is_set():
-                self._beat = time.monotonic()
-                inbox.work()
+            while not engine.stop.is_set():
+                self._beat = self._clock.steady()
+                work.work()
                 self._step()
+                self._publish()
+            self._end_term()
+            self._writes_ended.set()
+            engine.reporter.finish(None, engine.seen)
         finally:
+            self._writes_ended.set()
             self._ended.set()
 
     def stop(self) -> None:
         """Returns within four seconds. The Lease is handed over only once no write of ours is under way."""
-        self._stop.set()
-        self._inbox.post()
-        if self._ended.wait(1.5) and self._election:
-            wait([in_background(self._election.resign)], timeout=2)
+        self._engine.stop.set()
+        self._work.post()
+        if self._writes_ended.wait(2):
+            last_jobs: list[Callable[[], object]] = [
+                self._ended.wait,
+                *([self._election.resign] if self._election else []),
+            ]
+            wait([in_background(job) for job in last_jobs], timeout=1.8)
 
     def _step(self) -> None:
+        engine = self._engine
         if (term := self._current_term()) != self._term:
-            self._term, self._reconciler = term, None
-            if self._election and not self._stop.is_set():
+            self._end_term()
+            self._term = term
+            if self._election and not engine.stop.is_set():
                 logger.info("leading." if term else "no longer leading.")
-        failures = [self._nodes.failure, None if self._services_forbidden else self._services.failure]
+        failures = [engine.nodes.failure, None if engine.services.is_forbidden else engine.services.failure]
         if term is None and self._election:
             failures.append(self._election.failure)
         blind = [Problem(Reason.KUBERNETES_FAILED, str(failure)) for failure in failures if failure][:1]
 
         # With a stale cache the rules would judge a cluster that is not there, so nothing is planned.
         if term is None or blind or not self.is_ready():
-            self._reporter.interrupted(blind)
+            engine.reporter.blinded(blind)
             problems = {problem.reason: 1 for problem in blind}
-            self._monitor.show(Gauges(term is not None, len(self._nodes.objects), problems=problems))
-            if self._reconciler:
-                self._reconciler.replan()
+            engine.metrics.show(Gauges(term is not None, len(engine.nodes.objects), problems=problems))
+            if self._leader:
+                self._leader.replan()
             return
-        self._reconciler = self._reconciler or Reconciler(self._parts)
-        self._reconciler.step()
-        self._reporter.step()
+        self._leader = self._leader or Leader(engine, self._work, self._fence)
+        self._leader.step()
 
-    @property
-    def _services_forbidden(self) -> bool:
-        return self._services.failure is not None and self._services.failure.status == 403
+    def _end_term(self) -> None:
+        if leader := self._leader:
+            self._leader = None
+            self._engine.reporter.stands(None, self._engine.seen)  # For a pass that this cuts short.
+            leader.save_requests()
+            self._engine.forget_hetzner()
+
+    def _publish(self) -> None:
+        def finish(events: list[Event], failure: ApiFailure | None) -> None:
+            self._publishing = False
+            reporter.published(events, failure)
+
+        reporter = self._engine.reporter
+        if not (self._publishing or self._engine.stop.is_set()) and (events := reporter.due_events()):
+            self._publishing = True
+            self._work.start(partial(reporter.publish, events), partial(finish, events))
 
     def _current_term(self) -> int | None:
-        return None if self._stop.is_set() else self._election.term() if self._election else 1
+        return None if self._engine.stop.is_set() else self._election.term() if self._election else 1
 
     def _fence(self) -> None:
         if self._term is None or self._current_term() != self._term:
-            raise ApiFailure("this replica no longer leads.")
-
-    def _node_changed(self, name: str, old: Node | None, new: Node | None, ours: bool) -> None:
-        if self._nodes.whole and not ours:
-            self._parts.journal.saw(name, old, new, time.monotonic())
-        if self._reconciler:
-            self._reconciler.node_changed(name, old, new, ours)
-
-    def _service_changed(self, name: str, old: Service | None, new: Service | None, ours: bool) -> None:
-        if self._reconciler:
-            self._reconciler.service_changed(name, old, new, ours)
+            raise ApiFailure("this replica no longer leads.", 409)

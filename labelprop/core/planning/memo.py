@@ -5,14 +5,14 @@ from dataclasses import replace
 from labelprop.core.config import Config
 from labelprop.core.model import Node, Server
 from labelprop.core.plan import NodePlan
-from labelprop.core.planning.diff import plan_node
+from labelprop.core.planning.planner import plan_node
 
 
 class Memo:
     def __init__(self) -> None:
-        self._known: dict[str, tuple[Server | None, NodePlan]] = {}
+        self._known: dict[str, tuple[Server, NodePlan]] = {}
 
-    def plan_node(self, node: Node, server: Server | None, config: Config) -> NodePlan:
+    def plan_node(self, node: Node, server: Server, config: Config) -> NodePlan:
         known_server, known = self._known.get(node.name, (None, None))
         if known and known_server is server and known.node is node:
             return known

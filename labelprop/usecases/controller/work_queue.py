@@ -1,11 +1,11 @@
 """The controller's one queue. Other threads only post to it, so all state belongs to the loop."""
 
 import queue
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
+from labelprop.clock import Clock
 from labelprop.core.errors import ApiFailure
 from labelprop.parallel import in_background
 
@@ -15,8 +15,9 @@ _LONGEST_SLEEP = 1
 _LONGEST_TURN = 0.1
 
 
-class Inbox:
-    def __init__(self) -> None:
+class WorkQueue:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._queue: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._alarm = 0.0
 
@@ -35,17 +36,17 @@ class Inbox:
         in_background(job).add_done_callback(lambda future: self.post(lambda: finish(future)))
 
     def wake_at(self, moment: float) -> None:
-        """Holds for the next sleep alone."""
+        """Ends the next sleep by then. The sleep after that needs its own call."""
         self._alarm = min(self._alarm, moment)
 
     def work(self) -> None:
-        """Sleep until there is mail or the alarm rings, and then act on what has come."""
-        wait = max(0, self._alarm - time.monotonic())
+        """Sleep until something is posted or the alarm rings, and then act on what has come."""
+        wait = max(0, self._alarm - self._clock.steady())
         try:
             self._queue.get(timeout=wait)()
-            turn_ends = time.monotonic() + _LONGEST_TURN
-            while time.monotonic() < turn_ends:
+            turn_ends = self._clock.steady() + _LONGEST_TURN
+            while self._clock.steady() < turn_ends:
                 self._queue.get_nowait()()
         except queue.Empty:
             pass
-        self._alarm = time.monotonic() + _LONGEST_SLEEP
+        self._alarm = self._clock.steady() + _LONGEST_SLEEP

@@ -1,0 +1,68 @@
+"""Whether Hetzner shows what a `drain` or an `undrain` is for."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from labelprop.core.balancers.compare import compare, is_full, still_targeted, too_many
+from labelprop.core.balancers.targets import expected_targets, health
+from labelprop.core.labels.codec import Codec
+from labelprop.core.model import Balancers, LoadBalancer, Node, Observed, Service
+from labelprop.core.plan import problem_on
+from labelprop.core.problems import Problem, Reason
+from labelprop.core.text import printable, some
+
+
+def unfinished(
+    nodes: Sequence[Node], seen: Observed, balancers: Balancers, *, draining: bool
+) -> Iterator[Problem]:
+    """Where HCCM has yet to act."""
+    for node in nodes:
+        if waiting := [
+            f"{printable(b.name)} (Service {s.name})" for s, b in _lagging(node, seen, balancers, draining)
+        ]:
+            state = "still a target of" if draining else "not yet a target of"
+            message = f"{state} {some(waiting, 50)}. Check HCCM's log, and run again to go on waiting."
+            yield problem_on(node, Reason.TIMED_OUT, message)
+
+
+def hopeless(
+    nodes: Sequence[Node], seen: Observed, balancers: Balancers, codec: Codec, *, draining: bool
+) -> list[Problem]:
+    """Why waiting would not help. Each is an error here, whatever it is to a pass."""
+    causes = list(still_targeted(nodes, balancers.by_service, codec)) if draining else []
+    stuck = {problem.node for problem in causes}
+    for node in nodes:
+        for service, balancer in _lagging(node, seen, balancers, draining):
+            if len(balancers.of(service)) > 1:  # The plan has named this problem already.
+                stuck.add(node.name)
+            elif not draining and (full := _full(service, balancer, seen)):
+                causes.append(full)
+                stuck.add(node.name)
+    message = f"it will not {'leave' if draining else 'join'} every load balancer until that is fixed."
+    return causes + [problem_on(node, Reason.UNCONFIRMED, message) for node in nodes if node.name in stuck]
+
+
+def held_elsewhere(nodes: Sequence[Node], others: Collection[LoadBalancer]) -> Iterator[Problem]:
+    for node in nodes:
+        if names := [printable(balancer.name) for balancer in others if health(balancer, node) is not None]:
+            message = (
+                f"it is also a target of {some(names, 50)}, which HCCM does not manage for this cluster."
+            )
+            yield problem_on(node, Reason.OTHER_BALANCER, message)
+
+
+def _lagging(
+    node: Node, seen: Observed, balancers: Balancers, draining: bool
+) -> Iterator[tuple[Service, LoadBalancer]]:
+    for service in seen.services or ():
+        for balancer in balancers.of(service):
+            if draining:
+                lags = health(balancer, node) is not None
+            else:
+                lags = bool(expected_targets(service, [node])) and health(balancer, node) is None
+            if lags:
+                yield service, balancer
+
+
+def _full(service: Service, balancer: LoadBalancer, seen: Observed) -> Problem | None:
+    difference = compare(expected_targets(service, seen.nodes.values()), balancer, seen.nodes.values())
+    return too_many(service, balancer, difference) if is_full(balancer, difference) else None

@@ -1,0 +1,115 @@
+"""What one process has just seen happen to Nodes, so that the safety rules can judge it with what comes next."""
+
+from collections import defaultdict, deque
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from labelprop.core.labels.keys import Key
+from labelprop.core.labels.ownership import Claim, readable_claims
+from labelprop.core.memory import REMOVAL_WINDOW
+from labelprop.core.model import Node
+from labelprop.core.plan import Change, NodePlan
+from labelprop.core.planning.brake import counts_as_take_out
+from labelprop.core.planning.context import Recent
+
+SAME_PASS = 5
+"""Changes this close together count as one pass, however the events that caused them were batched."""
+
+FIGHT_REPAIRS = 5
+FIGHT_WINDOW = 60
+FIGHT_BACKOFF = (30, 10 * 60)
+
+
+class _Fight(NamedTuple):
+    """A key that someone else has changed, and how often we have changed it back."""
+
+    was: tuple[str | None, Claim | None]
+    """Its value and our record of it, before their change."""
+    rewrites_record: bool
+    last: float
+    repairs: int = 0
+    repaired: float = 0
+    evidence: Hashable = None
+    """The server labels that the repairs rested on. With other labels, a write is news and not a repair."""
+
+    @property
+    def resumes(self) -> float:
+        first, longest = FIGHT_BACKOFF
+        beyond = min(self.repairs - FIGHT_REPAIRS, 10)
+        return self.repaired + (min(longest, first << beyond) if beyond >= 0 else 0)
+
+
+class History:
+    """Times are in seconds on any one steady clock."""
+
+    def __init__(self, same_pass: float = SAME_PASS) -> None:
+        self._same_pass = same_pass
+        self._removals: dict[str, float] = {}
+        self._take_outs: dict[str, float] = {}
+        self._earlier: deque[tuple[float, str, Node | None]] = deque()
+        self._fights: dict[tuple[str, Key], _Fight] = {}
+        self._tidied = 0.0
+
+    def wrote(self, node_plan: NodePlan, at: float, wall_time: float) -> None:
+        node, server = node_plan.node, node_plan.server
+        self._replaced(node.name, node, at)
+        for change in node_plan.writes:
+            if counts_as_take_out(node, wall_time, change):
+                self._take_outs[node.name] = at
+            fight = self._fights.pop((node.name, change.key), None)
+            if fight and fight.was == (change.new, change.claim):
+                evidence = server and hash(frozenset(server.labels.items()))
+                goes_on = evidence == fight.evidence and at < fight.resumes + FIGHT_WINDOW
+                self._fights[node.name, change.key] = fight._replace(
+                    last=at, repairs=fight.repairs + 1 if goes_on else 1, repaired=at, evidence=evidence
+                )
+
+    def saw(self, name: str, old: Node | None, new: Node | None, at: float) -> None:
+        """Someone else's change."""
+        self._replaced(name, old, at)
+        if not (old and new and (old.owned or new.owned)):
+            return
+        before, after = readable_claims(old.owned), readable_claims(new.owned)
+        for key in before.keys() | after.keys():
+            was, rewritten = (old.get(key), before.get(key)), before.get(key) != after.get(key)
+            if key not in after and Change(key, old.get(key), new.get(key)).is_removal:
+                self._removals[name] = at
+            fight = self._fights.get((name, key))
+            if not rewritten and old.get(key) == new.get(key):
+                continue
+            if fight and fight.last > fight.repaired:
+                # They may undo the value and the record in two writes, so what came before both is kept.
+                fight = fight._replace(rewrites_record=fight.rewrites_record or rewritten, last=at)
+            else:
+                fight = (fight or _Fight(was, rewritten, at))._replace(
+                    was=was, rewrites_record=rewritten, last=at
+                )
+            self._fights[name, key] = fight
+
+    def recent(self, now: float) -> Recent:
+        self._tidy(now)
+        earlier = defaultdict(list)
+        contested: dict[str, dict[Key, bool]] = defaultdict(dict)
+        for _, name, old in self._earlier:
+            earlier[name].append(old)
+        for (name, key), fight in self._fights.items():
+            if fight.repairs >= FIGHT_REPAIRS and now < fight.resumes:
+                contested[name][key] = fight.rewrites_record
+        return Recent(self._removals.keys(), self._take_outs.keys(), dict(earlier), dict(contested))
+
+    def _replaced(self, name: str, old: Node | None, at: float) -> None:
+        self._earlier.append((at, name, old))
+        if at > self._tidied + 1:  # A standby never asks what is recent.
+            self._tidy(at)
+
+    def _tidy(self, now: float) -> None:
+        self._tidied = now
+        self._removals = {name: at for name, at in self._removals.items() if now < at + REMOVAL_WINDOW}
+        self._take_outs = {name: at for name, at in self._take_outs.items() if now < at + self._same_pass}
+        self._fights = {
+            place: fight
+            for place, fight in self._fights.items()
+            if now < max(fight.last, fight.resumes) + FIGHT_WINDOW
+        }
+        while self._earlier and now >= self._earlier[0][0] + self._same_pass:
+            self._earlier.popleft()

@@ -1,0 +1,50 @@
+"""Plans a Node that has no server to go by."""
+
+from labelprop.core.config import Config
+from labelprop.core.labels.ownership import GROUP, Claim, server_sources
+from labelprop.core.model import Node
+from labelprop.core.plan import NodePlan
+from labelprop.core.planning.desired import Desired, desired_by_name
+from labelprop.core.planning.diff import diff
+from labelprop.core.planning.match import Match, Unmatched, Why
+from labelprop.core.problems import Reason
+
+GATE_PATIENCE = 5 * 60
+
+_REASONS = {
+    Why.MISSING: Reason.SERVER_MISSING,
+    Why.SHARED: Reason.SERVER_SHARED,
+    Why.WRONG_ADDRESS: Reason.ADDRESS_MISMATCH,
+}
+
+
+def is_named(name: str, match: Match, config: Config) -> bool:
+    """Whether a group reaches this Node by its own name."""
+    has_no_server = isinstance(match, Unmatched) and match.why is Why.NOT_CLOUD
+    return has_no_server and bool(config.group_index.selecting(name, None))
+
+
+def plan_unmatched(
+    node: Node, match: Unmatched, config: Config, now: float, *, others_match: bool
+) -> NodePlan:
+    if match.why is Why.NOT_CLOUD:
+        return _plan_by_name(node, config)
+    node_plan = NodePlan(node)
+    if match.why in (Why.UNREAD, Why.MISSING):
+        # Only the exclusions that we make for a drain or a cordon can change.
+        node_plan = diff(node, Desired(), config, undecided=lambda _: True, lifts_gate=False)
+    # When no server is found at all, one problem of the cluster speaks for every Node.
+    if match.why in _REASONS and (others_match or match.why is not Why.MISSING):
+        node_plan = node_plan.report(_REASONS[match.why], match.message)
+    if node.gated and now - node.created > GATE_PATIENCE:
+        return node_plan.report(Reason.GATE_STUCK, f"still gated after five minutes: {match.message}")
+    return node_plan
+
+
+def _plan_by_name(node: Node, config: Config) -> NodePlan:
+    def needs_a_server(claim: Claim) -> bool:
+        """Such a key is from when the Node was matched by name. Losing the server is no reason to remove it."""
+        by_selector = {GROUP + group.name for group in config.groups if group.selector and not node.is_robot}
+        return any(source in by_selector or not source.startswith(GROUP) for source in server_sources(claim))
+
+    return diff(node, desired_by_name(node.name, config), config, undecided=needs_a_server)

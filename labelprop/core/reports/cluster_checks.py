@@ -1,0 +1,181 @@
+"""What `doctor` looks for in the Nodes, their servers and the load balancers."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from labelprop.core.balancers.targets import expected_targets
+from labelprop.core.config import Config
+from labelprop.core.labels.keys import EXCLUDE, GATE
+from labelprop.core.model import PAUSED_ANNOTATION, Node, Observed, Server, Service
+from labelprop.core.plan import Plan
+from labelprop.core.planning.diff import is_control_plane
+from labelprop.core.planning.match import Match, Unmatched, Why, match_nodes
+from labelprop.core.problems import Problem, Reason
+from labelprop.core.provider_id import Provider
+from labelprop.core.reports.doctor import Check, Result
+from labelprop.core.text import count, printable, some
+
+NOTHING_MANAGED = (
+    "labelprop manages no key on any Node yet. To take over the labels and taints that they have, "
+    "start with `labelprop export`."
+)
+_BAD_LABELS = (
+    Reason.UNKNOWN_ALIAS,
+    Reason.INVALID_LABEL,
+    Reason.CLASH,
+    Reason.REFUSED,
+    Reason.STRANDED,
+    Reason.NEAR_MISS,
+)
+_UNMATCHED = (Reason.NOTHING_MATCHED, Reason.SERVER_MISSING, Reason.SERVER_SHARED, Reason.ADDRESS_MISMATCH)
+_HELD = (Reason.BRAKED, Reason.LAST_TARGET)
+_BAD_TARGETS = (
+    Reason.STILL_TARGETED,
+    Reason.TOO_MANY_TARGETS,
+    Reason.BALANCER_AMBIGUOUS,
+    Reason.BALANCER_SHARED,
+    Reason.BALANCER_MISSING,
+    Reason.TARGETS_STUCK,
+)
+
+
+def check_cluster(seen: Observed, plan: Plan, config: Config) -> Iterator[Check]:
+    nodes, problems = seen.nodes.values(), list(plan.all_problems())
+    matches = match_nodes(nodes, seen.fleet, config)
+    yield _check_provider_ids(nodes, matches, config)
+    if not seen.fleet.failure:
+        yield _first_of(
+            "servers", problems, _UNMATCHED, f"{plan.matched} of {count(plan.total, 'Node')} matched"
+        )
+        yield _first_of("server labels", problems, _BAD_LABELS, "all are valid and allowed")
+        yield from [_check_groups(matches, config)] if config.groups else []
+        owned = "every annotation is readable" if plan.managed or any(plan.all_changes()) else NOTHING_MANAGED
+        yield _first_of("ownership", problems, [Reason.OWNERSHIP_UNREADABLE], owned)
+    yield _first_of("held changes", problems, _HELD, "none")
+    yield _check_gate(nodes, plan, matches, config)
+    paused = [node.name for node in nodes if node.paused]
+    fix = f"{{}} left alone. Remove {PAUSED_ANNOTATION} when you are done."
+    yield _about("paused", paused, Result.WARN, fix, "no Node is")
+    if seen.services is not None:
+        yield from _check_services(seen.services, seen, problems, config)
+
+
+def _check_provider_ids(nodes: Collection[Node], matches: Mapping[str, Match], config: Config) -> Check:
+    def without_server(provider: Provider) -> list[str]:
+        return [n.name for n in nodes if n.provider is provider and isinstance(matches[n.name], Unmatched)]
+
+    if (unset := without_server(Provider.UNSET)) and not config.match_names:
+        message = (
+            f"no providerID on {some(unset)}. Check that HCCM runs, and that kubelets have "
+            "--cloud-provider=external."
+        )
+        return Check("providerID", Result.FAIL, message)
+    if foreign := without_server(Provider.OTHER):
+        fix = (
+            "No server has that name"
+            if config.match_names
+            else "Unless you set hetzner.match: name, it has no server"
+        )
+        message = f"the providerID of {some(foreign)} is not Hetzner's. {fix}, so only a group with `names` reaches it."
+        return Check("providerID", Result.WARN, message)
+    message = "Nodes without one of Hetzner's match by name" if config.match_names else "every Node has one"
+    if robots := without_server(Provider.ROBOT):
+        message += f"; Robot servers have no labels, so only a group with `names` reaches {some(robots)}"
+    return Check("providerID", Result.OK, message)
+
+
+def _check_groups(matches: Mapping[str, Match], config: Config) -> Check:
+    used = set()
+    for name, match in matches.items():
+        if isinstance(match, Server):
+            used |= {group.name for group in config.group_index.selecting(match.name, match.labels)}
+        elif match.why is Why.NOT_CLOUD:
+            used |= {group.name for group in config.group_index.selecting(name, None)}
+    idle = [printable(group.name) for group in config.groups if group.name not in used]
+    fix = "no Node is in {}. Unless the pool is empty for now, check its selector and names."
+    return _about("groups", idle, Result.WARN, fix, "each reaches a Node")
+
+
+def _check_gate(nodes: Collection[Node], plan: Plan, matches: Mapping[str, Match], config: Config) -> Check:
+    hosts = [node for node in nodes if is_control_plane(node, None)] or nodes
+    if (
+        hosts
+        and all(node.gated and node.provider is Provider.UNSET for node in hosts)
+        and not config.match_names
+    ):
+        message = (
+            f"{some([node.name for node in hosts])} gated with no providerID, and HCCM, which would set it, does not "
+            f"tolerate the gate as it comes. Give HCCM a toleration for {GATE}, or gate workers only."
+        )
+        return Check("gate", Result.FAIL, message)
+    if (stuck := _first_of("gate", plan.all_problems(), [Reason.GATE_STUCK], "")).result is Result.FAIL:
+        return stuck
+    gated = {node.name for node in nodes if node.gated}
+    lifting = {p.node.name for p in plan.nodes if any(change.key.is_gate for change in p.writes)}
+    if staying := gated - lifting:
+        match = matches[min(staying)]
+        why = match.message if isinstance(match, Unmatched) else "`labelprop status` says why."
+        return Check("gate", Result.WARN, f"{some(staying)} still gated, and no pass will lift it yet: {why}")
+    return _about(
+        "gate", gated, Result.WARN, "{} still gated. The next pass should lift it.", "no Node is gated"
+    )
+
+
+def _check_services(
+    services: Sequence[Service], seen: Observed, problems: Sequence[Problem], config: Config
+) -> Iterator[Check]:
+    foreign = seen.balancers.foreign if seen.balancers else frozenset()
+    yield _about(
+        "load balancers",
+        [
+            s.name
+            for s in services
+            if s.selector.requirements and not (config.follow_targets or s.name in foreign)
+        ],
+        Result.FAIL,
+        "HCCM misses label changes for the node-selector of {}. Set loadBalancers.enabled: true.",
+        "targets follow labels" if config.follow_targets else "no Service of Hetzner's has a node-selector",
+    )
+    faulty = [service.name for service in services if service.selector_fault]
+    fix = "the node-selector of {} does not parse. `labelprop status` says why."
+    yield _about("selectors", faulty, Result.FAIL, fix, "all parse")
+    if message := next(filter(None, (_why_empty(service, seen) for service in services)), None):
+        yield Check("targets", Result.FAIL, message)
+    elif services and seen.balancers:
+        fine = (
+            f"nothing is wrong with them{f'; not Hetzner load balancers: {some(foreign)}' if foreign else ''}"
+        )
+        served = [
+            p for p in problems if p.reason is Reason.NO_TARGETS and p.service in seen.balancers.by_service
+        ]
+        yield _first_of(
+            "targets", [*served, *(p for p in problems if p.reason in _BAD_TARGETS)], list(Reason), fine
+        )
+
+
+def _why_empty(service: Service, seen: Observed) -> str | None:
+    nodes = seen.nodes.values()
+    if nodes and all(node.excluded for node in nodes):
+        return f"every Node is excluded, so no load balancer has a target. Remove {EXCLUDE} from one, or add a Node."
+    expected, found = expected_targets(service, nodes), seen.balancers.of(service) if seen.balancers else ()
+    is_empty = found and not any(balancer.targets or balancer.ips for balancer in found)
+    if is_empty and (false := [node.name for node in expected if EXCLUDE.name in node.labels]):
+        return (
+            f"Service {service.name} has no target, and {EXCLUDE} is false on {some(false)}. HCCM before 1.27, and "
+            "Syself's fork, exclude a Node whatever that label's value. Remove the label, or upgrade HCCM."
+        )
+    return None
+
+
+def _about(name: str, subjects: Collection[str], result: Result, template: str, otherwise: str) -> Check:
+    return (
+        Check(name, result, template.format(some(subjects)))
+        if subjects
+        else Check(name, Result.OK, otherwise)
+    )
+
+
+def _first_of(name: str, problems: Iterable[Problem], reasons: Collection[Reason], otherwise: str) -> Check:
+    if not (found := [problem for problem in problems if problem.reason in reasons]):
+        return Check(name, Result.OK, otherwise)
+    more = f" (`labelprop status` shows {len(found) - 1} more.)" if len(found) > 1 else ""
+    return Check(name, Result.FAIL, f"{found[0]}{more}")

@@ -1,0 +1,166 @@
+"""The engine that every command shares. It holds what has been read, plans from that, and applies the plan.
+
+It never decides when. `once` drives it for a command, and `controller` for `run`.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from labelprop.clock import SYSTEM_CLOCK, Clock
+from labelprop.core.balancers.targets import hccm_notices
+from labelprop.core.budget import Purpose
+from labelprop.core.config import Config
+from labelprop.core.labels import kops
+from labelprop.core.memory import Memory
+from labelprop.core.model import Balancers, Node, Observed, Service
+from labelprop.core.plan import NodePlan, Plan
+from labelprop.core.planning.context import Recent
+from labelprop.core.planning.history import SAME_PASS, History
+from labelprop.core.planning.match import lookup_for
+from labelprop.core.planning.memo import Memo
+from labelprop.core.planning.planner import make_plan
+from labelprop.core.problems import Reason
+from labelprop.usecases.apply import Applier
+from labelprop.usecases.balancers import BalancerCache
+from labelprop.usecases.cache import Cache
+from labelprop.usecases.limiter import RateLimiter
+from labelprop.usecases.memory import SharedMemory
+from labelprop.usecases.patch import Outcome
+from labelprop.usecases.ports import Cloud, Cluster, Metrics, NoMetrics
+from labelprop.usecases.report import Reporter
+from labelprop.usecases.servers import ServerCache
+
+Planner = Callable[[Observed, Config, float, Recent], Plan]
+
+_MOST_REPLANS = 10
+
+
+class Engine:
+    def __init__(
+        self,
+        cloud: Cloud | None,
+        cluster: Cluster,
+        config: Config,
+        *,
+        dry_run: bool = False,
+        clock: Clock = SYSTEM_CLOCK,
+        metrics: Metrics | None = None,
+        fence: Callable[[], None] = lambda: None,
+    ) -> None:
+        """With `metrics` it is a controller's, which lasts. `fence` raises to forbid a patch."""
+        lasting = metrics is not None
+        cluster = cluster.keeping(config.annotation_keys)
+        self.cluster, self.config, self.dry_run, self.clock = cluster.fenced(fence), config, dry_run, clock
+        self.metrics, self.stop = metrics or NoMetrics(), threading.Event()
+        self.nodes: Cache[Node] = Cache()
+        self.services: Cache[Service] = Cache()
+        self.memory = SharedMemory(cluster)
+        self.limiter = RateLimiter(cloud, config, clock, self.metrics, paced=lasting)
+        self.reporter = Reporter(cluster, clock, self.metrics, dry_run=dry_run, logs=lasting)
+        # All that one command does is one pass, however long it takes.
+        self._history = History(SAME_PASS if lasting else float("inf"))
+        self.applier = Applier(
+            self.cluster,
+            self.nodes,
+            self.memory,
+            self._history,
+            self.reporter,
+            self.metrics,
+            clock,
+            self.stop,
+        )
+        self.nodes.listeners.append(self._node_changed)
+        self.memory.listeners.append(self._memory_changed)
+        self.forget_hetzner()
+
+    def forget_hetzner(self) -> None:
+        self.servers, self.balancers, self._memo = ServerCache(self.clock), BalancerCache(self.clock), Memo()
+        self._last = Plan()
+
+    def now(self) -> float:
+        """The API server's time, so that a laptop with a wrong clock reaches the same verdict."""
+        return self.clock.wall() + self.cluster.clock_offset
+
+    @property
+    def seen(self) -> Observed:
+        services = None if self.services.failure else list(self.services.objects.values())
+        balancers = self.balancers.view(services or ()) if self.limiter.has_cloud else Balancers()
+        memory = self.memory
+        return Observed(
+            self.nodes.objects, self.servers.fleet, services, balancers, memory.current, memory.installation
+        )
+
+    @property
+    def recent(self) -> Recent:
+        recent = self._history.recent(self.clock.steady())
+        return replace(recent, removals=()) if self.memory.is_shared else recent
+
+    def plan(self, planner: Planner | None = None) -> Plan:
+        """Also stores the brake's latch, and asks for the servers that the plan waits for."""
+        planner = planner or partial(make_plan, node_planner=self._memo.plan_node)
+        for _ in range(_MOST_REPLANS):
+            plan = self._last = planner(self.seen, self.config, self.now(), self.recent)
+            if self.dry_run or not (self._distrusts(plan.pending) or self._loses_latch(plan)):
+                break
+        for node_plan in plan.nodes:
+            braked = any(change.held is Reason.BRAKED for change in node_plan.changes)
+            if node_plan.server and (node_plan.writes or braked) and self.servers.is_stale(node_plan.server):
+                self.servers.want(lookup_for(node_plan.node, self.config), Purpose.SPARE)
+        return plan
+
+    def apply(
+        self, plan: Plan, batch: Sequence[NodePlan], on_each: Callable[[], None] = lambda: None
+    ) -> list[Outcome] | None:
+        """None when nothing was written, because the plan has gone out of date."""
+        takes_out = plan.needs_balancers and any(p.node.name in plan.leaving for p in batch)
+        if self._distrusts(batch) or (takes_out and self.limiter.has_cloud and not self.balancers.is_fresh):
+            return None
+        return self.applier.apply(plan, batch, self.now(), on_each)
+
+    def _distrusts(self, node_plans: Sequence[NodePlan]) -> bool:
+        """A removal that was held, or that failed, is not made on an old read."""
+        old = [
+            p
+            for p in node_plans
+            if p.server and not self.servers.is_fresh(p.server) and any(c.is_removal for c in p.writes)
+        ]
+        for node_plan in old:
+            self.servers.mark_stale(lookup_for(node_plan.node, self.config))
+        return bool(old)
+
+    def _loses_latch(self, plan: Plan) -> bool:
+        """Stores the plan's latch. True when that failed, or someone else wrote the memory first."""
+        if (latch := plan.latch) is None or latch == self.memory.current.latch:
+            return False
+        stored = self.memory.update(lambda memory: replace(memory, latch=latch))
+        self.memory.mention_if_private()
+        return not stored
+
+    def _node_changed(self, name: str, old: Node | None, new: Node | None, ours: bool) -> None:
+        if hccm_notices(old, new):
+            self.balancers.expect_moves()
+        if new is None:
+            self._memo.forget(name)
+        if ours:
+            return
+        self._history.saw(name, old, new, self.clock.steady())
+        # Another labelprop, or kops-controller, may have acted on newer server labels than ours.
+        if old and new and (old.owned != new.owned or self._kops_may_have_written(old, new)):
+            self.servers.mark_stale(lookup_for(new, self.config))
+
+    def _kops_may_have_written(self, old: Node, new: Node) -> bool:
+        changed = [key for key, _ in new.labels.items() - old.labels.items()]
+        server = self.servers.find(lookup_for(new, self.config)) if changed else None
+        return server is not None and any(kops.PREFIX + key in server.labels for key in changed)
+
+    def _memory_changed(self, old: Memory) -> None:
+        """Whoever tripped or ended the latch knew of server labels that we may not have read."""
+        latch = self.memory.current.latch
+        if latch == old.latch:
+            return
+        removing = {p.node.name for p in self._last.nodes if any(change.is_removal for change in p.changes)}
+        for name, node in self.nodes.objects.items():
+            if name in removing or node.short_id in latch.held:
+                self.servers.mark_stale(lookup_for(node, self.config))

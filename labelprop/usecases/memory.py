@@ -1,0 +1,93 @@
+"""The installation's memory, read from its Lease and written by compare-and-swap."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from loguru import logger
+
+from labelprop.core.errors import ApiFailure
+from labelprop.core.installation import Installation
+from labelprop.core.memory import CorruptMemory, Memory, NewerMemory, format_memory, parse_memory
+from labelprop.usecases.ports import Cluster
+
+_MOST_ATTEMPTS = 5
+
+
+class SharedMemory:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._version = cluster, ""
+        self._told = False
+        self.current = Memory()
+        self.installation = Installation()
+        self.is_shared = True
+        """False without the right to use the Lease. The memory is then this process's own."""
+        self.listeners: list[Callable[[Memory], None]] = []
+        """Each is called with the old memory, when someone else's change has replaced it."""
+
+    def refresh(self) -> None:
+        try:
+            self.installation = self._cluster.installation()
+            text, version = self._cluster.read_memory()
+            # While we may read it but not write it, what we have noted ourselves is newer.
+            if self.is_shared or version != self._version or self.current.fault:
+                self._version, self.is_shared = version, True
+                self._replace(parse_memory(text))
+        except ApiFailure as failure:
+            self._fail(failure, "read")
+        except CorruptMemory:
+            self._set_fault(f"is corrupt. To start it afresh, run `{self.installation.delete_memory}`.")
+        except NewerMemory as version:
+            self._set_fault(
+                f"has format {version}, from a newer labelprop. Upgrade this one. After a downgrade, "
+                f"run `{self.installation.delete_memory}`."
+            )
+
+    def update(self, change: Callable[[Memory], Memory]) -> bool:
+        """False when it failed, or when someone else changed what the safety rules read. Then plan again."""
+        before = self.current
+        for _ in range(_MOST_ATTEMPTS):
+            if self.current != before or before.fault:
+                return False
+            changed = change(self.current)
+            try:
+                if self.is_shared:
+                    self._version = self._cluster.write_memory(format_memory(changed), self._version)
+            except ApiFailure as failure:
+                if failure.status == 409 or (failure.status == 404 and self._version):
+                    self.refresh()
+                else:
+                    self._fail(failure, "written")
+            else:
+                self.current = changed
+                return True
+        return False
+
+    def mention_if_private(self) -> None:
+        if not (self.is_shared or self._told):
+            self._told = True
+            logger.info(
+                f"we may not use the Lease {self.installation.memory}, so the brake and the request budget know "
+                "only what this process has seen. `labelprop doctor` names the right to grant."
+            )
+
+    def _fail(self, failure: ApiFailure, verb: str) -> None:
+        if failure.status == 403:
+            self.is_shared = False
+            self._replace(replace(self.current, fault=""))
+        else:
+            self._set_fault(
+                f"cannot be {verb}: {str(failure).rstrip('.')}. They go on when it can. If the Lease itself is at "
+                f"fault, run `{self.installation.delete_memory}`."
+            )
+
+    def _set_fault(self, words: str) -> None:
+        fault = (
+            f"removals and take-outs wait, since the memory in the Lease {self.installation.memory} {words}"
+        )
+        self._replace(replace(self.current, fault=fault))
+
+    def _replace(self, memory: Memory) -> None:
+        old, self.current = self.current, memory
+        if memory != old:
+            for listener in self.listeners:
+                listener(old)

@@ -1,0 +1,81 @@
+"""One Node's patch. A change counts as applied only when the API server's reply shows it."""
+
+from dataclasses import dataclass, replace
+
+from labelprop.core.errors import ApiFailure
+from labelprop.core.model import OWNED_ANNOTATION, Node
+from labelprop.core.plan import NodePlan
+from labelprop.core.problems import Reason
+from labelprop.core.text import some
+from labelprop.usecases.ports import Cluster
+
+_REFUSED = (400, 403, 413, 422)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    plan: NodePlan
+    """Marked as applied, or with the failure as a problem, or both. With neither, it met a conflict."""
+    node: Node | None
+    """The Node as it is now."""
+    failure: ApiFailure | None = None
+
+    @property
+    def is_conflict(self) -> bool:
+        return self.node is not None and not (self.plan.applied or self.failure)
+
+
+def patch(cluster: Cluster, node_plan: NodePlan) -> Outcome:
+    try:
+        return _send(cluster, node_plan)
+    except ApiFailure as failure:
+        annotations = [change for change in node_plan.writes if change.key.is_annotation]
+        if failure.status not in _REFUSED or not annotations:
+            return failed(node_plan, failure)
+        refusal = failure
+    # An admission policy may forbid an annotation. That must not keep the labels, or the gate, waiting.
+    rest = node_plan.hold(Reason.WRITE_FAILED, annotations.__contains__)
+    outcome = patch(cluster, rest) if rest.writes else Outcome(rest, rest.node, refusal)
+    if outcome.failure not in (None, refusal) or outcome.node is None or outcome.is_conflict:
+        return outcome
+    message = f"the annotation {some([c.key.name for c in annotations])} was not written: {refusal}"
+    if removed := [change.key.name for change in annotations if change.new is None]:
+        message += (
+            f" If the chart's admission policy refused that, list {some(removed)} in retiredAnnotations."
+        )
+    return Outcome(outcome.plan.report(Reason.WRITE_FAILED, message), outcome.node, refusal)
+
+
+def failed(node_plan: NodePlan, failure: ApiFailure) -> Outcome:
+    return Outcome(node_plan.report(Reason.WRITE_FAILED, str(failure)), node_plan.node, failure)
+
+
+def _send(cluster: Cluster, node_plan: NodePlan) -> Outcome:
+    before, after = node_plan.node, node_plan.after()
+    try:
+        return _checked(node_plan, after, cluster.patch_node(before, after))
+    except ApiFailure as failure:
+        if failure.status == 404:
+            return Outcome(node_plan, None)
+        if failure.status != 409:
+            raise
+    # A patch whose reply was lost conflicts with itself when it is sent again.
+    current = cluster.node(before.name)
+    landed = current and current.uid == before.uid and not _missing(node_plan, after, current)
+    return Outcome(replace(node_plan, applied=bool(landed)), current)
+
+
+def _checked(node_plan: NodePlan, after: Node, reply: Node) -> Outcome:
+    if not (missing := _missing(node_plan, after, reply)):
+        return Outcome(replace(node_plan, applied=True), reply)
+    failure = ApiFailure(
+        f"Kubernetes accepted the patch, but its reply lacks our change to {some(missing)}. A mutating "
+        "admission webhook or policy undoes it: see `kubectl get mutatingwebhookconfigurations`."
+    )
+    node_plan = node_plan.hold(Reason.WRITE_FAILED, lambda change: str(change.key) in missing)
+    return replace(failed(replace(node_plan, applied=bool(node_plan.writes)), failure), node=reply)
+
+
+def _missing(node_plan: NodePlan, after: Node, current: Node) -> list[str]:
+    keys = [str(change.key) for change in node_plan.writes if current.get(change.key) != change.new]
+    return keys if current.owned == after.owned else [*keys, OWNED_ANNOTATION]

@@ -1,0 +1,165 @@
+"""The one reporter: log lines, Events and counts. A failed Event never fails a pass."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from loguru import logger
+
+from labelprop.clock import Backoff, Clock
+from labelprop.core.errors import ApiFailure
+from labelprop.core.model import Observed
+from labelprop.core.plan import NodePlan, Plan, Prompt
+from labelprop.core.problems import Problem, Reason, Severity
+from labelprop.core.reports.events import Event, change_events, problem_events
+from labelprop.core.text import some
+from labelprop.parallel import in_parallel
+from labelprop.usecases.ports import Cluster, Metrics
+
+REPUBLISH_AFTER = 15 * 60
+"""The API server drops an Event after an hour, and a standing problem should still have one."""
+MOST_QUEUED = 1000
+_MOST_REPEATS = 5
+_LEVELS = {Severity.NOTICE: "INFO", Severity.WARNING: "WARNING", Severity.ERROR: "ERROR"}
+
+
+class Reporter:
+    def __init__(
+        self, cluster: Cluster, clock: Clock, metrics: Metrics, *, dry_run: bool, logs: bool
+    ) -> None:
+        """Without `logs`, the command shows the plan itself when it ends."""
+        self._cluster, self._clock, self._metrics = cluster, clock, metrics
+        self._dry_run, self._logs = dry_run, logs
+        self._applied: list[NodePlan] = []
+        self._prompts: list[Prompt] = []
+        self._standing: dict[tuple[str, ...], Problem] = {}
+        self._proposed: set[tuple[str, str]] = set()
+        self._queued: dict[str, Event] = {}
+        self._published: dict[str, float] = {}
+        self._backoff, self._last_failure = Backoff(clock, first=5, longest=REPUBLISH_AFTER), ""
+
+    def done(self, *, node_plans: Sequence[NodePlan] = (), prompts: Sequence[Prompt] = ()) -> None:
+        """Logs and counts writes at once. Their Events wait for `stands`, so that a large pass makes only one."""
+        plan = Plan(tuple(node_plans), prompts=tuple(prompts))
+        self._applied += node_plans
+        self._prompts += prompts
+        self._metrics.count_changes(plan)
+        for name, text in _lines(plan) if self._logs else ():
+            logger.bind(object=name).info(f"{name}: {text}")
+
+    def stands(self, plan: Plan | None, seen: Observed) -> None:
+        """Reports each problem once, for as long as it stands. With no plan, what stood is taken to stand still."""
+        done = Plan(tuple(self._applied), prompts=tuple(self._prompts))
+        self._applied, self._prompts = [], []
+        self._log_problems(
+            [*done.all_problems(), *(plan.all_problems() if plan else self._standing.values())]
+        )
+        if self._dry_run:
+            self._propose(plan or Plan())
+            return
+        now = self._clock.steady()
+        events = {event.name: event for p in (plan or Plan(), done) for event in problem_events(p, seen)}
+        if plan:
+            recent = (name for name, at in self._published.items() if now < at + REPUBLISH_AFTER)
+            self._published = {name: self._published[name] for name in recent if name in events}
+        for event in (*change_events(done), *(e for e in events.values() if e.name not in self._published)):
+            if len(self._queued) < MOST_QUEUED:
+                self._queued[event.name] = event
+                self._published[event.name] = now
+
+    def blinded(self, failures: Iterable[Problem]) -> None:
+        """While Kubernetes cannot be read nothing is planned, so only that failure can come or go."""
+        others = [p for p in self._standing.values() if p.reason is not Reason.KUBERNETES_FAILED]
+        self._log_problems([*others, *failures])
+
+    def due_events(self, *, patient: bool = True) -> list[Event]:
+        """The caller gives them to `publish`, on any thread, and the result to `published`."""
+        if patient and not self._backoff.is_over:
+            return []
+        events, self._queued = list(self._queued.values()), {}
+        return events
+
+    def publish(self, events: Sequence[Event]) -> ApiFailure | None:
+        """Returns the last failure. Only an API server that is down stops the rest."""
+
+        def attempt(event: Event) -> ApiFailure | None:
+            try:
+                self._cluster.publish(event)
+            except ApiFailure as failure:
+                if failure.transient:
+                    raise
+                return failure
+            return None
+
+        try:
+            failures = [failure for failure in in_parallel(attempt, events, threads=4) if failure]
+        except ApiFailure as failure:
+            return failure
+        return failures[-1] if failures else None
+
+    def published(self, events: Sequence[Event], failure: ApiFailure | None) -> None:
+        if failure is None:
+            self._backoff.reset()
+            self._last_failure = ""
+            return
+        if str(failure) != self._last_failure:
+            logger.warning("some Events were not written: {}", failure)
+        self._last_failure = str(failure)
+        self._backoff.fail()
+        for event in events:  # Those of problems that still stand get another chance.
+            self._published.pop(event.name, None)
+
+    def finish(self, plan: Plan | None, seen: Observed) -> None:
+        """For a process that is about to end: publishes everything now."""
+        self.stands(plan, seen)
+        events = self.due_events(patient=False)
+        self.published(events, self.publish(events))
+
+    def _propose(self, plan: Plan) -> None:
+        proposed = set(_lines(plan)) if self._logs else set()
+        for name, text in sorted(proposed - self._proposed):
+            logger.info(f"{name}: would make {text}")
+        self._proposed = proposed
+
+    def _log_problems(self, problems: Iterable[Problem]) -> None:
+        """Takes all that stand now."""
+        if not self._logs:
+            return
+        before, self._standing = self._standing, {problem.identity: problem for problem in problems}
+        for identity, problem in self._standing.items():
+            if identity not in before:
+                log_problem(problem)
+        for identity, problem in before.items():
+            if identity not in self._standing and problem.reason.severity is Severity.ERROR:
+                place = problem.node or problem.service
+                logger.bind(reason=problem.reason).info(
+                    f"{problem.reason} is over{f' on {place}' if place else ''}."
+                )
+
+
+def log_problem(problem: Problem) -> None:
+    fields = {
+        "reason": problem.reason,
+        "node": problem.node,
+        "server": problem.server_id,
+        "service": problem.service,
+    }
+    logger.bind(**{k: v for k, v in fields.items() if v}).log(_LEVELS[problem.reason.severity], str(problem))
+
+
+def log_problems(problems: Iterable[Problem]) -> None:
+    """For a command's whole result. A problem that many Nodes share takes one line."""
+    alike = defaultdict(list)
+    for problem in problems:
+        alike[problem.message, problem.service].append(problem)
+    for group in alike.values():
+        first = group[0]
+        if len(group) > (1 if first.reason in (Reason.WRITE_FAILED, Reason.NO_CONFIG) else _MOST_REPEATS):
+            places = [f"{p.node} (server {p.server_id})" if p.server_id else p.node for p in group]
+            group = [Problem(first.reason, f"{some(places, 3)}: {first.message}", first.subject)]
+        for problem in group:
+            log_problem(problem)
+
+
+def _lines(plan: Plan) -> list[tuple[str, str]]:
+    lines = [(p.node.name, "; ".join(f"{c} ({c.why})" for c in p.writes)) for p in plan.nodes if p.writes]
+    return lines + [(prompt.service.name, str(prompt)) for prompt in plan.prompts]
