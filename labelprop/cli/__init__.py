@@ -21,6 +21,8 @@ COMMANDS = {
     "decode": "encode",
     "push": "push",
     "export": "export",
+    "label": "label",
+    "taint": "label",
     "drain": "drain",
     "undrain": "drain",
     "release": "release",

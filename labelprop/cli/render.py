@@ -82,7 +82,7 @@ def summary(plan: Plan, *, done: bool) -> str:
     return " ".join([text, *(sentence for name, sentence in extras if figures[name])])
 
 
-def plan_json(plan: Plan, *, done: bool) -> dict[str, object]:
+def plan_json(plan: Plan, *, done: bool) -> dict[str, Any]:
     changes = [change_json(node_plan, change) for node_plan in plan.nodes for change in node_plan.changes]
     changes += [
         {

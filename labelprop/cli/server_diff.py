@@ -7,13 +7,15 @@ from labelprop.core.editing.relabel import ServerPlan
 from labelprop.usecases.relabel import Written
 
 
-def server_diff(plans: Sequence[ServerPlan], written: Written | None, why_removed: str = "") -> Iterator[str]:
+def server_diff(
+    plans: Sequence[ServerPlan], written: Written | None, why_removed: str = "", heading: str = "server"
+) -> Iterator[str]:
     """`written` is None for a dry run."""
     for planned in plans:
         applied = written.done.get(planned.server.id) if written else None
         plan = applied or planned
         notes = [
-            f"server {plan.server.id}",
+            f"{heading} {plan.server.id}",
             f"group {', '.join(plan.groups)}" if plan.groups else "",
             "not applied" if written and not applied else "",
         ]

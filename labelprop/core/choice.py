@@ -8,7 +8,7 @@ from labelprop.core.labels.selector import Selector, parse_selector
 from labelprop.core.model import Node
 from labelprop.core.text import did_you_mean, quote
 
-_RESOURCES = ("node", "nodes", "no")
+RESOURCES = ("node", "nodes", "no")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,4 +52,4 @@ def choose_nodes(
 
 def _node_name(word: str) -> str:
     resource, slash, name = word.partition("/")
-    return name if slash and resource.lower() in _RESOURCES else word
+    return name if slash and resource.lower() in RESOURCES else word

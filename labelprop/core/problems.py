@@ -82,6 +82,7 @@ class Reason(StrEnum):
     NODE_SKIPPED = "NodeSkipped"
     ALIASES_NEEDED = "AliasesNeeded"
     EDIT_REFUSED = "EditRefused", Severity.ERROR
+    LEFT_FOR_SYNC = "LeftForSync", Severity.NOTICE
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from labelprop.clock import SYSTEM_CLOCK, Clock
 from labelprop.core.config import Config
 from labelprop.core.editing.push import Pusher
 from labelprop.core.editing.push_checks import push_problems
@@ -35,13 +36,14 @@ def push(
     dry_run: bool = False,
     warn: Callable[[Iterable[Problem]], None] = lambda _: None,
     progress: Progress = no_progress,
+    clock: Clock = SYSTEM_CLOCK,
 ) -> Push:
     """`encoded` has the server labels of the groups to push. `warn` hears of problems before the first write."""
     groups = [group for group in declared if group.name in encoded]
     others = [group for group in declared if group.name not in encoded]
     pusher = Pusher(groups, others, config.codec, prune=prune, force=force)
 
-    cloud = cloud.metered(patient_meter())
+    cloud = cloud.metered(patient_meter(clock))
     servers = cloud.servers(config.server_selector, progress, whole=True).values()
     plans = pusher.plan_all(servers)
     problems = list(push_problems(groups, encoded, plans, servers, config))
@@ -49,7 +51,7 @@ def push(
 
     pending = [plan for plan in plans if plan.changes]
     writer = ServerWriter(
-        cloud, pusher.plan, progress, selector=config.server_selector, fleet_size=len(servers)
+        cloud, pusher.plan, progress, clock, selector=config.server_selector, fleet_size=len(servers)
     )
     return Push(
         len(plans), pending, problems, Written() if dry_run else writer.write([p.server for p in pending])

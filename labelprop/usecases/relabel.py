@@ -6,12 +6,12 @@ rival's write can still be on its way. We wait for longer than a read and a writ
 A rival that takes longer still between its read and its write cannot be seen from here.
 """
 
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from loguru import logger
 
+from labelprop.clock import SYSTEM_CLOCK, Clock
 from labelprop.core.budget import RESERVE, Meter, Quota, pages
 from labelprop.core.editing.relabel import ServerPlan
 from labelprop.core.errors import ApiFailure, Failure
@@ -35,22 +35,24 @@ class Written:
     done: dict[int, ServerPlan | None] = field(default_factory=dict)
     """What was written, by server ID. None for a server that had gone, or needed nothing any more."""
     failures: list[Problem] = field(default_factory=list)
+    confirmed: dict[int, Server] = field(default_factory=dict)
+    """The servers that were last seen with all that they should have."""
 
 
-def patient_meter() -> Meter:
+def patient_meter(clock: Clock = SYSTEM_CLOCK) -> Meter:
     """Waits for the project's limit to refill instead of draining it."""
     told = False
 
     def meter(quota: Quota | None) -> None:
         nonlocal told
         # Room for a read and its write.
-        if quota and (wait := quota.refilled_at(RESERVE + 2 / quota.limit) - time.monotonic()) > 0:
+        if quota and (wait := quota.refilled_at(RESERVE + 2 / quota.limit) - clock.steady()) > 0:
             if not told:
                 logger.info(
                     f"only {quota.remaining} Hetzner requests are left, so we go at the pace that they refill."
                 )
             told = True
-            time.sleep(wait)
+            clock.sleep(wait)
 
     return meter
 
@@ -61,6 +63,7 @@ class ServerWriter:
     plan: Callable[[Server], ServerPlan | None]
     """Asked again before each write, about the server as it is then."""
     progress: Progress = no_progress
+    clock: Clock = SYSTEM_CLOCK
     settle: float = field(default_factory=lambda: SETTLE)
     selector: Selector = field(default_factory=Selector)
     fleet_size: int | None = None
@@ -102,17 +105,19 @@ class ServerWriter:
 
         def relabel(server: Server) -> Mapping[str, str] | None:
             nonlocal written, read_at
-            plan, read_at = self.plan(server), time.monotonic()
+            plan, read_at = self.plan(server), self.clock.steady()
             if plan and plan.changes:
                 written = plan
                 return plan.labels
             # This may be a second attempt, after a write that Hetzner made although we got no answer.
             written = written if written and written.shows_on(server) else None
+            if not written:
+                self._result.confirmed[server.id] = server
             return None
 
         if not self.cloud.update_labels(server_id, relabel):
             return None
-        self._slowest = max(self._slowest, time.monotonic() - read_at)
+        self._slowest = max(self._slowest, self.clock.steady() - read_at)
         return written
 
     def _undone(self, written: Sequence[ServerPlan]) -> list[Server]:
@@ -120,13 +125,15 @@ class ServerWriter:
         if not written:
             return []
         # When Hetzner is slow for us, it is slow for a rival too.
-        time.sleep(max(self.settle, min(3 * self._slowest, _LONGEST_SETTLE)))
+        self.clock.sleep(max(self.settle, min(3 * self._slowest, _LONGEST_SETTLE)))
         again = []
         try:
             for plan, server in self._read_back(written):
                 if server is None:
                     self._result.done[plan.server.id] = None
-                elif not plan.shows_on(server):
+                elif plan.shows_on(server):
+                    self._result.confirmed[server.id] = server
+                else:
                     del self._result.done[server.id]
                     if self.plan(server):
                         again.append(server)

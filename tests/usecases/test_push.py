@@ -6,6 +6,12 @@ from collections import Counter
 
 import pytest
 
+from labelprop.clock import Clock
+from labelprop.core.config import Config
+from labelprop.core.groups import Entry, Group
+from labelprop.core.labels.keys import Key
+from labelprop.edges.hetzner.api import Hetzner
+from labelprop.usecases.push import push as push_groups
 from tests.testbed.kube import EXCLUDE
 from tests.testbed.manifests import CLUSTER, GROUP, KOPS, cluster, instance_group
 
@@ -286,3 +292,20 @@ def test_a_group_may_name_its_servers_and_bring_its_own_spelling(bed, push, pool
     assert pool[0].labels == {"pool": "db", "acme/tier": "gold"}
     for words in ('annotations ("example.com/note")', "a start-up taint", 'matches pool=db and "metal-1".'):
         assert words in err
+
+
+def test_it_waits_for_a_rival_that_read_before_it_wrote(bed, pool):
+    class RivalOnItsWay(Clock):
+        """The rival's write lands only when time passes, so after any read that does not wait."""
+
+        late = ({"pool": "db", "theirs": "1"},)
+
+        def sleep(self, seconds):
+            assert seconds >= 1
+            for labels in self.late:
+                pool[0].labels, self.late = labels, ()
+
+    cloud = Hetzner(lambda: bed.hetzner.token, bed.hetzner.endpoint)
+    group = Group("db", (Entry(Key("team"), "new"),), names=("db-0",))
+    result = push_groups(cloud, Config(), [group], {"db": {"lp.team": "new"}}, clock=RivalOnItsWay())
+    assert (result.written.failures, pool[0].labels) == ([], {"pool": "db", "theirs": "1", "lp.team": "new"})

@@ -1,9 +1,7 @@
 """`push`."""
 
-import signal
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +17,7 @@ from labelprop.core.editing.push_checks import push_faults
 from labelprop.core.editing.relabel import ServerPlan
 from labelprop.core.plan import Action
 from labelprop.core.text import count, printable
+from labelprop.parallel import sigterm_interrupts
 from labelprop.usecases.encode import encode_and_warn
 from labelprop.usecases.push import Push
 from labelprop.usecases.push import push as push_groups
@@ -71,7 +70,7 @@ def push(
     dry_run = dry_run or check
     cloud = connect_hetzner()
     # Nothing goes to stdout until the servers are written: a reader that stops, as `head` does, would end us.
-    with _sigterm_interrupts(), progress_bars() as progress:
+    with sigterm_interrupts(), progress_bars() as progress:
         result = push_groups(
             cloud,
             config,
@@ -111,15 +110,6 @@ def _report(result: Push, output: str, *, dry_run: bool) -> None:
         show(server_diff(pending, written, "no longer declared"))
         show([tally(len(counted), selected, actions, done=not dry_run) or f"No changes made to {selected}."])
         show(_whats_left(pending, result.written) if failures else ())
-
-
-@contextmanager
-def _sigterm_interrupts() -> Iterator[None]:
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, handler)
 
 
 def _whats_left(pending: Sequence[ServerPlan], written: Written) -> Iterator[str]:

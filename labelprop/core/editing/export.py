@@ -14,10 +14,13 @@ from labelprop.core.groups import Entry, Group
 from labelprop.core.labels.codec import Codec
 from labelprop.core.labels.keys import EXCLUDE, Key
 from labelprop.core.labels.ownership import readable_claims, server_sources
-from labelprop.core.model import Node, Server
+from labelprop.core.model import Node, Observed, Server
+from labelprop.core.plan import problem_on
 from labelprop.core.planning.desired import Desired, desired_by_name, desired_for
 from labelprop.core.planning.diff import is_control_plane
+from labelprop.core.planning.match import Why, match_nodes
 from labelprop.core.policy import Policy
+from labelprop.core.problems import Problem, Reason
 
 
 class Machine(NamedTuple):
@@ -45,6 +48,25 @@ class Export:
     """What was exported, by Node."""
     left_out: Mapping[str, Counter[Key]] = field(default_factory=dict)
     """For each reason, the keys, and on how many Nodes."""
+
+
+def reachable(nodes: Sequence[Node], seen: Observed, config: Config) -> tuple[list[Machine], list[Problem]]:
+    """The Nodes that a group can name, and why it cannot name the others."""
+    matches = match_nodes(seen.nodes.values(), seen.fleet, config)
+    in_project = {server.name for server in seen.fleet.servers.values()}
+    of_nodes = {match.name for match in matches.values() if isinstance(match, Server)}
+    machines, problems = [], []
+    for node in nodes:
+        if isinstance(match := matches[node.name], Server):
+            machines.append(Machine(node, match))
+        elif match.why is not Why.NOT_CLOUD:
+            problems.append(problem_on(node, Reason.NODE_SKIPPED, f"left out: {match.message}"))
+        elif node.name in (in_project if node.is_robot else of_nodes):
+            why = "left out: another machine's Cloud server has its name, so its group would reach both."
+            problems.append(problem_on(node, Reason.NODE_SKIPPED, why))
+        else:
+            machines.append(Machine(node, None))
+    return machines, problems
 
 
 def export_groups(

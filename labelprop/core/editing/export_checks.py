@@ -26,6 +26,8 @@ def export_problems(
     for why, keys in sorted(export.left_out.items()):
         names = [f"{key} ({count(nodes, 'Node')})" for key, nodes in keys.items()]
         yield Problem(Reason.NOT_EXPORTED, f"left out {some(names, _MOST_KEYS)}: {why}.")
+    if not export.groups:
+        yield Problem(Reason.NOT_EXPORTED, "there is nothing to export, so the file has no group.")
     seen = {key.name for keys in (*export.keys.values(), *export.left_out.values()) for key in keys}
     for pattern in patterns:
         if not any(matches_any(name, [pattern]) for name in seen):
@@ -49,7 +51,8 @@ def _not_ours_afterwards(export: Export, machines: Sequence[Machine], config: Co
     facts = (
         (
             [m for m in exported if not m.server],
-            "no Hetzner Cloud server matches, so `push` can do nothing there. Paste those groups into the config",
+            "no Hetzner Cloud server matches, so `push` gives them nothing. Paste their groups into the "
+            "config, or if they are Cloud servers after all, set hetzner.match: name",
         ),
         (
             [m for m in exported if m.node.paused],

@@ -1,0 +1,144 @@
+"""`label` and `taint`."""
+
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from labelprop.cli.options import (
+    AllNodes,
+    ConfigFile,
+    Context,
+    DryRun,
+    Kubeconfig,
+    LogFormat,
+    Namespace,
+    NodeSelector,
+    Output,
+    Verbose,
+)
+from labelprop.cli.output import progress_bars, show, show_json
+from labelprop.cli.render import diff, failed, plan_json, summary
+from labelprop.cli.server_diff import server_changes_json, server_diff
+from labelprop.cli.wiring import Connection, connect_hetzner, start
+from labelprop.core.choice import NodeChoice, choose_nodes
+from labelprop.core.config import Config
+from labelprop.core.editing.edits import Edits, parse_edits
+from labelprop.core.text import count
+from labelprop.parallel import sigterm_interrupts
+from labelprop.usecases.label import Labelled
+from labelprop.usecases.label import label as edit_nodes
+from labelprop.usecases.report import log_problems
+
+Words = Annotated[
+    list[str] | None, Argument(metavar="NODE... CHANGE...", help="Nodes, then changes in kubectl's syntax.")
+]
+Force = Annotated[bool, Option("--force", help="Let these changes, and no others, past the brake.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Accepted as in kubectl. A value is replaced without it too.")
+]
+
+
+def label(
+    words: Words = None,
+    selector: NodeSelector = None,
+    everything: AllNodes = False,
+    dry_run: DryRun = False,
+    force: Force = False,
+    overwrite: Overwrite = False,
+    output: Output = "text",
+    config_file: ConfigFile = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Namespace = None,
+    log_format: LogFormat = "text",
+    verbose: Verbose = False,
+) -> None:
+    """Set or remove labels, on Nodes and their servers.
+
+    A change is KEY=VALUE, or KEY- to remove.
+    If any rule would refuse or hold the change, nothing is written. Needs a read-write Hetzner token.
+
+    \b
+    Examples:
+      labelprop label worker-1 team=payments
+      labelprop label -l pool=db example.com/disk=nvme old-key- --dry-run
+    """
+    given = start(config_file, log_format, verbose)
+    names, edits = parse_edits(words or (), "label", chosen=everything or selector is not None)
+    choice, connection = (
+        choose_nodes(names, selector, everything),
+        Connection(config_file, kubeconfig, context, namespace),
+    )
+    _run(connection, given, choice, edits, output, dry_run=dry_run, force=force)
+
+
+def taint(
+    words: Words = None,
+    selector: NodeSelector = None,
+    everything: AllNodes = False,
+    dry_run: DryRun = False,
+    force: Force = False,
+    overwrite: Overwrite = False,
+    output: Output = "text",
+    config_file: ConfigFile = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Namespace = None,
+    log_format: LogFormat = "text",
+    verbose: Verbose = False,
+) -> None:
+    """Set or remove taints, on Nodes and their servers.
+
+    A change is KEY=VALUE:EFFECT, or KEY:EFFECT- or KEY- to remove.
+    If any rule would refuse or hold the change, nothing is written. Needs a read-write Hetzner token.
+
+    \b
+    Examples:
+      labelprop taint worker-1 dedicated=db:NoSchedule
+      labelprop taint worker-1 dedicated:NoSchedule-
+      labelprop taint --all dedicated-   # with any effect
+    """
+    given = start(config_file, log_format, verbose)
+    names, edits = parse_edits(words or (), "taint", chosen=everything or selector is not None)
+    choice, connection = (
+        choose_nodes(names, selector, everything),
+        Connection(config_file, kubeconfig, context, namespace),
+    )
+    _run(connection, given, choice, edits, output, dry_run=dry_run, force=force)
+
+
+def _run(
+    connection: Connection,
+    given: Config,
+    choice: NodeChoice,
+    edits: Edits,
+    output: str,
+    *,
+    dry_run: bool,
+    force: bool,
+) -> None:
+    cloud, config = connect_hetzner(), connection.config(given)
+    with sigterm_interrupts(), progress_bars() as progress:
+        result = edit_nodes(
+            cloud, connection.cluster, config, choice, edits, dry_run=dry_run, force=force, progress=progress
+        )
+    log_problems(result.plan.all_problems())
+    _report(result, output, done=not dry_run)
+    raise Exit(1 if failed(result.plan) else 0)
+
+
+def _report(result: Labelled, output: str, *, done: bool) -> None:
+    plan, written = result.plan, result.written if done else None
+    changed = sum(map(bool, written.done.values())) if written else len(result.servers)
+    if output == "json":
+        document = plan_json(plan, done=done)
+        document["changes"][:0] = server_changes_json(result.servers, written)
+        document["summary"]["serversChanged"] = changed
+        show_json(document)
+    elif done and not (changed or any(p.applied for p in plan.nodes)):
+        show([] if failed(plan) else [f"No changes needed on {count(plan.total, 'node')}."])
+    else:
+        servers = f"{count(changed, 'server')} {'changed' if done else 'to change'}."
+        nodes = summary(plan, done=done) if any(plan.all_changes()) else "No node needs a change."
+        show(server_diff(result.servers, written, heading="at Hetzner, on server"))
+        show([*diff(plan, done=done), f"{servers} {nodes}"])

@@ -1,0 +1,124 @@
+"""Why `label` or `taint` must write nothing."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from labelprop.core.editing.edits import is_done
+from labelprop.core.editing.label import Labelling
+from labelprop.core.editing.relabel import meaning
+from labelprop.core.labels import kops
+from labelprop.core.labels.keys import Key
+from labelprop.core.labels.ownership import CORDON, DRAIN, describe, rank, readable_claims
+from labelprop.core.model import Node, Observed, Server
+from labelprop.core.plan import NodePlan, Plan, problem_on
+from labelprop.core.planning.desired import desired_for
+from labelprop.core.planning.diff import is_control_plane
+from labelprop.core.policy import is_startup_taint
+from labelprop.core.problems import Problem, Reason
+
+_BRAKED = Problem(
+    Reason.BRAKED,
+    "the brake would hold this: with recent changes, it reaches more Nodes than policy.maxDisrupted allows. "
+    "If it is meant, add --force.",
+)
+_LATCHED = Problem(
+    Reason.BRAKED,
+    "the brake would hold this: it has tripped, and all removals wait (see `labelprop plan`). "
+    "To let just this change through, add --force.",
+)
+
+
+def refusals(job: Labelling, preview: Plan, seen: Observed) -> Iterator[Problem]:
+    """One for each edit that would not take effect. A hold's reason is among the plan's own problems."""
+    plans = {node_plan.node.name: node_plan for node_plan in preview.nodes}
+    for name, server in job.servers.items():
+        node_plan = plans.get(name) or NodePlan(seen.nodes[name])
+        for subject, message in _of_node(job, node_plan, server, seen):
+            yield Problem(Reason.EDIT_REFUSED, message, subject, name, server.id)
+
+
+def is_held(job: Labelling, preview: Plan) -> bool:
+    return any(c.held and c.key in job.own_keys(p.node.name) for p in preview.nodes for c in p.changes)
+
+
+def with_brake_advice(preview: Plan, seen: Observed) -> Plan:
+    """The brake's own message speaks of `sync`, and of a latch that a preview never sets."""
+    others = tuple(problem for problem in preview.problems if problem.reason is not Reason.BRAKED)
+    if others == preview.problems:
+        return preview
+    latched = seen.memory.latch.held and any(c.held and c.is_removal for c in preview.all_changes())
+    return replace(preview, problems=(*others, _LATCHED if latched else _BRAKED))
+
+
+def unreachable(node: Node, why: str, keys: Iterable[Key]) -> Problem:
+    """For a Node without a server to write."""
+    claims = readable_claims(node.owned)
+    origins = [f" {key} comes from {describe(claims[key].sources[0])}." for key in keys if key in claims]
+    return problem_on(node, Reason.EDIT_REFUSED, why + "".join(origins))
+
+
+def _of_node(job: Labelling, plan: NodePlan, server: Server, seen: Observed) -> Iterator[tuple[str, str]]:
+    if plan.node.paused or any(
+        p.reason is Reason.OWNERSHIP_UNREADABLE for p in plan.problems if not plan.changes
+    ):
+        yield "", "labelprop leaves this Node alone, so the change could not reach it."
+        return
+    selector = job.config.server_selector
+    if not selector.matches(job.edit(server).labels):
+        yield "", f"its server would no longer match hetzner.labelSelector ({selector.text})."
+    held, after = {change.key for change in plan.changes if change.held}, plan.after()
+    for key, value in job.edits.items():
+        why = _against_writing(job, plan.node, server, key)
+        if not (why or key in held or is_done(after, key, value)):
+            why = _why_it_stays(job, after, server, key, seen)
+        if why:
+            yield str(key), why
+
+
+def _against_writing(job: Labelling, node: Node, server: Server, key: Key) -> str | None:
+    if job.edits[key] is not None:
+        if is_startup_taint(key):
+            return f"{key.name} is a start-up taint. Let the kubelet register the Node with it instead."
+        if refusal := job.config.policy.refusal(key):
+            return refusal
+    by_kops = kops.PREFIX + key.name
+    touches_kops = not key.effect and server.labels.get(by_kops) != job.edit(server).labels.get(by_kops)
+    if touches_kops and kops.depends_on(key, control_plane=is_control_plane(node, server)):
+        return f"{key} comes from kops, which depends on it. Change it in the instance group."
+    claim = readable_claims(node.owned).get(key)
+    for source in claim.sources if claim else ():
+        if source in server.labels and not meaning(source, job.config.codec):
+            return (
+                f"{key} comes from {describe(source)}, which this config cannot read. Give the config that has "
+                "its alias or prefix."
+            )
+    return None
+
+
+def _why_it_stays(job: Labelling, after: Node, server: Server, key: Key, seen: Observed) -> str:
+    claim, value = readable_claims(after.owned).get(key), job.edits[key]
+    sources = claim.sources if claim else ()
+    if wanted := desired_for(job.edited(server), job.config).wanted.get(key):
+        sources = (*sources, *wanted.sources)
+    if DRAIN in sources:
+        return (
+            f"{key} comes from a drain. Lift it with `{seen.installation.labelprop('undrain', after.name)}`."
+        )
+    if CORDON in sources:
+        return (
+            f"{key} comes from a cordon. Lift it with `{seen.installation.kubectl('uncordon', after.name)}`."
+        )
+    if source := next((source for source in sources if rank([source])), None):
+        return f"{key} comes from {describe(source)} in the config. Remove it there.{_override(job, server, key)}"
+    if job.config.policy.protects(key):
+        return f"{key.name} is a protected {key.kind}. To manage it anyway, add it to policy.allow."
+    by_hand = seen.installation.kubectl(key.kind, "node", after.name, f"{key}-")
+    kept = ", and policy.existing keeps it" if wanted and value is not None else ""
+    return f"{key} was set by someone else{kept}. To remove it all the same: {by_hand}"
+
+
+def _override(job: Labelling, server: Server, key: Key) -> str:
+    spellings = [server_key for server_key in server.labels if meaning(server_key, job.config.codec) == key]
+    command = shlex.join(["hcloud", "server", "remove-label", str(server.id), *spellings])
+    return f" To drop only the server's own value, which overrides it: {command}" if spellings else ""

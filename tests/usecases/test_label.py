@@ -1,0 +1,242 @@
+"""`label` and `taint` write a server's labels, and bring its Node up to date at once."""
+
+import signal
+import threading
+
+import pytest
+
+from tests.testbed.kube import EXCLUDE, NODES
+from tests.testbed.manifests import KOPS
+from tests.testbed.waiting import until
+
+LONG = "workloads.platform.example.com/latency-sensitive-scheduling-tier"
+ROLE = "node-role.kubernetes.io/node"
+
+
+@pytest.fixture
+def edit(bed, monkeypatch):
+    monkeypatch.setattr("labelprop.usecases.label.SETTLE", 0)  # No rival is on its way in these tests.
+
+    def edit(command, code=0):
+        bed.forget_requests()
+        result = bed.run(*command.split(), HCLOUD_TOKEN=bed.hetzner.token)
+        assert result.code == code, result.err
+        return result
+
+    return edit
+
+
+def wrote_nothing(bed):
+    return (bed.writes(), bed.hetzner.count(method="PUT")) == ([], 0)
+
+
+def test_a_label_is_set_changed_and_removed_in_every_spelling(bed, edit):
+    bed.configure(f"mappings: {{tier: {LONG}}}")
+    # No pass has run yet, so what kops-controller put on the Node is not ours.
+    by_kops = {KOPS + "team": "old", KOPS + "disk": "ssd"}
+    server = bed.add("n", by_kops | {"theirs": "1"}, labels={"team": "old", "disk": "ssd"})
+    bed.add("other", {"lp.pending": "1"})
+    command = f"label node/n team=new {LONG}=gold empty= disk-"
+
+    preview = edit(f"{command} --dry-run").out
+    assert wrote_nothing(bed)
+    assert preview.endswith(
+        "1 server to change. 1 of 1 node to change: 2 to add, 1 to change, 1 to remove.\n"
+    )
+    assert edit(command).out.splitlines()[:-1] == preview.splitlines()[:-1]
+    ours = {"lp.team": "new", "lp/tier": "gold", "lp.empty": ""}
+    assert server.labels == ours | {KOPS + "team": "new", "theirs": "1"}
+    assert bed.kube.all_labels() == {"n": {"team": "new", LONG: "gold", "empty": ""}, "other": {}}
+    assert bed.kube.events() != []
+
+    assert edit(command).out == "No changes needed on 1 node.\n"
+    assert wrote_nothing(bed)
+    changes = edit(f"label nodes -l team=new --overwrite team- {LONG}- empty- -o json").json["changes"]
+    assert [(c["kind"], c["applied"]) for c in changes] == [("server-label", True)] * 4 + [
+        ("label", True)
+    ] * 3
+    assert (server.labels, bed.kube.labels("n")) == ({"theirs": "1"}, {})
+
+
+def test_taints_are_removed_by_effect_or_all_at_once(bed, edit):
+    bed.configure("policy: {noExecute: true}\nhetzner: {match: name}")
+    server = bed.add("n", provider_id="k3s://n", taints=["theirs:NoSchedule"])
+    edit("taint --all a=1:NoSchedule a:NoExecute a=2:PreferNoSchedule b:NoSchedule")
+    edit("taint n a=1:NoSchedule- b:NoExecute-")
+    assert bed.kube.taints("n") == [
+        "a:NoExecute",
+        "a=2:PreferNoSchedule",
+        "b:NoSchedule",
+        "theirs:NoSchedule",
+    ]
+    edit("taint n a-")
+    assert bed.kube.taints("n") == ["b:NoSchedule", "theirs:NoSchedule"]
+    assert server.labels == {"lp-noschedule.b": ""}
+
+
+def test_bad_arguments_are_named_before_anything_is_written(bed, edit):
+    bed.add("n")
+    for command, words in {
+        "label n": "say what to change",
+        "label a=b": "no Node is chosen",
+        "label n --all a=b": "in one way",
+        "label m a=b": 'no Node "m"',
+        "label a=b n": "Name the Nodes first",
+        "label n a=b a-": "disagree about a",
+        "label n a=b-": 'write "a-"',
+        "label n a=b/c": "not a valid value",
+        "label n a=b:NoSchedule": "labelprop taint",
+        "label n labelprop/paused=true": "reserved",
+        f"label n {LONG}=a": "mappings:",
+        "taint n a=b": "no valid effect",
+        "taint n a:noschedule-": 'Did you mean "NoSchedule"',
+        "taint n a:NoSchedule a-": "disagree about a:NoSchedule",
+    }.items():
+        assert words in edit(command, code=2).err
+        assert wrote_nothing(bed)
+
+
+def test_when_one_edit_is_refused_nothing_is_written_anywhere(bed, edit):
+    config = (
+        "copy: {rack: rack}\nfacts: {cpuType: cpu}\npolicy: {existing: keep}\nhetzner: {labelSelector: lp.env}\n"
+        "groups: {g: {names: [n, metal], labels: {disk: ssd, size: s}}}\n"
+    )
+    spelled = {"lp.env": "a", "lp.size": "xl", "lp/tier": "a", KOPS + ROLE: "", "rack": "1"}
+    bed.add("n", spelled, labels={"theirs": "1", "kubernetes.io/os": "linux"}, taints=["theirs:NoSchedule"])
+    bed.add("fine", {"lp.env": "a"})
+    bed.add("paused", {"lp.env": "a"}, annotations={"labelprop/paused": "true"})
+    bed.add("newer", {"lp.env": "a"}, annotations={"labelprop/owned": '{"version": 99}'})
+    bed.add_robot("metal")
+    bed.kube.add_node("gone", "hcloud://7")
+    bed.configure(config + "mappings: {tier: example.com/tier}")
+    bed.sync()
+    assert bed.run("drain", "n", "--no-wait").code == 0
+    bed.configure(config)
+
+    for command, words in {
+        "label n disk-": 'comes from group "g"',
+        "label n size-": "remove-label 1001 lp.size",
+        "label n rack-": 'comes from server label "rack"',
+        "label n cpu-": 'comes from fact "cpuType"',
+        "label n theirs-": "set by someone else",
+        "label n theirs=2": "policy.existing keeps it",
+        f"label n {ROLE}-": "comes from kops",
+        f"label n {EXCLUDE}-": "comes from a drain",
+        f"label n {EXCLUDE}=false": "comes from a drain",
+        "label n example.com/tier=b": "this config cannot read",
+        "label n env-": "hetzner.labelSelector",
+        "label n kubernetes.io/os-": "protected",
+        "label n kubernetes.io/arch=arm64": "protected",
+        "label paused": "leaves this Node alone",
+        "label newer": "newer labelprop",
+        "label gone": "its server is not in",
+        "label metal disk-": 'disk comes from group "g"',
+        "taint n theirs-": "taint node n theirs:NoSchedule-",
+        "taint n x:NoExecute": "policy.noExecute",
+        "taint n node.cilium.io/agent-not-ready:NoSchedule": "start-up taint",
+    }.items():
+        verb, rest = command.split(" ", 1)
+        harmless = "ok=1" if verb == "label" else "ok:NoSchedule"
+        assert words in edit(f"{verb} fine {rest} {harmless} --force", code=1).err, command
+        assert wrote_nothing(bed), command
+
+
+def test_the_brake_refuses_a_large_removal_and_force_exempts_only_the_commands_own(bed, edit):
+    servers = bed.fleet(7, {"lp.a": "1", "lp.b": "1", "lp.c": "1"})
+    bed.sync()
+    assert "add --force" in edit("label --all a-", code=1).err
+    assert wrote_nothing(bed)
+    edit("label --all a- --force")
+    assert bed.kube.having("a") == []
+
+    for server in servers:
+        del server.labels["lp.b"]
+    # With one server in view, the wipe would pass for one Node's edit.
+    assert "left for the next pass" in edit("label node-0000 d=1").err
+    assert bed.sync(code=1).reasons == ["Braked"]
+    edit("label node-0000 d=2")
+    assert "it has tripped" in edit("label node-0000 c-", code=1).err
+    edit("label node-0000 c- --force")
+    assert bed.kube.labels("node-0000") == {"b": "1", "d": "2"}
+    assert (bed.sync(code=1).reasons, len(bed.kube.having("b"))) == (["Braked"], 7)
+
+
+def test_what_follows_from_an_edit_through_a_selector_is_part_of_it(bed, edit):
+    bed.configure("groups: {g: {selector: lp.pool=db, labels: {disk: ssd}}}\npolicy: {maxDisrupted: 0}")
+    bed.add("n")
+    edit("label n pool=db")
+    assert bed.kube.labels("n") == {"pool": "db", "disk": "ssd"}
+    edit("label n pool=web", code=1)
+    assert wrote_nothing(bed)
+    edit("label n pool=web --force")
+    assert bed.kube.labels("n") == {"pool": "web"}
+
+
+def test_a_swap_of_targets_keeps_the_last_one_and_costs_five_requests_a_step(bed, edit, monkeypatch):
+    monkeypatch.setattr("labelprop.usecases.balancers.FRESH_FOR", 600)  # Or a slow machine reads them twice.
+    bed.configure("loadBalancers: {enabled: true}")
+    bed.add("old", {"lp.edge": "true"})
+    bed.add("new")
+    for number in range(200):
+        bed.hetzner.add_server(f"elsewhere-{number}")
+    bed.sync()
+    hccm = bed.hccm(web="edge=true")
+
+    for change in ("edge-", f"{EXCLUDE}=true"):
+        assert "last target" in edit(f"label old {change} --force", code=1).err
+        assert wrote_nothing(bed)
+    for command, targets in {
+        "label new edge=true": ["new", "old"],
+        f"label old {EXCLUDE}=": ["new"],
+        f"label old {EXCLUDE}-": ["new", "old"],
+        "label old edge-": ["new"],
+    }.items():
+        edit(command)
+        assert len(bed.hetzner.requests) <= 5
+        until(lambda targets=targets: sorted(hccm.targets("web")) == targets)
+
+
+def test_a_running_controller_never_undoes_it(bed, edit):
+    bed.configure("schedule: {interval: 1h}")
+    bed.add("n", {"lp.team": "0", "lp.old": "1"})
+    bed.controller()
+    until(lambda: bed.kube.labels("n"))
+    version = bed.kube.node("n")["metadata"]["resourceVersion"]
+    for change in ("team=1", "old-", "new=1", "team=2"):
+        edit(f"label n {change}")
+    # When the controller has repaired this, it has seen all that came before.
+    bed.kube.label("n", {"team": "by-hand"})
+    until(lambda: bed.kube.labels("n")["team"] != "by-hand")
+    assert [event["object"]["metadata"]["labels"] for event in bed.kube.watch(NODES, version)] == [
+        {"team": "1", "old": "1"},
+        {"team": "1"},
+        {"team": "1", "new": "1"},
+        {"team": "2", "new": "1"},
+        {"team": "by-hand", "new": "1"},
+        {"team": "2", "new": "1"},
+    ]
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_run_that_is_cut_short_is_finished_by_the_next(bed, edit, how):
+    servers = bed.fleet(3, {KOPS + "old": "1"}, labels={"old": "1"})
+    reached = threading.Event()
+    bed.hetzner.fault = lambda r: (reached.set() or "hang") if r.path.endswith(str(servers[1].id)) else None
+    process = bed.process("label", "--all", "old-", "new=1", HCLOUD_TOKEN=bed.hetzner.token)
+    assert reached.wait(120)
+    process.send_signal(how)
+    assert ("Run the same command again" in process.communicate()[1]) == (how == signal.SIGTERM)
+    assert (process.returncode != 0, "lp.new" in servers[0].labels) == (True, True)
+
+    bed.hetzner.fault = None
+    edit("label --all old- new=1")
+    assert [server.labels for server in servers] == [{"lp.new": "1"}] * 3
+    assert list(bed.kube.all_labels().values()) == [{"new": "1"}] * 3
+
+
+def test_a_node_is_changed_only_when_its_server_was(bed, edit):
+    servers = bed.fleet(3)
+    assert "read-write token" in bed.run("label", "--all", "a=1").err
+    bed.hetzner.fault = lambda r: 422 if (r.method, r.path) == ("PUT", f"/servers/{servers[1].id}") else None
+    assert "not finished on node-0001." in edit("label --all a=1", code=1).err
+    assert bed.kube.having("a") == ["node-0000", "node-0002"]
