@@ -18,18 +18,20 @@ def passes(seed, seconds, sabotage=None):
     """With sabotage, to pass is to be caught by the check of that rule."""
     folder = Path(tempfile.mkdtemp(prefix="labelprop-soak-"))
     print(f"seed {seed}{f', {sabotage} broken on purpose' if sabotage else ''}: ", end="", flush=True)
+    rule = SABOTAGE[sabotage].caught_by if sabotage else None
     with ControlPlane(folder) as plane, Bed(plane, folder) as bed:
         if sabotage:
-            broken, story = soak(bed, seed, 5 if sabotage == "convergence" else 60, (), sabotage, patience=20)
+            seconds, lanes = 5 if rule == "convergence" else 120, {SABOTAGE[sabotage].needs: 3}
+            broken, story = soak(bed, seed, seconds, lanes, sabotage, patience=15)
         else:
             broken, story = soak(bed, seed, seconds, ALL)
-    if sabotage in broken if sabotage else not broken:
-        print(f"caught: {broken[sabotage].splitlines()[-1][-100:]}" if sabotage else f"passed. {story}")
+    if rule in broken if sabotage else not broken:
+        print(f"caught: {broken[rule].splitlines()[0][:150]}" if sabotage else f"passed. {story}")
         shutil.rmtree(folder)
         return True
     print(f'FAILED. {story}\nThe logs are in {folder}. To repeat it: make soak ARGS="--seed {seed}"')
-    for rule, detail in broken.items():
-        print(f"  {rule}: {detail}")
+    for name, detail in broken.items():
+        print(f"  {name}: {detail}")
     return False
 
 
@@ -37,9 +39,12 @@ parser = argparse.ArgumentParser("make soak")
 parser.add_argument("--seed", type=int, nargs="+", default=[random.randrange(10**6)], help="one run for each")
 parser.add_argument("--seconds", type=int, default=180, help="of faults, before the cluster must converge")
 parser.add_argument(
-    "--sabotage", action="store_true", help="break each rule in turn, and expect to be caught"
+    "--sabotage",
+    nargs="*",
+    choices=SABOTAGE,
+    help="break these rules in turn, or all, and expect to be caught",
 )
 options = parser.parse_args()
-rules = SABOTAGE if options.sabotage else [None]
+rules = [None] if options.sabotage is None else options.sabotage or SABOTAGE
 results = [passes(seed, options.seconds, rule) for seed in options.seed for rule in rules]
 sys.exit(not all(results))

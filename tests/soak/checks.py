@@ -1,26 +1,23 @@
 """What must hold throughout a soak, and what must hold once it calms down."""
 
 import bisect
-import json
+import math
 import signal
 import threading
 import time
+from collections import Counter
 
+from tests.soak.brake import BrakeChecks
 from tests.soak.faults import LIMIT
-from tests.soak.world import EXCLUDE_ALIAS, POOLS
-from tests.testbed.kube import EXCLUDE, NODES, OWNED, taints_of
+from tests.soak.nodes import claims_of, follow, keys_of, pool_of
+from tests.soak.world import EXCLUDE_ALIAS, SERVICES
+from tests.testbed.kube import EXCLUDE, LEASES, NODES, Kube, taints_of
 
 BUDGET = 0.2 * LIMIT
 EVIDENCE_AGE = 60
-"""A removal may rest on a server read this old. It matters only for the two keys that come back."""
-
-
-def keys_of(node):
-    return {*node["metadata"].get("labels", {}), *(taint["key"] for taint in node["spec"].get("taints", []))}
-
-
-def claims_of(node):
-    return json.loads(node["metadata"].get("annotations", {}).get(OWNED, '{"keys": {}}'))["keys"]
+"""A removal may rest on a server read this old. It matters only for the keys that come back."""
+TARGETS_AGE = 25
+"""A take-out may rest on targets that were read this long before its patch lands."""
 
 
 class Checks:
@@ -28,76 +25,114 @@ class Checks:
         self.bed, self.world, self.faults, self.hccm = bed, world, faults, hccm
         self.broken = {}
         """The first breach of each rule."""
-        self.stop, self.removals, self._started = threading.Event(), 0, time.monotonic()
+        self.stop, self._started = threading.Event(), time.monotonic()
+        self.brake, self.seen = BrakeChecks(world, faults, self.breach), Counter()
+        self._nodes, self._left_at, self._judged, self._read = {}, {}, Counter(), Counter()
 
     def breach(self, rule, detail):
-        self.broken.setdefault(rule, detail)
+        self.broken.setdefault(rule, f"at {time.strftime('%H:%M:%S', time.gmtime())}, {detail}")
 
     def watch_nodes(self):
-        """Sees every version of every Node, but for those that an API server restart hides."""
-        known, version = {}, None
-        while not self.stop.is_set():
-            try:
-                if version is None:
-                    listing = self.bed.kube.call("GET", NODES)
-                    nodes, version = listing["items"], listing["metadata"]["resourceVersion"]
-                    for node in nodes:
-                        self._compare(known, node)
-                for event in self.bed.kube.watch(NODES, version):
-                    version = event["object"]["metadata"].get("resourceVersion")
-                    if event["type"] != "ERROR":
-                        self._compare(known, event["object"])
-            except (OSError, ValueError):
-                version = None
-                self.stop.wait(0.2)
+        follow(Kube(self.bed.plane), NODES, self.stop, self._nodes_listed, self._node_changed)
 
-    def _compare(self, known, new):
-        name = new["metadata"]["name"]
-        old, known[name] = known.get(name, new), new
-        lost = keys_of(old) - keys_of(new)
-        if theirs := {key for key in lost if key.startswith("theirs-")} - self.world.retired:
-            self.breach("others-keys", f"{name} lost {theirs}")
-        for key, claim in claims_of(old).items():
-            if (
-                key.partition(":")[0] in lost
-                and key not in claims_of(new)
-                and (server := self.world.servers.get(name))
-            ):
-                self.removals += 1
-                [source] = claim["from"]
-                absent = self.world.unlabelled_at[name].get(source, -EVIDENCE_AGE)
-                if source in server.labels and time.monotonic() > absent + EVIDENCE_AGE:
-                    self.breach("removals", f"{name} lost {key} while its server has {source}")
+    def watch_memory(self):
+        handlers = (self.brake.memory_listed, self.brake.memory_changed)
+        follow(
+            Kube(self.bed.plane), LEASES, self.stop, *handlers, fieldSelector="metadata.name=labelprop-state"
+        )
 
     def look(self):
-        for pool in POOLS:
-            if self.hccm.was_emptied(pool):
-                self.breach(
-                    "last-target", f"pool {pool}: {[sorted(t) for t in self.hccm.history[pool][-8:]]}"
-                )
+        self.brake.look()
+        self._look_at_balancers()
+        self._look_at_budget()
+        for replica in self.faults.ever_started:
+            self._look_at_process(replica, (0, -signal.SIGKILL, -signal.SIGTERM))
+        for command in self.faults.commands.ever_started:
+            deleted = any(
+                arg.startswith("node-") and arg not in self.world.servers for arg in command.process.args
+            )
+            self._look_at_process(command, (0, 1, 2) if deleted else (0, 1))
 
-        requests = list(self.bed.hetzner.requests)
+    def _nodes_listed(self, nodes, _):
+        self.brake.saw_restart()
+        for name in self._nodes.keys() - {node["metadata"]["name"] for node in nodes}:
+            self._node_changed("DELETED", self._nodes[name], 0)
+        for node in nodes:
+            self._node_changed("LISTED", node, 0)
+
+    def _node_changed(self, kind, new, revision):
+        name = new["metadata"]["name"]
+        old, self._nodes[name] = self._nodes.get(name, new), new
+        if kind == "DELETED":
+            del self._nodes[name]
+            self.brake.saw_deletion(name)
+            return
+        lost = keys_of(old) - keys_of(new)
+        self.brake.saw_node(new, lost, revision)
+        if theirs := {key for key in lost if key.startswith("theirs-")} - self.world.retired:
+            self.breach("others-keys", f"{name} lost {theirs}")
+        if not (server := self.world.servers.get(name)):
+            return
+        if pool_of(old) not in (None, pool_of(new)):
+            self._left_at[pool_of(old), server.id] = time.monotonic()
+            self.seen["take-outs"] += 1
+        # A list may show a restore's doing, or two writers' as one.
+        for key, claim in claims_of(old).items() if kind != "LISTED" else ():
+            if key.partition(":")[0] in lost and key not in claims_of(new):
+                for source in claim["from"]:
+                    since = time.monotonic() - EVIDENCE_AGE
+                    if source in server.labels and not self.world.was_absent(name, source, since):
+                        self.breach("removals", f"{name} lost {key} while its server has {source}")
+                    if key != EXCLUDE:
+                        self.seen["removals"] += 1
+                        self.brake.saw_removal(name, source)
+
+    def _look_at_balancers(self):
+        """An empty moment is ours, unless a deletion or a restore took away the target that we had left."""
+        for pool in SERVICES:
+            history = list(self.hccm.history[pool])
+            for at in range(max(1, self._judged[pool]), len(history)):
+                if history[at - 1] and not history[at]:
+                    left = max(self._left_at.get((pool, target), -math.inf) for target in history[at - 1])
+                    harmed = max(self.world.harmed_at.get(pool, -math.inf), self.faults.restored_at)
+                    if left < harmed + TARGETS_AGE:
+                        self.seen["gaps by others"] += 1
+                    else:
+                        steps = [sorted(targets) for targets in history[max(0, at - 7) : at + 1]]
+                        self.breach("last-target", f"the targets of {pool} were {steps}")
+            self._judged[pool] = len(history)
+
+    def _look_at_budget(self):
+        requests = [r for r in list(self.bed.hetzner.requests) if r.token == self.bed.hetzner.readonly_token]
         pages = sorted(request.time for request in requests if request.path == "/servers")
         busiest = max((bisect.bisect(pages, at + 10) - i for i, at in enumerate(pages)), default=0)
-        # Ten seconds' share, and three lists: one that straddles the window, a new leader's first, and a burst's.
-        if busiest > BUDGET * 10 / 3600 + 3 * 6:
+        self.seen["busiest"] = busiest
+        # Ten seconds' share, and the lists that need not wait for it: one that straddles the window, a new
+        # leader's first, and those that read many servers again after another process has written.
+        if busiest > BUDGET * 10 / 3600 + 10 * 6:
             self.breach("budget", f"{busiest} pages were read in ten seconds")
-        spent = len(requests) + 4 * len(self.bed.writes("services"))
+        spent = len(requests) + 8 * len(self.bed.writes("services"))
         if spent > BUDGET * (1 + (time.monotonic() - self._started) // 3600):
             self.breach("budget", f"{spent} requests, with those that we caused HCCM")
 
-        for replica in self.faults.ever_started:
-            log = replica.log_file.read_text()
-            if self.bed.hetzner.readonly_token in log or self.bed.plane.tokens["labelprop"] in log:
-                self.breach("token", "a token is in a log")
-            if "Traceback" in log:
-                self.breach("no-crash", log[log.index("Traceback") :].partition("\n")[0])
-            elif (code := replica.process.poll()) not in (None, 0, -signal.SIGKILL, -signal.SIGTERM):
-                self.breach("no-crash", f"the replica of {replica.log_file.name} exited with {code}")
+    def _look_at_process(self, started, good_codes):
+        code, path = started.process.poll(), started.log_file
+        with path.open("rb") as file:
+            file.seek(max(0, self._read[path] - 100))  # A token may straddle two reads.
+            log, self._read[path] = file.read().decode(errors="replace"), file.tell()
+        hetzner = self.bed.hetzner
+        if any(
+            token in log for token in (hetzner.token, hetzner.readonly_token, *self.bed.plane.tokens.values())
+        ):
+            self.breach("token", f"a token is in {path.name}")
+        if "Traceback" in log:
+            self.breach("no-crash", f"{path.name} has a traceback")
+        elif code not in (None, *good_codes):
+            self.breach("no-crash", f"the process of {path.name} exited with {code}")
 
     def differences(self):
         """Worked out from the servers by the README's table, with none of the product's code."""
-        found, members = [], {pool: [] for pool in POOLS}
+        found, members = [], {pool: [] for pool in SERVICES}
         for node in self.bed.kube.items(NODES):
             name = node["metadata"]["name"]
             if not (server := self.world.servers.get(name)):
@@ -116,5 +151,5 @@ class Checks:
                 self.breach("others-keys", f"{name} lost {lost}")
             if "pool" in labels and EXCLUDE not in labels:
                 members[labels["pool"]].append(name)
-        targets = {pool: self.hccm.targets(pool) for pool in POOLS}
+        targets = {pool: self.hccm.targets(pool) for pool in SERVICES}
         return found + ([] if targets == members else [f"the targets are {targets}, not {members}"])

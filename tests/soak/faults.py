@@ -1,51 +1,67 @@
-"""Two replicas, and what is done to them and to their APIs."""
+"""Two replicas, and what is done to them, to their APIs and to HCCM."""
 
+import math
 import random
 import signal
 import threading
+import time
 from collections import Counter
 from contextlib import suppress
 
+from tests.soak.commands import Commands
+from tests.soak.world import MAX_DISRUPTED, POOLS
 from tests.testbed.proxy import KubeProxy
 from tests.testbed.replica import Replica
 
 LIMIT = 144_000
 """High enough for a pass a second, and low enough that the budget, not the schedule, sets that pace."""
-CONFIG = """
-schedule: {interval: 200ms}
-policy: {maxDisrupted: 100%}
-loadBalancers: {enabled: true}
+CONFIG = f"""
+schedule: {{interval: 200ms}}
+policy: {{maxDisrupted: {MAX_DISRUPTED}}}
+loadBalancers: {{enabled: true}}
 """
 
-# Each lane runs its faults one after another, and the lanes overlap.
-ALL = (
-    ("hetzner_errors", "cut_bodies", "shifting_pages", "hetzner_hangs", "exhausted_limit"),
-    ("lost_replies", "expired_watches", "stalled_watches", "apiserver_restart"),
-    ("terminate", "kill", "freeze"),
-)
-QUICK_TO_HEAL = (
-    ("hetzner_errors", "cut_bodies", "shifting_pages"),
-    ("lost_replies", "expired_watches"),
-    ("terminate",),
-)
-PAUSES = (15, 35, 45)
-"""The longest quiet time in each lane of a three-minute run. Without any, nothing would ever be written."""
+# Each lane runs its faults one after another, and the lanes overlap. The number is the longest quiet time in a
+# three-minute run. Without any, nothing would ever be written.
+ALL = {
+    ("hetzner_errors", "cut_bodies", "shifting_pages", "hetzner_hangs", "exhausted_limit"): 20,
+    ("lost_replies", "expired_watches", "stalled_watches", "apiserver_restart", "etcd_restore"): 30,
+    ("terminate", "kill", "freeze"): 45,
+    ("slow_hccm", "refused_targets", "deleted_server"): 20,
+    ("slow_wipe", "sudden_wipe"): 30,
+    ("drain_both", "drain_beside_sync"): 20,
+    ("cron_job",): 12,
+}
+QUICK_TO_HEAL = {
+    ("hetzner_errors", "cut_bodies", "shifting_pages"): 15,
+    ("lost_replies", "expired_watches"): 35,
+    ("terminate",): 60,
+    ("slow_hccm", "refused_targets"): 20,
+    ("slow_wipe",): 6,
+    ("drain_both", "drain_beside_sync"): 40,
+    ("cron_job",): 40,
+}
+ONCE = ("exhausted_limit", "apiserver_restart", "etcd_restore")
+"""Each stops all work for long."""
 
 
 class Faults:
-    def __init__(self, bed, rng, program):
-        self.bed, self.rng, self._program = bed, rng, program
+    def __init__(self, bed, world, hccm, rng, program):
+        self.bed, self.world, self.hccm, self.rng, self._program = bed, world, hccm, rng, program
         self.injected, self.stop = Counter(), threading.Event()
         self.proxy = bed.enter_context(KubeProxy(bed.plane))
         self.ever_started = []
+        self.restored_at = -math.inf
+        """Infinite while a restore is under way."""
         bed.hetzner.set_limit(LIMIT)
         bed.configure(CONFIG)
+        self.commands = Commands(bed, world, program, self.proxy, self.stop)
         self.replicas = [self._start(), self._start()]
 
     def inject(self, pool, lanes, seconds):
-        pauses = [pause * min(1, max(seconds, 30) / 180) for pause in PAUSES]
+        scale = min(1, max(seconds, 30) / 180)
         return [
-            pool.submit(self._deal, *lane, self.rng.random()) for lane in zip(lanes, pauses, strict=False)
+            pool.submit(self._deal, kinds, pause * scale, self.rng.random()) for kinds, pause in lanes.items()
         ]
 
     def _deal(self, kinds, pause, seed):
@@ -56,8 +72,8 @@ class Faults:
                 if self.stop.wait(rng.uniform(pause / 4, pause)):
                     return
                 self.injected[kind] += 1
-                getattr(self, kind)(rng)
-            kinds = [kind for kind in kinds if kind != "exhausted_limit"]  # It idles Hetzner for a minute.
+                (getattr(self, kind, None) or getattr(self.commands, kind))(rng)
+            kinds = [kind for kind in kinds if kind not in ONCE]
 
     def hetzner_errors(self, rng):
         self._hetzner(rng, lambda _: rng.choice([None, None, 429, 500, 503, 504, "html", "drop"]))
@@ -101,6 +117,39 @@ class Faults:
     def apiserver_restart(self, _):
         self.bed.plane.stop_apiserver()
         self.bed.plane.start_apiserver()
+
+    def etcd_restore(self, rng):
+        """Only labelprop writes in between, so all that the restore undoes is for labelprop to do again."""
+        with self.world.cluster_lock:
+            backup = self.bed.plane.backup()
+            self.bed.plane.advance(500)
+            self.stop.wait(rng.uniform(3, 6))
+            self.restored_at = math.inf
+            self.bed.plane.restore(backup)
+            self.restored_at = time.monotonic()
+
+    def slow_hccm(self, rng):
+        self.hccm.action_seconds = 1
+        self.stop.wait(rng.uniform(10, 20))
+        self.hccm.action_seconds = 0
+
+    def refused_targets(self, rng):
+        self.hccm.refused = {self.world.servers[name].id for name in rng.sample(self.world.pooled, 3)}
+        self.stop.wait(rng.uniform(5, 15))
+        self.hccm.refused = set()
+        self.hccm.resync()  # Whoever mends the network must do this, since labelprop's attempts are bounded.
+
+    def deleted_server(self, rng):
+        with self.bed.hetzner.lock:
+            targets = {pool: self.hccm.targets(pool) for pool in POOLS}
+            name = rng.choice([name for name in self.world.pooled if [name] not in targets.values()])
+            self.world.harmed_at |= {pool: time.monotonic() for pool in POOLS if name in targets[pool]}
+            self.world.delete_pooled_server(name)
+        self.stop.wait(rng.uniform(10, 35))
+        while True:
+            with suppress(OSError):  # The API server may be down.
+                return self.world.replace_pooled_node(name)
+            time.sleep(1)
 
     def terminate(self, _):
         self._replace_leader(signal.SIGTERM)

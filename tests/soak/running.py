@@ -8,51 +8,68 @@ from contextlib import suppress
 
 from tests.soak.checks import Checks
 from tests.soak.faults import Faults
-from tests.soak.world import POOLS, World
+from tests.soak.sabotage import SABOTAGE
+from tests.soak.world import SERVICES, World
 from tests.testbed.replica import LABELPROP
 from tests.testbed.waiting import until
 
+EDITS_A_SECOND = 5
 
-def soak(bed, seed, seconds, lanes, sabotage=None, patience=120):
+
+def soak(bed, seed, seconds, lanes, sabotage=None, patience=150):
     """Returns the broken rules, and a line on what happened. The seed fixes the choices, but not the timing."""
     rng = random.Random(seed)
     world = World(bed, random.Random(rng.random()))
-    hccm = bed.hccm(**{pool: f"pool={pool}" for pool in POOLS})
+    hccm = bed.hccm(**{pool: f"pool={pool}" for pool in SERVICES})
     program = (sys.executable, "-m", "tests.soak.sabotage", sabotage) if sabotage else LABELPROP
-    faults = Faults(bed, rng, program)
+    faults = Faults(bed, world, hccm, rng, program)
     checks, actions = Checks(bed, world, faults, hccm), 0
-    until(lambda: bed.writes("nodes"), timeout=60)
+    until(lambda: bed.writes("nodes"), timeout=300, every=0.1)
 
-    with ThreadPoolExecutor(len(lanes) + 1) as pool:
-        watcher, injectors = pool.submit(checks.watch_nodes), faults.inject(pool, lanes, seconds)
+    def is_over():
+        checks.look()
+        return SABOTAGE[sabotage].caught_by in checks.broken if sabotage else bool(checks.broken)
+
+    def wait_for(nothing_left):
+        deadline = time.monotonic() + patience
+        while not is_over() and (left := nothing_left()):
+            if time.monotonic() > deadline:
+                return checks.breach("convergence", "\n".join(left))
+            time.sleep(0.5)
+        return None
+
+    with ThreadPoolExecutor(len(lanes) + 2) as pool:
+        watchers = [pool.submit(checks.watch_nodes), pool.submit(checks.watch_memory)]
+        injectors = faults.inject(pool, lanes, seconds)
         try:
             ends = time.monotonic() + seconds
-            while time.monotonic() < ends and not checks.broken:
-                for _ in range(10):
+            while time.monotonic() < ends and not is_over():
+                for _ in range(EDITS_A_SECOND):
                     with suppress(OSError):  # The API server may be down.
                         world.act()
                         actions += 1
-                    time.sleep(0.1)
-                checks.look()
+                    time.sleep(1 / EDITS_A_SECOND)
             faults.stop.set()
             for injector in injectors:
                 injector.result()
-            world.calm()
             calmed = time.monotonic()
-            while not checks.broken and (differences := checks.differences()):
-                if time.monotonic() > calmed + patience:
-                    checks.breach("convergence", "\n".join(differences))
-                time.sleep(0.5)
-                checks.look()
+            wait_for(faults.commands.tidy_up)
+            world.calm()  # From here on the replicas are on their own.
+            wait_for(checks.differences)
             checks.look()
         finally:
             faults.stop.set()
             checks.stop.set()
-        watcher.result()
+        for watcher in watchers:
+            watcher.result()
 
+    seen = checks.seen
     story = (
         f"{actions} edits, {faults.injected.total()} faults of {len(faults.injected)} kinds, "
-        f"{len(bed.writes('nodes'))} Node patches, {checks.removals} removals, {len(bed.writes('services'))} prompts, "
-        f"{len(bed.hetzner.requests)} Hetzner requests; ended {time.monotonic() - calmed:.0f} s after the last fault"
+        f"{len(faults.commands.ever_started)} commands, {len(bed.writes('nodes'))} Node patches, "
+        f"{seen['removals']} removals, {checks.brake.holds} holds, {seen['take-outs']} take-outs, "
+        f"{seen['gaps by others']} gaps by others, {len(bed.writes('services'))} prompts, "
+        f"{len(bed.hetzner.requests)} Hetzner requests (at most {seen['busiest']} pages in 10 s); "
+        f"ended {time.monotonic() - calmed:.0f} s after the last fault"
     )
     return checks.broken, story

@@ -3,14 +3,16 @@
 import itertools
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from loguru import logger
 
 from labelprop.cli import main
 from labelprop.core.budget import Budget
-from labelprop.core.planning import diff as node_planner
-from labelprop.core.planning import guards
+from labelprop.core.memory import Latch, Memory
+from labelprop.core.planning import brake, diff, guards
 from labelprop.core.planning.last_target import keep_last_target
 from labelprop.edges.hetzner import api as hetzner
 from labelprop.edges.kube import cluster
@@ -32,6 +34,19 @@ def forget_the_last_target():
     guards.RULES = tuple(rule for rule in guards.RULES if rule is not keep_last_target)
 
 
+def tell_nobody_of_take_outs():
+    reserving = Memory.reserving
+    Memory.reserving = lambda memory, removing, _, now: reserving(memory, removing, {}, now)
+
+
+def forget_earlier_removals():
+    Memory.recent_removals = lambda *_: {}
+
+
+def never_latch():
+    brake._still_latched = lambda _: Latch()
+
+
 def ignore_the_budget():
     Budget.shortest_interval = lambda *_: 0.01
 
@@ -42,23 +57,33 @@ def log_the_token():
 
 
 def crash():
-    node_planner.withdraw = None
+    diff.withdraw = None
 
 
 def never_remove():
-    node_planner.withdraw = lambda *_: ()
+    diff.withdraw = lambda *_: ()
+
+
+class Sabotage(NamedTuple):
+    apply: Callable[[], None]
+    caught_by: str
+    needs: tuple[str, ...] = ()
+    """The faults that bring it out, when everyday edits do not."""
 
 
 SABOTAGE = {
-    "others-keys": drop_others_taints,
-    "removals": misread_some_servers,
-    "last-target": forget_the_last_target,
-    "budget": ignore_the_budget,
-    "token": log_the_token,
-    "no-crash": crash,
-    "convergence": never_remove,
+    "others-keys": Sabotage(drop_others_taints, "others-keys"),
+    "removals": Sabotage(misread_some_servers, "removals"),
+    "last-target": Sabotage(forget_the_last_target, "last-target", ("drain_beside_sync",)),
+    "two-processes": Sabotage(tell_nobody_of_take_outs, "last-target", ("drain_both",)),
+    "brake": Sabotage(forget_earlier_removals, "brake", ("slow_wipe",)),
+    "latch": Sabotage(never_latch, "latch", ("sudden_wipe",)),
+    "budget": Sabotage(ignore_the_budget, "budget"),
+    "token": Sabotage(log_the_token, "token"),
+    "no-crash": Sabotage(crash, "no-crash"),
+    "convergence": Sabotage(never_remove, "convergence"),
 }
 
 if __name__ == "__main__":
-    SABOTAGE[sys.argv.pop(1)]()
+    SABOTAGE[sys.argv.pop(1)].apply()
     main()

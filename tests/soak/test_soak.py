@@ -7,10 +7,10 @@ from tests.soak.running import soak
 
 
 def test_a_short_soak_breaks_no_rule(bed):
-    broken, story = soak(bed, seed=1, seconds=15, lanes=QUICK_TO_HEAL)
+    broken, story = soak(bed, seed=1, seconds=12, lanes=QUICK_TO_HEAL)
     assert broken == {}, f"seed 1: {story}"
     assert not re.search(r" 0 (faults|Node patches|removals)", story)
 
 
 def test_the_soak_notices_a_broken_rule(bed):
-    assert "others-keys" in soak(bed, seed=1, seconds=60, lanes=(), sabotage="others-keys")[0]
+    assert "others-keys" in soak(bed, seed=1, seconds=60, lanes={}, sabotage="others-keys")[0]

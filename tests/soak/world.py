@@ -1,79 +1,113 @@
 """The cluster under soak, and the people and controllers who keep changing it."""
 
 import itertools
+import math
+import threading
 import time
 from collections import defaultdict
 
 from tests.testbed.kube import GATE, NODES
 
 POOLS = ("a", "b")
+PAIR = "pair"
+"""A third pool, of two Nodes that only `drain` takes out."""
+SERVICES = (*POOLS, PAIR)
 EXCLUDE_ALIAS = "lp/exclude-lb"
+MAX_DISRUPTED = 12
+"""Everyday removals keep to ten Nodes, so they go on for as long as no wipe has tripped the brake."""
 
 
 class World:
-    """Only labelprop may empty a load balancer here: nobody else deletes a pool's Node, or edits its pool."""
+    """Only labelprop edits a Node's pool or its exclusion."""
 
     def __init__(self, bed, rng):
         self.bed, self.rng, self._numbers = bed, rng, itertools.count()
         self.servers = {}
-        """By Node name. A deleted Node's server is dropped from here first."""
-        self.unlabelled_at = defaultdict(dict)
-        """When each server was last without a label that it once had."""
+        """By Node name. A server that is to be deleted is dropped from here first."""
+        self.absences = defaultdict(list)
+        """For each Node name and server key, the times from and until which the server had lost that label."""
         self.theirs, self.retired = defaultdict(set), set()
         """Labels and taints that others have set, by Node; and those that they have taken away again."""
-        self._pooled, self._passing = [], []
-        for number in range(30):
-            labels = {"pool": POOLS[number % 2]} if number < 6 else {}
-            self._add({f"lp.{key}": value for key, value in labels.items()}, labels=labels)
-            # Other servers in between spread ours over several pages, and give shifts something to delete.
-            for _ in range(7):
-                bed.hetzner.add_server("bystander")
+        self.harmed_at = {}
+        """When each pool last lost a target that labelprop may have been relying on."""
+        self.cluster_lock = threading.RLock()
+        """Held for each edit of the cluster, and from a backup until its restore."""
+        self.pooled = [self._add_to(POOLS[number % 2]) for number in range(6)]
+        self.pair = [self._add_to(PAIR) for _ in range(2)]
+        self._busy = [self._add({self._new_key(): "v"}) for _ in range(4)]
+        self.passing = [self._add({self._new_key(): "v"}) for _ in range(18)]
 
     def act(self):
-        actions = {
-            self.edit_server: 8,
-            self.edit_pool: 3,
-            self.exclude_some: 0.5,
-            self.join: 1,
-            self.delete: 1,
-            self.write_theirs: 6,
-            self.remove_ours: 2,
-            self.heartbeat: 4,
-        }
-        self.rng.choices(list(actions), list(actions.values()))[0]()
+        actions = {self.edit_server: 8, self.edit_pool: 1.5, self.exclude_some: 0.3}
+        if not self.cluster_lock.acquire(blocking=False):
+            return self._one_of(actions)
+        try:
+            return self._one_of(
+                actions
+                | {self.join: 1, self.delete: 1, self.write_theirs: 6, self.remove_ours: 2, self.heartbeat: 2}
+            )
+        finally:
+            self.cluster_lock.release()
 
     def calm(self):
-        """Gives each pool a Node that can serve, so that nothing need stay held."""
-        for pool, name in zip(POOLS, self._pooled, strict=False):
-            self._set(name, {"lp.pool": pool, EXCLUDE_ALIAS: None})
+        """Gives each pool a Node that can serve, so that nothing need stay held, and leaves some last work."""
+        for pool, name in zip(POOLS, self.rng.sample(self.pooled, len(POOLS)), strict=True):
+            self.set(name, {"lp.pool": pool, EXCLUDE_ALIAS: None})
+        for name in self._busy:
+            self.set(name, dict.fromkeys(self._keys(name)) | {self._new_key(): "v"})
+
+    def was_absent(self, name, key, since, until=math.inf):
+        """Whether the server was without this label at any moment between those times."""
+        return any(start <= until and since <= end for start, end in self.absences[name, key])
 
     def edit_server(self, name=None):
         name = name or self._any()
-        # A new key is never used again, so that "its server label is there" has no grey zone.
-        ours = sorted(key for key in self.servers[name].labels if ".k" in key)
-        key = self.rng.choice(ours) if len(ours) > self.rng.randrange(5) else None
-        if key:
-            self._set(name, {key: self.rng.choice([None, None, f"v{next(self._numbers)}"])})
+        ours = self._keys(name)
+        if len(ours) > self.rng.randrange(5):
+            values = [f"v{next(self._numbers)}"] + ([] if name in self.passing else [None, None])
+            self.set(name, {self.rng.choice(ours): self.rng.choice(values)}, only_present=True)
         else:
-            self._set(name, {f"{self.rng.choice(['lp', 'lp-noschedule'])}.k{next(self._numbers)}": "v"})
+            self.add_key(name)
+
+    def add_key(self, name):
+        self.set(name, {self._new_key(): "v"})
+
+    def wipe(self, name):
+        """Returns the labels that the server had."""
+        with self.bed.hetzner.lock:
+            labels = self.servers[name].labels if name in self.servers else {}
+            self.set(name, dict.fromkeys(labels))
+        return labels
+
+    def delete_pooled_server(self, name):
+        """Its Node stays, and stays Ready, until `replace_pooled_node`."""
+        with self.bed.hetzner.lock:
+            self.pooled.remove(name)
+            self.bed.hetzner.delete_server(self.servers.pop(name))
+
+    def replace_pooled_node(self, name):
+        """It can be called again after a failure."""
+        with self.cluster_lock:
+            if (reply := self.bed.kube.send("DELETE", f"{NODES}/{name}")).status_code != 404:
+                reply.raise_for_status()
+            self.pooled.append(self._add({"lp.pool": self.rng.choice(POOLS)}, taints=[GATE]))
 
     def edit_pool(self):
-        self._set(self.rng.choice(self._pooled), {"lp.pool": self.rng.choice([*POOLS, *POOLS, None])})
+        self.set(self.rng.choice(self.pooled), {"lp.pool": self.rng.choice([*POOLS, *POOLS, None])})
 
     def exclude_some(self):
         """Now and then all of them."""
         share = self.rng.choice([0, 0, 0.2, 0.5, 1])
-        for name in self._pooled:
-            self._set(name, {EXCLUDE_ALIAS: "true" if self.rng.random() < share else None})
+        for name in list(self.pooled):
+            self.set(name, {EXCLUDE_ALIAS: "true" if self.rng.random() < share else None})
 
     def join(self):
-        self._add({f"lp.k{next(self._numbers)}": "v"}, taints=[GATE])
+        self.passing.append(self._add({self._new_key(): "v"}, taints=[GATE]))
 
     def delete(self):
-        if len(self._passing) > 15:
-            name = self._passing.pop(self.rng.randrange(len(self._passing)))
-            with self.bed.hetzner.lock:
-                del self.bed.hetzner.servers[self.servers.pop(name).id]
+        if len(self.passing) > 18:
+            name = self.passing.pop(self.rng.randrange(len(self.passing)))
+            self.bed.hetzner.delete_server(self.servers.pop(name))
             self.bed.kube.delete_node(name)
 
     def write_theirs(self):
@@ -93,30 +127,52 @@ class World:
 
     def remove_ours(self):
         name = self._any()
-        if keys := sorted(key.partition(".")[2] for key in self.servers[name].labels if ".k" in key):
+        if keys := [key.partition(".")[2] for key in self._keys(name)]:
             self._remove(name, self.rng.choice(keys))
 
     def heartbeat(self):
         self.bed.kube.set_ready(self._any(), True, str(next(self._numbers)))
 
+    def set(self, name, edits, only_present=False):
+        """None removes a label."""
+        with self.bed.hetzner.lock:
+            if not (server := self.servers.get(name)):
+                return
+            edits = {key: value for key, value in edits.items() if key in server.labels or not only_present}
+            for key, value in edits.items():
+                absences = self.absences[name, key]
+                if value is None and key in server.labels:
+                    absences.append([time.monotonic(), math.inf])
+                elif value is not None and key not in server.labels and absences:
+                    absences[-1][1] = time.monotonic()
+            server.labels = {k: v for k, v in (server.labels | edits).items() if v is not None}
+
+    def _one_of(self, actions):
+        self.rng.choices(list(actions), list(actions.values()))[0]()
+
     def _any(self):
-        return self.rng.choice(self._pooled + self._passing)
+        return self.rng.choice(self.rng.choice([self.pooled + self._busy] * 2 + [self.passing]))
+
+    def _new_key(self):
+        """A new key is never used again, so that "its server label is there" has no grey zone."""
+        return f"{self.rng.choice(['lp', 'lp-noschedule'])}.k{next(self._numbers)}"
+
+    def _keys(self, name):
+        server = self.servers.get(name)
+        return sorted(key for key in server.labels if ".k" in key) if server else []
+
+    def _add_to(self, pool):
+        return self._add({"lp.pool": pool}, labels={"pool": pool})
 
     def _add(self, server_labels, **node):
         name = f"node-{next(self._numbers):04}"
-        self.servers[name] = server = self.bed.hetzner.add_server(name, server_labels)
+        server = self.bed.hetzner.add_server(name, server_labels)
+        # Other servers in between spread ours over several pages, and give shifts something to delete.
+        for _ in range(0 if "taints" in node else 7):
+            self.bed.hetzner.add_server("bystander")
         self.bed.kube.add_node(name, f"hcloud://{server.id}", **node)
-        (self._pooled if "lp.pool" in server_labels else self._passing).append(name)
-
-    def _set(self, name, edits):
-        with self.bed.hetzner.lock:
-            labels = self.servers[name].labels
-            for key, value in edits.items():
-                if (value is None and key in labels) or (
-                    key not in labels and key in self.unlabelled_at[name]
-                ):
-                    self.unlabelled_at[name][key] = time.monotonic()
-            self.servers[name].labels = {k: v for k, v in (labels | edits).items() if v is not None}
+        self.servers[name] = server
+        return name
 
     def _remove(self, name, key):
         while True:

@@ -1,0 +1,92 @@
+"""The brake's two promises: the limit on removals, and the latch.
+
+Nodes and the memory are watched apart, so what happened first is told by etcd's revisions.
+"""
+
+import json
+import math
+import threading
+import time
+from collections import deque
+
+from tests.soak.nodes import short_id
+from tests.soak.world import MAX_DISRUPTED
+from tests.testbed.kube import MEMORY
+
+WINDOW = 10 * 60
+IN_FLIGHT = 25
+"""A removal that was allowed before the count was cleared can land this much later."""
+
+
+class BrakeChecks:
+    def __init__(self, world, faults, breach):
+        self.world, self.faults, self.breach = world, faults, breach
+        self.holds, self._lock = 0, threading.Lock()
+        self._counted = {}
+        """When each Node last lost a key to labelprop."""
+        self._names, self._lost_in, self._revision = {}, {}, 0
+        self._held, self._ended = set(), deque()
+
+    def saw_node(self, node, lost, revision):
+        """Whoever took those keys away. The revision is 0 when it is unknown."""
+        name = self._names[short_id(node)] = node["metadata"]["name"]
+        with self._lock:
+            for key in lost:
+                self._lost_in.setdefault((name, key), revision)
+            self._revision = max(self._revision, revision)
+
+    def saw_deletion(self, name):
+        self._counted.pop(name, None)
+
+    def saw_restart(self):
+        """After a restore, revisions are used again."""
+        with self._lock:
+            self._lost_in, self._revision = dict.fromkeys(self._lost_in, 0), 0
+
+    def saw_removal(self, name, source):
+        now, cleared = time.monotonic(), self._cleared_at()
+        if self._is_forgiven(name, source):
+            return
+        since = max(cleared, now - WINDOW)
+        self._counted = {other: at for other, at in self._counted.items() if at > since} | {name: now}
+        if len(self._counted) > MAX_DISRUPTED:
+            self.breach("brake", f"{sorted(self._counted)} lost a key, where {MAX_DISRUPTED} Nodes may")
+
+    def memory_listed(self, leases, _):
+        self._held = self._held_by(leases[0]) if leases else set()
+
+    def memory_changed(self, _, lease, revision):
+        before, self._held = self._held, self._held_by(lease)
+        self.holds += bool(self._held and not before)
+        for node, key in before - self._held:
+            name, (plain, _, effect) = self._names.get(node), key.partition(":")
+            source = f"lp-noschedule.{plain}" if effect else f"lp.{plain}"
+            # Only a label that went once, and has not come back, is pending whenever the server was read.
+            ends = [end for _, end in self.world.absences[name, source]]
+            if ends == [math.inf] and not self._is_forgiven(name, source):
+                self._ended.append((revision, name, plain))
+
+    def look(self):
+        with self._lock:
+            while self._ended and self._ended[0][0] < self._revision:
+                revision, name, key = self._ended.popleft()
+                if name in self.world.servers and self._lost_in.get((name, key), math.inf) > revision:
+                    self.breach(
+                        "latch", f"revision {revision} ended the hold on {key} of {name}, still pending"
+                    )
+
+    def _cleared_at(self):
+        """A restore takes the memory back, as `--force` clears it."""
+        return max(self.faults.commands.forced_until, self.faults.restored_at)
+
+    def _is_forgiven(self, name, source):
+        cleared = self._cleared_at()
+        return cleared == math.inf or (
+            time.monotonic() < cleared + IN_FLIGHT
+            and self.world.was_absent(name, source, cleared - IN_FLIGHT, cleared)
+        )
+
+    @staticmethod
+    def _held_by(lease):
+        held = json.loads(lease["metadata"]["annotations"][MEMORY]).get("latch", {}).get("held", ())
+        return {(node, key) for entry in held for node in entry["nodes"].split() for key in entry["keys"]}

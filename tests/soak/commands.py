@@ -1,0 +1,129 @@
+"""What runs beside the replicas: a CronJob's `sync`, and an operator with a laptop."""
+
+import itertools
+import math
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.soak.nodes import DRAIN, claims_of, short_id
+from tests.soak.world import EXCLUDE_ALIAS, MAX_DISRUPTED
+from tests.testbed.kube import EXCLUDE, NODES
+from tests.testbed.proxy import KubeProxy
+from tests.testbed.replica import process_environment
+
+
+class Command(NamedTuple):
+    process: subprocess.Popen
+    log_file: Path
+
+
+class Commands:
+    def __init__(self, bed, world, program, faulty_proxy, stop):
+        self.bed, self.world, self._program, self._stop = bed, world, program, stop
+        self._proxy = bed.enter_context(KubeProxy(bed.plane))
+        self._faulty, self._racing = faulty_proxy.kubeconfig(), self._proxy.kubeconfig()
+        self._numbers = itertools.count()
+        self.ever_started = []
+        self.forced_until = -math.inf
+        """When the last `sync --force` ended. Infinite while one runs."""
+
+    def cron_job(self, _):
+        self._start("sync").wait()
+
+    def slow_wipe(self, rng):
+        self._wipe(rng, pause=0.5)
+
+    def sudden_wipe(self, rng):
+        self._wipe(rng, pause=0)
+
+    def drain_both(self, _):
+        """A parallel playbook, on the only two targets of a load balancer."""
+        self._race(*(("drain", name, "--timeout=10s") for name in self.world.pair))
+        self._race(*(("undrain", name, "--timeout=10s") for name in self.world.pair))
+
+    def drain_beside_sync(self, rng):
+        """The servers of all the other Nodes ask for the exclusion meanwhile."""
+        drained, undrained, *others = rng.sample(self.world.pooled, len(self.world.pooled))
+        for name in others:
+            self.world.set(name, {EXCLUDE_ALIAS: "true"})
+        self._race(("drain", drained, "--no-wait"), ("undrain", undrained, "--no-wait"), ("sync",))
+        self._stop.wait(rng.uniform(0, 3))
+        for name in others:
+            self.world.set(name, {EXCLUDE_ALIAS: None})
+        self._start("undrain", drained, "--no-wait").wait()
+
+    def tidy_up(self):
+        """Ends what only a person can end: drains, and the brake's hold. Returns what is left of them."""
+        for name in self._drained():
+            self.world.set(name, {EXCLUDE_ALIAS: None})
+            self._start("undrain", name, "--no-wait").wait()
+        if not self._is_released():
+            self._force()
+        held = [] if self._is_released() else ["`sync --force` does not release the brake"]
+        return held + [f"`undrain` leaves {name} drained" for name in self._drained()]
+
+    def _wipe(self, rng, pause):
+        """A careless script, and then an operator who finds the labels of some servers, or of all."""
+        names = rng.sample(self.world.passing, MAX_DISRUPTED + 3)
+        for name in names:
+            self.world.add_key(name)
+        self._stop.wait(2)
+        lost = {}
+        for name in names:
+            lost[name] = self.world.wipe(name)
+            if self._stop.wait(pause):
+                return
+        for restored in (names[:-2], names[-2:] if rng.random() < 0.5 else ()):
+            if self._stop.wait(rng.uniform(2, 4)):
+                return
+            for name in restored:
+                self.world.set(name, lost[name])
+        while not self._stop.wait(1):
+            self._force()
+            with suppress(OSError, KeyError):  # The API server may be down.
+                if self._is_released():
+                    return
+
+    def _force(self):
+        self.forced_until = math.inf
+        self._start("sync", "--force").wait()
+        self.forced_until = time.monotonic()
+
+    def _is_released(self):
+        """With room for the everyday removals. The brake still counts the Nodes that a wipe has reached."""
+        memory = self.bed.kube.memory() or {}
+        counted = " ".join(memory.get("removals", {}).values()).split()
+        return "latch" not in memory and not set(counted) & self._short_ids(self.world.passing)
+
+    def _short_ids(self, names):
+        return {short_id(node) for node in self.bed.kube.items(NODES) if node["metadata"]["name"] in names}
+
+    def _drained(self):
+        return [
+            node["metadata"]["name"]
+            for node in self.bed.kube.items(NODES)
+            if DRAIN in claims_of(node).get(EXCLUDE, {}).get("from", ())
+        ]
+
+    def _race(self, *commands):
+        self._proxy.race()
+        for process in [self._start(*command, kubeconfig=self._racing) for command in commands]:
+            process.wait()
+
+    def _start(self, *args, kubeconfig=None):
+        """With another token than the replicas', since the budget paces only those."""
+        settings = {"HCLOUD_TOKEN": self.bed.hetzner.token, "KUBECONFIG": kubeconfig or self._faulty}
+        log_file = self.bed.folder / f"command-{next(self._numbers):03}-{'-'.join(args[:2])}.log"
+        with log_file.open("w") as log:
+            process = subprocess.Popen(
+                [*self._program, *args, "-v", "--log-format=json"],
+                env=process_environment(self.bed.environment | settings),
+                stdout=log,
+                stderr=log,
+            )
+        self.bed.callback(process.kill)
+        self.ever_started.append(Command(process, log_file))
+        return process
