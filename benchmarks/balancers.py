@@ -2,14 +2,13 @@
 
 import time
 
-from benchmarks.measuring import POOL_SIZE, cluster, cpu_seconds, memory_mib, report
+from benchmarks.measuring import MOST_MIB, POOL_SIZE, cluster, cpu_seconds, memory_mib, report
 from tests.testbed.waiting import until
 
 FOLLOW = "loadBalancers: {enabled: true}\nschedule: {interval: 1h}"
 
 
 def following(bed, pools):
-    assert bed.process("sync", "-o", "json").communicate()[1] == ""
     hccm = bed.hccm(**{f"s{pool}": f"pool=p{pool},!rebooting" for pool in range(pools)})
     bed.configure(FOLLOW)
     bed.hetzner.set_limit(3600)
@@ -26,9 +25,9 @@ def take_out(bed, hccm, number):
     return time.perf_counter() - started
 
 
-def balancers(sizes):
+def balancers(options):
     print("load balancers at 100 Nodes and 4 Services")
-    with cluster(100) as bed:
+    with cluster(100, labelled=True) as bed:
         hccm, replica = following(bed, 4)
         report(
             "a selector label change reaches the targets",
@@ -53,10 +52,10 @@ def balancers(sizes):
             note=note,
         )
 
-    size = max(sizes)
+    size = max(options.sizes)
     pools = size // POOL_SIZE
     print(f"load balancers at {size} Nodes and {pools} Services")
-    with cluster(size) as bed:
+    with cluster(size, labelled=True) as bed:
         hccm, replica = following(bed, pools)
         time.sleep(5)
         cpu, changes = cpu_seconds(replica), range(0, size, size // 20)
@@ -71,4 +70,4 @@ def balancers(sizes):
             under=50,
             note=note,
         )
-        report("peak memory", memory_mib(replica), "MiB", under=120)
+        report("peak memory", memory_mib(replica), "MiB", under=MOST_MIB)

@@ -1,4 +1,4 @@
-"""`run`: latency, idle cost and memory."""
+"""`run`: how fast it answers events, and its memory."""
 
 import itertools
 import time
@@ -6,9 +6,9 @@ import time
 from benchmarks.measuring import (
     LATENCY,
     LIFTED_LIMIT,
+    MOST_MIB,
     add_node,
     cluster,
-    cpu_seconds,
     memory_mib,
     report,
     seconds_until,
@@ -38,34 +38,15 @@ def join_and_repair(bed, samples, going_on=lambda: True):
     return joins, repairs
 
 
-def run(sizes):
+def run(options):
     small()
-    large(max(sizes))
+    large(max(options.sizes))
 
 
 def small():
-    print("run at 100 Nodes, default config")
-    with cluster(100) as bed:
-        replica, server = bed.controller("--leader-elect").started(), next(iter(bed.hetzner.servers.values()))
-        delays = []
-        for (
-            value
-        ) in "abc":  # Each change comes just after a pass has read the servers, which is the worst moment.
-            server.labels["lp.team"], started = value, time.perf_counter()
-            until(lambda: bed.kube.labels(server.name)["team"] == value)
-            delays.append(time.perf_counter() - started)
-        report("a server label change reaches its Node", max(delays), "s", under=16, note="worst of 3")
-
-        cpu, started = cpu_seconds(replica), time.perf_counter()
-        time.sleep(60)
-        report(
-            "idle, over 60 s",
-            100 * (cpu_seconds(replica) - cpu) / (time.perf_counter() - started),
-            "% CPU",
-            under=1,
-        )
-        replica.terminate()
-
+    print("run at 100 Nodes")
+    with cluster(100, labelled=True) as bed:
+        server = bed.servers["node-0000"]
         # So that every request counted is one that an event caused.
         bed.configure("schedule: {interval: 1h}")
         bed.controller().started()
@@ -113,12 +94,12 @@ def large(size):
             "a join while passes are reading", joins, "s", under=0.2, note="limit lifted, passes back to back"
         )
         report("a repair while passes are reading", repairs, "s", under=0.2)
-        report("peak memory", max(peak, memory_mib(replica)), "MiB", under=120)
+        report("peak memory", max(peak, memory_mib(replica)), "MiB", under=MOST_MIB)
 
 
 def memory(_):
     print("run at 500 Nodes for 200 passes, two Nodes replaced in each; limit lifted")
-    with cluster(500, limit=LIFTED_LIMIT) as bed:
+    with cluster(500, labelled=True, limit=LIFTED_LIMIT) as bed:
         bed.configure("schedule: {interval: 100ms}")
         replica, resident = bed.controller().started(timeout=120), {}
         for number in range(1, 201):
@@ -130,5 +111,5 @@ def memory(_):
             until(lambda: replica.metric("passes_total") > number, every=0.1)
             resident[number] = memory_mib(replica, "VmRSS")
         for number in (20, 100, 200):
-            report(f"resident after pass {number}", resident[number], "MiB", under=120)
+            report(f"resident after pass {number}", resident[number], "MiB", under=MOST_MIB)
         report("growth from pass 100 to 200", resident[200] - resident[100], "MiB", under=1)

@@ -1,8 +1,10 @@
 """Clusters to measure on, and the instruments."""
 
+import atexit
 import json
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -16,9 +18,10 @@ from types import SimpleNamespace
 from tests.testbed.bed import Bed
 from tests.testbed.control_plane import ControlPlane
 from tests.testbed.kube import NODES
-from tests.testbed.replica import process_environment
+from tests.testbed.replica import LABELPROP, process_environment
 
 LATENCY = 0.05
+MOST_MIB = 100
 LIFTED_LIMIT = 36_000_000
 POOL_SIZE = 25
 KUBELET_LABELS = {
@@ -40,6 +43,8 @@ seconds, usage = time.perf_counter() - started, resource.getrusage(resource.RUSA
 print(json.dumps({"seconds": seconds, "mib": usage.ru_maxrss / 1024, "last": done.stdout.strip()[-200:]}))
 sys.exit(done.returncode)
 """
+_SAVED = tempfile.TemporaryDirectory(prefix="labelprop-bench-")
+atexit.register(_SAVED.cleanup)
 
 
 def server_labels(number):
@@ -53,32 +58,76 @@ def server_labels(number):
     return {f"lp.{key}": value for key, value in labels.items()} | {"lp-noschedule.dedicated": "batch"}
 
 
-def add_node(bed, server):
+def add_node(bed, server, **details):
     labels = KUBELET_LABELS | {"kubernetes.io/hostname": server.name}
-    return bed.kube.add_node(server.name, f"hcloud://{server.id}", labels=labels, images=20)
+    return bed.kube.add_node(server.name, f"hcloud://{server.id}", labels=labels, images=20, **details)
 
 
 @contextmanager
-def cluster(size, **project):
-    """Unlabelled Nodes on a control plane of their own, so that no measurement inherits another's etcd."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ControlPlane(folder) as plane,
-        Bed(plane, Path(folder), latency=LATENCY, **project) as bed,
-        ThreadPoolExecutor(4) as pool,
-    ):
-        servers = [bed.hetzner.add_server(f"node-{n:04}", server_labels(n)) for n in range(size)]
-        for _ in pool.map(lambda server: add_node(bed, server), servers):
-            pass
+def cluster(size, labelled=False, **project):
+    """A control plane of its own, started from a copy of etcd, so that all measurements begin alike."""
+    saved = _saved_etcd(size, labelled)
+    with _started(saved, size, **project) as bed:
+        bed.kube.send("GET", NODES).raise_for_status()  # So that nobody pays for a cold API server.
         yield bed
-        bed.kube.http.close()
 
 
-def measure(command, environment):
+def _saved_etcd(size, labelled):
+    if not (path := Path(_SAVED.name, f"{size}-{labelled}")).exists():
+        with _started(_saved_etcd(size, False) if labelled else None, size) as bed:
+            if labelled:
+                sync_once(bed)
+            else:
+                with ThreadPoolExecutor(4) as pool:
+                    list(pool.map(lambda server: add_node(bed, server)["kind"], bed.servers.values()))
+            time.sleep(0.5)  # etcd commits to its file ten times a second.
+            bed.plane.backup().rename(path)
+    return path
+
+
+@contextmanager
+def _started(etcd, size, **project):
+    with tempfile.TemporaryDirectory(dir=_SAVED.name) as folder:
+        if etcd:
+            shutil.copytree(etcd, Path(folder, "etcd"))
+        with (
+            ControlPlane(folder) as plane,
+            Bed(plane, Path(folder), clear=False, latency=LATENCY, **project) as bed,
+        ):
+            for number in range(size):
+                name = f"node-{number:04}"
+                bed.servers[name] = bed.hetzner.add_server(name, server_labels(number))
+            yield bed
+            bed.kube.http.close()
+
+
+def measure(command, environment, code=0, folder=None):
     launched = [sys.executable, "-S", "-c", LAUNCHER, *map(str, command)]
-    return SimpleNamespace(
-        **json.loads(subprocess.check_output(launched, env=process_environment(environment)))
-    )
+    done = subprocess.run(launched, env=process_environment(environment), cwd=folder, capture_output=True)
+    assert done.returncode == code, f"exit code {done.returncode}: {done.stderr.decode()[-2000:]}"
+    return SimpleNamespace(**json.loads(done.stdout))
+
+
+def measure_on(bed, command, **options):
+    """With the requests that it made."""
+    bed.forget_requests()
+    result = measure(command, bed.environment, **options)
+    result.requests, result.kube_requests = len(bed.hetzner.requests), len(bed.requests())
+    result.patches, result.writes = len(bed.writes("nodes")), len(bed.writes())
+    return result
+
+
+def sync_once(bed, code=0):
+    return measure_on(bed, [*LABELPROP, "sync"], code=code)
+
+
+def seconds(runs):
+    return [run.seconds for run in runs]
+
+
+def ratios(runs, others):
+    """Round by round, since a shared machine's speed drifts by more than the two differ."""
+    return [run.seconds / other.seconds for run, other in zip(runs, others, strict=True)]
 
 
 def seconds_until(bed, name, action, condition):

@@ -3,61 +3,58 @@
 import sys
 from statistics import median
 
-from benchmarks.measuring import cluster, measure, report
+from benchmarks.measuring import MOST_MIB, cluster, measure_on, ratios, report, seconds, sync_once
 from labelprop.core.budget import pages
-from tests.testbed.replica import LABELPROP
+from labelprop.edges.hetzner.api import PAGE_THREADS
+from labelprop.edges.kube.api import PAGE_SIZE
+from labelprop.usecases.apply import THREADS
+from tests.testbed.kube import NODES, OWNED
 
-ROUNDS = 3
-"""The floor and `sync` take turns, since a shared machine's speed drifts by more than they differ."""
+FLOOR = (sys.executable, "-m", "benchmarks.floor", PAGE_SIZE, PAGE_THREADS, THREADS)
 KOPS_CONTROLLER_AT_100 = 11.5
 """Seconds. Measured apart from this benchmark, with the same latency and as many cores."""
 
 
-def baseline(name, size):
+def first_pass(size, run):
     with cluster(size) as bed:
-        result = measure([sys.executable, "-m", "benchmarks.baselines", name], bed.environment)
-        result.note = f"{result.last} Nodes, {bed.hetzner.count()} Hetzner requests, {result.mib:.0f} MiB"
+        result = run(bed)
+        nodes = bed.kube.items(NODES, limit=100)
+        result.written = [
+            (node["metadata"]["labels"], node["metadata"]["annotations"][OWNED], node["spec"])
+            for node in nodes
+        ]
+        result.idle = sync_once(bed)
+        assert result.patches == size, result
         return result
 
 
-def two_passes(size):
-    with cluster(size) as bed:
-        passes = []
-        for _ in range(2):
-            bed.forget_requests()
-            result = measure([*LABELPROP, "sync"], bed.environment)
-            result.requests, result.patches, result.writes = (
-                bed.hetzner.count(),
-                bed.writes("nodes"),
-                bed.writes(),
-            )
-            passes.append(result)
-        assert len(bed.kube.having("env=prod")) == size
-        return passes
+def costs(run):
+    return f"{run.requests} Hetzner and {run.kube_requests} Kubernetes requests, {run.mib:.0f} MiB"
 
 
-def seconds(runs):
-    return [run.seconds for run in runs]
-
-
-def sync(sizes):
+def sync(options):
     times = {}
-    for size in sizes:
+    for size in options.sizes:
         print(f"sync at {size} Nodes, start-up included")
-        floor, first, idle = zip(
-            *[(baseline("floor", size), *two_passes(size)) for _ in range(ROUNDS)], strict=True
-        )
-        per_node = baseline("per_node", size)
-        ratios = [ours.seconds / bare.seconds for ours, bare in zip(first, floor, strict=True)]
-        report("floor", seconds(floor), "s", note=floor[0].note)
-        report("per-Node reconciler", per_node.seconds, "s", note=per_node.note)
-        report("first sync", seconds(first), "s", under=KOPS_CONTROLLER_AT_100 / 3 if size == 100 else None)
-        report("  times the floor", ratios, under=1.25 if size == 5000 else None)
+        floor, first = [], []
+        for _ in range(options.rounds):
+            floor.append(first_pass(size, lambda bed: measure_on(bed, FLOOR)))
+            first.append(first_pass(size, sync_once))
+        assert floor[0].written == first[0].written, "the floor no longer sends the patches that sync sends"
+        idle = [run.idle for run in (*floor, *first)]
+        report("floor", seconds(floor), "s", note=costs(floor[0]))
+        if size in (min(options.sizes), max(options.sizes)):
+            with cluster(size) as bed:
+                run = measure_on(bed, [sys.executable, "-m", "benchmarks.per_node"])
+            report("per-Node reconciler", run.seconds, "s", note=f"{run.patches} Nodes, {costs(run)}")
+        target = KOPS_CONTROLLER_AT_100 / 3 if size == 100 else None
+        report("first sync", seconds(first), "s", under=target, note=costs(first[0]))
+        report("  times the floor", ratios(first, floor), under=1.15 if size == 5000 else None)
         report("  Hetzner requests", max(run.requests for run in first), under=pages(size))
-        report("  Node patches", max(len(run.patches) for run in first), under=size)
+        report("  Node patches", max(run.patches for run in first), under=size)
         report("a pass with nothing to do", seconds(idle), "s", under=5)
-        report("  writes", sum(len(run.writes) for run in idle), under=0)
-        report("peak memory", max(run.mib for run in (*first, *idle)), "MiB", under=120)
+        report("  writes", sum(run.writes for run in idle), under=0)
+        report("peak memory", max(run.mib for run in (*first, *idle)), "MiB", under=MOST_MIB)
         times[size] = {"first sync": median(seconds(first)), "nothing to do": median(seconds(idle))}
         for what, before in times.get(size // 10, {}).items():
             report(f"{what}: times that at {size // 10} Nodes", times[size][what] / before, under=11)

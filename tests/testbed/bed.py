@@ -45,10 +45,11 @@ def labelprop(*args, stdin=None, **environment):
 
 
 class Bed(ExitStack):
-    def __init__(self, plane, folder, **project):
+    def __init__(self, plane, folder, clear=True, **project):
         super().__init__()
         self.plane, self.folder, self.kube = plane, folder, Kube(plane)
-        self.kube.clear()
+        if clear:
+            self.kube.clear()
         self.hetzner = self.enter_context(Hetzner(**project))
         self.servers, self._numbers, self._robots = {}, itertools.count(), itertools.count(1)
         self.environment = {
