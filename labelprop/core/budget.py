@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from labelprop.core.errors import ApiFailure
 
@@ -70,8 +71,7 @@ class Purpose(StrEnum):
     """Reading load balancers, prompting HCCM, and reading a server again before a repair."""
 
 
-@dataclass(frozen=True, slots=True)
-class Pace:
+class Pace(NamedTuple):
     """How often the controller reads all servers."""
 
     cost: int
@@ -111,8 +111,10 @@ class Budget:
             return Pace(cost, self.shortest_interval(cost, HOUR / poll_interval), poll_interval)
         return Pace(cost, max(scheduled, interval))
 
-    def spare(self, pace: Pace) -> int:
-        return max(0, int(self.hourly * (1 - JOIN_SHARE) - pace.hourly))
+    def spare(self, cost: int, interval: float, poll_interval: float | None = None) -> int:
+        """What is left each hour beside the joins, and passes at this pace."""
+        passes = Pace(cost, max(interval, self.shortest_interval(cost)), poll_interval)
+        return max(0, int(self.hourly * (1 - JOIN_SHARE) - passes.hourly))
 
     def total(self, spent: Mapping[Purpose, int], pace: Pace) -> float:
         """A pass too large for an hour's share is spread over several hours, so only that share counts."""
@@ -129,4 +131,4 @@ class Budget:
             return own <= max(self.hourly * PASS_SHARE, cost) and total <= self.hourly
         if purpose is Purpose.JOIN:  # Joins may slow the passes down to half their pace, but never stop them.
             return total <= self.hourly and own + spent[Purpose.SPARE] + pace.hourly / 2 <= self.hourly
-        return own <= self.spare(pace) and total <= self.hourly * (1 - JOIN_SHARE)
+        return own <= self.spare(*pace) and total <= self.hourly * (1 - JOIN_SHARE)

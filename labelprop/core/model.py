@@ -136,6 +136,15 @@ class LoadBalancer:
     """Its IP targets: Robot servers, and any that were added by hand."""
     selectors: tuple[SelectorTarget, ...] = ()
 
+    @property
+    def selected(self) -> frozenset[int]:
+        """The servers that its label-selector targets reach."""
+        return frozenset(server_id for target in self.selectors for server_id in target.servers)
+
+    @property
+    def has_ip_targets(self) -> bool:
+        return bool(self.ips)
+
 
 @dataclass(frozen=True, slots=True)
 class Balancers:

@@ -51,8 +51,8 @@ class Metrics(Collector):
     def render(self) -> bytes:
         return generate_latest(self._registry)
 
-    def show(self, gauges: Gauges) -> None:
-        self._gauges = gauges
+    def show(self, vitals: Gauges) -> None:
+        self._gauges = vitals
 
     def count_pass(self, seconds: float, *, success: bool) -> None:
         self._duration.observe(seconds)

@@ -94,7 +94,7 @@ def test_removals_stop_counting_after_ten_minutes(bed, servers):
     bed.sync()
     memory = bed.kube.memory()
     assert memory
-    assert (memory["version"], sum(map(len, memory["removals"].values()))) == (1, 2)
+    assert (memory["version"], len(" ".join(memory["removals"].values()).split())) == (1, 2)
     ten_minutes_pass(bed)
     wipe(servers[:4])
     assert (bed.sync().reasons, labelled(bed)) == ([], 2)

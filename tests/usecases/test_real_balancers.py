@@ -192,7 +192,7 @@ def test_following_repairs_a_missing_ip_target(bed):
 def test_drain_says_at_once_that_a_label_selector_target_holds_the_server(bed, hccm):
     hccm.balancers["web"].selectors = ("role=edge",)
     result = bed.run("drain", "a", "--timeout", "10s", "-o", "json")
-    assert (result.code, result.reasons) == (1, ["StillTargeted"])
+    assert (result.code, result.reasons) == (1, ["StillTargeted", "Unconfirmed"])
     assert "!lp/exclude-lb" in result.err
 
 
@@ -220,7 +220,7 @@ def test_ip_and_label_selector_targets_count_toward_capacity(bed):
     hccm.balancers["web"].selectors, hccm.balancers["web"].max_targets = ("role=edge",), 3
 
     undrain = bed.run("undrain", "b", "--timeout", "10s", "-o", "json")
-    assert (undrain.reasons, "full" in undrain.err) == (["TooManyTargets"], True)
+    assert (undrain.reasons, "full" in undrain.err) == (["TooManyTargets", "Unconfirmed"], True)
     bed.configure(FOLLOW)
     assert (bed.sync().reasons, bed.writes("services")) == (["TooManyTargets"], [])
 

@@ -172,10 +172,8 @@ def _robots_moved(service: Service, record: Record, current: str, nodes: Iterabl
 
 
 def _gap(service: Service, expected: Iterable[Node], balancer: LoadBalancer) -> tuple[Problem, ...]:
-    stays = any(t.servers for t in balancer.selectors) or any(
-        own_target(balancer, n) is not None for n in expected
-    )
-    if stays or not (balancer.targets or balancer.ips):
+    stays = balancer.selected or any(own_target(balancer, n) is not None for n in expected)
+    if stays or not (balancer.targets or balancer.has_ip_targets):
         return ()
     message = (
         "all of its targets are being replaced at once. HCCM removes the old ones before it adds the new, so "

@@ -163,7 +163,7 @@ def _how_to_prompt(service: Service, context: GuardContext) -> str:
     command = context.seen.installation.kubectl("annotate", "--overwrite", "-n", namespace, "service", name)
     return (
         f"HCCM does not notice label changes. To make it add the new targets of {service.name}, set "
-        f"loadBalancers.enabled, or run `{command} {TARGETS_ANNOTATION}=$(date +%s)`."
+        f"loadBalancers.enabled, or run `{command} {TARGETS_ANNOTATION}={int(context.now)}`."
     )
 
 

@@ -73,7 +73,7 @@ class BalancerReads:
         whole = audit or follower.needs_list(names) or not len(names) <= len(ids) <= self._cache.list_cost
         is_missed = follower.is_missed(names)
         # Routine looks leave a third of the spare share to the changes that HCCM would miss.
-        margin = PROMPT_COST if is_missed else limiter.budget.spare(limiter.pace) // 3
+        margin = PROMPT_COST if is_missed else limiter.budget.spare(*limiter.pace) // 3
         self._start(None if whole else ids, (self._cache.list_cost if whole else len(ids)) + margin, names)
         if not (is_missed or audit):
             self._lane.refusal = None

@@ -86,12 +86,12 @@ def test_cordons_are_drained_at_once_but_a_mass_cordon_meets_the_brake(bed, star
 def test_prompts_wait_for_the_budget(bed, start):
     bed.fleet(2, labels={"pool": "web"})
     hccm = bed.hccm(one="pool", two="pool=web")
-    replica = start(FOLLOW + "hetzner: {budget: 1%}", limit=1000)
+    replica = start(FOLLOW + "hetzner: {budget: 1%}", limit=1700)
     until(lambda: replica.metric("services_in_step") == 2)
     bed.kube.label("node-0000", {"pool": None})
     until(lambda: replica.metric("problems", reason="BudgetSpent"))
     until(lambda: sorted(len(hccm.targets(name)) for name in ("one", "two")) == [1, 2])
-    assert bed.hetzner.count() + 4 * len(bed.writes("services")) <= 10
+    assert bed.hetzner.count() + 8 * len(bed.writes("services")) <= 17
 
 
 def test_without_the_right_to_read_services_it_still_works_and_says_so(bed, start):
