@@ -51,7 +51,7 @@ MOVED = {
     "usecases.observe": _ADAPTERS,
     "usecases.ports": "Monitor=usecases.ports.Metrics NodeStore=usecases.ports.Cluster "
     "ServerSource=usecases.ports.Cloud",
-    "usecases.push": "usecases.relabel",
+    "usecases.push": "usecases.relabel Pushed=usecases.relabel.Written",
     "usecases.sync": f"sync_nodes={_ADAPTERS}.sync_nodes",
 }
 

@@ -4,8 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from labelprop.core.schedule import parse_cron, parse_duration
-from labelprop.edges.scheduler import trigger_for
+from labelprop.core.schedule import Interval, parse_cron, parse_duration
+from labelprop.edges.scheduler import trigger_for, waits
+from tests.testbed.timeless import FakeClock
 
 THURSDAY = datetime(2026, 1, 1, 0, 0, 1, tzinfo=UTC)
 
@@ -37,3 +38,16 @@ def test_a_line_fires_when_crontab_would(line, times):
 @pytest.mark.parametrize(("text", "seconds"), [("15s", 15), ("250ms", 0.25), ("1h30m", 5400), ("1.5m", 90)])
 def test_durations_read_as_in_kubernetes(text, seconds):
     assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize("schedule", [Interval(60), parse_cron("* * * * *")])
+@pytest.mark.parametrize("step", [-3600, 3600])
+def test_a_clock_that_steps_neither_stalls_the_passes_nor_bunches_them(schedule, step):
+    clock, ticks = FakeClock(), []
+    for seconds in waits(schedule, lambda: ticks.append(clock.elapsed), clock):
+        clock.sleep(seconds)
+        clock.stepped = step if clock.elapsed > 90 else 0
+        if clock.elapsed > 310:
+            break
+    assert {60, 120, 180, 240, 300} <= set(ticks)
+    assert len(ticks) <= 6

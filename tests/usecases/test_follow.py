@@ -129,3 +129,17 @@ def test_prompts_count_against_the_budget(bed, hccm):
     for balancer in hccm.balancers.values():
         balancer.targets.clear()
     assert (bed.sync().reasons, len(bed.writes("services"))) == (["BudgetSpent"], 1)
+
+
+def test_a_prompt_that_is_dated_in_the_future_delays_nothing(bed, hccm):
+    bed.servers["b"].labels = {}
+    bed.sync()
+    ahead = (datetime.now(UTC) + timedelta(hours=12)).isoformat()
+    hccm.deaf = True
+    bed.kube.annotate_service(
+        "web", {TARGETS: json.dumps(bed.kube.prompt("web") | {"time": ahead, "attempt": 5})}
+    )
+    until(lambda: hccm.ignored)
+    hccm.deaf = False
+    hccm.balancers["web"].targets.clear()
+    assert (bed.sync().reasons, hccm.targets("web")) == ([], ["a"])
