@@ -2,9 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import starmap
 
 from labelprop.core.balancers.prompts import pending, prompts_in_last_hour
-from labelprop.core.balancers.targets import expected_targets, hccm_notices, is_expected
+from labelprop.core.balancers.targets import expected_targets, hccm_notices, missed_by_hccm
 from labelprop.core.budget import PROMPT_COST, Purpose
 from labelprop.core.plan import Plan
 from labelprop.core.problems import Problem, Reason
@@ -29,13 +30,7 @@ def follow(engine: Engine, plan: Plan) -> Plan:
     moves = [(p.node, p.after()) for p in plan.nodes if p.applied or (engine.dry_run and p.writes)]
     for _, node in moves if engine.dry_run else ():
         engine.nodes.store(node.name, node, ours=True)
-    hccm_is_on_it = any(hccm_notices(old, new) for old, new in moves)
-    missed = {
-        name
-        for name, s in services.items()
-        if not hccm_is_on_it
-        and any(is_expected(s.selector, old) != is_expected(s.selector, new) for old, new in moves)
-    }
+    missed = missed_by_hccm(services.values(), moves)
     engine.limiter.charge(Purpose.SPARE, PROMPT_COST * prompts_in_last_hour(services.values(), engine.now()))
 
     prompter = Prompter(engine)
@@ -54,7 +49,11 @@ def follow(engine: Engine, plan: Plan) -> Plan:
 
     problems = [problem for verdict in verdicts.values() for problem in verdict.problems]
     plan = plan.amend(problems=[*problems, *(pending(services[name]) for name in unconfirmed), *failure])
-    prompts = () if hccm_is_on_it and engine.dry_run else (v.prompt for v in verdicts.values() if v.prompt)
+    prompts = (
+        ()
+        if engine.dry_run and any(starmap(hccm_notices, moves))
+        else (v.prompt for v in verdicts.values() if v.prompt)
+    )
     return replace(plan, prompts=tuple(prompts))
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from labelprop.clock import SYSTEM_CLOCK, Clock
 from labelprop.core.balancers.prompts import pending
-from labelprop.core.balancers.targets import expected_targets, hccm_notices, is_expected
+from labelprop.core.balancers.targets import expected_targets, missed_by_hccm
 from labelprop.core.budget import Purpose, pages
 from labelprop.core.choice import NodeChoice
 from labelprop.core.config import Config
@@ -130,12 +130,11 @@ def _write_servers(
 def _prompt_hccm(engine: Engine, plan: Plan) -> Plan:
     """Only for the Services that these changes concern. Unlike `sync`, it spends no request on confirming."""
     moves = [(p.node, p.after()) for p in plan.nodes if p.applied]
+    nodes, services = engine.nodes.objects.values(), engine.services.objects
     missed = {
-        name: expected_targets(service, engine.nodes.objects.values())
-        for name, service in engine.services.objects.items()
-        if any(is_expected(service.selector, old) != is_expected(service.selector, new) for old, new in moves)
+        name: expected_targets(services[name], nodes) for name in missed_by_hccm(services.values(), moves)
     }
-    if not missed or any(hccm_notices(old, new) for old, new in moves):
+    if not missed:
         return plan
     if not engine.balancers.is_fresh and (failure := read_balancers_now(engine)):
         return plan.amend(problems=[Problem(Reason.HETZNER_FAILED, str(failure))])

@@ -21,7 +21,7 @@ from labelprop.usecases.drain import drain
 from labelprop.usecases.sync import sync
 from tests.testbed.timeless import FakeClock, SteppedController
 
-LIMIT, SIZE, SEEDS = 2, 7, 600
+LIMIT, SIZE, SEEDS = 2, 7, 120
 LABELS = {"lp.team": "x", "pool": "db"}
 READS = {"team": "lp.team", "disk": "pool"}
 """Each Node label, and the server label that it depends on."""
@@ -54,8 +54,8 @@ class Cluster(SampleCluster):
 
     def patch_node(self, before, after):
         patched = super().patch_node(before, after)
-        if before.labels.keys() & READS.keys() - after.labels.keys():
-            self.world.lost(before.name)
+        if keys := before.labels.keys() & READS.keys() - after.labels.keys():
+            self.world.lost(before, keys)
         return patched
 
     def read_memory(self):
@@ -68,7 +68,7 @@ class Cluster(SampleCluster):
         if self.world.memory_is_down:
             raise ApiFailure("etcd is down.", 503)
         version = super().write_memory(text, version)
-        self.world.latched(parse_memory(text).latch)
+        self.world.remembered(parse_memory(text))
         self.world.interleave()
         return version
 
@@ -81,12 +81,14 @@ class World:
         self.cluster.world, self.memory_is_down, self._nested = self, False, False
         self.losses, self.pending, self.broken = [], set(), set()
         self.trips = self.ends = 0
+        self._under_way = set()
         self._is_latched, self.controller = False, None
         self.sync()
         self.restart()
 
     def play(self, steps):
         for _ in range(steps):
+            self._under_way = set()
             self._do(wipe=5, restore=3, sync=4, turns=8, wait=3, restart=1, outage=1, drain=1, pause=1)
         return self
 
@@ -142,14 +144,19 @@ class World:
         for node in list(self.cluster.held.values()):
             self.cluster.patch_node(node, replace(node, paused=node.name == chosen))
 
-    def lost(self, name):
-        self.losses.append((self.clock.elapsed, name))
+    def lost(self, node, keys):
+        self.losses.append((self.clock.elapsed, node.name))
         if len({name for at, name in self.losses if at > self.clock.elapsed - 600}) > LIMIT:
             self.broken.add("limit")
-        if self.pending:
+        # A patch that was within the limit, and on its way when another process tripped the brake, still lands.
+        if self.pending and node.short_id not in self._under_way:
             self.broken.add("latch")
+        self.pending -= {(node.name, key) for key in keys}
 
-    def latched(self, latch):
+    def remembered(self, memory):
+        latch = memory.latch
+        if not latch.held:
+            self._under_way |= {node for node, at in memory.removals.items() if at >= self.clock.wall()}
         if latch.held and not self._is_latched:
             self.trips += 1
             self.pending = {

@@ -22,7 +22,8 @@ class Passes:
     def __init__(self, engine: Engine, lane: Lane, on_change: Callable[[], None]) -> None:
         self._engine, self._servers, self._lane, self._on_change = engine, engine.servers, lane, on_change
         self._exclusion_key = engine.config.codec.encode(EXCLUDE)
-        self._next_list = self._next_poll = 0.0
+        self._next_list = self._last_read = 0.0
+        self._poll_cost = 1
         self._told_interval = engine.config.schedule.seconds
         self.due = True
         self.started: float | None = None
@@ -39,7 +40,9 @@ class Passes:
         limiter = self._engine.limiter
         if self.due and self._lane.is_due(self._next_list) and self._list():
             return
-        if limiter.pace.poll_interval and self._servers.is_listed and self._lane.is_due(self._next_poll):
+        # A poll of several pages comes less often, so that polls keep to their share.
+        between_polls = (limiter.pace.poll_interval or 0) * self._poll_cost
+        if between_polls and self._servers.is_listed and self._lane.is_due(self._last_read + between_polls):
             self._poll()
 
     def _list(self) -> bool:
@@ -63,11 +66,11 @@ class Passes:
             self._servers.failures.update(list="", poll="")
             self._servers.take(result)
             limiter.pass_cost = pages(len(result.servers))
+            self._poll_cost = pages(sum(self._exclusion_key in s.labels for s in result.servers.values()))
         pace = limiter.pace
         # Retries are paid for too: they put the next pass off.
         polls = HOUR / pace.poll_interval if pace.poll_interval else 0
         self._next_list = started + limiter.budget.shortest_interval(cost, polls)
-        self._next_poll = started + (pace.poll_interval or 0)
         if pace.interval > self._told_interval and self._servers.is_listed:
             self._told_interval = pace.interval
             polled = (
@@ -84,14 +87,12 @@ class Passes:
     def _poll(self) -> None:
         narrowed = self._engine.config.server_selector
         selector = Selector(requirements=(*narrowed.requirements, Requirement(self._exclusion_key, "exists")))
-        self._start(selector, 1, partial(self._polled, self._engine.clock.steady()))
+        self._start(selector, self._poll_cost, self._polled)
 
-    def _polled(self, started: float, result: Found | ApiFailure) -> None:
-        interval = self._engine.limiter.pace.poll_interval or 0
-        self._next_poll = started + interval
+    def _polled(self, result: Found | ApiFailure) -> None:
         self._servers.failures["poll"] = str(result) if isinstance(result, ApiFailure) else ""
         if not isinstance(result, ApiFailure):
-            self._next_poll = started + interval * pages(len(result.servers))
+            self._poll_cost = pages(len(result.servers))
             self._servers.take(Found(result.started, result.servers, answered=()))
             self._read_lifted(result)
         self._on_change()
@@ -111,4 +112,6 @@ class Passes:
     def _start(self, selector: Selector, cost: int, then: Callable[[Found | ApiFailure], None]) -> bool:
         self._servers.in_use = True
         read = partial(read_servers, read=Read(cost), selector=selector, clock=self._engine.clock)
-        return self._lane.start(Purpose.PASS, cost, read, then)
+        if has_started := self._lane.start(Purpose.PASS, cost, read, then):
+            self._last_read = self._engine.clock.steady()
+        return has_started

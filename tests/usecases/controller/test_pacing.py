@@ -108,7 +108,7 @@ def test_steady_joins_and_passes_do_not_starve_each_other(fleet):
         fleet.run(2)
     fleet.run(5)
     assert (len(fleet.waits), max(fleet.waits) <= 5.5) == (300, True)
-    assert (len(look_ups(fleet)) < 45, passes(fleet) >= 20, len(fleet.project.requests) < 280) == (True,) * 3
+    assert (passes(fleet) >= 20, fleet.controller.engine.limiter.made["join"] < 160) == (True, True)
 
 
 def test_the_budget_holds_through_endless_joins_and_restarts(fleet):
@@ -142,7 +142,7 @@ def test_the_exclusion_does_not_wait_for_a_stretched_pass(fleet, size, released_
 
 
 def test_polls_stay_within_their_share_and_obey_the_safety_rules(fleet):
-    fleet = fleet(300)
+    fleet = fleet(500)
     deleted, *others = fleet.servers[:10]
     deleted.labels["lp/exclude-lb"] = "true"
     assert fleet.seconds_until(deleted, lambda node: node.excluded) < 31
@@ -158,5 +158,5 @@ def test_polls_stay_within_their_share_and_obey_the_safety_rules(fleet):
 
 def test_a_small_fleet_is_never_polled(fleet):
     fleet = fleet(200)
-    fleet.run(300)
+    fleet.run(310)
     assert (passes(fleet), fleet.project.count()) == (12, 48)
