@@ -27,7 +27,7 @@ format: $(VENV)/dev ## Fix what ruff can
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 
-sandbox: $(VENV)/dev ## Start a control plane and a simulated Hetzner project to try commands on
+sandbox: $(VENV)/dev ## Start a control plane and a simulated Hetzner project to try commands on (GUIDE=adopt)
 	@$(BIN)/python -m tests.testbed.sandbox
 
 bench: $(VENV)/dev ## Measure speed, memory and requests (ARGS="--help")

@@ -1,5 +1,9 @@
-"""`make sandbox`: a control plane and a simulated project to try every command on by hand."""
+"""`make sandbox`: a control plane and a simulated project to try every command on by hand.
 
+With GUIDE=NAME, they are as that guide expects them.
+"""
+
+import os
 import shlex
 import signal
 import sys
@@ -7,66 +11,51 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from tests.docs.pages import GUIDES, ROOT, commands
+from tests.docs.scenes import set_up
 from tests.testbed.bed import Bed
 from tests.testbed.control_plane import ControlPlane
-from tests.testbed.kube import GATE
-from tests.testbed.tools import tool
 
-GROUPS = """\
-groups:
-  web:
-    selector: pool=web
-    labels: {team: payments, example.com/ingress: public}
-  db:
-    selector: pool=db
-    labels: {example.com/disk: nvme}
-    taints: ["dedicated=db:NoSchedule"]
-"""
-GUIDE = """\
+WELCOME = """\
 The sandbox is running; Ctrl-C ends it. In another shell:
 
-{exports}
+{setup}
 
 Then try:
 
-  labelprop doctor
-  labelprop plan
-  labelprop sync
-  kubectl get nodes --show-labels
-  labelprop push -f {groups}
-  labelprop status
-  labelprop drain web-1
-  labelprop run --listen 127.0.0.1:8080
+{commands}
 
-To replace a server's labels, as any Hetzner client would:
-
-  curl -X PUT -H "Authorization: Bearer $HCLOUD_TOKEN" $HCLOUD_ENDPOINT/servers/1001 \\
-    -d '{{"labels": {{"pool": "web", "lp/exclude-lb": "true"}}}}'
+These are the commands of {page}, and the files that it shows are in that folder.
+The sandbox has no kubelet, so no pod runs: where a controller would make a pass, run `labelprop sync`.
+To follow a guide, start again with `make sandbox GUIDE=NAME`. The guides are:
+{guides}
 """
 
 
-def main():
+def main(guide):
+    if guide and guide not in GUIDES:
+        sys.exit(f"There is no guide {guide!r}. Choose one of: {', '.join(GUIDES)}")
+    page = GUIDES.get(guide, ROOT / "README.md")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
-        tempfile.TemporaryDirectory() as folder,
-        ControlPlane(folder) as plane,
-        Bed(plane, Path(folder)) as bed,
+        tempfile.TemporaryDirectory() as temporary,
+        ControlPlane(temporary) as plane,
+        Bed(plane, Path(temporary)) as bed,
     ):
         bed.hetzner.tell_datacenter = True  # The hcloud CLI that Debian ships needs it.
-        bed.add("web-1", {"pool": "web", "lp.team": "payments"})
-        bed.add("web-2", {"pool": "web", "node-label.kops.k8s.io.team": "search"})
-        bed.add(
-            "db-1", {"pool": "db", "lp-noschedule.dedicated": "db", "lp/exclude-lb": "true"}, taints=[GATE]
+        folder, variables = set_up(bed, page)
+        path = f'  export PATH={shlex.quote(variables.pop("PATH"))}:"$PATH"'
+        exports = [f"  export {name}={shlex.quote(value)}" for name, value in variables.items()]
+        welcome = WELCOME.format(
+            setup="\n".join([*exports, path, f"  cd {shlex.quote(str(folder))}"]),
+            commands="\n".join(f"  {command.line}" for command in commands(page)),
+            page=page.relative_to(ROOT),
+            guides=", ".join(GUIDES),
         )
-        bed.hccm(ingress="")
-        settings = bed.environment | {"HCLOUD_TOKEN": bed.hetzner.token}
-        programs = f"{Path(sys.executable).parent}:{Path(tool('kubectl')).parent}"
-        exports = [f"  export {name}={shlex.quote(value)}" for name, value in settings.items()]
-        exports.append(f'  export PATH={shlex.quote(programs)}:"$PATH"')
-        print(GUIDE.format(exports="\n".join(exports), groups=bed.file("groups.yaml", GROUPS)), flush=True)
+        print(welcome, flush=True)
         signal.pause()
 
 
 if __name__ == "__main__":
     with suppress(KeyboardInterrupt):
-        main()
+        main(os.environ.get("GUIDE"))

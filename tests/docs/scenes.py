@@ -1,0 +1,116 @@
+"""The cluster and the Hetzner project that each page's commands start from."""
+
+import shlex
+import sys
+from functools import partial
+from pathlib import Path
+
+from tests.docs.pages import ROOT, save_files
+from tests.testbed.chart import CHART
+from tests.testbed.kube import GATE
+from tests.testbed.tools import tool
+from tests.testbed.waiting import until
+
+KOPS = "node-label.kops.k8s.io."
+
+
+def set_up(bed, page):
+    """Arranges the page's scene. Returns a folder with the page's files, and the variables for a shell."""
+    SCENES.get(page.stem if page.parent.name == "guides" else None, two_pools)(bed)
+    (folder := bed.folder / "work").mkdir()
+    save_files(page, folder)
+    (programs := bed.folder / "bin").mkdir()
+    python = f"PYTHONPATH={shlex.quote(str(ROOT))} exec {shlex.quote(sys.executable)}"
+    (programs / "labelprop").write_text(f'#!/bin/sh\n{python} -m labelprop "$@"\n')
+    (programs / "labelprop").chmod(0o755)
+    for name in ("kubectl", "helm"):
+        (programs / name).symlink_to(tool(name))
+    Path(bed.environment["KUBECONFIG"]).chmod(0o600)  # Or Helm warns about it.
+    variables = {"HCLOUD_TOKEN": bed.hetzner.token, "CHART": str(CHART), "PATH": str(programs)}
+    return folder, bed.environment | variables
+
+
+def add_ingress(bed, selector=None):
+    bed.kube.add_service("ingress", selector, {"load-balancer.hetzner.cloud/name": "ingress"})
+    hccm = bed.hccm()
+    until(lambda: hccm.targets("ingress"), timeout=300)
+
+
+def two_pools(bed):
+    for name in ("web-1", "web-2", "db-1", "db-2"):
+        bed.add(name, {"pool": name[:-2]})
+    add_ingress(bed)
+
+
+def labelled_by_hand(bed):
+    def add(name, labels, taints=()):
+        bed.add(name, labels={"kubernetes.io/hostname": name, **labels}, taints=taints)
+
+    add("web-1", {"team": "payments"})
+    add("web-2", {"team": "payments"})
+    add("db-1", {"example.com/disk": "nvme"}, ["dedicated=db:NoSchedule"])
+
+
+def kops(bed):
+    role = {"node-role.kubernetes.io/node": ""}
+    for name in ("db-1", "db-2"):
+        own = {"kops.k8s.io/cluster": "prod.example.com", "kops.k8s.io/instance-group": "db"}
+        labels = {**role, "team": "search"}
+        bed.add(name, own | {KOPS + key: value for key, value in labels.items()}, labels=labels)
+
+
+def hetzner_k3s(bed):
+    bed.add("shop-master1", {"cluster": "shop", "role": "master"})
+    bed.add("shop-pool-db-worker1", {"cluster": "shop", "role": "worker"})
+    bed.add("shop-ci-5f3a9c", {"hcloud/node-group": "shop-ci"})
+
+
+def terraform(bed):
+    """As the guide's `terraform apply` leaves it."""
+    bed.add("db-1", {"pool": "db", "lp.example.com/disk": "nvme", "lp-noschedule.dedicated": "db"})
+
+
+def autoscaler(bed):
+    gate = "startup-taint.cluster-autoscaler.kubernetes.io/labelprop:NoSchedule"
+    bed.add("ci-5f3a9c", {"hcloud/node-group": "ci"}, taints=[gate])
+
+
+def dedicated_servers(bed):
+    bed.add("web-1")
+    bed.add_robot("metal-1")
+    add_ingress(bed)
+
+
+def startup_gate(bed):
+    bed.add("db-1", {"lp-noschedule.dedicated": "db"}, taints=[GATE])
+    bed.add("db-2", {"lp-noschedule.dedicated": "db"}, provider_id="", taints=[GATE])
+
+
+def two_targets(bed, selector=None):
+    for name in ("web-1", "web-2"):
+        bed.add(name)
+    add_ingress(bed, selector)
+
+
+def wiped(bed):
+    """A script has replaced the labels of six servers, and a pass has tripped the brake."""
+    servers = [bed.add(f"web-{number}", {"lp.team": "payments"}) for number in range(1, 9)]
+    bed.sync()
+    for server in servers[:6]:
+        server.labels = {"backup": "nightly"}
+    bed.sync(code=1)
+
+
+SCENES = {
+    "adopt": labelled_by_hand,
+    "kops": kops,
+    "hetzner-k3s": hetzner_k3s,
+    "terraform": terraform,
+    "autoscaler": autoscaler,
+    "dedicated-servers": dedicated_servers,
+    "startup-gate": startup_gate,
+    "maintenance": two_targets,
+    "kured": partial(two_targets, selector="rebooting!=true"),
+    "gitops": two_pools,
+    "brake": wiped,
+}
