@@ -71,6 +71,8 @@ def read_the_rest():
     call = kubernetes()
     call("GET", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/labelprop-state", status=404)
     call("GET", "/api/v1/services")
+    call("GET", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings?labelSelector=app.kubernetes.io/name")
+    call("GET", "/api/v1/namespaces/kube-system/configmaps/labelprop", status=404)
 
 
 def read_nodes():

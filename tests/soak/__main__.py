@@ -1,6 +1,7 @@
 """`make soak`."""
 
 import argparse
+import compileall
 import random
 import shutil
 import sys
@@ -45,6 +46,7 @@ parser.add_argument(
     help="break these rules in turn, or all, and expect to be caught",
 )
 options = parser.parse_args()
+compileall.compile_dir("labelprop", quiet=1)  # Or each of the many commands might compile it again.
 rules = [None] if options.sabotage is None else options.sabotage or SABOTAGE
 results = [passes(seed, options.seconds, rule) for seed in options.seed for rule in rules]
 sys.exit(not all(results))

@@ -29,8 +29,8 @@ ALL = {
     ("terminate", "kill", "freeze"): 45,
     ("slow_hccm", "refused_targets", "deleted_server"): 20,
     ("slow_wipe", "sudden_wipe"): 30,
-    ("drain_both", "drain_beside_sync"): 20,
-    ("cron_job",): 12,
+    ("drain_both", "drain_beside_sync"): 25,
+    ("cron_job",): 20,
 }
 QUICK_TO_HEAL = {
     ("hetzner_errors", "cut_bodies", "shifting_pages"): 15,

@@ -15,6 +15,13 @@ class KubeProxy(Serving):
     def __init__(self, plane):
         self.plane, self.fault, self.requests = plane, None, []
         self._watches = []
+        self._http = requests.Session()  # A TLS handshake for each request would cost more than all the rest.
+        self._http.trust_env = False
+        self._http.mount("https://", requests.adapters.HTTPAdapter(pool_maxsize=32))
+
+    def __exit__(self, *_):
+        super().__exit__()
+        self._http.close()
 
     def kubeconfig(self, user="labelprop"):
         return self.plane.kubeconfig(self.plane.tokens[user], self.url)
@@ -69,7 +76,7 @@ class KubeProxy(Serving):
             if name in http.headers
         }
         url = self.plane.url + http.path
-        with requests.request(
+        with self._http.request(
             http.command, url, data=http.body, headers=headers, verify=self.plane.ca, stream=True, timeout=60
         ) as reply:
             if "watch=true" in http.path and reply.ok:
