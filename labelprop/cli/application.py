@@ -61,5 +61,10 @@ def _root(
       labelprop plan                   # what would change
       labelprop sync                   # change it
 
-    Exit codes: 0 done; 1 not finished, or changes held; 2 bad usage, config or file; 3 `--check` found changes.
+    \b
+    Exit codes:
+      0  done
+      1  not finished, or changes were held
+      2  bad usage, config or file
+      3  `--check` found changes
     """

@@ -11,7 +11,7 @@ ConfigFile = Annotated[
         "--config",
         envvar="LABELPROP_CONFIG",
         metavar="FILE",
-        help="The config file. A command that talks to the cluster uses the installed one by default.",
+        help="The config file. Without it, commands that talk to the cluster use the installed config.",
     ),
 ]
 Kubeconfig = Annotated[
@@ -19,7 +19,7 @@ Kubeconfig = Annotated[
     Option(
         "--kubeconfig",
         metavar="FILE",
-        help="Default: KUBECONFIG, ~/.kube/config, or the pod's service account.",
+        help="The kubeconfig file. Default: KUBECONFIG, ~/.kube/config, or the pod's service account.",
     ),
 ]
 Context = Annotated[str | None, Option("--context", metavar="NAME", help="The kubeconfig context to use.")]
@@ -30,7 +30,7 @@ Namespace = Annotated[
         "-n",
         envvar="LABELPROP_NAMESPACE",
         metavar="NAME",
-        help="Where labelprop is installed. Default: where its ClusterRoleBinding says, or else kube-system.",
+        help="The namespace that labelprop is installed in. By default, it is found in the cluster.",
     ),
 ]
 NodeSelector = Annotated[
@@ -44,5 +44,6 @@ LogFormat = Annotated[Literal["text", "json"], Option("--log-format", help="The 
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Log each Hetzner request, and every retry.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would change, and write nothing.")]
 GroupNames = Annotated[
-    list[str] | None, Option("--group", metavar="NAME", help="Only this group. Repeat it for several.")
+    list[str] | None,
+    Option("--group", metavar="NAME", help="Use only this group of the files. Can be repeated."),
 ]

@@ -26,8 +26,8 @@ def set_up(bed, page):
     for name in ("kubectl", "helm"):
         (programs / name).symlink_to(tool(name))
     Path(bed.environment["KUBECONFIG"]).chmod(0o600)  # Or Helm warns about it.
-    variables = {"HCLOUD_TOKEN": bed.hetzner.token, "CHART": str(CHART), "PATH": str(programs)}
-    return folder, bed.environment | variables
+    path = f"{programs}:{Path(sys.executable).parent}"
+    return folder, bed.environment | {"HCLOUD_TOKEN": bed.hetzner.token, "CHART": str(CHART), "PATH": path}
 
 
 def add_ingress(bed, selector=None):

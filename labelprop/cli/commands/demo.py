@@ -24,7 +24,7 @@ _SERVERS = (
 
 
 def demo() -> None:
-    """Run real passes over a sample cluster held in memory.
+    """Try labelprop on a sample cluster, with no credentials.
 
     \b
     Example:

@@ -27,9 +27,11 @@ from labelprop.core.schedule import parse_duration
 from labelprop.usecases.drain import drain as change_exclusion
 from labelprop.usecases.report import log_problems
 
-Nodes = Annotated[list[str] | None, Argument(metavar="NODE...", help="Node names, as NAME or node/NAME.")]
+Nodes = Annotated[list[str] | None, Argument(metavar="NODE", help="Node names, as NAME or node/NAME.")]
 Timeout = Annotated[str, Option(metavar="DURATION", help="How long to wait for Hetzner.")]
-NoWait = Annotated[bool, Option("--no-wait", help="Change the label, and do not wait for the targets.")]
+NoWait = Annotated[
+    bool, Option("--no-wait", help="Exit as soon as the Node is changed, without waiting for Hetzner.")
+]
 
 
 def drain(
@@ -47,7 +49,7 @@ def drain(
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
-    """Take Nodes out of every load balancer.
+    """Take Nodes out of the cluster's load balancers.
 
     It returns when Hetzner confirms it, and evicts no pods.
     It refuses to take a load balancer's last target, or its last healthy one.
@@ -81,9 +83,10 @@ def undrain(
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
-    """Lift what `drain` set, and wait for the targets.
+    """Put drained Nodes back into the load balancers.
 
-    An exclusion that comes from the server, kops, a cordon or a person stays.
+    It returns when Hetzner confirms it. It undoes only `drain`: a Node stays out while its server, the config,
+    kops, a cordon or a person excludes it.
 
     \b
     Example:

@@ -30,7 +30,7 @@ Format = Literal["text", "json", "yaml", "hcloud", "terraform", "kops", "groups"
 
 
 def encode(
-    labels: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Node labels.")] = None,
+    labels: Annotated[list[str] | None, Argument(metavar="KEY=VALUE", help="Node labels.")] = None,
     taints: Annotated[
         list[str] | None, Option("--taint", metavar="KEY=VALUE:EFFECT", help="A Node taint.")
     ] = None,
@@ -40,11 +40,19 @@ def encode(
             "--file",
             "-f",
             metavar="FILE",
-            help="kops manifests, a hetzner-k3s or autoscaler config, or a groups file; a folder, or - for stdin.",
+            help="kops manifests, a hetzner-k3s or autoscaler config, or a groups file. "
+            "A folder works too, and - means stdin.",
         ),
     ] = None,
     names: GroupNames = None,
-    output: Annotated[Format, Option("--output", "-o", help="The tool that will read the result.")] = "text",
+    output: Annotated[
+        Format,
+        Option(
+            "--output",
+            "-o",
+            help="The format of the result. `groups` prints the input as groups for the config.",
+        ),
+    ] = "text",
     config_file: ConfigFile = None,
     log_format: LogFormat = "text",
     verbose: Verbose = False,
@@ -72,7 +80,7 @@ def encode(
 
 
 def decode(
-    labels: Annotated[list[str], Argument(metavar="KEY=VALUE...", help="Server labels.")],
+    labels: Annotated[list[str], Argument(metavar="KEY=VALUE", help="Server labels.")],
     output: Output = "text",
     config_file: ConfigFile = None,
     log_format: LogFormat = "text",

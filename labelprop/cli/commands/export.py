@@ -27,7 +27,7 @@ from labelprop.usecases.report import log_problems
 
 
 def export(
-    names: Annotated[list[str] | None, Argument(metavar="[NODE]...", help="Default: every Node.")] = None,
+    names: Annotated[list[str] | None, Argument(metavar="NODE", help="Default: every Node.")] = None,
     selector: NodeSelector = None,
     everything: AllNodes = False,
     patterns: Annotated[
@@ -35,7 +35,7 @@ def export(
         Option(
             "--key",
             metavar="GLOB",
-            help="Only these keys, even if a controller keeps them. Repeat it for several.",
+            help="Only the matching keys, even if another controller manages them. Can be repeated.",
         ),
     ] = None,
     owned: Annotated[

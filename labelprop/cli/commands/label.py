@@ -30,11 +30,14 @@ from labelprop.usecases.label import label as edit_nodes
 from labelprop.usecases.report import log_problems
 
 Words = Annotated[
-    list[str] | None, Argument(metavar="NODE... CHANGE...", help="Nodes, then changes in kubectl's syntax.")
+    list[str] | None, Argument(metavar="NODE... CHANGE", help="Nodes, then changes in kubectl's syntax.")
 ]
 Force = Annotated[bool, Option("--force", help="Let these changes, and no others, past the brake.")]
 Overwrite = Annotated[
-    bool, Option("--overwrite", help="Accepted as in kubectl. A value is replaced without it too.")
+    bool,
+    Option(
+        "--overwrite", help="Has no effect: a value is always replaced. It is here because kubectl has it."
+    ),
 ]
 
 
@@ -55,7 +58,7 @@ def label(
 ) -> None:
     """Set or remove labels, on Nodes and their servers.
 
-    A change is KEY=VALUE, or KEY- to remove.
+    KEY=VALUE sets a label, and KEY- removes it.
     If any rule would refuse or hold the change, nothing is written. Needs a read-write Hetzner token.
 
     \b
@@ -89,7 +92,7 @@ def taint(
 ) -> None:
     """Set or remove taints, on Nodes and their servers.
 
-    A change is KEY=VALUE:EFFECT, or KEY:EFFECT- or KEY- to remove.
+    KEY=VALUE:EFFECT sets a taint. KEY:EFFECT- removes it, and KEY- removes it with any effect.
     If any rule would refuse or hold the change, nothing is written. Needs a read-write Hetzner token.
 
     \b

@@ -32,7 +32,8 @@ def push(
             "--file",
             "-f",
             metavar="FILE",
-            help="kops manifests, a hetzner-k3s or autoscaler config, or a groups file; a folder, or - for stdin.",
+            help="kops manifests, a hetzner-k3s or autoscaler config, or a groups file. "
+            "A folder works too, and - means stdin.",
         ),
     ],
     names: GroupNames = None,
@@ -41,9 +42,15 @@ def push(
         bool, Option("--check", help="Write nothing, and exit 3 when there are changes.")
     ] = False,
     prune: Annotated[
-        bool, Option("--prune", help="Remove the labels that the groups no longer declare.")
+        bool,
+        Option(
+            "--prune", help="Remove labelprop's and kops's Node labels and taints that no group declares."
+        ),
     ] = False,
-    force: Annotated[bool, Option("--force", help="Lift load balancer exclusions too.")] = False,
+    force: Annotated[
+        bool,
+        Option("--force", help="Also lift load balancer exclusions, which are left in place by default."),
+    ] = False,
     output: Output = "text",
     config_file: ConfigFile = None,
     log_format: LogFormat = "text",

@@ -27,7 +27,8 @@ def release(
         bool,
         Option(
             "--remove",
-            help="Also remove every key that labelprop manages, even those that it adopted from the Node.",
+            help="Also remove every label, taint and annotation that labelprop manages, "
+            "even those that the Node had before labelprop adopted them.",
         ),
     ] = False,
     dry_run: DryRun = False,
@@ -41,7 +42,8 @@ def release(
 ) -> None:
     """Give up ownership of every Node, to uninstall labelprop.
 
-    It lifts our gates and drains, and deletes our memory. Labels and taints stay unless you give --remove.
+    It removes labelprop's annotations, lifts start-up gates, ends drains, and deletes the Lease labelprop-state.
+    The Nodes keep their labels and taints unless you give --remove.
     Stop the controller or CronJob first. No Hetzner token is needed.
 
     \b

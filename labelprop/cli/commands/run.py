@@ -33,7 +33,7 @@ def run(
         str, Option(metavar="HOST:PORT", help="Where to serve /metrics, /healthz and /readyz.")
     ] = "127.0.0.1:8080",
     leader_elect: Annotated[
-        bool, Option("--leader-elect", help="Let one of several replicas write.")
+        bool, Option("--leader-elect", help="Elect a leader, so that only one of several replicas writes.")
     ] = False,
     dry_run: DryRun = False,
     config_file: ConfigFile = None,
@@ -45,7 +45,7 @@ def run(
 ) -> None:
     """Stay up as a controller.
 
-    It follows server labels on a schedule, and labels joining Nodes and repairs drift at once.
+    It reads the servers on a schedule. In between, it labels each joining Node and repairs drift at once.
 
     \b
     Examples:

@@ -31,7 +31,7 @@ Rows = Iterator[tuple[str, ...]]
 def status(
     names: Annotated[
         list[str] | None,
-        Argument(metavar="[NODE]...", help="Default: every Node. One alone is explained in full."),
+        Argument(metavar="NODE", help="Default: every Node. Name just one to see it in full."),
     ] = None,
     selector: NodeSelector = None,
     everything: AllNodes = False,
@@ -46,13 +46,13 @@ def status(
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
-    """Show labels' origins, drift, and load balancer targets.
+    """Show where labels came from, and which Nodes get traffic.
 
     \b
     Examples:
       labelprop status
       labelprop status --drift
-      labelprop status worker-1   # why does it have, or lack, a label? Does it get traffic?
+      labelprop status worker-1   # why it has or lacks a label, and whether it gets traffic
     """
     given = start(config_file, log_format, verbose)
     choice = choose_nodes(names or (), selector, everything, optional=True)

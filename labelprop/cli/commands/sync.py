@@ -31,7 +31,8 @@ from labelprop.usecases.sync import sync as one_pass
 def sync(
     dry_run: DryRun = False,
     force: Annotated[
-        bool, Option("--force", help="Release the brake. Every other safety rule still applies.")
+        bool,
+        Option("--force", help="Make the changes that the brake is holding. Other safety rules still apply."),
     ] = False,
     strict: Annotated[bool, Option("--strict", help="Exit 1 on warnings too.")] = False,
     output: Output = "text",
@@ -42,15 +43,16 @@ def sync(
     log_format: LogFormat = "text",
     verbose: Verbose = False,
 ) -> None:
-    """Apply server labels to Nodes once, then exit.
+    """Bring every Node up to date once, then exit.
 
+    Nodes get what their servers' labels and the config ask for.
     Needs HCLOUD_TOKEN, HCLOUD_TOKEN_FILE or an hcloud CLI context. A read-only token is enough.
 
     \b
     Examples:
       labelprop sync --dry-run
       labelprop sync --config labelprop.yaml -o json
-      labelprop sync --force   # the removals that the brake is holding are meant
+      labelprop sync --force   # confirm the removals that the brake is holding
     """
     config = start(config_file, log_format, verbose)
     result = _live(
@@ -66,7 +68,7 @@ def plan(
         Path | None, Option(metavar="FILE", help="The output of `hcloud server list -o json`.")
     ] = None,
     nodes: Annotated[
-        Path | None, Option(metavar="FILE", help="The output of `kubectl get nodes -o json`, or -o yaml.")
+        Path | None, Option(metavar="FILE", help="The output of `kubectl get nodes,services -A -o json`.")
     ] = None,
     output: Output = "text",
     config_file: ConfigFile = None,
