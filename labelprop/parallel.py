@@ -62,7 +62,14 @@ def deferring_signals(stop: threading.Event) -> Iterator[None]:
     """Inside, SIGTERM and Ctrl-C only set `stop`, so that writes under way can finish and be reported."""
     is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
-    before = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
+    before = {number: signal.getsignal(number) for number in numbers}
+
+    def on_signal(*_: object) -> None:
+        stop.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A second Ctrl-C does not wait.
+
+    for number in numbers:
+        signal.signal(number, on_signal)
     try:
         yield
     finally:

@@ -12,7 +12,7 @@ from loguru import logger
 from labelprop.cli.output import start_logging
 from labelprop.core.config import NO_CONFIG, Config
 from labelprop.core.errors import BadInput
-from labelprop.core.installation import Installation
+from labelprop.core.installation import DEFAULT_NAMESPACE, Installation
 from labelprop.core.text import quote
 
 if TYPE_CHECKING:
@@ -71,10 +71,14 @@ class Connection:
     @property
     def is_installed_pod(self) -> bool:
         """Such a pod has the installed config as a file, and no right to look for another."""
-        in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and not (
+        return self._is_in_pod and self.config_file is not None
+
+    @property
+    def _is_in_pod(self) -> bool:
+        """And talking to its own cluster, as itself."""
+        return "KUBERNETES_SERVICE_HOST" in os.environ and not (
             self.kubeconfig or os.environ.get("KUBECONFIG")
         )
-        return in_pod and self.config_file is not None
 
     def config(self, given: Config, *, lenient: bool = False) -> Config:
         """The given config, or else the installed one. With `lenient`, one that does not parse is as none."""
@@ -101,7 +105,12 @@ class Connection:
 
         if self.namespace and self.is_installed_pod:
             return Installation(self.namespace, found_by="as given")
-        found = find_installation(self.api, self.namespace, own_namespace(os.environ))
+        fallback = (
+            own_namespace(os.environ)
+            if self._is_in_pod
+            else os.environ.get("POD_NAMESPACE", DEFAULT_NAMESPACE)
+        )
+        found = find_installation(self.api, self.namespace, fallback)
         if self.is_installed_pod:  # Its paths would mean nothing to whoever reads its messages.
             return found
         given = {"--kubeconfig": self.kubeconfig, "--context": self.context}

@@ -107,7 +107,8 @@ class Budget:
     def pace(self, cost: int, scheduled: float) -> Pace:
         """The schedule, stretched to fit. The exclusion steers traffic, so it does not wait for such a pass."""
         interval, most_polls = self.shortest_interval(cost), int(self.hourly * POLL_SHARE + 1e-6)
-        if most_polls and (poll_interval := max(2 * scheduled, HOUR / most_polls)) < interval:
+        poll_interval = max(2 * scheduled, HOUR / most_polls) if most_polls else interval
+        if poll_interval < interval and cost + HOUR / poll_interval <= self.hourly * PASS_SHARE:
             return Pace(cost, self.shortest_interval(cost, HOUR / poll_interval), poll_interval)
         return Pace(cost, max(scheduled, interval))
 
@@ -123,12 +124,16 @@ class Budget:
             (min(passes, share) if pace.cost > share else passes) + spent[Purpose.JOIN] + spent[Purpose.SPARE]
         )
 
-    def allows(self, purpose: Purpose, cost: int, spent: Mapping[Purpose, int], pace: Pace) -> bool:
-        """The one budget rule. `spent` has the requests of the last hour."""
+    def allows(
+        self, purpose: Purpose, cost: int, spent: Mapping[Purpose, int], pace: Pace, *, urgent: bool = False
+    ) -> bool:
+        """The one budget rule. `spent` is of the last hour, and `urgent` marks a read that a write waits for."""
         after = {**spent, purpose: spent[purpose] + cost}
         own, total = after[purpose], self.total(after, pace)
         if purpose is Purpose.PASS:
             return own <= max(self.hourly * PASS_SHARE, cost) and total <= self.hourly
-        if purpose is Purpose.JOIN:  # Joins may slow the passes down to half their pace, but never stop them.
-            return total <= self.hourly and own + spent[Purpose.SPARE] + pace.hourly / 2 <= self.hourly
-        return own <= self.spare(*pace) and total <= self.hourly * (1 - JOIN_SHARE)
+        if purpose is Purpose.SPARE and not urgent:
+            return own <= self.spare(*pace) and total <= self.hourly * (1 - JOIN_SHARE)
+        # These may slow the passes down to half their pace, but never stop them. Joins keep half of their share.
+        most = self.hourly * (1 if purpose is Purpose.JOIN else 1 - JOIN_SHARE / 2)
+        return total <= most and after[Purpose.JOIN] + after[Purpose.SPARE] + pace.hourly / 2 <= self.hourly

@@ -23,3 +23,7 @@ class ApiFailure(Failure):
         self.status = status
         self.transient = transient
         self.retry_after = retry_after
+
+
+class NoRight(ApiFailure):
+    """RBAC does not allow the request. An admission policy or a quota answers 403 too, and that is not this."""

@@ -18,7 +18,7 @@ RESERVED_FOR = 25
 """A change is recorded before it is made, and lands within this many seconds or not at all."""
 REMOVAL_WINDOW = 10 * 60 + RESERVED_FOR
 EVERY_KEY = "*"
-"""Stands for a latched Node's keys when they do not fit. Its entry then lasts while any of its removals does."""
+"""Stored in place of each latched Node's keys when those do not fit. Any removal on the Node then keeps it latched."""
 
 Value = TypeVar("Value")
 
@@ -68,6 +68,23 @@ class Memory:
 
     def recent_take_outs(self, now: float) -> dict[str, TakeOut]:
         return {node: out for node, out in self.take_outs.items() if 0 < out.until - now < 2 * RESERVED_FOR}
+
+    def joined_with(self, other: "Memory") -> "Memory":
+        """Holds and counts whatever either of the two does."""
+        ours, theirs = self.latch, other.latch
+        held = {
+            n: ours.held.get(n, frozenset()) | theirs.held.get(n, frozenset())
+            for n in {*ours.held, *theirs.held}
+        }
+        return replace(
+            self,
+            removals={
+                n: max(self.removals.get(n, 0), other.removals.get(n, 0))
+                for n in {*self.removals, *other.removals}
+            },
+            latch=Latch(ours.since or theirs.since, held),
+            take_outs={**other.take_outs, **self.take_outs},
+        )
 
     def reserving(self, removing: Iterable[str], leaving: Mapping[str, str], now: float) -> "Memory":
         """With changes that are about to be made. `leaving` has each Node's resource version."""

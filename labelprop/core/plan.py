@@ -1,6 +1,6 @@
 """A plan is a value: it can be printed, guarded and applied, and a dry run simply does not apply it."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -180,6 +180,10 @@ class Plan:
     def all_changes(self) -> Iterator[Change]:
         for node_plan in self.nodes:
             yield from node_plan.changes
+
+    def nodes_after(self, nodes: Mapping[str, Node]) -> dict[str, Node]:
+        """The cluster's Nodes once this plan has been applied."""
+        return {**nodes, **{p.node.name: p.after() for p in self.nodes}}
 
     def has(self, severity: Severity) -> bool:
         return any(problem.reason.severity is severity for problem in self.all_problems())

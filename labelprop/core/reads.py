@@ -16,7 +16,7 @@ class Read(NamedTuple):
     newest: frozenset[Lookup] = frozenset()
     """Servers to find by paging from the newest one on."""
     down_to: int = 0
-    """The ID below which none of those can be."""
+    """None of those that are asked for by ID is below this one."""
 
     @property
     def is_whole(self) -> bool:

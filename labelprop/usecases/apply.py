@@ -51,17 +51,18 @@ class Applier:
 
     def ready(self, plan: Plan) -> list[NodePlan]:
         """What is pending, less the Nodes whose last patch failed a moment ago."""
-        pending = plan.pending
-        names = {node_plan.node.name for node_plan in pending}
+        names = {node_plan.node.name for node_plan in plan.nodes if node_plan.writes} if self._failed else ()
         self._failed = {name: failure for name, failure in self._failed.items() if name in names}
-        resting = {name for name, (_, backoff) in self._failed.items() if not backoff.is_over}
-        return [node_plan for node_plan in pending if node_plan.node.name not in resting]
+        return [node_plan for node_plan in plan.pending if not self.is_resting(node_plan.node.name)]
+
+    def is_resting(self, name: str) -> bool:
+        return self.is_down or (name in self._failed and not self._failed[name][1].is_over)
 
     def apply(
         self, plan: Plan, batch: Sequence[NodePlan], now: float, on_each: Callable[[], None] = lambda: None
     ) -> list[Outcome] | None:
         """None when nothing was written, because the plan turned out to be out of date."""
-        # Any change but to its status would have led to a new plan, so only a Node's version can be new.
+        # A status update gives a Node a new version without a new plan, so the patch takes the latest one.
         batch = [
             p if (n := self._nodes.objects[p.node.name]) is p.node else replace(p, node=n) for p in batch
         ]
@@ -118,13 +119,14 @@ class Applier:
         if node_plan.applied:
             self._history.wrote(node_plan, self._clock.steady(), now)
             self._reporter.done(node_plans=[node_plan])
-            self._failed.pop(name, None)
         self._nodes.store(name, outcome.node, ours=node_plan.applied or failure is not None)
         if failure:
             backoff = self._failed[name][1] if name in self._failed else Backoff(self._clock, longest=60)
             backoff.fail(failure.retry_after)
             self._failed[name] = (node_plan.problems[-1], backoff)
             self._metrics.count_failure("kubernetes")
+        elif node_plan.applied:
+            self._failed.pop(name, None)
         if not (
             failure and failure.transient and failure.status != 500
         ):  # 500 is also one Node's broken webhook.

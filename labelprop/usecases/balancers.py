@@ -38,7 +38,7 @@ class BalancerCache:
         self._known: dict[int, LoadBalancer] = {}
         self._list_started = self._listed_at = -float("inf")
         self.moved_at: float | None = None
-        """When targets last moved, or were about to. Until a second read, we cannot know that they do not."""
+        """When targets last moved, or were expected to. The first read counts too: it has nothing to compare with."""
         self.failure = ""
 
     @property

@@ -42,8 +42,10 @@ class Cache(Generic[Object]):
             self.store(event.name, event.current)  # The reply to a patch can be ahead of the watch.
 
     def _take_list(self, listed: Mapping[str, Object]) -> None:
-        if not self.whole:  # The first list shows how things are, and not what has changed.
-            self.objects, self.whole = dict(listed), True
+        # The first list shows how things are, and not what has changed, unless we have gone on without one.
+        is_first, self.whole = not (self.whole or self.is_forbidden), True
+        if is_first:
+            self.objects = dict(listed)
             return
         for name in [*(self.objects.keys() - listed.keys()), *listed]:
             self.store(name, listed.get(name))

@@ -12,12 +12,21 @@ from labelprop.core.model import Balancers, Node, Observed
 from labelprop.core.plan import Plan
 from labelprop.core.planning.context import GuardContext, Recent
 from labelprop.core.planning.drain import plan_drains
-from labelprop.core.planning.match import deleted_servers
+from labelprop.core.planning.match import deleted_servers, match_nodes, may_be_another_project
 from labelprop.core.problems import Problem, Reason, Severity
 from labelprop.core.reads import Read
 from labelprop.core.watching import Progress, no_progress
+from labelprop.parallel import deferring_signals
 from labelprop.usecases.engine import Engine
-from labelprop.usecases.once import converge, observe, read_balancers_now, read_now, read_servers_of
+from labelprop.usecases.once import (
+    INTERRUPTED,
+    converge,
+    observe,
+    read_balancers_now,
+    read_now,
+    read_servers_of,
+    rest,
+)
 from labelprop.usecases.ports import Cloud, Cluster
 
 _LONGEST_POLL = 5
@@ -45,20 +54,21 @@ def drain(
     _read_hetzner(engine, nodes)
 
     def planner(seen: Observed, config: Config, now: float, recent: Recent) -> Plan:
+        matches = match_nodes(seen.nodes.values(), seen.fleet, config)
         return plan_drains(
-            [node.name for node in nodes], GuardContext(seen, config, now, recent), draining=draining
+            [node.name for node in nodes], GuardContext(seen, config, now, recent, matches), draining=draining
         )
 
-    plan = converge(engine, planner)
-    engine.reporter.finish(plan if plan.nodes else None, engine.seen)
-    if timeout is None or plan.has(Severity.ERROR):
-        return plan
-    deleted = deleted_servers(engine.seen, config)
-    watched = [p.after() for p in plan.nodes if p.node.server_id not in deleted]
-    balancers = engine.seen.balancers or Balancers()
-    problems = hopeless(watched, engine.seen, balancers, config.codec, draining=draining)
-    if not (problems or dry_run):
-        problems = _wait(engine, watched, draining, timeout, progress)
+    with deferring_signals(engine.stop):
+        plan = converge(engine, planner)
+        engine.reporter.finish(plan if plan.nodes else None, engine.seen)
+        if timeout is None or plan.has(Severity.ERROR):
+            return plan
+        seen, deleted = engine.seen, deleted_servers(engine.seen, config)
+        watched = [p.after() for p in plan.nodes if draining or p.node.server_id not in deleted]
+        problems = hopeless(watched, seen, seen.balancers or Balancers(), config.codec, draining=draining)
+        if not (problems or dry_run):
+            problems = _wait(engine, watched, draining, timeout, progress)
     return plan.amend(problems=problems)
 
 
@@ -80,9 +90,7 @@ def _read_hetzner(engine: Engine, nodes: Sequence[Node]) -> None:
     if failure := engine.servers.fleet.failure or read_balancers_now(engine):
         raise Failure(str(failure))
     seen = engine.seen
-    by_uid = {b.service_uid for found in (seen.balancers or Balancers()).by_service.values() for b in found}
-    is_ours = not ids.isdisjoint(engine.servers.known) or any(s.uid in by_uid for s in seen.services or ())
-    if not is_ours and (ids or any(service.provisioned for service in seen.services or ())):
+    if may_be_another_project(seen, match_nodes(seen.nodes.values(), seen.fleet, engine.config)):
         raise Failure(
             "this cluster's servers and load balancers are not in this Hetzner project. Check that the token "
             "belongs to the cluster's project."
@@ -105,7 +113,8 @@ def _wait(
                 return causes
         if not problems or (failure and not failure.transient) or (left := deadline - clock.steady()) <= 0:
             break
-        clock.sleep(min(pause, left))
+        if not rest(engine, min(pause, left)):
+            return [*problems, INTERRUPTED]
         pause = min(pause * 1.5, _LONGEST_POLL)
     if not draining:
         return problems

@@ -97,6 +97,11 @@ class Engine:
         recent = self._history.recent(self.clock.steady())
         return replace(recent, removals=()) if self.memory.is_shared else recent
 
+    def recall_requests(self) -> None:
+        """A dry run does not, since beside a real controller it would then show nothing for a long time."""
+        if not self.dry_run:
+            self.limiter.recall(self.memory.current, self.now())
+
     def plan(self, planner: Planner | None = None) -> Plan:
         """Also stores the brake's latch, and asks for the servers that the plan waits for."""
         planner = planner or partial(make_plan, node_planner=self._memo.plan_node)
@@ -104,6 +109,8 @@ class Engine:
             plan = self._last = planner(self.seen, self.config, self.now(), self.recent)
             if self.dry_run or not (self._distrusts(plan.pending) or self._loses_latch(plan)):
                 break
+        if not self.memory.is_shared and (plan.leaving or any(c.is_removal for c in plan.all_changes())):
+            self.memory.mention_if_private()
         for node_plan in plan.nodes:
             braked = any(change.held is Reason.BRAKED for change in node_plan.changes)
             if node_plan.server and (node_plan.writes or braked) and self.servers.is_stale(node_plan.server):
@@ -134,7 +141,10 @@ class Engine:
         """Stores the plan's latch. True when that failed, or someone else wrote the memory first."""
         if (latch := plan.latch) is None or latch == self.memory.current.latch:
             return False
-        stored = self.memory.update(lambda memory: replace(memory, latch=latch))
+        now = self.now()
+        stored = self.memory.update(
+            lambda memory: replace(memory, latch=latch, removals=memory.recent_removals(now))
+        )
         self.memory.mention_if_private()
         return not stored
 

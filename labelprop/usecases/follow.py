@@ -10,7 +10,7 @@ from labelprop.core.budget import PROMPT_COST, Purpose
 from labelprop.core.plan import Plan
 from labelprop.core.problems import Problem, Reason
 from labelprop.usecases.engine import Engine
-from labelprop.usecases.once import read_balancers_now
+from labelprop.usecases.once import read_balancers_now, rest
 from labelprop.usecases.prompts import Prompter
 
 _UNTIL_STILL = (0.5, 1, 1.5, 2.1)
@@ -36,14 +36,12 @@ def follow(engine: Engine, plan: Plan) -> Plan:
     prompter = Prompter(engine)
     failure = look(prompter, engine, services, missed)
     for wait in _UNTIL_STILL:
-        if not failure and prompter.waiting_since:
-            engine.clock.sleep(wait)
+        if not failure and prompter.waiting_since and rest(engine, wait):
             failure = look(prompter, engine, list(prompter.waiting_since))
     verdicts = dict(prompter.verdicts)
     unconfirmed = [name for name, verdict in verdicts.items() if verdict.prompt and verdict.prompt.applied]
     for wait in _UNTIL_CONFIRMED:
-        if not failure and unconfirmed:
-            engine.clock.sleep(wait)
+        if not failure and unconfirmed and rest(engine, wait):
             failure = look(prompter, engine, unconfirmed)
             unconfirmed = [name for name in unconfirmed if not prompter.verdicts[name].confirmed]
 

@@ -93,7 +93,11 @@ class RateLimiter:
         """Why work of this cost should not start now. Joins and `urgent` work go on when the project runs low."""
         if low := self._low(RESERVE if urgent or purpose is Purpose.JOIN else SLOW_DOWN_AT):
             return str(low)
-        return None if self.budget.allows(purpose, cost, self.spent(), self.pace) else self._spent_message()
+        return (
+            None
+            if self.budget.allows(purpose, cost, self.spent(), self.pace, urgent=urgent)
+            else self._spent_message()
+        )
 
     def charge(self, purpose: Purpose, cost: int = 1) -> None:
         with self._lock:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from loguru import logger
 
-from labelprop.core.errors import ApiFailure
+from labelprop.core.errors import ApiFailure, NoRight
 from labelprop.core.installation import Installation
 from labelprop.core.memory import CorruptMemory, Memory, NewerMemory, format_memory, parse_memory
 from labelprop.usecases.ports import Cluster
@@ -28,10 +28,11 @@ class SharedMemory:
         try:
             self.installation = self._cluster.installation()
             text, version = self._cluster.read_memory()
-            # While we may read it but not write it, what we have noted ourselves is newer.
-            if self.is_shared or version != self._version or self.current.fault:
-                self._version, self.is_shared = version, True
+            if self.is_shared:
+                self._version = version
                 self._replace(parse_memory(text))
+            else:
+                self._share(parse_memory(text), version)
         except ApiFailure as failure:
             self._fail(failure, "read")
         except CorruptMemory:
@@ -70,19 +71,30 @@ class SharedMemory:
                 "only what this process has seen. `labelprop doctor` names the right to grant."
             )
 
+    def _share(self, stored: Memory, version: str) -> None:
+        """We may have been given the right. What we have noted by ourselves must not be lost by that."""
+        own = self.current
+        merged = own if version == self._version and not own.fault else stored.joined_with(own)
+        self._version = version
+        self._replace(merged)
+        if merged != stored:
+            self._version = self._cluster.write_memory(format_memory(merged), version)
+        self.is_shared = True
+
     def _fail(self, failure: ApiFailure, verb: str) -> None:
-        if failure.status == 403:
+        if isinstance(failure, NoRight):
             self.is_shared = False
             self._replace(replace(self.current, fault=""))
         else:
             self._set_fault(
-                f"cannot be {verb}: {str(failure).rstrip('.')}. They go on when it can. If the Lease itself is at "
-                f"fault, run `{self.installation.delete_memory}`."
+                f"cannot be {verb}: {str(failure).rstrip('.')}. If the Lease itself is at fault, "
+                f"run `{self.installation.delete_memory}`."
             )
 
     def _set_fault(self, words: str) -> None:
         fault = (
-            f"removals and take-outs wait, since the memory in the Lease {self.installation.memory} {words}"
+            "no key is removed, and no Node taken out of service, while labelprop's memory (the Lease "
+            f"{self.installation.memory}) {words}"
         )
         self._replace(replace(self.current, fault=fault))
 

@@ -23,8 +23,10 @@ from labelprop.usecases.servers import Found, read_servers
 
 BATCH = 256
 MOST_CONFLICTS = 6
+_MOST_READS = 6
 _MOST_IDLE_ROUNDS = 40
-"""Rounds in a row without a write. Each was lost to another labelprop process, which did get ahead."""
+"""How often in a row another labelprop process may write the memory first, before we give up."""
+INTERRUPTED = Problem(Reason.INTERRUPTED, "stopped by a signal. Run again to finish.")
 
 
 def observe(engine: Engine, progress: Progress = no_progress, *, servers: bool = True) -> None:
@@ -83,9 +85,17 @@ def read_balancers_now(engine: Engine) -> ApiFailure | None:
     return None
 
 
+def rest(engine: Engine, seconds: float) -> bool:
+    """Waits that long. False, and sooner, when the command is told to stop."""
+    ends = engine.clock.steady() + seconds
+    while not engine.stop.is_set() and (left := ends - engine.clock.steady()) > 0:
+        engine.clock.sleep(min(left, 0.1))
+    return not engine.stop.is_set()
+
+
 def settle(engine: Engine, planner: Planner | None = None) -> Plan:
     """Plans, reads whatever the plan has to wait for, and plans again."""
-    for _ in range(MOST_CONFLICTS):
+    for _ in range(_MOST_READS):
         plan = engine.plan(planner)
         if engine.servers.wanted and not engine.servers.fleet.failure:
             read_now(engine, engine.servers.next_read(pages(len(engine.nodes.objects)))[1])
@@ -153,9 +163,9 @@ def _result(plan: Plan, finished: dict[str, NodePlan], *, stopped: bool) -> Plan
     nodes = {node_plan.node.name: node_plan for node_plan in plan.nodes} | finished
     plan = replace(plan, nodes=tuple(node_plan for _, node_plan in sorted(nodes.items())))
     if stopped:
-        return plan.amend(problems=[Problem(Reason.INTERRUPTED, "stopped by a signal. Run again to finish.")])
+        return plan.amend(problems=[INTERRUPTED])
     unread = "what it depends on could not be read again. Run again."
-    busy = "someone else changed it, or what it depends on, each time that we tried. Run again."
+    busy = "someone else kept changing it, or a Node that it depends on. Run again."
     return plan.amend(
         p.report(Reason.WRITE_FAILED, unread if p.node.name in plan.waiting else busy) for p in left
     )

@@ -72,7 +72,11 @@ def _checked(node_plan: NodePlan, after: Node, reply: Node) -> Outcome:
         f"Kubernetes accepted the patch, but its reply lacks our change to {some(missing)}. A mutating "
         "admission webhook or policy undoes it: see `kubectl get mutatingwebhookconfigurations`."
     )
-    node_plan = node_plan.hold(Reason.WRITE_FAILED, lambda change: str(change.key) in missing)
+    # A change to our record alone has not happened either, if the record is what was undone.
+    node_plan = node_plan.hold(
+        Reason.WRITE_FAILED,
+        lambda c: str(c.key) in missing or (c.old == c.new and OWNED_ANNOTATION in missing),
+    )
     return replace(failed(replace(node_plan, applied=bool(node_plan.writes)), failure), node=reply)
 
 

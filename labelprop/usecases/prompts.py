@@ -82,7 +82,8 @@ class Prompter:
             return verdict
         try:
             # Behind a silent watch, or since our list, every Node that we still expect might have left.
-            if not engine.applier.still_current([witness.name]):
+            engine.applier.still_current([witness.name])
+            if engine.nodes.objects.get(witness.name) != witness:
                 return put_off(1, pending(prompt.service))
             service = engine.cluster.annotate_service(prompt.service, prompt.annotation)
         except ApiFailure as failure:

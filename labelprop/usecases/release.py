@@ -15,6 +15,7 @@ from labelprop.core.planning.context import GuardContext, Recent
 from labelprop.core.planning.release import plan_release
 from labelprop.core.problems import Problem, Reason, Severity
 from labelprop.core.watching import Progress, no_progress
+from labelprop.parallel import deferring_signals
 from labelprop.usecases.engine import Engine
 from labelprop.usecases.once import converge, observe
 from labelprop.usecases.ports import Cluster, Inspector
@@ -46,14 +47,15 @@ def release(
     observe(engine, progress, servers=False)
     if engine.services.failure:
         raise engine.services.failure
-    plan = converge(engine, planner, progress)
-    if engine.stop.is_set():
-        return plan, []
-    cleared, left = _clear_services(engine, plan)
-    plan = plan.amend(problems=[*problems, *left])
-    # While anything of ours is left, so is the brake's latch.
-    if not (dry_run or plan.has(Severity.ERROR)):
-        plan = plan.amend(problems=_delete_memory(engine))
+    with deferring_signals(engine.stop):
+        plan = converge(engine, planner, progress)
+        if engine.stop.is_set():
+            return plan, []
+        cleared, left = _clear_services(engine, plan)
+        plan = plan.amend(problems=[*problems, *left])
+        # While anything of ours is left, so is the brake's latch.
+        if not (dry_run or plan.has(Severity.ERROR)):
+            plan = plan.amend(problems=_delete_memory(engine))
     return plan, cleared
 
 
@@ -73,7 +75,7 @@ def _delete_memory(engine: Engine) -> list[Problem]:
 
 def _clear_services(engine: Engine, plan: Plan) -> tuple[list[str], list[Problem]]:
     cluster, services, dry_run = engine.cluster, engine.services.objects, engine.dry_run
-    after = {**engine.nodes.objects, **{p.node.name: p.after() for p in plan.nodes if dry_run}}
+    after = plan.nodes_after(engine.nodes.objects) if dry_run else engine.nodes.objects
     problems = []
     cleared = []
     for service in cluster.annotated_services():

@@ -98,4 +98,4 @@ def _engine_at(
 
 
 def _after(plan: Plan, seen: Observed) -> Observed:
-    return replace(seen, nodes={**seen.nodes, **{p.node.name: p.after() for p in plan.nodes}})
+    return replace(seen, nodes=plan.nodes_after(seen.nodes))

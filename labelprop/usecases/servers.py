@@ -41,19 +41,24 @@ def read_servers(
         return Found(started, cloud.servers(selector, progress))
     found: dict[int, Server] = {}
     missing = set(read.newest)
-    for page in cloud.newest_servers(selector) if missing else ():
+    lookups = list(read.lookups)
+    for number, page in enumerate(cloud.newest_servers(selector) if missing else (), 1):
         found.update((server.id, server) for server in page)
         missing.difference_update(*((server.id, server.name) for server in page))
-        if not (missing and page) or page[-1].id <= read.down_to:
+        # A name says nothing about its page. Once paging has cost as much as look-ups would, they take over.
+        names = [lookup for lookup in missing if isinstance(lookup, str)]
+        if not (missing and page) or (page[-1].id <= read.down_to and len(names) <= number):
+            lookups += names
+            missing.difference_update(names)
             break
     # A deletion shifts the pages and can hide a few servers. When many are missing, they are really not there.
-    lookups = [*read.lookups, *(missing if len(missing) <= _MOST_STRAGGLERS else ())]
+    lookups += missing if len(missing) <= _MOST_STRAGGLERS else ()
     found.update((server.id, server) for server in in_parallel(look_up, lookups, threads=4) if server)
     return Found(started, found, {*read.lookups, *read.newest})
 
 
 class ServerCache:
-    """Of two reads that overlap, either may be the older. So one counts only if it began after the last arrived."""
+    """When two reads overlap, either may show the older state. So the one that arrives second is ignored."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock

@@ -11,6 +11,7 @@ from labelprop.core.plan import Plan
 from labelprop.core.planning.planner import make_plan
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.watching import Progress, no_progress
+from labelprop.parallel import deferring_signals
 from labelprop.usecases.engine import Engine
 from labelprop.usecases.follow import follow
 from labelprop.usecases.once import converge, observe
@@ -34,12 +35,13 @@ def sync(
         observe(engine, progress)
     except ApiFailure as failure:
         return Plan(problems=(Problem(Reason.KUBERNETES_FAILED, str(failure)),))
-    plan = converge(engine, partial(make_plan, force=force), progress)
-    if force and not dry_run:
-        plan = _release_brake(engine, plan)
-    if config.follow_targets:
-        plan = follow(engine, plan)
-    engine.reporter.finish(plan, engine.seen)
+    with deferring_signals(engine.stop):
+        plan = converge(engine, partial(make_plan, force=force), progress)
+        if force and not dry_run:
+            plan = _release_brake(engine, plan)
+        if config.follow_targets:
+            plan = follow(engine, plan)
+        engine.reporter.finish(plan, engine.seen)
     return plan
 
 
@@ -51,6 +53,7 @@ def _release_brake(engine: Engine, plan: Plan) -> Plan:
     memory.refresh()  # A running controller may have tripped the brake on these very removals.
     while (memory.current.latch.held or memory.current.removals) and not memory.current.fault:
         if memory.update(lambda current: replace(current, latch=Latch(), removals={})):
+            memory.mention_if_private()
             break
     return plan.amend(
         problems=[Problem(Reason.MEMORY_UNREADABLE, fault)] if (fault := memory.current.fault) else []

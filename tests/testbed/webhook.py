@@ -1,4 +1,4 @@
-"""A mutating admission webhook that silently drops one label from every write to a Node."""
+"""A mutating admission webhook that silently drops one label or annotation from every write to a Node."""
 
 import base64
 import json
@@ -23,8 +23,10 @@ class LabelDropper(Serving):
         review = json.loads(http.body)
         request = review.pop("request")
         response = {"uid": request["uid"], "allowed": True}
-        if self.key in request["object"]["metadata"].get("labels", {}):
-            patch = json.dumps([{"op": "remove", "path": f"/metadata/labels/{self.key.replace('/', '~1')}"}])
+        for part in (
+            p for p in ("labels", "annotations") if self.key in request["object"]["metadata"].get(p, {})
+        ):
+            patch = json.dumps([{"op": "remove", "path": f"/metadata/{part}/{self.key.replace('/', '~1')}"}])
             response |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch.encode()).decode()}
         http.reply(200, json.dumps(review | {"response": response}).encode(), {"Connection": "close"})
 

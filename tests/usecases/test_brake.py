@@ -217,3 +217,13 @@ def test_two_syncs_at_one_moment_share_the_limit(bed, servers):
     ]
     processes = [bed.process("sync", "--config", config) for config in configs]
     assert (sorted(process.wait(120) for process in processes), labelled(bed)) == ([0, 1], 4)
+
+
+def test_a_key_that_comes_back_in_a_clash_no_longer_holds_the_latch(bed):
+    bed.configure("policy: {maxDisrupted: 0}")
+    server = bed.add("a", {"lp.team": "x"})
+    bed.sync()
+    server.labels = {}
+    bed.sync(code=1)
+    server.labels = {"lp.team": "x", "node-label.kops.k8s.io.team": "y"}
+    assert bed.sync().reasons == ["Clash"]

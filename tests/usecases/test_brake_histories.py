@@ -81,14 +81,14 @@ class World:
         self.cluster.world, self.memory_is_down, self._nested = self, False, False
         self.losses, self.pending, self.broken = [], set(), set()
         self.trips = self.ends = 0
-        self._under_way = set()
+        self._under_way, self._just_wiped = set(), set()
         self._is_latched, self.controller = False, None
         self.sync()
         self.restart()
 
     def play(self, steps):
         for _ in range(steps):
-            self._under_way = set()
+            self._under_way, self._just_wiped = set(), set()
             self._do(wipe=5, restore=3, sync=4, turns=8, wait=3, restart=1, outage=1, drain=1, pause=1)
         return self
 
@@ -100,6 +100,7 @@ class World:
 
     def wipe(self):
         for number in self.rng.sample(range(SIZE), self.rng.choice([1, 1, 2, 4])):
+            self._just_wiped.add(number)
             kept = self.rng.choice([[], [], ["pool"], ["lp.team"]])
             self.project.update_labels(number, lambda s: {k: v for k, v in s.labels.items() if k in kept})
 
@@ -163,7 +164,10 @@ class World:
                 (node.name, key)
                 for node in self.cluster.held.values()
                 for key in latch.held.get(node.short_id, ())
-                if key in node.labels and READS[key] not in self.project.held[node.server_id].labels
+                if key in node.labels
+                and READS[key] not in self.project.held[node.server_id].labels
+                # Wiped after the read that tripped the brake, so it is a later removal and not the held one.
+                and node.server_id not in self._just_wiped
             }
         elif self._is_latched and not latch.held:
             self.ends += 1

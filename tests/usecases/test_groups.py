@@ -410,3 +410,10 @@ def test_doctor_names_foreign_nodes_and_groups_that_match_nothing(bed, configure
         "mistyped",
     ]
     assert "by-name" not in findings
+
+
+def test_by_name_a_token_of_another_project_lifts_no_gate(bed):
+    bed.configure("hetzner: {match: name}")
+    bed.kube.add_node("a", "k3s://a", taints=[GATE])
+    bed.hetzner.add_server("another")
+    assert (bed.sync(code=1).reasons, bed.kube.taints("a")) == (["NothingMatched"], [GATE])

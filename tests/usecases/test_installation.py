@@ -185,3 +185,19 @@ def test_a_label_that_a_webhook_drops_is_not_reported_as_applied(bed):
     assert (result.code, result.reasons) == (1, ["WriteFailed"])
     assert "dropped" in result.json["problems"][0]["message"]
     assert [change["key"] for change in result.json["changes"] if change["applied"]] == ["team"]
+
+
+def test_a_namespace_that_is_not_the_installations_gets_a_warning(bed):
+    bed.install("")
+    bed.add("a")
+    assert "installed in kube-system, and not in default" in bed.run("plan", "--namespace", "default").err
+
+
+def test_a_preview_of_a_removal_says_when_it_cannot_see_the_memory(bed):
+    server = bed.add("a", {"lp.team": "x"})
+    bed.sync()
+    server.labels = {}
+    assert (
+        "may not use the Lease"
+        in bed.run("plan", KUBECONFIG=bed.kube.grant(nodes="list", services="list")).err
+    )

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.testbed.hetzner import Hetzner
-from tests.testbed.kube import EXCLUDE
+from tests.testbed.kube import EXCLUDE, SELECTOR
 from tests.testbed.waiting import until
 
 FOLLOW = "loadBalancers: {enabled: true}\n"
@@ -309,3 +309,80 @@ def test_draining_500_nodes_lists_their_servers(bed):
     assert bed.run("drain", *names, "--no-wait").code == 0
     assert len(bed.kube.having(EXCLUDE)) == 500
     assert bed.hetzner.count("/servers.*") <= 11
+
+
+def on_first_request(bed, path, action):
+    def fault(request):
+        if request.path == path:
+            bed.hetzner.fault = None
+            action()
+
+    bed.hetzner.fault = fault
+
+
+@pytest.mark.parametrize("command", [["sync"], ["drain", "a", "--no-wait"]])
+def test_a_take_out_stops_when_the_other_target_fails_after_our_list(bed, hccm, command):
+    bed.servers["a"].labels = OUT
+    on_first_request(bed, "/servers", lambda: bed.kube.set_ready("b", False))
+    assert (bed.run(*command).code, bed.kube.having(EXCLUDE)) == (1, [])
+    assert (bed.run(*command).code, bed.kube.having(EXCLUDE)) == (1, [])
+
+
+@pytest.mark.parametrize("why", ["no longer selected", "departing"])
+def test_no_exclusion_makes_hccm_drop_the_last_ready_target(bed, why):
+    for name in ("ready", "down"):
+        bed.add(name, labels={"pool": "web"})
+    bed.add("unrelated")
+    bed.hccm(web="pool=web").set_ready("down", False)
+    if why == "departing":
+        bed.kube.add_taint("ready", "ToBeDeletedByClusterAutoscaler=1:NoSchedule")
+    else:
+        bed.kube.label("ready", {"pool": None})
+    result = bed.run("drain", "ready" if why == "departing" else "unrelated")
+    assert (result.code, bed.kube.having(EXCLUDE)) == (1, [])
+    assert "none of the Nodes that it now selects is ready" in result.err
+
+
+def test_with_a_token_of_another_project_a_cordon_excludes_nothing(bed, hccm):
+    bed.configure("loadBalancers: {drainCordoned: true}")
+    bed.kube.patch("a", spec={"unschedulable": True})
+    with Hetzner() as other:
+        result = bed.sync(code=1, HCLOUD_TOKEN=other.token, HCLOUD_ENDPOINT=other.endpoint)
+    assert (result.reasons, bed.kube.having(EXCLUDE)) == (["LastTarget", "NothingMatched"], [])
+
+
+def test_no_service_is_prompted_toward_a_node_that_has_just_left(bed):
+    bed.add("old", {"lp.pool": "web"}, labels={"pool": "web"})
+    bed.add("new", {"lp.ready": "yes"})
+    hccm = bed.hccm(one="pool=web", two="pool=web")
+    hccm.deaf = True
+    for name in ("one", "two"):
+        bed.kube.annotate_service(name, {SELECTOR: "ready"})
+    bed.configure(FOLLOW)
+    on_first_request(bed, "/load_balancers", lambda: bed.kube.label("new", {"ready": None}))
+    bed.sync()
+    assert bed.writes("services") == []
+
+
+def test_drain_waits_for_a_server_that_shifting_pages_hid(bed):
+    fillers = [bed.hetzner.add_server(f"x{number}") for number in range(50)]
+    bed.fleet(2)
+    bed.hccm(web="").deaf = True
+
+    def shift(request):
+        if request.page == 2:
+            bed.hetzner.servers.pop(fillers[0].id, None)
+
+    bed.hetzner.fault = shift
+    assert "TimedOut" in bed.run("drain", "node-0000", "--timeout", "0s", "-o", "json").reasons
+
+
+def test_a_sync_that_is_stopped_while_it_waits_for_hccm_reports_its_changes(bed):
+    bed.add("a", labels={"pool": "web"})
+    bed.add("b", WEB)
+    bed.hccm(web="pool=web").deaf = True
+    bed.configure(FOLLOW)
+    process = bed.process("sync")
+    until(lambda: bed.kube.prompt("web"))
+    process.terminate()
+    assert ("+ pool=web" in process.communicate()[0], len(bed.kube.events("NodeChanged"))) == (True, 1)

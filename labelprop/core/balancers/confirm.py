@@ -1,5 +1,6 @@
 """Whether Hetzner shows what a `drain` or an `undrain` is for."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from labelprop.core.balancers.compare import compare, is_full, still_targeted, too_many
@@ -30,14 +31,17 @@ def hopeless(
     """Why waiting would not help. Each is an error here, whatever it is to a pass."""
     causes = list(still_targeted(nodes, balancers.by_service, codec)) if draining else []
     stuck = {problem.node for problem in causes}
+    lagging = defaultdict(set)
     for node in nodes:
-        for service, balancer in _lagging(node, seen, balancers, draining):
-            if len(balancers.of(service)) > 1:  # The plan has named this problem already.
-                stuck.add(node.name)
-            elif not draining and (full := _full(service, balancer, seen)):
-                causes.append(full)
-                stuck.add(node.name)
-    message = f"it will not {'leave' if draining else 'join'} every load balancer until that is fixed."
+        for service, _ in _lagging(node, seen, balancers, draining):
+            lagging[service].add(node.name)
+    for service, names in lagging.items():
+        if len(found := balancers.of(service)) > 1:  # The plan has named this problem already.
+            stuck |= names
+        elif not draining and (full := _full(service, found[0], seen)):
+            causes.append(full)
+            stuck |= names
+    message = f"until that is fixed, it {'goes on getting' if draining else 'gets no'} traffic from that load balancer."
     return causes + [problem_on(node, Reason.UNCONFIRMED, message) for node in nodes if node.name in stuck]
 
 

@@ -1,18 +1,18 @@
 """The brake. Hetzner replaces a server's labels as a set, so one careless script can wipe a fleet."""
 
 import shlex
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
 
 from labelprop.core.installation import Installation
 from labelprop.core.labels.keys import EXCLUDE, Key
-from labelprop.core.labels.ownership import CorruptOwnership, NewerOwnership, parse_claims
+from labelprop.core.labels.ownership import Claim, CorruptOwnership, NewerOwnership, parse_claims
 from labelprop.core.memory import EVERY_KEY, Latch
 from labelprop.core.model import Node, Server
 from labelprop.core.plan import Change, Force, NodePlan, Plan
 from labelprop.core.planning.context import GuardContext
-from labelprop.core.planning.desired import Wanted, desired_by_name, desired_for
+from labelprop.core.planning.desired import Desired, desired_by_name, desired_for
 from labelprop.core.planning.diff import falls_back
 from labelprop.core.planning.match import Unmatched, Why
 from labelprop.core.problems import Problem, Reason
@@ -62,9 +62,9 @@ def brake_removals(plan: Plan, context: GuardContext) -> Plan:
     plan = replace(plan, latch=latch)
     if not latch.held:
         return plan
-    why = excess or f"{count(len(latch.held), 'Node')} of those that it held would still lose a key"
+    why = excess or f"those that tripped the brake are still pending on {count(len(latch.held), 'Node')}."
     message = (
-        f"removals are held: the brake tripped at {format_time(latch.since)}, and {why}. "
+        f"removals are held: {why} The brake tripped at {format_time(latch.since)}. "
         f"{ways_out(context.seen.installation)}"
     )
     return _hold(plan, pending, counts, Problem(Reason.BRAKED, message, "removals"))
@@ -76,7 +76,8 @@ def brake_take_outs(plan: Plan, context: GuardContext) -> Plan:
     if not (excess := _excess(plan, pending, context.recent.take_outs, context)):
         return plan
     message = (
-        f"take-outs are held: {excess}. Check them with `{command('plan')}`. If they are meant, "
+        f"take-outs are held: {excess} A take-out is an exclusion or a NoExecute taint. "
+        f"Check them with `{command('plan')}`. If they are meant, "
         f"run `{command('sync', '--force')}`."
     )
     return _hold(plan, pending, counts, Problem(Reason.BRAKED, message, "take-outs"))
@@ -110,8 +111,8 @@ def _excess(plan: Plan, pending: Collection[NodePlan], already: Iterable[str], c
     reached = len({p.node.name for p in pending}.union(seen.nodes.keys() & already))
     if reached <= (limit := context.config.policy.max_disrupted.of(size)):
         return ""
-    earlier = f", {reached - len(pending)} of them recently," if reached > len(pending) else ""
-    return f"they would reach {count(reached, 'Node')}{earlier} where policy.maxDisrupted allows {limit}"
+    earlier = f", counting {reached - len(pending)} that had one recently" if reached > len(pending) else ""
+    return f"they would reach {count(reached, 'Node')}{earlier}, and policy.maxDisrupted allows {limit}."
 
 
 def _hold(plan: Plan, pending: Iterable[NodePlan], counts: Counts, problem: Problem) -> Plan:
@@ -136,26 +137,22 @@ def _pending_keys(node: Node, keys: frozenset[str], context: GuardContext) -> fr
         claims = parse_claims(node.owned)
     except (CorruptOwnership, NewerOwnership):
         return keys
-    wanted = _known_to_be_wanted(node, context)
+    desired = _known_to_be_desired(node, context)
 
-    def pending() -> Iterator[str]:
-        for key, claim in claims.items():
-            current = node.get(key)
-            is_held = str(key) in keys or (EVERY_KEY in keys and key != EXCLUDE)
-            if (
-                is_held
-                and current is not None
-                and (key not in wanted or falls_back(claim, wanted[key], current))
-            ):
-                yield str(key)
+    def is_pending(key: Key, claim: Claim) -> bool:
+        current, want = node.get(key), desired.wanted.get(key)
+        if current is None or key in desired.unclear:
+            return False
+        return want is None or falls_back(claim, want, current)
 
-    return frozenset(pending())
+    held = (key for key in claims if str(key) in keys or (EVERY_KEY in keys and key != EXCLUDE))
+    return frozenset(str(key) for key in held if is_pending(key, claims[key]))
 
 
-def _known_to_be_wanted(node: Node, context: GuardContext) -> Mapping[Key, Wanted]:
+def _known_to_be_desired(node: Node, context: GuardContext) -> Desired:
     match = context.matches[node.name]
     if node.paused:
-        return {}
+        return Desired()
     if isinstance(match, Server):
-        return {} if _is_stale(match, context) else desired_for(match, context.config).wanted
-    return desired_by_name(node.name, context.config).wanted if match.why is Why.NOT_CLOUD else {}
+        return Desired() if _is_stale(match, context) else desired_for(match, context.config)
+    return desired_by_name(node.name, context.config) if match.why is Why.NOT_CLOUD else Desired()

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from labelprop.core.config import Config
 from labelprop.core.labels.keys import Key
+from labelprop.core.labels.selector import Selector
 from labelprop.core.memory import TakeOut
 from labelprop.core.model import Node, Observed
 from labelprop.core.planning.match import Match, deleted_servers
@@ -32,6 +33,7 @@ class GuardContext:
     now: float
     recent: Recent = field(default_factory=Recent)
     matches: Mapping[str, Match] = field(default_factory=dict)
+    _matching: dict[Selector, list[Node]] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def deleted_servers(self) -> frozenset[int]:
@@ -40,6 +42,12 @@ class GuardContext:
     @cached_property
     def _take_outs(self) -> Mapping[str, TakeOut]:
         return self.seen.memory.recent_take_outs(self.now)
+
+    def matching(self, selector: Selector) -> list[Node]:
+        """Worked out once, since many Services can share a selector."""
+        if selector not in self._matching:
+            self._matching[selector] = [n for n in self.seen.nodes.values() if selector.matches(n.labels)]
+        return self._matching[selector]
 
     def was_just_taken_out(self, node: Node) -> bool:
         """Even if it is back already, a slow HCCM may still remove its target."""

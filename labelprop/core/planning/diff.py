@@ -46,7 +46,7 @@ def diff(
     undecided: Callable[[Claim], bool] = lambda _: False,
     lifts_gate: bool = True,
 ) -> NodePlan:
-    """`undecided` picks the keys of ours about which `desired` is no evidence. They stay as they are."""
+    """`undecided` picks the keys of ours whose source could not be read. Those stay as they are."""
     found: list[Change | Problem] = [*desired.problems]
     try:
         claims = parse_claims(node.owned)

@@ -21,7 +21,6 @@ from labelprop.core.planning.context import GuardContext
 from labelprop.core.planning.desired import desired_by_name, desired_for
 from labelprop.core.planning.diff import is_control_plane, newer_ownership
 from labelprop.core.planning.last_target import by_hand, keep_last_target
-from labelprop.core.planning.match import match_nodes
 from labelprop.core.problems import Reason, Severity
 
 _KOPS_EXCLUDE = kops.PREFIX + EXCLUDE.name
@@ -30,15 +29,14 @@ _KOPS_EXCLUDE = kops.PREFIX + EXCLUDE.name
 def plan_drains(names: Collection[str], context: GuardContext, *, draining: bool) -> Plan:
     """All or nothing: a script that asked for several Nodes cannot go on from half of them."""
     seen = context.seen
-    matches = match_nodes(seen.nodes.values(), seen.fleet, context.config)
 
     def plan_node(node: Node) -> NodePlan:
-        server = match if isinstance(match := matches[node.name], Server) else None
+        server = match if isinstance(match := context.matches[node.name], Server) else None
         draft = NodePlan(node, server=server)
         if why := why_untouchable(node):
             return draft.report(Reason.LEFT_ALONE, why)
         if node.server_id in context.deleted_servers:
-            message = "its server is no longer in the project, so it gets no traffic. Delete the Node."
+            message = "its server was not found in the project. If it was deleted, delete the Node too."
             draft = draft.report(Reason.SERVER_MISSING, message)
         return _drain(draft) if draining else _undrain(draft, context)
 

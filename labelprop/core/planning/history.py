@@ -57,6 +57,9 @@ class History:
             if counts_as_take_out(node, wall_time, change):
                 self._take_outs[node.name] = at
             fight = self._fights.pop((node.name, change.key), None)
+            # `saw` knows only the keys that we own. The gate, and what we add on kops's behalf, are not among them.
+            if change.claim is None and change.key not in readable_claims(node.owned):
+                fight = (fight or _Fight((None, None), False, at))._replace(was=(change.new, None))
             if fight and fight.was == (change.new, change.claim):
                 evidence = server and hash(frozenset(server.labels.items()))
                 goes_on = evidence == fight.evidence and at < fight.resumes + FIGHT_WINDOW

@@ -18,25 +18,29 @@ def needs(
     seen, selector = context.seen, service.selector
 
     def exists(node: Node) -> bool:
-        return node.server_id not in context.deleted_servers
-
-    def is_free(node: Node) -> bool:
-        return not context.is_being_taken_out(node)
+        """A deletion during a list can hide a live server, so one that Hetzner shows as a target can be kept."""
+        is_shown = balancer is not None and health(balancer, node) is not None
+        return node.server_id not in context.deleted_servers or (is_shown and node.name in leaving)
 
     def is_sure(node: Node) -> bool:
         earlier = context.recent.earlier.get(node.name, ())
+        # A slow HCCM may yet remove a Node that was out for a moment.
+        was_out = balancer and context.was_just_taken_out(node) and not context.is_being_taken_out(node)
         return (
             node.ready
-            and exists(node)
+            and not was_out
             and all(state and selector.matches(state.labels) and in_rotation(state) for state in earlier)
-            and (not context.was_just_taken_out(node) if balancer else is_free(node))
         )
 
-    matching = [node for node in seen.nodes.values() if selector.matches(node.labels)]
+    matching = context.matching(selector)
     if balancer:
-        expected = [node for node in matching if can_be_target(node)]
-        targets = [node for node in expected if health(balancer, node) is not None]
-        pool = targets or [node for node in expected if exists(node)]  # Those are about to become targets.
+        reached = balancer.selected.union(balancer.targets)
+        expected = (node for node in matching if can_be_target(node) and exists(node))
+        # If none of them is a target yet, they are all about to become one.
+        shown = (node for node in matching if node.server_id in reached or node.is_robot)
+        pool = [n for n in shown if health(balancer, n) is not None and can_be_target(n) and exists(n)] or [
+            *expected
+        ]
     else:
         pool = [node for node in matching if in_rotation(node) and exists(node)]
         # Whether HCCM makes a Robot server a target depends on settings that we cannot see.
@@ -45,16 +49,16 @@ def needs(
 
     # The surest kind of Node that there is decides. With no Ready Node at all we still keep one: a
     # control-plane outage makes every Node NotReady while they all serve.
-    kinds: tuple[Callable[[Node], bool], ...] = (
-        is_sure,
-        lambda node: is_free(node) and exists(node) and node.ready,
-        lambda node: is_free(node) and exists(node),
-        lambda node: node.name in leaving,
-    )
+    kinds: tuple[Callable[[Node], bool], ...] = (is_sure, lambda node: node.ready, lambda node: True)
     for kind in kinds:
-        if names := frozenset(node.name for node in pool if kind(node)):
-            yield names
+        fitting = [node for node in pool if kind(node)]
+        if free := frozenset(node.name for node in fitting if not context.is_being_taken_out(node)):
+            yield free
             return
+        # Some process has begun to take these out. If it was this one, it stops. If not, they will go, so
+        # another Node must stay as well.
+        if ours := frozenset(node.name for node in fitting if node.name in leaving):
+            yield ours
     # Only departing Nodes are left. HCCM has not noticed them yet, and any exclusion would make it look.
     for node in matching:
         if node.name in leaving and (health(balancer, node) is not None if balancer else exists(node)):

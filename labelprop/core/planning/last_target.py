@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from labelprop.core.balancers.compare import still_targeted
 from labelprop.core.balancers.targets import (
+    can_be_target,
     expected_targets,
     health,
     is_expected,
@@ -14,10 +16,11 @@ from labelprop.core.balancers.targets import (
 )
 from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.labels.selector import Selector
-from labelprop.core.model import TARGETS_ANNOTATION, Balancers, Node, Service
+from labelprop.core.model import TARGETS_ANNOTATION, Balancers, LoadBalancer, Node, Service
 from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.context import GuardContext
 from labelprop.core.planning.keepers import fewest, needs
+from labelprop.core.planning.match import may_be_another_project
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.text import quote, some
 
@@ -46,10 +49,8 @@ def keep_last_target(plan: Plan, context: GuardContext) -> Plan:
 
     if fault := seen.memory.fault:  # Another process may be relying on these very Nodes.
         return _hold_all(plan, services, Reason.MEMORY_UNREADABLE, Problem(Reason.MEMORY_UNREADABLE, fault))
-    if balancers and balancers.failure:
-        message = (
-            f"no Node is taken out of a load balancer until their targets can be read: {balancers.failure}"
-        )
+    if balancers and (unread := balancers.failure or _why_doubted(balancers, context)):
+        message = f"no Node is taken out of a load balancer until their targets can be read: {unread}"
         return _hold_all(plan, services, Reason.LAST_TARGET, Problem(Reason.LAST_TARGET, message, "unread"))
     if balancers:
         plan = _hold_exclusions(plan, _would_be_emptied(services, balancers, context), context)
@@ -67,6 +68,16 @@ def by_hand(node_plan: NodePlan, changes: Iterable[Change], context: GuardContex
     edits = [f"{c.key.name}-" if c.new is None else c.key.spell(c.new) for c in changes]
     command = context.seen.installation.kubectl("label", "--overwrite", "node", node_plan.node.name, *edits)
     return f"If you really mean it: {command}"
+
+
+def _why_doubted(balancers: Balancers, context: GuardContext) -> str:
+    """To a token of another project, every load balancer of ours looks like someone else's."""
+    is_doubted = balancers.foreign and may_be_another_project(context.seen, context.matches)
+    return (
+        "they are not in this Hetzner project, and nor is any Node's server. Check the token."
+        if is_doubted
+        else ""
+    )
 
 
 def _excludes(change: Change) -> bool:
@@ -135,27 +146,42 @@ def _keep_one_each(plan: Plan, leaving: Leaving, balancers: Balancers, context: 
 
 
 def _keep(node_plan: NodePlan, services: Sequence[Service], plan: Plan, context: GuardContext) -> NodePlan:
-    node, nodes = node_plan.node, context.seen.nodes.values()
-    held = [c for c in node_plan.writes if any(_takes_out(s.selector, node, c) for s in services)]
+    node, selectors = node_plan.node, {service.selector for service in services}
+    held = [c for c in node_plan.writes if any(_takes_out(selector, node, c) for selector in selectors)]
     names = {service.name for service in services}
     whose = "the cluster's load balancers" if _ANY_SERVICE in services else f"Service {some(names)}"
     sentences = [f"it is the last target of {whose}, and stays one until another ready Node serves."]
-    others = {n.name for s in services for n in expected_targets(s, nodes) if context.was_just_taken_out(n)}
+    others = {
+        n.name
+        for s in selectors
+        for n in context.matching(s)
+        if context.was_just_taken_out(n) and not n.excluded
+    }
     if others := others - {node.name}:
-        sentences.append(f"Another labelprop process has just taken out {some(others)}, or is about to.")
+        sentences.append(
+            f"A labelprop process is taking out {some(others)}, or did so in the last half minute."
+        )
     if not context.config.follow_targets:
-        sentences += [_how_to_prompt(s, context) for s in services if _awaits_new_targets(s, plan, context)]
+        sentences += [
+            _how_to_prompt(s, context) for s in islice(_awaiting_targets(services, plan, context), 3)
+        ]
     message = " ".join([*sentences, by_hand(node_plan, held, context)])
     return node_plan.hold(Reason.LAST_TARGET, held.__contains__).report(Reason.LAST_TARGET, message)
 
 
-def _awaits_new_targets(service: Service, plan: Plan, context: GuardContext) -> bool:
-    after = {**context.seen.nodes, **{p.node.name: p.after() for p in plan.nodes}}
-    expected = [
-        n for n in expected_targets(service, after.values()) if n.server_id not in context.deleted_servers
-    ]
-    found = context.seen.balancers.of(service) if context.seen.balancers else ()
-    return any(health(balancer, node) is None for balancer in found for node in expected)
+def _awaiting_targets(services: Sequence[Service], plan: Plan, context: GuardContext) -> Iterator[Service]:
+    """Those that select, after this plan, some Node that is not a target yet."""
+    after, balancers = plan.nodes_after(context.seen.nodes).values(), context.seen.balancers or Balancers()
+    for service in services:
+        expected = (
+            n
+            for n in after
+            if is_expected(service.selector, n) and n.server_id not in context.deleted_servers
+        )
+        if (found := balancers.of(service)) and any(
+            health(b, node) is None for node in expected for b in found
+        ):
+            yield service
 
 
 def _how_to_prompt(service: Service, context: GuardContext) -> str:
@@ -171,27 +197,36 @@ def _would_be_emptied(
     services: Sequence[Service], balancers: Balancers, context: GuardContext
 ) -> list[Service]:
     """Services that are served only by targets which HCCM will remove the next time that it looks."""
-    nodes = context.seen.nodes.values()
-    return [
-        service
-        for service in services
-        for balancer in balancers.of(service)
-        if any(map(is_healthy, (*balancer.targets.values(), *balancer.ips.values())))
-        and not any(is_healthy(ports) for target in balancer.selectors for ports in target.servers.values())
-        and not any(own_target(balancer, n) is not None and is_expected(service.selector, n) for n in nodes)
-    ]
+
+    def is_at_risk(service: Service, balancer: LoadBalancer) -> bool:
+        if any(is_healthy(ports) for target in balancer.selectors for ports in target.servers.values()):
+            return False
+        staying = 0
+        for node in context.matching(service.selector):
+            if is_healthy(own_target(balancer, node) or {}) and can_be_target(node):
+                if node.ready:
+                    return False
+                staying += 1
+        return sum(map(is_healthy, (*balancer.targets.values(), *balancer.ips.values()))) > staying
+
+    return [service for service in services if any(is_at_risk(service, b) for b in balancers.of(service))]
 
 
 def _hold_exclusions(plan: Plan, services: Sequence[Service], context: GuardContext) -> Plan:
     if not services:
         return plan
     service = services[0]
-    if _awaits_new_targets(service, plan, context):
+    if any(_awaiting_targets([service], plan, context)):
         cause = "none of the Nodes that it now selects is a target yet"
         fix = (
             "Wait for HCCM to add them."
             if context.config.follow_targets
             else _how_to_prompt(service, context)
+        )
+    elif expected_targets(service, context.seen.nodes.values()):
+        cause, fix = (
+            "none of the Nodes that it now selects is ready and healthy",
+            "Repair one, or select another.",
         )
     elif service.selector.requirements:
         cause = f"its node-selector {quote(service.selector.text)} matches no Node that can be a target"
@@ -201,7 +236,7 @@ def _hold_exclusions(plan: Plan, services: Sequence[Service], context: GuardCont
 
     def hold(node_plan: NodePlan) -> NodePlan:
         message = (
-            f"excluding it would make HCCM look at every Service, and remove the last target of Service "
+            f"excluding it would make HCCM look at every Service, and remove the last working target of Service "
             f"{some([s.name for s in services])}: {cause}. {fix} "
             f"{by_hand(node_plan, filter(_excludes, node_plan.writes), context)}"
         )
@@ -214,7 +249,7 @@ def _warn_of_lifts(plan: Plan, services: Sequence[Service], context: GuardContex
     """Lifting an exclusion makes HCCM look too. It gives capacity back, so it is never held."""
     if not any(c.key == EXCLUDE and c.new is None for p in plan.nodes if p.node.excluded for c in p.writes):
         return
-    after = {**context.seen.nodes, **{p.node.name: p.after() for p in plan.nodes}}.values()
+    after = plan.nodes_after(context.seen.nodes).values()
     foreign = context.seen.balancers.foreign if context.seen.balancers else ()
     for service in services:
         if (

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from labelprop.core.config import Config
-from labelprop.core.model import Fleet, Lookup, Node, Observed, Server
+from labelprop.core.model import Balancers, Fleet, Lookup, Node, Observed, Server
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.provider_id import Provider
 from labelprop.core.text import count, printable, some
@@ -86,6 +86,17 @@ def deleted_servers(seen: Observed, config: Config) -> frozenset[int]:
     return frozenset(filter(seen.fleet.lacks, unknown))
 
 
+def may_be_another_project(seen: Observed, matches: Mapping[str, Match]) -> bool:
+    """Whether nothing shows that the token is for this cluster: no Node's server, and no Service's load balancer."""
+    if any(isinstance(match, Server) or match.why is Why.SHARED for match in matches.values()):
+        return False
+    balancers = seen.balancers or Balancers()
+    if any(balancer.service_uid == s.uid for s in seen.services or () for balancer in balancers.of(s)):
+        return False
+    providers = {node.provider for node in seen.nodes.values()}
+    return Provider.CLOUD in providers or (Provider.ROBOT in providers and bool(balancers.foreign))
+
+
 def fleet_problems(
     seen: Observed, matches: Mapping[str, Match], config: Config, *, matched: int, named: int
 ) -> Iterator[Problem]:
@@ -131,7 +142,9 @@ def _not_found(node: Node, lookup: Lookup, fleet: Fleet, config: Config) -> Unma
 
 
 def _unread(fleet: Fleet) -> Unmatched:
-    return Unmatched(Why.UNREAD, fleet.failure or "its server has not been read yet.")
+    return Unmatched(
+        Why.UNREAD, fleet.failure or "its server has not been read yet, or hetzner.budget has put that off."
+    )
 
 
 def _wrong_address(node: Node, server: Server) -> Unmatched:

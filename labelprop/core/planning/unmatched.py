@@ -6,7 +6,7 @@ from labelprop.core.model import Node
 from labelprop.core.plan import NodePlan
 from labelprop.core.planning.desired import Desired, desired_by_name
 from labelprop.core.planning.diff import diff
-from labelprop.core.planning.match import Match, Unmatched, Why
+from labelprop.core.planning.match import Match, Unmatched, Why, lookup_for
 from labelprop.core.problems import Reason
 
 GATE_PATIENCE = 5 * 60
@@ -27,10 +27,11 @@ def is_named(name: str, match: Match, config: Config) -> bool:
 def plan_unmatched(
     node: Node, match: Unmatched, config: Config, now: float, *, others_match: bool
 ) -> NodePlan:
-    if match.why is Why.NOT_CLOUD:
+    # With no server found by name at all, the token may be another project's, and this Node may well have one.
+    if match.why is Why.NOT_CLOUD and (others_match or lookup_for(node, config) is None):
         return _plan_by_name(node, config)
     node_plan = NodePlan(node)
-    if match.why in (Why.UNREAD, Why.MISSING):
+    if match.why in (Why.UNREAD, Why.MISSING, Why.NOT_CLOUD):
         # Only the exclusions that we make for a drain or a cordon can change.
         node_plan = diff(node, Desired(), config, undecided=lambda _: True, lifts_gate=False)
     # When no server is found at all, one problem of the cluster speaks for every Node.

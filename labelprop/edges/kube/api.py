@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 
 import urllib3
 
-from labelprop.core.errors import ApiFailure
+from labelprop.core.errors import ApiFailure, NoRight
 from labelprop.core.text import printable
 from labelprop.edges.connection import NETWORK_ERRORS
 from labelprop.edges.kube.access import Access
@@ -172,10 +172,9 @@ class Api:
         if code == 403 and f" cannot {verb} resource " in words:
             who = words.partition("is forbidden: ")[2].partition(" cannot ")[0] or "this user"
             message = f"{who} may not {verb} {resource.plural}. Grant it with RBAC; `labelprop doctor` lists our needs."
-        else:
-            message = f"Kubernetes answered {verb} {resource.plural} with {code}: {words}"
+            return NoRight(message, code)
         return ApiFailure(
-            message,
+            f"Kubernetes answered {verb} {resource.plural} with {code}: {words}",
             code if status else 0,
             transient=code == 429 or code >= 500,
             retry_after=retry_after(wait),

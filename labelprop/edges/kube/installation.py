@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from loguru import logger
+
 from labelprop.core.errors import ApiFailure, BadInput
 from labelprop.core.installation import CONFIG_KEY, DEFAULT_NAME, DEFAULT_NAMESPACE, Installation
 from labelprop.core.text import some
@@ -29,7 +31,13 @@ def find_installation(
         if not namespace:
             return Installation(own_namespace, found_by="assumed, since we may not list ClusterRoleBindings")
         bound = []
-    namespaces = {namespace} if namespace else {place for _, place, _ in bound}
+    installed = {place for _, place, _ in bound}
+    if namespace and installed and namespace not in installed:
+        logger.warning(
+            f"labelprop is installed in {some(installed)}, and not in {namespace}. So this command knows nothing "
+            "of that installation's config, nor of what its brake holds. If that is not meant, leave out --namespace."
+        )
+    namespaces = {namespace} if namespace else installed
     if len(namespaces) > 1:
         raise BadInput(
             f"labelprop is installed in several namespaces ({some(namespaces)}). Choose one with --namespace."

@@ -38,10 +38,24 @@ class BalancerReads:
         """Something has happened that may give a held Node a successor."""
         self._while_held.reset()
 
+    def are_awaited(self, plan: Plan) -> bool:
+        """Whether some take-out could be made now, but for a fresh read."""
+        engine = self._engine
+        if engine.dry_run or self._cache.is_fresh or not (plan.needs_balancers and plan.leaving):
+            return False
+        leaving = (
+            p
+            for p in plan.nodes
+            if p.node.name in plan.leaving and not engine.applier.is_resting(p.node.name)
+        )
+        return any(not (p.server and engine.servers.is_stale(p.server)) for p in leaving)
+
     def step(self, plan: Plan) -> None:
         if self._lane.busy:
             return
         self._lane.refusal = None
+        if not plan.needs_balancers:  # Or the next take-out, hours later, would start with an old failure.
+            self._cache.failure = ""
         if plan.needs_balancers and self._for_take_outs(plan):
             return
         if self._follower and self._engine.services.objects and not self._engine.services.failure:
@@ -50,15 +64,15 @@ class BalancerReads:
             self._failure = ""
 
     def _for_take_outs(self, plan: Plan) -> bool:
-        is_waiting = bool(plan.leaving) and not self._cache.is_fresh
-        if not self._lane.is_due(0 if is_waiting or self._cache.failure else self._while_held.until):
+        is_awaited = self.are_awaited(plan) or bool(self._cache.failure and not self._cache.is_fresh)
+        if not self._lane.is_due(0 if is_awaited else self._while_held.until):
             return False
-        if self._start(None, self._cache.list_cost, (), urgent=True):
+        if self._start(None, self._cache.list_cost, (), urgent=is_awaited):
             self._while_held.fail()
-        elif (
-            self._lane.refusal != self._cache.failure
-        ):  # The take-out is held, and the Node's other changes go on.
-            self._cache.failure = self._lane.refusal or ""
+        elif is_awaited and self._lane.refusal != self._cache.failure:
+            self._cache.failure = (
+                self._lane.refusal or ""
+            )  # So the take-out is held, and other changes go on.
             self._on_change()
         return True
 

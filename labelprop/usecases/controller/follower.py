@@ -13,7 +13,7 @@ from labelprop.usecases.engine import Engine
 from labelprop.usecases.prompts import Prompter
 
 QUIET = 0.3
-LONGEST_GATHER = 1.2
+LONGEST_QUIET_WAIT = 1.2
 """Label changes make one update once none has come for QUIET, or this long after the first."""
 _TURN = 50
 """How many Services are judged before the loop looks at its other work."""
@@ -60,7 +60,7 @@ class Follower:
                 self._look(service, STILL_FOR)
             else:
                 since = ((due := self._due.get(service)) and due.gathering_since) or now
-                self._due[service] = _Due(min(now + QUIET, since + LONGEST_GATHER), since)
+                self._due[service] = _Due(min(now + QUIET, since + LONGEST_QUIET_WAIT), since)
                 self._missed.add(service)
             self._to_judge.pop(service, None)
 

@@ -28,6 +28,7 @@ BATCH = 2 * THREADS
 REVIEW, REVIEW_SOON = 30, 1
 RECALL_EVERY = 2
 """While changes are held, another process may release them at any moment by writing the memory."""
+RECALL_AFTER_FAULT = 15
 SAVE_EVERY = 60
 _FAILED_PASS = (Reason.HETZNER_FAILED, Reason.NOTHING_MATCHED)
 _HELD_BY_MEMORY = (Reason.BRAKED, Reason.MEMORY_UNREADABLE)
@@ -43,12 +44,9 @@ class Leader:
         self._balancer_reads = BalancerReads(engine, self._lanes[2], self._follower, self._balancers_changed)
         self._plan, self._backlog, self._urgent = Plan(), deque[NodePlan](), set[str]()
         self._review_at = self._recall_at = self._save_at = 0.0
-        self._saved, self._waits, self._news, self._has_passed = (
-            engine.limiter.made.total(),
-            list[Problem](),
-            False,
-            False,
-        )
+        self._saved = engine.limiter.made.total()
+        self._waits: list[Problem] = []
+        self._news = self._has_passed = False
         self._take_over()
 
     def request_pass(self) -> None:
@@ -77,9 +75,8 @@ class Leader:
         if joins and lookup is not None:
             self._lookups.joined(lookup)
         elif new and new.owned and not (servers.is_listed or self._passes.started or servers.find(lookup)):
-            servers.want(
-                lookup, Purpose.SPARE
-            )  # The budget has put the first list off, and this may be drift.
+            # The budget has put the first list off, and this may be drift.
+            servers.want(lookup, Purpose.SPARE)
 
     def service_changed(self, name: str, old: Service | None, new: Service | None, ours: bool) -> None:
         if self._follower:
@@ -103,7 +100,7 @@ class Leader:
             if planned or self._news or self._refusals != self._waits:
                 self._report()
             # The pass is over once nothing in it waits for a read that is under way.
-            if self._passes.is_listed and not (self._plan.leaving & self._plan.waiting):
+            if self._passes.is_listed and not self._balancer_reads.are_awaited(self._plan):
                 self._finish_pass()
         self._work.wake_at(0 if self._backlog else self._review_at)
 
@@ -127,7 +124,7 @@ class Leader:
         engine, limiter = self._engine, self._engine.limiter
         engine.memory.refresh()
         engine.memory.mention_if_private()
-        limiter.recall(engine.memory.current, engine.now())
+        engine.recall_requests()
         limiter.pass_cost = engine.memory.current.pass_cost or limiter.pass_cost
         if limiter.refusal(Purpose.PASS, limiter.pass_cost):  # Gated Nodes must not wait for the first list.
             for node in engine.nodes.objects.values():
@@ -139,7 +136,9 @@ class Leader:
         if now >= self._recall_at and any(
             problem.reason in _HELD_BY_MEMORY for problem in self._plan.problems
         ):
-            self._recall_at = now + RECALL_EVERY
+            self._recall_at = now + (
+                RECALL_AFTER_FAULT if self._engine.memory.current.fault else RECALL_EVERY
+            )
             self._engine.memory.refresh()
         if now >= self._save_at and not self._lanes[0].busy:
             self.save_requests()
@@ -151,7 +150,7 @@ class Leader:
     def _make_plan(self) -> None:
         engine = self._engine
         plan = self._plan = engine.plan()
-        ready = [] if engine.dry_run or engine.applier.is_down else engine.applier.ready(plan)
+        ready = [] if engine.dry_run else engine.applier.ready(plan)
         first = self._urgent | plan.leaving
         self._backlog = deque(sorted(ready, key=lambda node_plan: node_plan.node.name not in first))
         waiting = any(change.held is not Reason.BRAKED for change in plan.all_changes())

@@ -60,7 +60,7 @@ class Lookups:
         job = partial(
             read_servers, read=read, selector=self._engine.config.server_selector, clock=self._engine.clock
         )
-        if self._lane.start(purpose, read.cost, job, self._finish) and purpose is Purpose.JOIN:
+        if self._lane.start(purpose, read.cost, job, self._finish, urgent=True) and purpose is Purpose.JOIN:
             goes_on = is_wave and now < self._last_read + 2 * LONGEST_GATHER
             self._last_read, self._gather = now, min(2 * self._gather, LONGEST_GATHER) if goes_on else GATHER
 

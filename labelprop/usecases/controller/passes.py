@@ -8,6 +8,7 @@ from loguru import logger
 from labelprop.core.budget import HOUR, Purpose, pages
 from labelprop.core.errors import ApiFailure
 from labelprop.core.labels.keys import EXCLUDE
+from labelprop.core.labels.ownership import readable_claims
 from labelprop.core.labels.selector import Requirement, Selector
 from labelprop.core.planning.match import lookup_for
 from labelprop.core.reads import Read
@@ -42,14 +43,14 @@ class Passes:
             return
         # A poll of several pages comes less often, so that polls keep to their share.
         between_polls = (limiter.pace.poll_interval or 0) * self._poll_cost
-        if between_polls and self._servers.is_listed and self._lane.is_due(self._last_read + between_polls):
+        if between_polls and self._lane.is_due(self._last_read + between_polls):
             self._poll()
 
     def _list(self) -> bool:
         engine, limiter = self._engine, self._engine.limiter
         if not limiter.refusal(Purpose.PASS, limiter.pass_cost):
             engine.memory.refresh()  # Before the servers, which must not be older than a latch in it.
-            limiter.recall(engine.memory.current, engine.now())
+            engine.recall_requests()
         started = engine.clock.steady()
         done = partial(self._listed, started, limiter.made[Purpose.PASS])
         if not self._start(engine.config.server_selector, limiter.pass_cost, done):
@@ -99,15 +100,17 @@ class Passes:
 
     def _read_lifted(self, result: Found) -> None:
         """A server that the poll lacks may have lost the label, or may be gone. Only a look-up tells."""
-        known = self._servers.known.values()
-        lifted = [s for s in known if self._exclusion_key in s.labels and s.id not in result.servers]
-        ours = (
-            {lookup_for(node, self._engine.config) for node in self._engine.nodes.objects.values()}
-            if lifted
-            else ()
-        )
-        for lookup in (lookup for server in lifted for lookup in (server.id, server.name) if lookup in ours):
-            self._servers.want(lookup, Purpose.SPARE)
+        key, fleet = self._exclusion_key, self._servers.fleet
+        believed = {lookup for s in fleet.servers.values() if key in s.labels for lookup in (s.id, s.name)}
+        carriers = {lookup for server in result.servers.values() for lookup in (server.id, server.name)}
+        for node in self._engine.nodes.objects.values():
+            lookup = lookup_for(node, self._engine.config)
+            if lookup is None or lookup in carriers or not (node.excluded or lookup in believed):
+                continue
+            claim = readable_claims(node.owned).get(EXCLUDE)
+            is_unread = not (self._servers.find(lookup) or fleet.lacks(lookup))  # As after a restart.
+            if lookup in believed or (is_unread and claim and key in claim.sources):
+                self._servers.want(lookup, Purpose.SPARE)
 
     def _start(self, selector: Selector, cost: int, then: Callable[[Found | ApiFailure], None]) -> bool:
         self._servers.in_use = True

@@ -1,5 +1,12 @@
 """Load balancers follow labels in `run`."""
 
+import json
+import time
+
+from labelprop.core.errors import ApiFailure
+from labelprop.core.model import Service
+from labelprop.core.watching import Listed
+from labelprop.usecases.cache import Cache
 from tests.testbed.kube import EXCLUDE
 from tests.testbed.waiting import until
 
@@ -116,3 +123,20 @@ def test_a_silent_watch_cannot_make_us_prompt_toward_an_empty_set(bed, start):
     bed.kube.label(first.name, {"pool": None})
     until(lambda: replica.metric("problems", reason="NoTargets"))
     assert (bed.writes("services"), len(hccm.targets("web"))) == ([], 2)
+
+
+def test_prompts_do_not_use_up_what_an_exclusion_needs(bed, start):
+    bed.add("a", {"lp/exclude-lb": "true"})
+    bed.add("b")
+    bed.hccm(web="")
+    bed.kube.set_memory(json.dumps({"version": 1, "requests": {"earlier": [[int(time.time()), 0, 0, 650]]}}))
+    start(limit=None)
+    assert bed.kube.having(EXCLUDE) == ["a"]
+
+
+def test_services_that_become_readable_later_are_announced_like_new_ones():
+    cache, changes = Cache(), []
+    cache.listeners.append(lambda name, *_: changes.append(name))
+    cache.take(ApiFailure("we may not.", 403))
+    cache.take(Listed({"default/web": Service("default/web")}))
+    assert changes == ["default/web"]

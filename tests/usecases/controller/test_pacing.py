@@ -5,6 +5,7 @@ from itertools import count
 
 import pytest
 
+from labelprop.core.budget import Budget, Purpose
 from labelprop.core.config import Config
 from labelprop.core.labels.keys import GATE, Key
 from labelprop.core.model import Node, Taint
@@ -101,6 +102,17 @@ def test_a_wave_costs_what_its_pages_do(fleet, created, by_name):
     assert len(fleet.project.requests) < 100
 
 
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_wave_finds_servers_that_are_older_than_those_of_the_last_one(fleet, by_name):
+    fleet = fleet(20, match_names=by_name)
+    servers = [fleet.create() for _ in range(120)]
+    for wave in (servers[-12:], servers[:20]):
+        for server in wave:
+            fleet.join(server)
+        fleet.run(6)
+    assert [fleet.cluster.held[server.name].labels for server in servers[:20]] == [{"team": "x"}] * 20
+
+
 def test_steady_joins_and_passes_do_not_starve_each_other(fleet):
     fleet = fleet(20)
     for _ in range(300):
@@ -154,6 +166,30 @@ def test_polls_stay_within_their_share_and_obey_the_safety_rules(fleet):
     assert [node.name for node in fleet.cluster.held.values() if node.excluded] == [deleted.name]
     assert 0 < sum("label_selector" in request.query for request in fleet.project.requests) <= 120
     assert fleet.busiest_hour <= BUDGET
+
+
+def test_a_successor_that_must_wait_for_its_first_list_still_sets_and_lifts_exclusions(fleet):
+    fleet = fleet(1000)
+    first, second = fleet.servers[:2]
+    first.labels["lp/exclude-lb"] = "true"
+    fleet.seconds_until(first, lambda node: node.excluded)
+    fleet.controller.engine.limiter.charge(Purpose.PASS, 540)
+    fleet.clock.sleep(60)
+    fleet.controller.leader.save_requests()
+    first.labels, second.labels = second.labels, first.labels
+    fleet.project.requests.clear()
+    fleet.restart()
+    assert ([node.name for node in fleet.cluster.held.values() if node.excluded], passes(fleet)) == (
+        ["s1"],
+        0,
+    )
+
+
+@pytest.mark.parametrize("share", [0.01, 0.02, 0.2])
+def test_polls_always_leave_room_for_a_pass(share):
+    budget = Budget(share, 3600)
+    for pace in (budget.pace(cost, 15) for cost in range(1, 200)):
+        assert not pace.poll_interval or pace.cost + 3600 / pace.poll_interval <= budget.hourly * 0.8
 
 
 def test_a_small_fleet_is_never_polled(fleet):

@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from tests.testbed.kube import LEASES, NODES, OWNED
+from tests.testbed.kube import GATE, LEASES, NODES, OWNED
 from tests.testbed.waiting import until
+from tests.testbed.webhook import drop_label
 
 TEAM = {"lp.team": "x"}
 
@@ -144,3 +145,34 @@ def test_a_leader_that_loses_the_lease_in_a_pass_reports_and_counts_what_it_appl
     until(lambda: replica.metric("changes_total") == len(bed.kube.having("team")), timeout=15)
     replica.terminate()
     large.assert_reported(replica.log_file.read_text())
+
+
+def test_it_backs_off_from_a_gate_that_someone_keeps_putting_back(bed, start):
+    bed.add("a", TEAM)
+    replica = start()
+    for _ in range(5):
+        bed.kube.add_taint("a", GATE)
+        until(lambda: not bed.kube.taints("a"))
+    bed.kube.add_taint("a", GATE)
+    until(lambda: replica.metric("held_changes", reason="Contested"))
+
+
+def test_it_backs_off_from_a_webhook_that_drops_its_annotation(bed, start):
+    bed.add("a", TEAM)
+    drop_label(bed, OWNED)
+    replica = start(fast=True)
+    until(lambda: len(bed.writes("nodes")) >= 3)
+    assert (replica.metric("changes_total"), replica.metric("problems", reason="WriteFailed")) == (1, 1)
+
+
+def test_a_latch_outlasts_being_granted_the_lease_and_is_shared_from_then_on(bed, start):
+    rights = {"nodes": "get list watch patch", "services": "list watch", "events": "create"}
+    first, second, third = bed.fleet(3, TEAM)
+    replica = start("policy: {maxDisrupted: 1}", fast=True, KUBECONFIG=bed.kube.grant(**rights))
+    first.labels = {}
+    until(lambda: len(bed.kube.having("team")) == 2)
+    second.labels = {}
+    until(lambda: replica.metric("held_changes", reason="Braked"))
+    bed.kube.grant(**rights, leases="get create update")
+    until(lambda: "latch" in (bed.kube.memory() or {}))
+    assert (bed.sync(code=1).reasons, bed.kube.having("team")) == (["Braked"], [second.name, third.name])
