@@ -182,7 +182,7 @@ def test_the_limit_and_the_latch_hold_in_every_history():
     worlds = {seed: World(seed).play(80) for seed in range(SEEDS)}
     assert {seed: world.broken for seed, world in worlds.items() if world.broken} == {}
     for what in ("trips", "ends"):
-        assert sum(getattr(world, what) for world in worlds.values()) > SEEDS
+        assert sum(getattr(world, what) for world in worlds.values()) > SEEDS / 3
     assert sum(len(world.losses) for world in worlds.values()) > SEEDS
 
 

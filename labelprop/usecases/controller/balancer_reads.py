@@ -69,7 +69,9 @@ class BalancerReads:
             return False
         if self._start(None, self._cache.list_cost, (), urgent=is_awaited):
             self._while_held.fail()
-        elif is_awaited and self._lane.refusal != self._cache.failure:
+        elif not is_awaited:
+            self._lane.refusal = None  # The hold is reported already.
+        elif self._lane.refusal != self._cache.failure:
             self._cache.failure = (
                 self._lane.refusal or ""
             )  # So the take-out is held, and other changes go on.
