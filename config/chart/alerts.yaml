@@ -23,7 +23,7 @@ groups:
           summary: "labelprop holds {{ $value }} changes back ({{ $labels.reason }}). Run `labelprop plan`."
           runbook_url: docs/guides/brake.md
       - alert: LabelpropProblem
-        expr: max by (reason) (labelprop_problems{severity!="notice", reason!~"Braked|LastTarget|Contested"}) > 0
+        expr: max by (reason) (labelprop_problems{severity!="notice", reason!~"Braked|LastTarget|Contested|MemoryUnreadable"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -69,8 +69,8 @@ def tally(changed: int, of: str, actions: Mapping[Any, int], *, done: bool) -> s
 def summary(plan: Plan, *, done: bool) -> str:
     figures, nodes = _figures(plan, done=done), count(plan.total, "node")
     text = tally(figures["changed"], nodes, figures, done=done) or (
-        "No changes made."
-        if figures["held"] or figures["failed"]
+        ("No node changed." if done else "No node to change.")
+        if figures["held"] or figures["failed"] or figures["services"]
         else f"No changes: {plan.matched} of {nodes} matched to a server."
     )
     extras = (
@@ -140,7 +140,7 @@ def failed(plan: Plan, *, strict: bool = False) -> bool:
 
 def change_row(change: Change) -> tuple[str, str]:
     if change.held:
-        return f"! {change}", f"held ({change.held})"
+        return f"! {change}", f"held ({change.held}); {change.why}"
     bookkeeping = f" ({change.action})" if change.old == change.new else ""
     return str(change), change.why + bookkeeping
 

@@ -54,10 +54,12 @@ class Memory:
     removals: Mapping[str, int] = field(default_factory=dict)
     latch: Latch = field(default_factory=Latch)
     take_outs: Mapping[str, TakeOut] = field(default_factory=dict)
-    # No safety rule reads these two, so they make no difference between two memories.
+    # No safety rule reads these three, so they make no difference between two memories.
     requests: Mapping[str, tuple[Spent, ...]] = field(default_factory=dict, compare=False)
     """By the process that made them."""
     pass_cost: int = field(default=0, compare=False)
+    limit: int = field(default=0, compare=False)
+    """The project's hourly limit, which the next controller needs before any reply has told it."""
     fault: str = ""
     """Why the memory cannot be used, and the way out."""
 
@@ -142,6 +144,7 @@ def _format(memory: Memory) -> str:
         "takeOuts": _by_value(take_outs),
         "requests": memory.requests,
         "passCost": memory.pass_cost,
+        "limit": memory.limit,
     }
     return json.dumps({name: value for name, value in fields.items() if value}, separators=(",", ":"))
 
@@ -166,6 +169,7 @@ def _parse(document: dict[str, Any]) -> Memory:
         take_outs,
         requests,
         _number(document.get("passCost", 0)),
+        _number(document.get("limit", 0)),
     )
 
 

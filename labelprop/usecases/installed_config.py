@@ -22,7 +22,7 @@ class Chosen(NamedTuple):
 def choose_config(cluster: Cluster, given: Config, parse: ParseConfig) -> Chosen:
     """Raises `BadInput` when none is given, and the installed one does not parse."""
     installation = cluster.installation()
-    plain = Chosen(given, "the one given" if given.given else "none: none is given, and none is installed")
+    plain = Chosen(given, "the one given" if given.given else "none is given, and none is installed")
     try:
         if not (found := cluster.installed_config()):
             return plain

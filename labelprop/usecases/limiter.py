@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from labelprop.clock import Clock
 from labelprop.core.budget import (
+    DEFAULT_LIMIT,
     HOUR,
     RESERVE,
     SLOW_DOWN_AT,
@@ -46,7 +47,7 @@ class RateLimiter:
         self._earlier: tuple[tuple[float, Purpose, int], ...] = ()
         self._lock = threading.RLock()
         self.made: Counter[Purpose] = Counter()
-        self.pass_cost = 1
+        self.pass_cost, self._recalled_limit = 1, DEFAULT_LIMIT
 
     @property
     def quota(self) -> Quota | None:
@@ -59,7 +60,7 @@ class RateLimiter:
 
     @property
     def budget(self) -> Budget:
-        return Budget.of(self._config.budget, self.quota)
+        return Budget(self._config.budget, self.quota.limit if self.quota else self._recalled_limit)
 
     @property
     def pace(self) -> Pace:
@@ -117,7 +118,7 @@ class RateLimiter:
 
     def recall(self, memory: Memory, now: float) -> None:
         """Counts what other controllers have spent. `now` is on the memory's clock."""
-        steady = self._clock.steady()
+        steady, self._recalled_limit = self._clock.steady(), memory.limit or DEFAULT_LIMIT
         with self._lock:
             self._earlier = tuple(
                 (steady - max(0, now - last), purpose, requests)
@@ -145,7 +146,12 @@ class RateLimiter:
             )
             for process, minutes in {**memory.requests, self._process: own}.items()
         }
-        return replace(memory, requests={p: m for p, m in requests.items() if m}, pass_cost=self.pass_cost)
+        return replace(
+            memory,
+            requests={p: m for p, m in requests.items() if m},
+            pass_cost=self.pass_cost,
+            limit=self.budget.limit,
+        )
 
     def _low(self, share: float) -> ApiFailure | None:
         quota = self.quota

@@ -21,7 +21,7 @@ from labelprop.core.memory import (
 VERSION_1 = (
     '{"version":1,"removals":{"1800000000":"AAAAAAAA BBBBBBBB"},'
     '"latch":{"since":1800000060,"held":[{"keys":["db:NoSchedule","team"],"nodes":"CCCCCCCC"}]},'
-    '"takeOuts":{"1800000085":"DDDDDDDD@4711"},"requests":{"a1b2c3":[[1800000000,20,1,8]]},"passCost":20}'
+    '"takeOuts":{"1800000085":"DDDDDDDD@4711"},"requests":{"a1b2c3":[[1800000000,20,1,8]]},"passCost":20,"limit":3600}'
 )
 
 

@@ -115,7 +115,12 @@ def _report(result: Push, output: str, *, dry_run: bool) -> None:
     else:
         selected = count(result.selected, "server")
         show(server_diff(pending, written, "no longer declared"))
-        show([tally(len(counted), selected, actions, done=not dry_run) or f"No changes made to {selected}."])
+        show(
+            [
+                tally(len(counted), selected, actions, done=not dry_run)
+                or f"No changes {'made to' if pending else 'needed on'} {selected}."
+            ]
+        )
         show(_whats_left(pending, result.written) if failures else ())
 
 

@@ -5,6 +5,7 @@ import secrets
 import signal
 import socket
 from collections.abc import Callable
+from concurrent.futures import wait
 from contextlib import suppress
 from typing import Annotated
 
@@ -89,10 +90,13 @@ def _control(given: Config, connection: Connection, listen: str, *, elect: bool,
         checks.update({"/healthz": controller.is_alive, "/readyz": controller.is_ready})
         with scheduled(config.schedule, controller.request_pass):
             try:
-                bug = in_background(controller.run).exception()
+                running = in_background(controller.run)
+                # Python handles a signal only on this thread, and one that reaches another does not wake it.
+                while not wait([running], timeout=0.5).done:
+                    pass
             finally:
                 controller.stop()
-    logger.opt(exception=bug).error("the controller failed. This is a bug in labelprop.")
+    logger.opt(exception=running.exception()).error("the controller failed. This is a bug in labelprop.")
     raise Exit(1)
 
 

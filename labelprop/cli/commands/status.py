@@ -101,7 +101,7 @@ def _one_node(found: Status, unread: bool) -> list[list[str]]:
     ]
     return [
         [styled(node.name, bold=True) + styled(f"  (server {_server(one)}; {', '.join(one.states)})")],
-        [styled(f"It has no server: {one.why_no_server}")] if one.why_no_server else [],
+        [styled(f"No server is matched: {one.why_no_server}")] if one.why_no_server else [],
         table(
             ("ON THE NODE", "FROM"),
             [(_spell(o), _whose(o)) for o in one.origins],

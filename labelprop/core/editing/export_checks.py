@@ -104,7 +104,7 @@ def _beyond_restoring(machines: Sequence[Machine], config: Config) -> Iterator[P
     now = f" These own nothing through a server label: {some(stripped, _MOST_KEYS)}." if stripped else ""
     yield Problem(
         Reason.EXPORT_INCOMPLETE,
-        "nor can it bring back the keys of Nodes that were stripped before the brake tripped, or exclusions that "
+        "this cannot bring back the keys of Nodes that were stripped before the brake tripped, or exclusions that "
         f"were lifted, which the brake never holds. `kubectl get events` shows recent removals.{now}",
     )
 

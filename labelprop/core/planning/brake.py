@@ -4,10 +4,18 @@ import shlex
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 from labelprop.core.installation import Installation
 from labelprop.core.labels.keys import EXCLUDE, Key
-from labelprop.core.labels.ownership import Claim, CorruptOwnership, NewerOwnership, parse_claims
+from labelprop.core.labels.ownership import (
+    Claim,
+    CorruptOwnership,
+    NewerOwnership,
+    parse_claims,
+    rank,
+    readable_claims,
+)
 from labelprop.core.memory import EVERY_KEY, Latch
 from labelprop.core.model import Node, Server
 from labelprop.core.plan import Change, Force, NodePlan, Plan
@@ -65,7 +73,7 @@ def brake_removals(plan: Plan, context: GuardContext) -> Plan:
     why = excess or f"those that tripped the brake are still pending on {count(len(latch.held), 'Node')}."
     message = (
         f"removals are held: {why} The brake tripped at {format_time(latch.since)}. "
-        f"{ways_out(context.seen.installation)}"
+        f"{_ways_out(context.seen.installation, from_config=_has_config_keys(pending))}"
     )
     return _hold(plan, pending, counts, Problem(Reason.BRAKED, message, "removals"))
 
@@ -83,11 +91,25 @@ def brake_take_outs(plan: Plan, context: GuardContext) -> Plan:
     return _hold(plan, pending, counts, Problem(Reason.BRAKED, message, "take-outs"))
 
 
-def ways_out(installation: Installation) -> str:
+def _has_config_keys(pending: Iterable[NodePlan]) -> bool:
+    claims = ((readable_claims(p.node.owned), p.changes) for p in islice(pending, 50))
+    return any(
+        c.is_removal and c.key in owned and rank(owned[c.key].sources)
+        for owned, changes in claims
+        for c in changes
+    )
+
+
+def _ways_out(installation: Installation, *, from_config: bool) -> str:
     push = shlex.join(["labelprop", "push", "-f", "-", *installation.config_flags])
+    restore = (
+        f"If server labels were lost, `{installation.labelprop('export', '--owned')} | {push}` puts them back"
+    )
+    if from_config:
+        restore += ". Keys from the config come back with the config, or the server labels, that gave them"
     return (
-        f"If server labels were lost, `{installation.labelprop('export', '--owned')} | {push}` puts them back, and "
-        f"the hold ends by itself. If the removals are meant, run `{installation.labelprop('sync', '--force')}`."
+        f"{restore}. The hold then ends by itself. If the removals are meant, "
+        f"run `{installation.labelprop('sync', '--force')}`."
     )
 
 

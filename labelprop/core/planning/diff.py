@@ -33,7 +33,7 @@ from labelprop.core.text import quote
 Findings = Iterator[Change | Problem]
 
 _NO_CONFIG = Problem(
-    Reason.NO_CONFIG, "some of its keys came from a config, and there is none here, so they stay as they are."
+    Reason.NO_CONFIG, "keys that came from a config stay as they are, since this command has no config."
 )
 
 
@@ -145,7 +145,7 @@ def _set(
     elif policy.adopt:
         yield Change(key, current, value, ours, why)
         if current != value:
-            message = f"{key.spell(current)} was set by someone else, and {why} overwrites it."
+            message = f"{key.spell(current)} was set by someone else, and is overwritten from {why}."
             yield Problem(Reason.OVERWRITTEN, message, str(key))
     elif current != value:
         message = (

@@ -54,7 +54,7 @@ def check_cluster(seen: Observed, plan: Plan, config: Config) -> Iterator[Check]
     yield _check_gate(nodes, plan, matches, config)
     paused = [node.name for node in nodes if node.paused]
     fix = f"{{}} left alone. Remove {PAUSED_ANNOTATION} when you are done."
-    yield _about("paused", paused, Result.WARN, fix, "no Node is")
+    yield _about("paused", paused, Result.WARN, fix, "no Node is paused")
     if seen.services is not None:
         yield from _check_services(seen.services, seen, problems, config)
 

@@ -192,6 +192,18 @@ def test_polls_always_leave_room_for_a_pass(share):
         assert not pace.poll_interval or pace.cost + 3600 / pace.poll_interval <= budget.hourly * 0.8
 
 
+def test_a_successor_knows_that_the_projects_limit_has_been_raised(fleet):
+    fleet = fleet(20)
+    fleet.project.set_limit(36_000)
+    fleet.controller.engine.limiter.charge(Purpose.PASS, 500)
+    fleet.run(20)
+    fleet.controller.engine.limiter.charge(Purpose.PASS, 500)
+    fleet.controller.leader.save_requests()
+    fleet.project.requests.clear()
+    fleet.restart()
+    assert passes(fleet) == 1
+
+
 def test_a_small_fleet_is_never_polled(fleet):
     fleet = fleet(200)
     fleet.run(310)

@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import subprocess
 import time
 
 import pytest
@@ -134,7 +135,11 @@ class LargePass:
 def test_a_pass_that_is_stopped_reports_what_it_applied(bed, command):
     large = LargePass(bed, lambda: process.send_signal(signal.SIGTERM))
     process = bed.process(*command)
-    large.assert_reported("".join(process.communicate(timeout=60)))
+    try:
+        output = process.communicate(timeout=60)
+    except subprocess.TimeoutExpired as hung:
+        pytest.fail(f"it did not stop: {hung.stderr}")
+    large.assert_reported("".join(output))
 
 
 def test_a_leader_that_loses_the_lease_in_a_pass_reports_and_counts_what_it_applied(bed):
