@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.testbed.kube import GATE
 from tests.testbed.waiting import until
 
 
@@ -73,3 +74,21 @@ def test_json(bed, cluster):
 def test_with_hetzner_unread_it_claims_nothing_about_targets(bed, cluster):
     result = bed.run("status", HCLOUD_TOKEN="wrong")
     assert (result.code, "TARGET" in result.out, "HetznerFailed" in result.out) == (1, False, True)
+
+
+def test_drift_shows_only_what_is_not_as_it_should_be(bed, cluster):
+    found = bed.run("status", "--drift", "-o", "json").json
+    assert ([node["name"] for node in found["nodes"]], len(found["loadBalancers"])) == (["b"], 1)
+    bed.servers["b"].labels = {"lp.pool": "web"}
+    bed.sync()
+    assert bed.run("status", "--drift").out == "No drift.\n"
+    assert [node["name"] for node in bed.run("status", "-l", "mine", "-o", "json").json["nodes"]] == ["a"]
+
+
+def test_our_own_gate_and_a_server_of_another_project_are_called_what_they_are(bed):
+    bed.add("a")
+    bed.kube.add_node("elsewhere", "hcloud://7", taints=[GATE])
+    shown = bed.run("status", "node/elsewhere").out
+    assert f"{GATE} labelprop's start-up gate" in words(shown)
+    assert "If it is in another project, this token cannot reach it" in shown
+    assert "no pass will lift it" in bed.run("doctor").out

@@ -157,3 +157,21 @@ def test_kustomize_can_move_it_to_another_namespace_and_the_policy_still_holds(b
     assert refusal(installed.account, "POST", LEASES, memory)
     for user in ("system:serviceaccount:ops:not-labelprop", "oidc:labelprop"):
         assert refusal(administrator_named(bed, user), *CORDON) is None
+
+
+def test_doctor_notices_a_policy_that_names_the_wrong_namespace_or_is_not_in_force(bed, install):
+    def finding():
+        [check] = [c for c in bed.run("doctor", "-o", "json").json["checks"] if c["name"] == "admission"]
+        return check["result"]
+
+    bed.add("a")
+    install(render())
+    assert finding() == "ok"
+    policies = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
+    for namespace, result in (("elsewhere", "fail"), ("kube-system", "ok")):
+        as_released = f"request.userInfo.username == 'system:serviceaccount:{namespace}:labelprop'"
+        conditions = [{"name": "labelprop", "expression": as_released}]
+        bed.kube.call("PATCH", f"{policies}ies/labelprop", {"spec": {"matchConditions": conditions}})
+        assert finding() == result
+    bed.kube.call("PATCH", f"{policies}ybindings/labelprop", {"spec": {"validationActions": ["Audit"]}})
+    assert finding() == "fail"

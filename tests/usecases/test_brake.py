@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import time
 
 import pytest
 
@@ -227,3 +228,14 @@ def test_a_key_that_comes_back_in_a_clash_no_longer_holds_the_latch(bed):
     bed.sync(code=1)
     server.labels = {"lp.team": "x", "node-label.kops.k8s.io.team": "y"}
     assert bed.sync().reasons == ["Clash"]
+
+
+def test_a_laptop_whose_clock_is_an_hour_fast_still_counts_recent_removals(bed, monkeypatch):
+    bed.configure("policy: {maxDisrupted: 1}")
+    first, second = bed.fleet(2, {"lp.team": "x"})
+    bed.sync()
+    first.labels = {}
+    bed.sync()
+    second.labels, real = {}, time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 3600)
+    assert bed.sync(code=1).reasons == ["Braked"]

@@ -65,3 +65,12 @@ def test_rights_depend_on_the_config(bed):
 def test_a_gate_that_keeps_hccm_from_starting(bed):
     bed.kube.add_node("control", "", labels={"node-role.kubernetes.io/control-plane": ""}, taints=[GATE])
     assert "Give HCCM a toleration" in bed.run("doctor").out
+
+
+def test_a_newcomer_is_pointed_to_export_until_something_is_managed(bed):
+    server = bed.add("a", labels={"team": "x"})
+    assert "labelprop export" in bed.run("doctor").out
+    assert "labelprop export" in bed.run("plan").err
+    server.labels = {"lp.team": "x"}
+    bed.sync()
+    assert "export" not in bed.run("doctor").out + bed.run("plan").err

@@ -19,7 +19,7 @@ def test_drain_returns_once_hetzner_shows_it_and_undrain_once_it_is_back(bed, hc
         result = bed.run("drain", "a")
         assert (result.code, hccm.targets("web"), hccm.targets("everything")) == (0, ["b"], ["b", "c"])
         assert "also a target of by-hand" in result.err
-    assert result.out == "a is excluded, and is in none of the cluster's load balancers.\n"
+    assert result.out == "a is excluded, and in none of the cluster's load balancers.\n"
     assert (bed.sync("--force").json["changes"], bed.writes("nodes")) == ([], ["a"])
 
     for _ in range(2):

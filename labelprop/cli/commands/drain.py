@@ -148,5 +148,5 @@ def _run(
 def _outcome(node: Node, *, confirmed: bool) -> str:
     state, seen = "excluded", "in none of the cluster's load balancers"
     if not node.excluded:
-        state, seen = "not excluded", "a target of each load balancer that expects it"
-    return f"{node.name} is {state}, and is {seen}." if confirmed else f"{node.name} is {state}."
+        state, seen = "not excluded", "is a target of each load balancer that expects it"
+    return f"{node.name} is {state}, and {seen}." if confirmed else f"{node.name} is {state}."
