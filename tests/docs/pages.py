@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -27,6 +28,17 @@ class Command:
             for line in lines
         ]
         return re.fullmatch("".join(parts), _TIME.sub("TIME", output)) is not None
+
+    def updated(self, output):
+        """The output, with the page's `...` lines kept where they still fit."""
+        old, new, kept = self.shown.splitlines(True), output.splitlines(True), []
+        for _, i, j, k, m in SequenceMatcher(None, old, new).get_opcodes():
+            before, after = old[i:j], new[k:m]
+            if before.count("...\n") == 1 and len(after) >= len(before) - 1:
+                head = before.index("...\n")
+                after[head : len(after) - (len(before) - head - 1)] = ["...\n"]
+            kept += after
+        return "".join(kept)
 
 
 def blocks(page, language=None):

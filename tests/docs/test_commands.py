@@ -23,7 +23,7 @@ def uninstall(bed):
 def rewrite(page, outdated):
     text = page.read_text()
     for command, output in reversed(outdated):
-        text = text[: command.span[0]] + output + text[command.span[1] :]
+        text = text[: command.span[0]] + command.updated(output) + text[command.span[1] :]
     page.write_text(text)
 
 
