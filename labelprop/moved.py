@@ -55,6 +55,8 @@ MOVED = {
     "usecases.sync": f"sync_nodes={_ADAPTERS}.sync_nodes",
 }
 
+_originals: dict[tuple[ModuleType, str], object] = {}
+
 
 class _OldModule(ModuleType):
     """Looks for the names that it lacks in the table."""
@@ -71,9 +73,17 @@ class _OldModule(ModuleType):
     def __setattr__(self, name: str, value: object) -> None:
         """A program that replaces a name means the one that is used."""
         if name not in vars(self) and not isinstance(value, ModuleType) and (found := self._find(name)):
+            _originals.setdefault(found, getattr(*found))
             setattr(*found, value)
         else:
             super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        """This is how `unittest.mock` and pytest undo such a replacement."""
+        if (found := self._find(name)) and found in _originals:
+            setattr(*found, _originals.pop(found))
+        else:
+            super().__delattr__(name)
 
     def _find(self, name: str) -> tuple[ModuleType, str] | None:
         for place in [] if name.startswith("_") else MOVED[self.__name__.removeprefix("labelprop.")].split():

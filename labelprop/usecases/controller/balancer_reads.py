@@ -11,7 +11,7 @@ from labelprop.core.plan import Plan
 from labelprop.core.problems import Problem, Reason
 from labelprop.usecases.balancers import Shown, read_balancers
 from labelprop.usecases.controller.follower import Follower
-from labelprop.usecases.controller.reads import Lane
+from labelprop.usecases.controller.lane import Lane
 from labelprop.usecases.engine import Engine
 
 AUDIT_PASSES = 20

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from loguru import logger
 
@@ -16,9 +17,10 @@ from labelprop.core.text import count
 from labelprop.usecases.apply import THREADS
 from labelprop.usecases.controller.balancer_reads import BalancerReads
 from labelprop.usecases.controller.follower import Follower
+from labelprop.usecases.controller.lane import Lane
 from labelprop.usecases.controller.lookups import Lookups
 from labelprop.usecases.controller.passes import Passes
-from labelprop.usecases.controller.reads import Lane
+from labelprop.usecases.controller.polls import Polls
 from labelprop.usecases.controller.work_queue import WorkQueue
 from labelprop.usecases.engine import Engine
 
@@ -37,11 +39,12 @@ _HELD_BY_MEMORY = (Reason.BRAKED, Reason.MEMORY_UNREADABLE)
 class Leader:
     def __init__(self, engine: Engine, work: WorkQueue, fence: Callable[[], None]) -> None:
         self._engine, self._work, self._clock = engine, work, engine.clock
-        self._lanes = [Lane(engine, work, fence) for _ in range(3)]
+        lane = partial(Lane, engine, work, fence)
         self._follower = Follower(engine) if engine.config.follow_targets else None
-        self._passes = Passes(engine, self._lanes[0], self.replan)
-        self._lookups = Lookups(engine, self._lanes[1], self.replan)
-        self._balancer_reads = BalancerReads(engine, self._lanes[2], self._follower, self._balancers_changed)
+        self._passes = Passes(engine, lane(), self.replan)
+        self._polls = Polls(engine, lane(), self.replan)
+        self._lookups = Lookups(engine, lane(), self.replan)
+        self._balancer_reads = BalancerReads(engine, lane(), self._follower, self._balancers_changed)
         self._plan, self._backlog, self._urgent = Plan(), deque[NodePlan](), set[str]()
         self._review_at = self._recall_at = self._save_at = 0.0
         self._saved = engine.limiter.made.total()
@@ -86,6 +89,7 @@ class Leader:
 
     def step(self) -> None:
         self._passes.step()
+        self._polls.step(self._passes.started)
         self._use_memory()
         if planned := self._clock.steady() >= self._review_at:
             self._make_plan()
@@ -117,7 +121,11 @@ class Leader:
 
     @property
     def _refusals(self) -> list[Problem]:
-        waits = (Problem(Reason.BUDGET_SPENT, lane.refusal) for lane in self._lanes[:2] if lane.refusal)
+        waits = (
+            Problem(Reason.BUDGET_SPENT, lane.refusal)
+            for lane in (self._passes.lane, self._lookups.lane)
+            if lane.refusal
+        )
         return [*waits, *self._balancer_reads.problems]
 
     def _take_over(self) -> None:
@@ -140,7 +148,7 @@ class Leader:
                 RECALL_AFTER_FAULT if self._engine.memory.current.fault else RECALL_EVERY
             )
             self._engine.memory.refresh()
-        if now >= self._save_at and not self._lanes[0].busy:
+        if now >= self._save_at and not self._passes.lane.busy:
             self.save_requests()
 
     def _balancers_changed(self) -> None:

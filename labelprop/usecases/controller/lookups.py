@@ -7,7 +7,7 @@ from functools import partial
 from labelprop.core.budget import JOIN_SHARE, Purpose
 from labelprop.core.errors import ApiFailure
 from labelprop.core.model import Lookup
-from labelprop.usecases.controller.reads import Lane
+from labelprop.usecases.controller.lane import Lane
 from labelprop.usecases.engine import Engine
 from labelprop.usecases.servers import Found, read_servers
 
@@ -21,7 +21,7 @@ _RECENT = 10 * 60
 
 class Lookups:
     def __init__(self, engine: Engine, lane: Lane, on_change: Callable[[], None]) -> None:
-        self._engine, self._servers, self._lane, self._on_change = engine, engine.servers, lane, on_change
+        self._engine, self._servers, self.lane, self._on_change = engine, engine.servers, lane, on_change
         self._joins: deque[float] = deque()
         """When Nodes joined, in the last ten minutes."""
         self._burst_until = self._last_read = 0.0
@@ -47,20 +47,20 @@ class Lookups:
             self._wanted_at = now
         self._wanted = len(servers.wanted)
         if not servers.wanted:
-            self._lane.refusal = None
+            self.lane.refusal = None
             if servers.failures.pop("look-up", ""):
                 self._on_change()
             return
         # Others' changes to many Nodes, such as a `sync` run by hand, are read when they have come to an end.
         others_due = self._wanted_at + GATHER if not joins and self._wanted > 1 else 0
-        if not self._lane.is_due(self._last_read + self._gather if is_wave else others_due):
+        if not self.lane.is_due(self._last_read + self._gather if is_wave else others_due):
             return
         purpose, read = servers.next_read(self._engine.limiter.pass_cost)
         servers.in_use = True
         job = partial(
             read_servers, read=read, selector=self._engine.config.server_selector, clock=self._engine.clock
         )
-        if self._lane.start(purpose, read.cost, job, self._finish, urgent=True) and purpose is Purpose.JOIN:
+        if self.lane.start(purpose, read.cost, job, self._finish, urgent=True) and purpose is Purpose.JOIN:
             goes_on = is_wave and now < self._last_read + 2 * LONGEST_GATHER
             self._last_read, self._gather = now, min(2 * self._gather, LONGEST_GATHER) if goes_on else GATHER
 

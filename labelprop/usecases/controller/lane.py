@@ -1,10 +1,11 @@
-"""Runs the controller's Hetzner reads off the loop, within the budget, one of each kind at a time."""
+"""Runs one kind of Hetzner read off the loop: one at a time, within the budget, and with backoff after a failure."""
 
 from collections.abc import Callable
+from itertools import count
 from typing import TypeVar
 
 from labelprop.clock import Backoff
-from labelprop.core.budget import Purpose
+from labelprop.core.budget import Purpose, Quota
 from labelprop.core.errors import ApiFailure
 from labelprop.usecases.controller.work_queue import WorkQueue
 from labelprop.usecases.engine import Engine
@@ -20,6 +21,8 @@ class Lane:
         self.busy = False
         self.refusal: str | None = None
         """Why the read that is due cannot be paid for."""
+        self.requests = 0
+        """What the last read cost, retries included."""
 
     def is_due(self, at: float) -> bool:
         """If it is not, the loop is woken when it will be."""
@@ -39,8 +42,14 @@ class Lane:
     ) -> bool:
         """`read` runs on a thread, and `then` on the loop. False when the budget refuses."""
 
+        attempts = count()  # Safe to advance from the read's threads.
+
+        def before_request(_: Quota | None) -> None:
+            self._fence()
+            next(attempts)
+
         def finish(result: Result | ApiFailure) -> None:
-            self.busy = False
+            self.busy, self.requests = False, next(attempts)
             if isinstance(result, ApiFailure):
                 self._engine.metrics.count_failure("hetzner")
                 self._backoff.fail(result.retry_after)
@@ -51,6 +60,6 @@ class Lane:
         self.refusal = self._engine.limiter.refusal(purpose, cost, urgent=urgent)
         if not self.refusal:
             self.busy = True
-            cloud = self._engine.limiter.cloud(purpose, lambda _: self._fence())
+            cloud = self._engine.limiter.cloud(purpose, before_request)
             self._work.start(lambda: read(cloud), finish)
         return self.busy
