@@ -1,8 +1,8 @@
 """Pooled HTTP connections to one server, directly or through a proxy.
 
-This is urllib3, which the `kubernetes` and `hcloud` packages also end in. We need only their plain requests,
-and importing them took over half of a CronJob's run. Their defaults also hurt on a laptop: ~/.netrc replaced
-the token, a failing credential plugin was ignored, and private keys were left in the temporary folder.
+The `kubernetes` and `hcloud` packages use urllib3 too, and we need only their plain requests. Importing them
+would double a CronJob's run. They also let ~/.netrc replace the token, ignore a failing credential plugin, and
+leave private keys in the temporary folder.
 """
 
 import ipaddress
@@ -33,7 +33,7 @@ class Connection:
         origin = _origin(parts)
         self.place = f"{origin} through the proxy {_origin(via)}" if proxy else origin
         """For messages. It holds no password."""
-        manager = _manager(via, ssl_context=tls, server_hostname=server_name or None, maxsize=_POOL_SIZE)
+        manager = _manager(via, tls, server_hostname=server_name or None, maxsize=_POOL_SIZE)
         self._pool = manager.connection_from_url(origin)
         # An HTTP proxy tunnels TLS, but forwards a plain request, and so needs its whole URL.
         forwarded = parts.scheme == "http" and via.scheme in ("http", "https")
@@ -141,7 +141,8 @@ def _origin(url: SplitResult) -> str:
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
 
 
-def _manager(proxy: SplitResult, **options: Any) -> urllib3.PoolManager:
+def _manager(proxy: SplitResult, tls: ssl.SSLContext | None, **options: Any) -> urllib3.PoolManager:
+    options["ssl_context"] = tls
     if not proxy.scheme:
         return urllib3.PoolManager(**options)
     user, password = unquote(proxy.username or ""), unquote(proxy.password or "")
@@ -154,6 +155,14 @@ def _manager(proxy: SplitResult, **options: Any) -> urllib3.PoolManager:
     return urllib3.ProxyManager(
         _origin(proxy),
         proxy_headers=urllib3.make_headers(proxy_basic_auth=f"{user}:{password}" if user else None),
-        proxy_ssl_context=public_tls(os.environ) if proxy.scheme == "https" else None,
+        proxy_ssl_context=_proxy_tls(tls) if proxy.scheme == "https" else None,
         **options,
     )
+
+
+def _proxy_tls(of_server: ssl.SSLContext | None) -> ssl.SSLContext:
+    """As in kubectl, the CA in a kubeconfig may have signed its proxy's certificate too."""
+    context = public_tls(os.environ)
+    if of_server and (authorities := of_server.get_ca_certs(binary_form=True)):
+        context.load_verify_locations(cadata=b"".join(authorities))
+    return context

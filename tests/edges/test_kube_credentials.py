@@ -175,6 +175,9 @@ def connect(path, context=None):
             f"client-{k}": str(bed.plane.folder / f"client.{v}")
             for k, v in (("certificate", "crt"), ("key", "key"))
         },
+        lambda bed: {
+            "client-certificate": bed.file("both", "".join(map(bed.plane.pem, ("client.crt", "client.key"))))
+        },
         certificate_plugin,
         lambda bed: {"auth-provider": {"name": "gcp", "config": {"access-token": bed.token}}},
     ],
@@ -286,6 +289,26 @@ def test_a_token_that_stops_working_is_renewed_and_the_request_goes_through(bed)
     answering(bed, token=bed.plane.tokens["limited"])
     proxy.fault = lambda *_: 401 if len(proxy.requests) == 2 else None
     assert (who(api)["username"], len(runs(bed))) == ("limited", 2)
+
+
+def test_renewing_never_follows_the_kubeconfig_to_another_cluster(bed):
+    first, second = bed.proxy(), bed.proxy()
+    api = connect(kubeconfig(bed, {"token": bed.token}, {"server": first.url}))
+    who(api)
+    kubeconfig(bed, {"token": bed.token}, {"server": second.url})
+    first.fault = lambda *_: 401 if len(first.requests) == 2 else None
+    who(api)
+    assert (len(first.requests), second.requests) == (3, [])
+
+
+@pytest.mark.parametrize(
+    ("authority", "words"),
+    [("ca.crt", "Tunnel connection failed"), ("stranger.crt", "unable to get local issuer")],
+)
+def test_the_kubeconfigs_ca_may_have_signed_its_proxy_too(bed, authority, words):
+    """The API server stands in for the proxy. Its refusal to tunnel shows that the handshake passed."""
+    cluster = {"proxy-url": bed.plane.url, "certificate-authority-data": bed.plane.inline(authority)}
+    assert words in bed.run("sync", KUBECONFIG=kubeconfig(bed, {"token": bed.token}, cluster)).err
 
 
 def test_a_pod_follows_its_rotated_token(bed, monkeypatch):

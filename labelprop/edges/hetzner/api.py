@@ -72,11 +72,8 @@ class Hetzner:
         token_origin: str = VARIABLES,
     ) -> None:
         token()  # A missing token is bad input now, not a failed request later.
-        self._token, self._origin, self._timeout = (
-            token,
-            token_origin,
-            urllib3.Timeout(connect=timeout, read=timeout),
-        )
+        self._token, self._origin = token, token_origin
+        self._timeout = urllib3.Timeout(connect=timeout, read=timeout)
         self._meter: Meter = stop_when_low
         endpoint = checked_endpoint(endpoint)
         tls = public_tls(os.environ) if endpoint.lower().startswith("https:") else None

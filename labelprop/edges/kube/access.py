@@ -59,10 +59,10 @@ class Access:
                 ) from None
         if identity.certificate or identity.key:
             try:
-                with _piped(identity.certificate) as certificate, _piped(identity.key) as key:
-                    context.load_cert_chain(
-                        certificate, key, password=""
-                    )  # Else OpenSSL would prompt for one.
+                key_text = identity.key or identity.certificate  # One file may hold both.
+                with _piped(identity.certificate) as certificate, _piped(key_text) as key:
+                    # Without a password, OpenSSL would prompt for one.
+                    context.load_cert_chain(certificate, key, password="")
             except OSError:
                 raise BadInput(
                     f"{self.place}: the client certificate and key must be a matching pair, in PEM, with no "

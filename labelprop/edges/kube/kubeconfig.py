@@ -109,9 +109,8 @@ def _choose(documents: Mapping[Path, Json], context: str | None, place: str) -> 
 
 
 def _name(parent: object, key: str) -> str:
-    if isinstance(parent, dict) and isinstance(
-        parent.get(key), int | float
-    ):  # A cluster named 2024, unquoted.
+    """A name may be an unquoted number, such as 2024."""
+    if isinstance(parent, dict) and isinstance(parent.get(key), int | float):
         return str(parent[key])
     return field(parent, key, str, "")
 

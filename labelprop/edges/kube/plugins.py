@@ -56,9 +56,8 @@ class ExecPlugin:
             "kind": "ExecCredential",
             "spec": {"interactive": interactive, **self._spec},
         }
-        watched = os.isatty(
-            2
-        )  # A person must see a login prompt at once. A log gets one line, in its format.
+        # A person must see a login prompt at once. A log gets one line, in its format.
+        watched = os.isatty(2)
         try:
             done = subprocess.run(
                 self._command,

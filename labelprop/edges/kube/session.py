@@ -51,11 +51,18 @@ class Session:
                     self._failure, self._failed = str(failure), time.monotonic()
             raise ApiFailure(self._failure)
 
+    def _reload(self) -> None:
+        """The kubeconfig may have new credentials by now."""
+        with suppress(BadInput):
+            access = self._credentials()
+            # After `kubectl config use-context` it names another cluster, which our plan was not made for.
+            if (access.server, access.proxy) == (self._access.server, self._access.proxy):
+                self._access = access
+
     def _renewed(self) -> Login:
         last = self._login
-        if self._failure or (last and last.refused):  # The kubeconfig may have been replaced since.
-            with suppress(BadInput):
-                self._access = self._credentials()
+        if self._failure or (last and last.refused):
+            self._reload()
             last = None
         identity = self._access.identify()
         # A client certificate belongs to the connection, so only a new token can keep the open ones.
