@@ -113,6 +113,13 @@ def test_servers_with_the_same_keys_share_a_group(bed):
     assert list(groups(export(bed, "node/web-3"))) == ["web-3"]
 
 
+def test_a_label_that_people_set_for_a_controller_is_not_taken_for_the_controllers_own(bed):
+    settings = {"nvidia.com/mig.config": "all-1g.10gb", "nvidia.com/gpu.workload.config": "container"}
+    kept = ["nvidia.com/mig.config.state", "egress.rke2.io/cluster", "topology.hostpath.csi/node"]
+    bed.add("n", labels=settings | dict.fromkeys(kept, "x"))
+    assert groups(export(bed))["n"]["labels"] == settings
+
+
 def test_the_file_works_as_the_config_and_so_reaches_robot_nodes(bed):
     bed.add("cloud", labels={LONG: "a"})
     bed.add_robot("metal", labels={LONG: "a"})

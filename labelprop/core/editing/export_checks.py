@@ -80,20 +80,20 @@ def _excluded_by_others(node: Node) -> bool:
 
 
 def _beyond_restoring(machines: Sequence[Machine], config: Config) -> Iterator[Problem]:
-    """Nodes record only what they got, so a wipe takes more than they can give back."""
+    """What `--owned` cannot restore: a Node records only the server labels that gave it a key."""
     selectors = {GROUP + group.name: group.selector for group in config.groups}
     missing, stripped = set(), []
     for node, server in machines:
-        sources = {
-            source for claim in readable_claims(node.owned).values() for source in server_sources(claim)
-        }
-        if server and all(rank([source]) for source in sources):
+        if not server:
+            continue
+        sources = {s for claim in readable_claims(node.owned).values() for s in server_sources(claim)}
+        if all(rank([source]) for source in sources):
             stripped.append(node.name)
-        for source in sources if server else ():
+        for source in sources:
             read = server_key_of(source) if rank([source]) else None
-            if server and read and read not in server.labels:
+            if read and read not in server.labels:
                 missing.add(read)
-            elif server and (selector := selectors.get(source)):
+            elif selector := selectors.get(source):
                 missing |= {r.key for r in selector.requirements if not r.accepts(server.labels.get(r.key))}
     now = f" Missing now: {some(missing, _MOST_KEYS)}." if missing else ""
     yield Problem(

@@ -49,18 +49,32 @@ KEPT_BY = {
     ),
     "Cluster API": ("cluster.x-k8s.io/*", "*.cluster.x-k8s.io/*"),
     "Karpenter": ("karpenter.sh/*",),
-    "k3s or RKE2": ("k3s.io/*", "egress.k3s.io/*", "p2p.k3s.cattle.io/*", "node-role.kubernetes.io/etcd"),
+    "k3s or RKE2": (
+        "k3s.io/*",
+        "egress.k3s.io/*",
+        "egress.rke2.io/*",
+        "p2p.k3s.cattle.io/*",
+        "node-role.kubernetes.io/etcd",
+    ),
     "system-upgrade-controller": ("plan.upgrade.cattle.io/*",),
     "Talos": ("*.talos.dev/*",),
     "Flatcar's update operator": ("flatcar-linux-update.v1.flatcar-linux.net/*",),
-    "KubeVirt": ("kubevirt.io/schedulable", "kubevirt.io/ksm-enabled", "*.node.kubevirt.io/*"),
+    "KubeVirt": (
+        "kubevirt.io/schedulable",
+        "kubevirt.io/cpumanager",
+        "kubevirt.io/ksm-*",
+        "*.node.kubevirt.io/*",
+    ),
     "a storage driver": (
         "csi.hetzner.cloud/*",
         "openebs.io/nodename",
         "openebs.io/nodeid",
+        "topology.*.csi/*",
         "topology.*.csi.*/*",
     ),
 }
+_SET_BY_PEOPLE = ("nvidia.com/mig.config", "nvidia.com/gpu.workload.config")
+"""The patterns above match these, but they are how people tell the GPU operator what to do with a Node."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +96,10 @@ class Candidate:
 
 
 def why_left_out(candidate: Candidate, policy: Policy, patterns: Sequence[str]) -> str | None:
-    """`patterns` are the user's. A wildcard picks a controller's keys, but only its exact name picks a state."""
+    """`patterns` are those of `--key`. A wildcard picks a controller's keys too.
+
+    An exclusion, a passing taint and a key that the config gives are picked only by their exact name.
+    """
     key, named = candidate.key, candidate.key.name in patterns
     if is_startup_taint(key):
         return "a start-up taint, which its owner lifts only once"
@@ -124,4 +141,6 @@ def _config_source(candidate: Candidate) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _keeper(name: str) -> str | None:
+    if name in _SET_BY_PEOPLE:
+        return None
     return next((keeper for keeper, patterns in KEPT_BY.items() if matches_any(name, patterns)), None)
