@@ -5,11 +5,45 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperArgument
 
 from labelprop import __version__
 from labelprop.cli.output import log_failure, show
 from labelprop.cli.plain_options import PlainCommand, PlainGroup
 from labelprop.core.errors import BadInput, Failure
+
+_KUBECTL_FLAGS = {
+    "--dry-run=client": "--dry-run",
+    "--dry-run=server": "--dry-run",
+    "--overwrite=true": "--overwrite",
+    "--all=true": "--all",
+}
+"""kubectl gives these flags a value, and people type them that way here too."""
+
+
+class _Command(PlainCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, [_KUBECTL_FLAGS.get(word, word) for word in args])
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """As kubectl writes them. typer would put a required argument in braces."""
+        return ["[OPTIONS]", *map(_usage, self._arguments)]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for argument in self._arguments:  # Or the help would show Python's `<list[str]>`.
+            argument.display_type_rich = lambda ctx: None  # type: ignore[method-assign]
+        super().format_options(ctx, formatter)
+
+    @property
+    def _arguments(self) -> list[TyperArgument]:
+        return [parameter for parameter in self.params if isinstance(parameter, TyperArgument)]
+
+
+def _usage(argument: TyperArgument) -> str:
+    name = argument.display_name_raw
+    if name.endswith("..."):
+        return name
+    return (name if argument.required else f"[{name}]") + ("" if argument.nargs == 1 else "...")
 
 
 class _Commands(PlainGroup):
@@ -36,7 +70,7 @@ def build_app(commands: Mapping[str, str]) -> typer.Typer:
     )
     app.callback()(_root)
     for name, module in commands.items():
-        app.command(cls=PlainCommand)(getattr(import_module(f"labelprop.cli.commands.{module}"), name))
+        app.command(cls=_Command)(getattr(import_module(f"labelprop.cli.commands.{module}"), name))
     return app
 
 

@@ -43,6 +43,13 @@ Output = Annotated[
 LogFormat = Annotated[Literal["text", "json"], Option("--log-format", help="The format of logs, on stderr.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Log each Hetzner request, and every retry.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would change, and write nothing.")]
+FILES = Option(
+    "--file",
+    "-f",
+    metavar="FILE",
+    help="kops manifests, a hetzner-k3s or autoscaler config, or a groups file. "
+    "A folder works too, and - means stdin.",
+)
 GroupNames = Annotated[
     list[str] | None,
     Option("--group", metavar="NAME", help="Use only this group of the files. Can be repeated."),

@@ -16,7 +16,7 @@ from labelprop.core.config import Config
 from labelprop.core.editing.edits import Edits, is_done
 from labelprop.core.editing.encode import encode_entries
 from labelprop.core.editing.label import Labelling
-from labelprop.core.editing.label_checks import is_held, refusals, unreachable, with_brake_advice
+from labelprop.core.editing.label_checks import as_refused, is_held, refusals, unreachable
 from labelprop.core.editing.relabel import ServerPlan
 from labelprop.core.errors import Failure
 from labelprop.core.groups import Entry
@@ -35,8 +35,6 @@ from labelprop.usecases.servers import Found
 
 SETTLE = 0.3
 """Shorter than a push's wait for rival writers, because someone is waiting at the prompt."""
-
-_NOTHING_WRITTEN = Problem(Reason.EDIT_REFUSED, "nothing was written, to any server or Node.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,8 +69,7 @@ def label(
     preview = settle(engine, job.preview)
     refused += refusals(job, preview, engine.seen)
     if refused or is_held(job, preview) or engine.servers.fleet.failure:
-        preview = with_brake_advice(preview, engine.seen)
-        return Labelled(replace(preview, problems=(*preview.problems, *refused, _NOTHING_WRITTEN)), changing)
+        return Labelled(as_refused(preview, refused, engine.seen), changing)
     if dry_run:
         return Labelled(preview, changing)
 

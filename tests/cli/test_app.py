@@ -22,6 +22,18 @@ def test_help_has_examples(command):
     assert f"labelprop {command}" in labelprop(command, "--help").out.partition("Example")[2]
 
 
+@pytest.mark.parametrize(
+    ("command", "arguments"),
+    [("label", "[NODE]... CHANGE..."), ("decode", "KEY=VALUE..."), ("drain", "[NODE]...")],
+)
+def test_help_shows_arguments_without_python_types(command, arguments):
+    text = labelprop(command, "--help").out
+    assert (text.splitlines()[0], "list[" in text) == (
+        f"Usage: labelprop {command} [OPTIONS] {arguments}",
+        False,
+    )
+
+
 def test_no_summary_is_cut_short():
     assert "..." not in labelprop("--help").out.partition("Commands:")[2]
 

@@ -38,12 +38,10 @@ def test_a_label_is_set_changed_and_removed_in_every_spelling(bed, edit):
     bed.add("other", {"lp.pending": "1"})
     command = f"label node/n team=new {LONG}=gold empty= disk-"
 
-    preview = edit(f"{command} --dry-run").out
+    preview = edit(f"{command} --dry-run=client").out
     assert wrote_nothing(bed)
-    assert preview.endswith(
-        "1 server to change. 1 of 1 node to change: 2 to add, 1 to change, 1 to remove.\n"
-    )
-    assert edit(command).out.splitlines()[:-1] == preview.splitlines()[:-1]
+    assert preview.endswith("\n\nWould change 1 server and 1 node.\n")
+    assert edit(command).out == preview.replace("Would change", "Changed")
     ours = {"lp.team": "new", "lp/tier": "gold", "lp.empty": ""}
     assert server.labels == ours | {KOPS + "team": "new", "theirs": "1"}
     assert bed.kube.all_labels() == {"n": {"team": "new", LONG: "gold", "empty": ""}, "other": {}}
@@ -51,11 +49,29 @@ def test_a_label_is_set_changed_and_removed_in_every_spelling(bed, edit):
 
     assert edit(command).out == "No changes needed on 1 node.\n"
     assert wrote_nothing(bed)
-    changes = edit(f"label nodes -l team=new --overwrite team- {LONG}- empty- -o json").json["changes"]
+    changes = edit(f"label Nodes -l team=new --overwrite=true team- {LONG}- empty- -o json").json["changes"]
     assert [(c["kind"], c["applied"]) for c in changes] == [("server-label", True)] * 4 + [
         ("label", True)
     ] * 3
     assert (server.labels, bed.kube.labels("n")) == ({"theirs": "1"}, {})
+
+
+def test_a_key_that_the_server_names_is_removed_whatever_value_the_node_has(bed, edit):
+    spelled = {"lp.differs": "1", "lp.clash": "1", KOPS + "clash": "2"}
+    server = bed.add("n", spelled, labels={"differs": "2", "clash": "2", "theirs": "1"})
+    assert "overwr" not in edit("label n theirs-", code=1).err
+    edit("label n differs- clash-")
+    assert (server.labels, bed.kube.labels("n")) == ({}, {"theirs": "1"})
+
+
+@pytest.mark.parametrize("value", ["true", "false"])
+def test_someone_elses_exclusion_stays_and_the_way_out_removes_the_server_label_too(bed, edit, value):
+    server = bed.add("n", {"lp/exclude-lb": value}, labels={EXCLUDE: "true"})
+    assert f"{EXCLUDE}-`, and then this command again" in edit(f"label n {EXCLUDE}-", code=1).err
+    assert wrote_nothing(bed)
+    bed.kube.label("n", {EXCLUDE: None})
+    edit(f"label n {EXCLUDE}-")
+    assert (server.labels, bed.kube.labels("n")) == ({}, {})
 
 
 def test_taints_are_removed_by_effect_or_all_at_once(bed, edit):
@@ -238,5 +254,7 @@ def test_a_node_is_changed_only_when_its_server_was(bed, edit):
     servers = bed.fleet(3)
     assert "read-write token" in bed.run("label", "--all", "a=1").err
     bed.hetzner.fault = lambda r: 422 if (r.method, r.path) == ("PUT", f"/servers/{servers[1].id}") else None
-    assert "not finished on node-0001." in edit("label --all a=1", code=1).err
+    result = edit("label --all a=1", code=1)
+    assert "not finished on node-0001." in result.err
+    assert result.out.endswith("Changed 2 servers and 2 of 3 nodes.\n")
     assert bed.kube.having("a") == ["node-0000", "node-0002"]

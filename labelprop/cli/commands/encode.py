@@ -8,7 +8,7 @@ from loguru import logger
 from typer import Argument, Option
 
 from labelprop.cli.formats import format_groups, format_groups_file, format_labels
-from labelprop.cli.options import ConfigFile, GroupNames, LogFormat, Output, Verbose
+from labelprop.cli.options import FILES, ConfigFile, GroupNames, LogFormat, Output, Verbose
 from labelprop.cli.output import show, show_json
 from labelprop.cli.wiring import start
 from labelprop.core.config import Config
@@ -34,16 +34,7 @@ def encode(
     taints: Annotated[
         list[str] | None, Option("--taint", metavar="KEY=VALUE:EFFECT", help="A Node taint.")
     ] = None,
-    files: Annotated[
-        list[Path] | None,
-        Option(
-            "--file",
-            "-f",
-            metavar="FILE",
-            help="kops manifests, a hetzner-k3s or autoscaler config, or a groups file. "
-            "A folder works too, and - means stdin.",
-        ),
-    ] = None,
+    files: Annotated[list[Path] | None, FILES] = None,
     names: GroupNames = None,
     output: Annotated[
         Format,

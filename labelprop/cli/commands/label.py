@@ -1,5 +1,6 @@
 """`label` and `taint`."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -17,12 +18,12 @@ from labelprop.cli.options import (
     Verbose,
 )
 from labelprop.cli.output import progress_bars, show, show_json
-from labelprop.cli.render import diff, failed, plan_json, summary
+from labelprop.cli.render import diff, failed, plan_json
 from labelprop.cli.server_diff import server_changes_json, server_diff
 from labelprop.cli.wiring import Connection, connect_hetzner, start
-from labelprop.core.choice import NodeChoice, choose_nodes
-from labelprop.core.config import Config
-from labelprop.core.editing.edits import Edits, parse_edits
+from labelprop.core.choice import choose_nodes
+from labelprop.core.editing.edits import parse_edits
+from labelprop.core.plan import Plan
 from labelprop.core.text import count
 from labelprop.parallel import sigterm_interrupts
 from labelprop.usecases.label import Labelled
@@ -30,7 +31,7 @@ from labelprop.usecases.label import label as edit_nodes
 from labelprop.usecases.report import log_problems
 
 Words = Annotated[
-    list[str] | None, Argument(metavar="NODE... CHANGE", help="Nodes, then changes in kubectl's syntax.")
+    list[str] | None, Argument(metavar="[NODE]... CHANGE...", help="Nodes, then changes in kubectl's syntax.")
 ]
 Force = Annotated[bool, Option("--force", help="Let these changes, and no others, past the brake.")]
 Overwrite = Annotated[
@@ -41,21 +42,43 @@ Overwrite = Annotated[
 ]
 
 
-def label(
-    words: Words = None,
-    selector: NodeSelector = None,
-    everything: AllNodes = False,
-    dry_run: DryRun = False,
-    force: Force = False,
-    overwrite: Overwrite = False,
-    output: Output = "text",
-    config_file: ConfigFile = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    namespace: Namespace = None,
-    log_format: LogFormat = "text",
-    verbose: Verbose = False,
-) -> None:
+def _command(kind: str, description: str) -> Callable[..., None]:
+    """The two commands differ only in the syntax of a change, and in their help."""
+
+    def command(
+        words: Words = None,
+        selector: NodeSelector = None,
+        everything: AllNodes = False,
+        dry_run: DryRun = False,
+        force: Force = False,
+        overwrite: Overwrite = False,
+        output: Output = "text",
+        config_file: ConfigFile = None,
+        kubeconfig: Kubeconfig = None,
+        context: Context = None,
+        namespace: Namespace = None,
+        log_format: LogFormat = "text",
+        verbose: Verbose = False,
+    ) -> None:
+        given = start(config_file, log_format, verbose)
+        names, edits = parse_edits(words or (), kind, chosen=everything or selector is not None)
+        choice = choose_nodes(names, selector, everything)
+        cloud, connection = connect_hetzner(), Connection(config_file, kubeconfig, context, namespace)
+        config, cluster = connection.config(given), connection.cluster
+        with sigterm_interrupts(), progress_bars() as progress:
+            result = edit_nodes(
+                cloud, cluster, config, choice, edits, dry_run=dry_run, force=force, progress=progress
+            )
+        log_problems(result.plan.all_problems())
+        _report(result, output, done=not dry_run)
+        raise Exit(1 if failed(result.plan) else 0)
+
+    command.__name__, command.__doc__ = kind, description
+    return command
+
+
+label = _command(
+    "label",
     """Set or remove labels, on Nodes and their servers.
 
     KEY=VALUE sets a label, and KEY- removes it.
@@ -65,31 +88,11 @@ def label(
     Examples:
       labelprop label worker-1 team=payments
       labelprop label -l pool=db example.com/disk=nvme old-key- --dry-run
-    """
-    given = start(config_file, log_format, verbose)
-    names, edits = parse_edits(words or (), "label", chosen=everything or selector is not None)
-    choice, connection = (
-        choose_nodes(names, selector, everything),
-        Connection(config_file, kubeconfig, context, namespace),
-    )
-    _run(connection, given, choice, edits, output, dry_run=dry_run, force=force)
+    """,
+)
 
-
-def taint(
-    words: Words = None,
-    selector: NodeSelector = None,
-    everything: AllNodes = False,
-    dry_run: DryRun = False,
-    force: Force = False,
-    overwrite: Overwrite = False,
-    output: Output = "text",
-    config_file: ConfigFile = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    namespace: Namespace = None,
-    log_format: LogFormat = "text",
-    verbose: Verbose = False,
-) -> None:
+taint = _command(
+    "taint",
     """Set or remove taints, on Nodes and their servers.
 
     KEY=VALUE:EFFECT sets a taint. KEY:EFFECT- removes it, and KEY- removes it with any effect.
@@ -100,34 +103,8 @@ def taint(
       labelprop taint worker-1 dedicated=db:NoSchedule
       labelprop taint worker-1 dedicated:NoSchedule-
       labelprop taint --all dedicated-   # with any effect
-    """
-    given = start(config_file, log_format, verbose)
-    names, edits = parse_edits(words or (), "taint", chosen=everything or selector is not None)
-    choice, connection = (
-        choose_nodes(names, selector, everything),
-        Connection(config_file, kubeconfig, context, namespace),
-    )
-    _run(connection, given, choice, edits, output, dry_run=dry_run, force=force)
-
-
-def _run(
-    connection: Connection,
-    given: Config,
-    choice: NodeChoice,
-    edits: Edits,
-    output: str,
-    *,
-    dry_run: bool,
-    force: bool,
-) -> None:
-    cloud, config = connect_hetzner(), connection.config(given)
-    with sigterm_interrupts(), progress_bars() as progress:
-        result = edit_nodes(
-            cloud, connection.cluster, config, choice, edits, dry_run=dry_run, force=force, progress=progress
-        )
-    log_problems(result.plan.all_problems())
-    _report(result, output, done=not dry_run)
-    raise Exit(1 if failed(result.plan) else 0)
+    """,
+)
 
 
 def _report(result: Labelled, output: str, *, done: bool) -> None:
@@ -141,7 +118,12 @@ def _report(result: Labelled, output: str, *, done: bool) -> None:
     elif done and not (changed or any(p.applied for p in plan.nodes)):
         show([] if failed(plan) else [f"No changes needed on {count(plan.total, 'node')}."])
     else:
-        servers = f"{count(changed, 'server')} {'changed' if done else 'to change'}."
-        nodes = summary(plan, done=done) if any(plan.all_changes()) else "No node needs a change."
         show(server_diff(result.servers, written, heading="at Hetzner, on server"))
-        show([*diff(plan, done=done), f"{servers} {nodes}"])
+        show([*diff(plan, done=done), _summary(changed, plan, done=done)])
+
+
+def _summary(servers: int, plan: Plan, *, done: bool) -> str:
+    changed = sum(bool(p.writes and (p.applied or not done)) for p in plan.nodes)
+    nodes = count(plan.total, "node")
+    what = f"{count(servers, 'server')} and {nodes if changed == plan.total else f'{changed} of {nodes}'}"
+    return f"Changed {what}." if done else f"Would change {what}."

@@ -8,7 +8,7 @@ from typing import Annotated
 from loguru import logger
 from typer import Exit, Option
 
-from labelprop.cli.options import ConfigFile, DryRun, GroupNames, LogFormat, Output, Verbose
+from labelprop.cli.options import FILES, ConfigFile, DryRun, GroupNames, LogFormat, Output, Verbose
 from labelprop.cli.output import progress_bars, show, show_json
 from labelprop.cli.render import problem_json, tally
 from labelprop.cli.server_diff import server_changes_json, server_diff
@@ -26,16 +26,7 @@ from labelprop.usecases.report import log_problems
 
 
 def push(
-    files: Annotated[
-        list[Path],
-        Option(
-            "--file",
-            "-f",
-            metavar="FILE",
-            help="kops manifests, a hetzner-k3s or autoscaler config, or a groups file. "
-            "A folder works too, and - means stdin.",
-        ),
-    ],
+    files: Annotated[list[Path], FILES],
     names: GroupNames = None,
     dry_run: DryRun = False,
     check: Annotated[

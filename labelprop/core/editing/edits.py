@@ -28,9 +28,9 @@ _SYNTAX = {
 
 def is_done(node: Node, key: Key, value: str | None) -> bool:
     """Whether the Node is as one edit asks. The exclude label is a flag, so its exact value does not matter."""
-    return (
-        node.excluded == excludes(value) if key == EXCLUDE and value is not None else node.get(key) == value
-    )
+    if key == EXCLUDE and value is not None:
+        return node.excluded == excludes(value)
+    return node.get(key) == value
 
 
 def parse_edits(words: Sequence[str], kind: str, *, chosen: bool = False) -> tuple[list[str], Edits]:
@@ -58,8 +58,8 @@ def parse_edits(words: Sequence[str], kind: str, *, chosen: bool = False) -> tup
             faults.append(str(error))
     if faults:
         raise BadInput(*faults)
-    # kubectl wants the type first, as in `label nodes worker-1 a=b`, and people's fingers know it.
-    typed = words[0] in RESOURCES and (chosen or first > 1)
+    # kubectl needs the resource type first, as in `label nodes worker-1 a=b`, so it is accepted here too.
+    typed = words[0].lower() in RESOURCES and (chosen or first > 1)
     return list(words[typed:first]), edits
 
 

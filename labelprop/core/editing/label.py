@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from labelprop.core.config import Config
 from labelprop.core.editing.edits import Edits
-from labelprop.core.editing.relabel import ServerPlan, relabelled
-from labelprop.core.labels.keys import Key
+from labelprop.core.editing.relabel import ServerPlan, meaning, relabelled
+from labelprop.core.labels.keys import EXCLUDE, Key
 from labelprop.core.model import Node, Observed, Server
 from labelprop.core.plan import Action, NodePlan, Plan
 from labelprop.core.planning.context import Recent
@@ -58,7 +58,8 @@ class Labelling:
 
         def plan(node: Node, server: Server, config: Config) -> NodePlan:
             stays = desired_for(self.edited(server), config).wanted
-            adoptions = (c for c in plan_node(node, server, config).changes if c.action is Action.ADOPT)
+            changes = plan_node(node, self._agreeing_with(node, server), config).changes
+            adoptions = (c for c in changes if c.action is Action.ADOPT)
             leaving = tuple(c for c in adoptions if c.key in self.edits and c.key not in stays)
             return NodePlan(node, leaving, server=server)
 
@@ -75,9 +76,24 @@ class Labelling:
             recent,
             force={(name, key) for name, keys in own.items() for key in keys} if self.force else False,
             only=self.servers,
-            node_planner=lambda node, server, _: _harmless(plan_node(node, server, config), own[node.name]),
+            node_planner=lambda node, server, _: _without_other_removals(
+                plan_node(node, server, config), own[node.name]
+            ),
         )
         return self._scoped(plan)
+
+    def _agreeing_with(self, node: Node, server: Server) -> Server:
+        """The server, with the Node's values for the keys to remove.
+
+        A key that the server names is ours to remove even if the values differ, or two spellings clash.
+        """
+        labels = dict(server.labels)
+        for server_key in labels:
+            key = meaning(server_key, self.config.codec)
+            # The exclude label is a flag: a server that says "false" does not ask for it at all.
+            if key and key != EXCLUDE and self.edits.get(key, "") is None:
+                labels[server_key] = labels[server_key] if (value := node.get(key)) is None else value
+        return replace(server, labels=labels)
 
     def _scoped(self, plan: Plan) -> Plan:
         # A brake that holds only other Nodes' changes is no failure of this command.
@@ -86,8 +102,8 @@ class Labelling:
         return replace(plan, problems=problems, total=len(self.servers), matched=len(self.servers))
 
 
-def _harmless(node_plan: NodePlan, own: Collection[Key]) -> NodePlan:
-    """Leaves other removals and take-outs to a full pass: with one server in view, a wipe looks like an edit."""
+def _without_other_removals(node_plan: NodePlan, own: Collection[Key]) -> NodePlan:
+    """Leaves other removals and take-outs to a full pass, which sees enough servers to notice a wipe."""
     left = {c.key for c in node_plan.changes if c.key not in own and (c.is_removal or c.is_take_out)}
     if not left:
         return node_plan

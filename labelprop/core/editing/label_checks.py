@@ -27,6 +27,7 @@ _LATCHED = Problem(
     "the brake would hold this: it has tripped, and all removals wait (see `labelprop plan`). "
     "To let just this change through, add --force.",
 )
+_NOTHING_WRITTEN = Problem(Reason.EDIT_REFUSED, "nothing was written, to any server or Node.")
 
 
 def refusals(job: Labelling, preview: Plan, seen: Observed) -> Iterator[Problem]:
@@ -42,13 +43,18 @@ def is_held(job: Labelling, preview: Plan) -> bool:
     return any(c.held and c.key in job.own_keys(p.node.name) for p in preview.nodes for c in p.changes)
 
 
-def with_brake_advice(preview: Plan, seen: Observed) -> Plan:
-    """The brake's own message speaks of `sync`, and of a latch that a preview never sets."""
-    others = tuple(problem for problem in preview.problems if problem.reason is not Reason.BRAKED)
-    if others == preview.problems:
-        return preview
-    latched = seen.memory.latch.held and any(c.held and c.is_removal for c in preview.all_changes())
-    return replace(preview, problems=(*others, _LATCHED if latched else _BRAKED))
+def as_refused(preview: Plan, refused: Iterable[Problem], seen: Observed) -> Plan:
+    """The preview, with messages for a command that writes nothing."""
+    # The brake's own message speaks of `sync`, and of a latch that a preview never sets.
+    problems = [problem for problem in preview.problems if problem.reason is not Reason.BRAKED]
+    if len(problems) < len(preview.problems):
+        latched = seen.memory.latch.held and any(c.held and c.is_removal for c in preview.all_changes())
+        problems.append(_LATCHED if latched else _BRAKED)
+    nodes = tuple(
+        replace(plan, problems=tuple(p for p in plan.problems if p.reason is not Reason.OVERWRITTEN))
+        for plan in preview.nodes
+    )
+    return replace(preview, nodes=nodes, problems=(*problems, *refused, _NOTHING_WRITTEN))
 
 
 def unreachable(node: Node, why: str, keys: Iterable[Key]) -> Problem:
@@ -59,9 +65,8 @@ def unreachable(node: Node, why: str, keys: Iterable[Key]) -> Problem:
 
 
 def _of_node(job: Labelling, plan: NodePlan, server: Server, seen: Observed) -> Iterator[tuple[str, str]]:
-    if plan.node.paused or any(
-        p.reason is Reason.OWNERSHIP_UNREADABLE for p in plan.problems if not plan.changes
-    ):
+    is_unreadable = any(problem.reason is Reason.OWNERSHIP_UNREADABLE for problem in plan.problems)
+    if plan.node.paused or (is_unreadable and not plan.changes):
         yield "", "labelprop leaves this Node alone, so the change could not reach it."
         return
     selector = job.config.server_selector
@@ -115,10 +120,19 @@ def _why_it_stays(job: Labelling, after: Node, server: Server, key: Key, seen: O
         return f"{key.name} is a protected {key.kind}. To manage it anyway, add it to policy.allow."
     by_hand = seen.installation.kubectl(key.kind, "node", after.name, f"{key}-")
     kept = ", and policy.existing keeps it" if wanted and value is not None else ""
+    if _spellings(job, server, key) and not kept:  # After kubectl alone, the next pass would put it back.
+        return (
+            f"{key} was set by someone else, and its server has it too. To remove both, run `{by_hand}`, "
+            "and then this command again."
+        )
     return f"{key} was set by someone else{kept}. To remove it all the same: {by_hand}"
 
 
+def _spellings(job: Labelling, server: Server, key: Key) -> list[str]:
+    return [server_key for server_key in server.labels if meaning(server_key, job.config.codec) == key]
+
+
 def _override(job: Labelling, server: Server, key: Key) -> str:
-    spellings = [server_key for server_key in server.labels if meaning(server_key, job.config.codec) == key]
+    spellings = _spellings(job, server, key)
     command = shlex.join(["hcloud", "server", "remove-label", str(server.id), *spellings])
     return f" To drop only the server's own value, which overrides it: {command}" if spellings else ""
