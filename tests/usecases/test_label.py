@@ -157,6 +157,16 @@ def test_when_one_edit_is_refused_nothing_is_written_anywhere(bed, edit):
         assert wrote_nothing(bed), command
 
 
+def test_without_the_config_nothing_is_written_under_a_prefix_that_the_cluster_does_not_use(bed, edit):
+    bed.configure("prefix: my")
+    bed.add("n", {"my.team": "a"})
+    bed.sync()
+    del bed.environment["LABELPROP_CONFIG"]
+    assert 'such as "my.team"' in edit("export").err
+    assert '"my.team" has another prefix' in edit("label n disk=ssd", code=1).err
+    assert wrote_nothing(bed)
+
+
 def test_the_brake_refuses_a_large_removal_and_force_exempts_only_the_commands_own(bed, edit):
     servers = bed.fleet(7, {"lp.a": "1", "lp.b": "1", "lp.c": "1"})
     bed.sync()

@@ -102,7 +102,7 @@ taint = _command(
     Examples:
       labelprop taint worker-1 dedicated=db:NoSchedule
       labelprop taint worker-1 dedicated:NoSchedule-
-      labelprop taint --all dedicated-   # with any effect
+      labelprop taint --all dedicated-
     """,
 )
 

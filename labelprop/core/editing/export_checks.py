@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from labelprop.core.config import Config
 from labelprop.core.editing.export import Export, Machine
 from labelprop.core.editing.exportable import matches_any
-from labelprop.core.labels import kops
+from labelprop.core.editing.relabel import under_other_prefix
 from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.labels.ownership import GROUP, rank, readable_claims, server_key_of, server_sources
 from labelprop.core.model import PAUSED_ANNOTATION, Node
@@ -110,9 +110,7 @@ def _beyond_restoring(machines: Sequence[Machine], config: Config) -> Iterator[P
 
 
 def _other_prefix(machines: Sequence[Machine], config: Config) -> Iterator[Problem]:
-    sources = {s for m in machines for claim in readable_claims(m.node.owned).values() for s in claim.sources}
-    spelled = [s for s in sources if server_key_of(s) == s and not s.startswith(kops.PREFIX)]
-    if foreign := [quote(source) for source in spelled if not config.codec.is_ours(source)]:
+    if foreign := [quote(key) for m in machines for key in under_other_prefix(m.node, config.codec)]:
         message = (
             f"Nodes got keys from server labels such as {min(foreign)}, but the file has the prefix "
             f"{quote(config.codec.prefix)}. Export again with the cluster's --config."

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from labelprop.core.editing.edits import is_done
 from labelprop.core.editing.label import Labelling
-from labelprop.core.editing.relabel import meaning
+from labelprop.core.editing.relabel import meaning, under_other_prefix
 from labelprop.core.labels import kops
 from labelprop.core.labels.keys import Key
 from labelprop.core.labels.ownership import CORDON, DRAIN, describe, rank, readable_claims
@@ -16,6 +16,7 @@ from labelprop.core.planning.desired import desired_for
 from labelprop.core.planning.diff import is_control_plane
 from labelprop.core.policy import is_startup_taint
 from labelprop.core.problems import Problem, Reason
+from labelprop.core.text import quote
 
 _BRAKED = Problem(
     Reason.BRAKED,
@@ -68,6 +69,11 @@ def _of_node(job: Labelling, plan: NodePlan, server: Server, seen: Observed) -> 
     is_unreadable = any(problem.reason is Reason.OWNERSHIP_UNREADABLE for problem in plan.problems)
     if plan.node.paused or (is_unreadable and not plan.changes):
         yield "", "labelprop leaves this Node alone, so the change could not reach it."
+        return
+    foreign = under_other_prefix(plan.node, job.config.codec) & server.labels.keys()
+    if foreign and not job.config.given:  # With a config, this may be a change of prefix that is under way.
+        example = quote(min(foreign))
+        yield "", f"server label {example} has another prefix than the default. Give the cluster's --config."
         return
     selector = job.config.server_selector
     if not selector.matches(job.edit(server).labels):

@@ -5,9 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from labelprop.core.errors import BadInput
+from labelprop.core.labels import kops
 from labelprop.core.labels.codec import Codec
 from labelprop.core.labels.keys import Key
-from labelprop.core.model import Server
+from labelprop.core.labels.ownership import readable_claims, server_key_of
+from labelprop.core.model import Node, Server
 from labelprop.core.plan import Change
 from labelprop.core.planning.desired import node_value
 
@@ -37,6 +39,13 @@ def meaning(server_key: str, codec: Codec) -> Key | None:
     with suppress(BadInput):
         return codec.read(server_key)[0]
     return None
+
+
+def under_other_prefix(node: Node, codec: Codec) -> set[str]:
+    """The server keys that gave the Node something under another prefix: a sign of the wrong config."""
+    sources = {source for claim in readable_claims(node.owned).values() for source in claim.sources}
+    spelled = (source for source in sources if server_key_of(source) == source)
+    return {key for key in spelled if not (key.startswith(kops.PREFIX) or codec.is_ours(key))}
 
 
 def relabelled(labels: Mapping[str, str], edits: Mapping[Key, str | None], codec: Codec) -> dict[str, str]:
