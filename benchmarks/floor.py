@@ -1,6 +1,7 @@
 """The least that a first `sync` could take: the same requests, as many at a time, with no rule and no check.
 
-It is a script that imports only the standard library, whose HTTP client is the fastest that Python has.
+Its first argument is the HTTP client: urllib3, which labelprop uses, or Python's own `http.client`, which is
+faster and has no pooling or proxies. It imports nothing else that it can do without.
 """
 
 import json
@@ -8,10 +9,14 @@ import os
 import ssl
 import sys
 import threading
-from http.client import HTTPConnection, HTTPSConnection
 from urllib.parse import quote, urlsplit
 
-NODE_PAGE, PAGE_THREADS, PATCH_THREADS = map(int, sys.argv[1:])
+NODE_PAGE, PAGE_THREADS, PATCH_THREADS = map(int, sys.argv[2:])
+if URLLIB3 := sys.argv[1] == "urllib3":
+    from urllib3 import HTTPConnectionPool as HTTPConnection
+    from urllib3 import HTTPSConnectionPool as HTTPSConnection
+else:
+    from http.client import HTTPConnection, HTTPSConnection
 with open(os.environ["KUBECONFIG"]) as file:  # noqa: PTH123
     KUBECONFIG = json.load(file)
 CLUSTER = KUBECONFIG["clusters"][0]["cluster"]
@@ -25,8 +30,11 @@ def client(connection, token):
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/merge-patch+json"}
 
     def call(method, path, body=None, status=200):
-        connection.request(method, path, body, headers)
-        reply = connection.getresponse()
+        if URLLIB3:
+            reply = connection.urlopen(method, path, body, headers, retries=False, preload_content=False)
+        else:
+            connection.request(method, path, body, headers)
+            reply = connection.getresponse()
         data = reply.read()
         assert reply.status == status, data
         return data
@@ -35,12 +43,14 @@ def client(connection, token):
 
 
 def kubernetes():
-    connection = HTTPSConnection(urlsplit(CLUSTER["server"]).netloc, context=TLS)
+    url = urlsplit(CLUSTER["server"])
+    connection = HTTPSConnection(url.hostname, url.port, **{"ssl_context" if URLLIB3 else "context": TLS})
     return client(connection, KUBECONFIG["users"][0]["user"]["token"])
 
 
 def hetzner():
-    return client(HTTPConnection(urlsplit(os.environ["HCLOUD_ENDPOINT"]).netloc), os.environ["HCLOUD_TOKEN"])
+    url = urlsplit(os.environ["HCLOUD_ENDPOINT"])
+    return client(HTTPConnection(url.hostname, url.port), os.environ["HCLOUD_TOKEN"])
 
 
 def on_threads(count, connect, work, items):

@@ -10,7 +10,6 @@ from labelprop.edges.kube.api import PAGE_SIZE
 from labelprop.usecases.apply import THREADS
 from tests.testbed.kube import NODES, OWNED
 
-FLOOR = (sys.executable, "-m", "benchmarks.floor", PAGE_SIZE, PAGE_THREADS, THREADS)
 KOPS_CONTROLLER_AT_100 = 11.5
 """Seconds. Measured apart from this benchmark, with the same latency and as many cores."""
 
@@ -28,6 +27,11 @@ def first_pass(size, run):
         return result
 
 
+def floor_pass(size, client):
+    command = [sys.executable, "-m", "benchmarks.floor", client, PAGE_SIZE, PAGE_THREADS, THREADS]
+    return first_pass(size, lambda bed: measure_on(bed, command))
+
+
 def costs(run):
     return f"{run.requests} Hetzner and {run.kube_requests} Kubernetes requests, {run.mib:.0f} MiB"
 
@@ -36,10 +40,11 @@ def sync(options):
     times = {}
     for size in options.sizes:
         print(f"sync at {size} Nodes, start-up included")
-        floor, first = [], []
+        floor, first, bare = [], [], []
         for _ in range(options.rounds):
-            floor.append(first_pass(size, lambda bed: measure_on(bed, FLOOR)))
+            floor.append(floor_pass(size, "urllib3"))
             first.append(first_pass(size, sync_once))
+            bare += [floor_pass(size, "http.client")] if size == max(options.sizes) else []
         assert floor[0].written == first[0].written, "the floor no longer sends the patches that sync sends"
         idle = [run.idle for run in (*floor, *first)]
         report("floor", seconds(floor), "s", note=costs(floor[0]))
@@ -50,6 +55,10 @@ def sync(options):
         target = KOPS_CONTROLLER_AT_100 / 3 if size == 100 else None
         report("first sync", seconds(first), "s", under=target, note=costs(first[0]))
         report("  times the floor", ratios(first, floor), under=1.15 if size == 5000 else None)
+        if bare:
+            report(
+                "  times the floor on http.client", ratios(first, bare), note=f"{median(seconds(bare)):.3g} s"
+            )
         report("  Hetzner requests", max(run.requests for run in first), under=pages(size))
         report("  Node patches", max(run.patches for run in first), under=size)
         report("a pass with nothing to do", seconds(idle), "s", under=5)

@@ -1,5 +1,6 @@
 """Threads for calls that wait on the network, and a way to let them finish when we are told to stop."""
 
+import itertools
 import queue
 import signal
 import threading
@@ -27,12 +28,17 @@ def in_background(call: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-def in_parallel(call: Callable[[Item], Result], items: Sequence[Item], threads: int) -> Generator[Result]:
-    """Results as they come. Once a call raises, or the caller stops listening, no further call starts."""
+def in_parallel(
+    call: Callable[[Item], Result], items: Sequence[Item], threads: int, gather: float = 0
+) -> Generator[Result]:
+    """Results as they come. Once a call raises, or the caller stops listening, no further call starts.
+
+    With `gather`, results are left to collect for up to that long, which saves waking the caller for each.
+    """
     if len(items) == 1:
         yield call(items[0])
         return
-    todo, stop = iter(items), threading.Event()
+    todo, stop, finished = iter(items), threading.Event(), itertools.count(1)
     done: queue.SimpleQueue[tuple[Result] | Exception] = queue.SimpleQueue()
 
     def work() -> None:
@@ -41,6 +47,8 @@ def in_parallel(call: Callable[[Item], Result], items: Sequence[Item], threads: 
                 if stop.is_set():
                     return
                 done.put((call(item),))
+                if next(finished) == len(items):
+                    stop.set()
         except Exception as error:
             stop.set()
             done.put(error)
@@ -49,6 +57,8 @@ def in_parallel(call: Callable[[Item], Result], items: Sequence[Item], threads: 
         threading.Thread(target=work, daemon=True).start()
     try:
         for _ in items:
+            if gather and done.empty():
+                stop.wait(gather)
             result = done.get()
             if isinstance(result, Exception):
                 raise result

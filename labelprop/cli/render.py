@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from labelprop.cli.output import show, show_json, styled
@@ -138,6 +139,7 @@ def failed(plan: Plan, *, strict: bool = False) -> bool:
     return plan.has(Severity.ERROR) or (strict and plan.has(Severity.WARNING))
 
 
+@lru_cache(maxsize=4096)
 def change_row(change: Change) -> tuple[str, str]:
     if change.held:
         return f"! {change}", f"held ({change.held}); {change.why}"

@@ -1,7 +1,7 @@
 """A plan is a value: it can be printed, guarded and applied, and a dry run simply does not apply it."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from labelprop.core.labels.keys import EXCLUDE, NO_EXECUTE, Key, excludes
@@ -42,23 +42,26 @@ class Change:
     falls_back: bool = False
     """The source of the old value is gone, and the new one is a weaker source's."""
 
+    # Worked out once, since every rule asks them of every change.
+    is_removal: bool = field(init=False, compare=False)
+    """Lifting an exclusion or the gate gives capacity back, so neither is one."""
+    is_take_out: bool = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        key, old, new = self.key, self.old, self.new
+        if key == EXCLUDE:
+            removes, takes_out = False, excludes(new) and not excludes(old)
+        else:
+            removes = old is not None and (new is None or self.falls_back) and not key.is_gate
+            takes_out = key.effect == NO_EXECUTE and new not in (None, old)
+        object.__setattr__(self, "is_removal", removes)
+        object.__setattr__(self, "is_take_out", takes_out)
+
     @property
     def action(self) -> Action:
         if self.old == self.new:
             return Action.ADOPT if self.claim else Action.RELEASE
         return Action.ADD if self.old is None else Action.REMOVE if self.new is None else Action.CHANGE
-
-    @property
-    def is_removal(self) -> bool:
-        """Lifting an exclusion or the gate gives capacity back, so neither is one."""
-        loses = self.old is not None and (self.new is None or self.falls_back)
-        return loses and self.key != EXCLUDE and not self.key.is_gate
-
-    @property
-    def is_take_out(self) -> bool:
-        if self.key == EXCLUDE:
-            return excludes(self.new) and not excludes(self.old)
-        return self.key.effect == NO_EXECUTE and self.new not in (None, self.old)
 
     def __str__(self) -> str:
         action = self.action
@@ -74,14 +77,15 @@ class NodePlan:
     problems: tuple[Problem, ...] = ()
     applied: bool = False
     server: Server | None = None
+    writes: Sequence[Change] = field(init=False, compare=False)
+    """The changes that are not held."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "writes", [change for change in self.changes if not change.held])
 
     @property
     def server_id(self) -> int | None:
         return self.server.id if self.server else self.node.server_id
-
-    @property
-    def writes(self) -> list[Change]:
-        return [change for change in self.changes if not change.held]
 
     def hold(self, reason: Reason, which: Callable[[Change], bool]) -> "NodePlan":
         changes = (replace(c, held=reason) if not c.held and which(c) else c for c in self.changes)

@@ -20,6 +20,7 @@ from labelprop.usecases.report import Reporter
 THREADS = 8
 START_WITHIN = 12
 """Of recording a change. With the API server's limit on one write, its patch lands before the record lapses."""
+_GATHER = 0.1
 _OUTAGE = 2 * THREADS
 """This many unanswered patches in a row mean that the API server is down, not that some Nodes are odd."""
 
@@ -92,7 +93,7 @@ class Applier:
             return patch(cluster, node_plan)
 
         outcomes = []
-        for outcome in in_parallel(attempt, batch, THREADS):
+        for outcome in in_parallel(attempt, batch, THREADS, _GATHER):
             self._note(outcome, now)
             outcomes.append(outcome)
             on_each()

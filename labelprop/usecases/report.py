@@ -26,7 +26,7 @@ class Reporter:
     def __init__(
         self, cluster: Cluster, clock: Clock, metrics: Metrics, *, dry_run: bool, logs: bool
     ) -> None:
-        """Without `logs`, the command shows the plan itself when it ends."""
+        """Without `logs`, nothing is logged or counted: the command shows the whole plan when it ends."""
         self._cluster, self._clock, self._metrics = cluster, clock, metrics
         self._dry_run, self._logs = dry_run, logs
         self._applied: list[NodePlan] = []
@@ -39,12 +39,13 @@ class Reporter:
 
     def done(self, *, node_plans: Sequence[NodePlan] = (), prompts: Sequence[Prompt] = ()) -> None:
         """Logs and counts writes at once. Their Events wait for `stands`, so that a large pass makes only one."""
-        plan = Plan(tuple(node_plans), prompts=tuple(prompts))
         self._applied += node_plans
         self._prompts += prompts
-        self._metrics.count_changes(plan)
-        for name, text in _lines(plan) if self._logs else ():
-            logger.bind(object=name).info(f"{name}: {text}")
+        if self._logs:
+            plan = Plan(tuple(node_plans), prompts=tuple(prompts))
+            self._metrics.count_changes(plan)
+            for name, text in _lines(plan):
+                logger.bind(object=name).info(f"{name}: {text}")
 
     def stands(self, plan: Plan | None, seen: Observed) -> None:
         """Reports each problem once, for as long as it stands. With no plan, what stood is taken to stand still."""

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from labelprop.core.labels.keys import ANNOTATION, EFFECTS, Key
@@ -75,9 +76,17 @@ def claimed_annotations(annotation: str | None) -> list[str]:
 def format_claims(claims: Claims) -> str | None:
     if not claims:
         return None
-    entries = {str(key): {"value": c.value, "from": c.sources} for key, c in sorted(claims.items())}
-    is_new = any(source.startswith(_SINCE_VERSION_2) for c in claims.values() for source in c.sources)
-    return json.dumps({"version": 2 if is_new else 1, "keys": entries}, separators=(",", ":"))
+    entries = [_format_entry(key, claim) for key, claim in sorted(claims.items())]
+    version = max(version for version, _ in entries)
+    return f'{{"version":{version},"keys":{{{",".join(text for _, text in entries)}}}}}'
+
+
+@lru_cache(maxsize=4096)  # A fleet repeats the same few entries.
+def _format_entry(key: Key, claim: Claim) -> tuple[int, str]:
+    """The version that it needs, and its JSON."""
+    is_new = any(source.startswith(_SINCE_VERSION_2) for source in claim.sources)
+    entry = {str(key): {"value": claim.value, "from": claim.sources}}
+    return 2 if is_new else 1, json.dumps(entry, separators=(",", ":"))[1:-1]
 
 
 def claim_on(key: Key, value: str, sources: tuple[str, ...]) -> Claim:

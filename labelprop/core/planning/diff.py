@@ -3,11 +3,13 @@
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import lru_cache
+from operator import attrgetter
 
 from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
 from labelprop.core.labels import kops
-from labelprop.core.labels.keys import EXCLUDE, Key
+from labelprop.core.labels.keys import EXCLUDE, Key, excludes
 from labelprop.core.labels.ownership import (
     CORDON,
     DRAIN,
@@ -32,6 +34,7 @@ from labelprop.core.text import quote
 
 Findings = Iterator[Change | Problem]
 
+_LABELS_FIRST = attrgetter("effect", "name")
 _NO_CONFIG = Problem(
     Reason.NO_CONFIG, "keys that came from a config stay as they are, since this command has no config."
 )
@@ -68,9 +71,12 @@ def diff(
     if reasons := _exclusion_sources(node, claims.get(EXCLUDE), wanted.pop(EXCLUDE, None), frozen, config):
         wanted[EXCLUDE] = Wanted("true", reasons)
 
-    for key in sorted((wanted.keys() | claims.keys()) - frozen, key=lambda key: (key.effect, key.name)):
-        if key in wanted:
-            found += _set(node, key, wanted[key], claims.get(key), config.policy, server)
+    for key in sorted((wanted.keys() | claims.keys()) - frozen, key=_LABELS_FIRST):
+        if want := wanted.get(key):
+            is_kops = want.spelled_by_kops and kops.depends_on(
+                key, control_plane=is_control_plane(node, server)
+            )
+            found += _set(key, node.get(key), want, claims.get(key), config.policy, is_kops)
         else:
             found += withdraw(node, key, config.policy, _why_withdrawn(claims[key], server))
     if lifts_gate and node.gated:
@@ -120,38 +126,37 @@ def newer_ownership(version: NewerOwnership) -> str:
     )
 
 
+@lru_cache(maxsize=4096)  # A fleet repeats the same few cases.
 def _set(
-    node: Node, key: Key, want: Wanted, claim: Claim | None, policy: Policy, server: Server | None
-) -> Findings:
-    """A key that is asked for."""
-    current, why = node.get(key), ", ".join(want.sources)
-    excluded = node.excluded and key == EXCLUDE
+    key: Key, current: str | None, want: Wanted, claim: Claim | None, policy: Policy, is_kops: bool
+) -> tuple[Change | Problem, ...]:
+    """A key that is asked for. With `is_kops`, it is one that kops depends on."""
+    why, excluded = ", ".join(want.sources), key == EXCLUDE and excludes(current)
     value = current if excluded else want.value
     ours = claim_on(key, want.value, want.sources)
 
     if refusal := policy.refusal(key):
-        if current != value:
-            yield Problem(Reason.REFUSED, f"{describe(want.sources[0])}: {refusal}", str(key))
-    elif want.spelled_by_kops and kops.depends_on(key, control_plane=is_control_plane(node, server)):
-        if current is None or claim:
-            yield Change(key, current, value if current is None else current, None, f"{why} (left to kops)")
-    elif claim or current is None:
-        if (current, claim) != (value, ours):
-            weaker = claim is not None and falls_back(claim, want, current)
-            yield Change(key, current, value, ours, why, falls_back=weaker)
-    elif excluded and not want.spelled_by_kops:
-        # Don't adopt an exclusion that someone else set: removing the server label would end their maintenance.
-        return
-    elif policy.adopt:
-        yield Change(key, current, value, ours, why)
-        if current != value:
-            message = f"{key.spell(current)} was set by someone else, and is overwritten from {why}."
-            yield Problem(Reason.OVERWRITTEN, message, str(key))
-    elif current != value:
-        message = (
-            f"{key.spell(current)} was set by someone else, and stays in spite of {why} (policy.existing)."
+        problem = Problem(Reason.REFUSED, f"{describe(want.sources[0])}: {refusal}", str(key))
+        return () if current == value else (problem,)
+    if is_kops:
+        change = Change(key, current, value if current is None else current, None, f"{why} (left to kops)")
+        return (change,) if current is None or claim else ()
+    if claim or current is None:
+        weaker = claim is not None and falls_back(claim, want, current)
+        return (
+            ()
+            if (current, claim) == (value, ours)
+            else (Change(key, current, value, ours, why, falls_back=weaker),)
         )
-        yield Problem(Reason.KEPT, message, str(key))
+    if excluded and not want.spelled_by_kops:
+        # Don't adopt an exclusion that someone else set: removing the server label would end their maintenance.
+        return ()
+    theirs = f"{key.spell(current)} was set by someone else"
+    if not policy.adopt:
+        kept = Problem(Reason.KEPT, f"{theirs}, and stays in spite of {why} (policy.existing).", str(key))
+        return () if current == value else (kept,)
+    overwritten = Problem(Reason.OVERWRITTEN, f"{theirs}, and is overwritten from {why}.", str(key))
+    return (Change(key, current, value, ours, why), *([] if current == value else [overwritten]))
 
 
 def _exclusion_sources(

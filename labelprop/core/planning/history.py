@@ -54,9 +54,9 @@ class History:
         node, server = node_plan.node, node_plan.server
         self._replaced(node.name, node, at)
         for change in node_plan.writes:
-            if counts_as_take_out(node, wall_time, change):
+            if change.is_take_out and counts_as_take_out(node, wall_time, change):
                 self._take_outs[node.name] = at
-            fight = self._fights.pop((node.name, change.key), None)
+            fight = self._fights.pop((node.name, change.key), None) if self._fights else None
             # `saw` knows only the keys that we own. The gate, and what we add on kops's behalf, are not among them.
             if change.claim is None and change.key not in readable_claims(node.owned):
                 fight = (fight or _Fight((None, None), False, at))._replace(was=(change.new, None))
