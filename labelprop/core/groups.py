@@ -96,27 +96,28 @@ class GroupIndex:
 
     def __init__(self, groups: Iterable[Group]) -> None:
         self._by_label: dict[tuple[str, str], list[Group]] = defaultdict(list)
-        self._by_start: dict[str, list[tuple[str, Group]]] = defaultdict(list)
-        """Name patterns, by the plain text that they start with."""
+        self._by_ends: dict[tuple[str, str], list[tuple[str, Group]]] = defaultdict(list)
+        """Name patterns, by the plain text that they start and end with."""
         self._others: list[Group] = []
         for group in groups:
             terms = [r for r in group.selector.requirements if r.operator == "in"] if group.selector else []
             if group.names:
                 for pattern in group.names:
-                    self._by_start[re.split(r"[*?[]", pattern)[0]].append((pattern, group))
+                    plain = re.split(r"[*?[\]]", pattern)
+                    self._by_ends[plain[0], plain[-1]].append((pattern, group))
             elif terms:
                 for value in terms[-1].values:
                     self._by_label[terms[-1].key, value].append(group)
             elif group.selector:
                 self._others.append(group)
-        self._lengths = sorted({len(start) for start in self._by_start})
+        self._lengths = {(len(start), len(end)) for start, end in self._by_ends}
 
     def selecting(self, name: str, labels: Mapping[str, str] | None) -> list[Group]:
         """By name. With no labels, as for a Robot server, only groups without a selector can match."""
         found = [
             group
-            for length in self._lengths
-            for pattern, group in self._by_start.get(name[:length], ())
+            for start, end in self._lengths
+            for pattern, group in self._by_ends.get((name[:start], name[len(name) - end :]), ())
             if fnmatchcase(name, pattern)
         ]
         if labels is None:

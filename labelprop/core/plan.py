@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import lru_cache
 
 from labelprop.core.labels.keys import EXCLUDE, NO_EXECUTE, Key, excludes
 from labelprop.core.labels.ownership import Claim, format_claims, readable_claims
@@ -58,6 +59,11 @@ class Change:
         object.__setattr__(self, "is_take_out", takes_out)
 
     @property
+    def is_exclusion(self) -> bool:
+        """Whether it excludes a Node that was not excluded."""
+        return self.is_take_out and self.key == EXCLUDE
+
+    @property
     def action(self) -> Action:
         if self.old == self.new:
             return Action.ADOPT if self.claim else Action.RELEASE
@@ -70,6 +76,11 @@ class Change:
         return f"{text} (was {self.old or 'empty'})" if action is Action.CHANGE else text
 
 
+@lru_cache(maxsize=4096)  # When a whole fleet is held, its Nodes share these.
+def _held(change: Change, reason: Reason) -> Change:
+    return replace(change, held=reason)
+
+
 @dataclass(frozen=True, slots=True)
 class NodePlan:
     node: Node
@@ -79,16 +90,19 @@ class NodePlan:
     server: Server | None = None
     writes: Sequence[Change] = field(init=False, compare=False)
     """The changes that are not held."""
+    disrupts: bool = field(init=False, compare=False)
+    """Whether any of those is a removal or a take-out."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "writes", [change for change in self.changes if not change.held])
+        object.__setattr__(self, "disrupts", any(c.is_removal or c.is_take_out for c in self.writes))
 
     @property
     def server_id(self) -> int | None:
         return self.server.id if self.server else self.node.server_id
 
     def hold(self, reason: Reason, which: Callable[[Change], bool]) -> "NodePlan":
-        changes = (replace(c, held=reason) if not c.held and which(c) else c for c in self.changes)
+        changes = (_held(c, reason) if not c.held and which(c) else c for c in self.changes)
         return replace(self, changes=tuple(changes))
 
     def report(self, reason: Reason, message: str, subject: str = "") -> "NodePlan":

@@ -111,9 +111,10 @@ class Engine:
                 break
         if not self.memory.is_shared and (plan.leaving or any(c.is_removal for c in plan.all_changes())):
             self.memory.mention_if_private()
-        for node_plan in plan.nodes:
-            braked = any(change.held is Reason.BRAKED for change in node_plan.changes)
-            if node_plan.server and (node_plan.writes or braked) and self.servers.is_stale(node_plan.server):
+        fleet = self.servers.fleet
+        stale = (p for p in plan.nodes if p.server and fleet.is_stale(p.server))
+        for node_plan in stale if fleet.awaited else ():
+            if node_plan.writes or any(change.held is Reason.BRAKED for change in node_plan.changes):
                 self.servers.want(lookup_for(node_plan.node, self.config), Purpose.SPARE)
         return plan
 
@@ -128,11 +129,8 @@ class Engine:
 
     def _distrusts(self, node_plans: Sequence[NodePlan]) -> bool:
         """A removal that was held, or that failed, is not made on an old read."""
-        old = [
-            p
-            for p in node_plans
-            if p.server and not self.servers.is_fresh(p.server) and any(c.is_removal for c in p.writes)
-        ]
+        removing = (p for p in node_plans if p.disrupts and any(change.is_removal for change in p.writes))
+        old = [p for p in removing if p.server and not self.servers.is_fresh(p.server)]
         for node_plan in old:
             self.servers.mark_stale(lookup_for(node_plan.node, self.config))
         return bool(old)

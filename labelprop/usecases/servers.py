@@ -94,9 +94,6 @@ class ServerCache:
             return next((server for server in self._servers.values() if server.name == lookup), None)
         return None if lookup is None else self._servers.get(lookup)
 
-    def is_stale(self, server: Server) -> bool:
-        return server.id in self._stale_since or server.name in self._stale_since
-
     def is_fresh(self, server: Server) -> bool:
         return self._clock.steady() - self._read_at.get(server.id, self._listed_at or 0) <= FRESH_ENOUGH
 

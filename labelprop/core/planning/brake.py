@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 
 from labelprop.core.installation import Installation
@@ -63,9 +63,7 @@ def brake_removals(plan: Plan, context: GuardContext) -> Plan:
     excess = _excess(plan, pending, already.union(context.recent.removals), context)
     # When every one of them is about to be read again, the verdict waits for that.
     if excess and not latch.held and not all(_is_stale(p.server, context) for p in pending):
-        held = {
-            p.node.short_id: frozenset(str(c.key) for c in p.writes if counts(p.node, c)) for p in pending
-        }
+        held = {p.node.short_id: _names(*(c.key for c in p.writes if counts(p.node, c))) for p in pending}
         latch = Latch(int(context.now), held)
     plan = replace(plan, latch=latch)
     if not latch.held:
@@ -120,7 +118,7 @@ def _unless_forced(counts: Counts, force: Force) -> Counts:
 
 
 def _reached(plan: Plan, counts: Counts) -> list[NodePlan]:
-    return [p for p in plan.nodes if any(not c.held and counts(p.node, c) for c in p.changes)]
+    return [p for p in plan.nodes if p.disrupts and any(counts(p.node, change) for change in p.writes)]
 
 
 def _excess(plan: Plan, pending: Collection[NodePlan], already: Iterable[str], context: GuardContext) -> str:
@@ -139,6 +137,11 @@ def _excess(plan: Plan, pending: Collection[NodePlan], already: Iterable[str], c
 
 def _hold(plan: Plan, pending: Iterable[NodePlan], counts: Counts, problem: Problem) -> Plan:
     return plan.amend((p.hold(problem.reason, partial(counts, p.node)) for p in pending), [problem])
+
+
+@lru_cache(maxsize=1024)  # Most Nodes lose the same keys, and so can share one set.
+def _names(*keys: Key) -> frozenset[str]:
+    return frozenset(map(str, keys))
 
 
 def _is_stale(server: Server | None, context: GuardContext) -> bool:
@@ -168,7 +171,7 @@ def _pending_keys(node: Node, keys: frozenset[str], context: GuardContext) -> fr
         return want is None or falls_back(claim, want, current)
 
     held = (key for key in claims if str(key) in keys or (EVERY_KEY in keys and key != EXCLUDE))
-    return frozenset(str(key) for key in held if is_pending(key, claims[key]))
+    return _names(*(key for key in held if is_pending(key, claims[key])))
 
 
 def _known_to_be_desired(node: Node, context: GuardContext) -> Desired:

@@ -116,7 +116,12 @@ def withdraw(node: Node, key: Key, policy: Policy, why: str) -> Findings:
         )
         yield Problem(Reason.REFUSED, message, str(key))
     else:
-        yield Change(key, current, None, why=why)
+        yield _removal(key, current, why)
+
+
+@lru_cache(maxsize=4096)
+def _removal(key: Key, current: str | None, why: str) -> Change:
+    return Change(key, current, None, why=why)
 
 
 def newer_ownership(version: NewerOwnership) -> str:

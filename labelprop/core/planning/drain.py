@@ -17,10 +17,11 @@ from labelprop.core.labels.ownership import (
 )
 from labelprop.core.model import PAUSED_ANNOTATION, Node, Server
 from labelprop.core.plan import Change, NodePlan, Plan, problem_on
+from labelprop.core.planning.advice import by_hand
 from labelprop.core.planning.context import GuardContext
 from labelprop.core.planning.desired import desired_by_name, desired_for
 from labelprop.core.planning.diff import is_control_plane, newer_ownership
-from labelprop.core.planning.last_target import by_hand, keep_last_target
+from labelprop.core.planning.last_target import keep_last_target
 from labelprop.core.problems import Reason, Severity
 
 _KOPS_EXCLUDE = kops.PREFIX + EXCLUDE.name

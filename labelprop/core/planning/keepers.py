@@ -35,12 +35,12 @@ def needs(
     matching = context.matching(selector)
     if balancer:
         reached = balancer.selected.union(balancer.targets)
-        expected = (node for node in matching if can_be_target(node) and exists(node))
-        # If none of them is a target yet, they are all about to become one.
-        shown = (node for node in matching if node.server_id in reached or node.is_robot)
-        pool = [n for n in shown if health(balancer, n) is not None and can_be_target(n) and exists(n)] or [
-            *expected
-        ]
+        shown = (
+            n for n in matching if n.server_id in reached or (n.is_robot and health(balancer, n) is not None)
+        )
+        pool = [node for node in shown if can_be_target(node) and exists(node)]
+        if not pool:  # Then the expected Nodes are about to become its targets.
+            pool = [node for node in matching if can_be_target(node) and exists(node)]
     else:
         pool = [node for node in matching if in_rotation(node) and exists(node)]
         # Whether HCCM makes a Robot server a target depends on settings that we cannot see.

@@ -1,7 +1,7 @@
 """Pairs each Node with its server, or says why it has none."""
 
 import ipaddress
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from enum import Enum, auto
 from functools import lru_cache
@@ -52,16 +52,20 @@ def lookup_for(node: Node, config: Config) -> Lookup | None:
 
 def match_nodes(nodes: Collection[Node], fleet: Fleet, config: Config) -> dict[str, Match]:
     by_name = {server.name: server for server in fleet.servers.values()} if config.match_names else {}
+    claims = Counter([node.server_id for node in nodes])
+    claims[None] = 0
     claimants: dict[int | None, list[str]] = defaultdict(list)
-    for node in nodes:
+    for node in nodes if by_name or max(claims.values()) > 1 else ():
         claimants[node.server_id].append(node.name)
 
     def match(node: Node) -> Match:
+        if claims[node.server_id] > 1:
+            fix = "so all are left alone. Delete the stale Node."
+            return Unmatched(
+                Why.SHARED, f"the Nodes {some(claimants[node.server_id])} claim one server, {fix}"
+            )
         if node.server_id is not None:
-            if len(rivals := claimants[node.server_id]) > 1:
-                fix = "so all are left alone. Delete the stale Node."
-                return Unmatched(Why.SHARED, f"the Nodes {some(rivals)} claim one server, {fix}")
-            return fleet.servers.get(node.server_id) or _not_found(node, node.server_id, fleet, config)
+            return _not_found(node, node.server_id, fleet, config)
         if lookup_for(node, config) is None:
             return {Provider.UNSET: _NO_PROVIDER_ID, Provider.ROBOT: _ROBOT}.get(node.provider, _FOREIGN)
         if not (server := by_name.get(node.name)):
@@ -73,7 +77,9 @@ def match_nodes(nodes: Collection[Node], fleet: Fleet, config: Config) -> dict[s
             return server
         return _unread(fleet) if fleet.is_stale(server) else _wrong_address(node, server)
 
-    return {node.name: match(node) for node in nodes}
+    # Nearly every Node is this plain case, and a controller matches them all on every event.
+    plain: dict[int | None, Server] = {i: server for i, server in fleet.servers.items() if claims[i] == 1}
+    return {node.name: plain.get(node.server_id) or match(node) for node in nodes}
 
 
 def deleted_servers(seen: Observed, config: Config) -> frozenset[int]:

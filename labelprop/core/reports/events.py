@@ -64,12 +64,16 @@ def problem_events(plan: Plan, seen: Observed) -> Iterator[Event]:
 def _braked_nodes(plan: Plan) -> Iterator[Problem]:
     """The brake is one problem of the cluster, but people look for it on the Node."""
     holds = {problem.subject: problem.message for problem in plan.problems if problem.reason is Reason.BRAKED}
-    for node_plan in plan.nodes if holds else ():
-        if held := [change for change in node_plan.changes if change.held is Reason.BRAKED]:
-            kind = "removals" if any(change.is_removal for change in held) else "take-outs"
-            subject = f"{plan.latch.since if plan.latch else ''} {'; '.join(map(str, held))}"
-            message = f"{holds.get(kind, '')} Held on this Node: {'; '.join(map(str, held))}"
-            yield problem_on(node_plan.node, Reason.BRAKED, message, subject)
+    advice = {kind: f"{message} Held on this Node: " for kind, message in holds.items()}
+    braked = (p for p in plan.nodes if any(change.held is Reason.BRAKED for change in p.changes))
+    for number, node_plan in enumerate(braked if holds else ()):
+        if number > MOST_EVENTS:  # It will only be counted, for the summary.
+            yield problem_on(node_plan.node, Reason.BRAKED, "")
+            continue
+        held = [change for change in node_plan.changes if change.held is Reason.BRAKED]
+        kind, text = "removals" if any(c.is_removal for c in held) else "take-outs", "; ".join(map(str, held))
+        subject = f"{plan.latch.since if plan.latch else ''} {text}"
+        yield problem_on(node_plan.node, Reason.BRAKED, advice.get(kind, "") + text, subject)
 
 
 def _event(

@@ -48,7 +48,8 @@ class BalancerReads:
             for p in plan.nodes
             if p.node.name in plan.leaving and not engine.applier.is_resting(p.node.name)
         )
-        return any(not (p.server and engine.servers.is_stale(p.server)) for p in leaving)
+        fleet = engine.servers.fleet
+        return any(not (p.server and fleet.is_stale(p.server)) for p in leaving)
 
     def step(self, plan: Plan) -> None:
         if self._lane.busy:

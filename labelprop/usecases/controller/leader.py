@@ -48,8 +48,8 @@ class Leader:
         self._plan, self._backlog, self._urgent = Plan(), deque[NodePlan](), set[str]()
         self._review_at = self._recall_at = self._save_at = 0.0
         self._saved = engine.limiter.made.total()
-        self._waits: list[Problem] = []
-        self._news = self._has_passed = False
+        self._reported, self._waits = self._plan, list[Problem]()
+        self._has_passed = False
         self._take_over()
 
     def request_pass(self) -> None:
@@ -65,19 +65,17 @@ class Leader:
             return
         config, servers = self._engine.config, self._engine.servers
         lookup = lookup_for(new, config) if new else None
-        joins = (
-            new is not None
-            and lookup is not None
-            and (old is None or (old.uid, lookup_for(old, config)) != (new.uid, lookup))
-        )
-        # Mid-pass, a joining Node is planned when its server has been read, and not once before as well.
-        if old or not (joins and self._backlog):
+        was = (old.uid, lookup_for(old, config)) if old else None
+        # Mid-pass, a new Node is planned when its server has been read, and not once before as well.
+        if old or lookup is None or not self._backlog:
             self.replan()
         if new:
             self._urgent.add(name)
-        if joins and lookup is not None:
+        if new is None or lookup is None:
+            return
+        if was != (new.uid, lookup):
             self._lookups.joined(lookup)
-        elif new and new.owned and not (servers.is_listed or self._passes.started or servers.find(lookup)):
+        elif new.owned and not (servers.is_listed or self._passes.started or servers.find(lookup)):
             # The budget has put the first list off, and this may be drift.
             servers.want(lookup, Purpose.SPARE)
 
@@ -85,27 +83,22 @@ class Leader:
         if self._follower:
             self._follower.service_changed(name, old, new, ours)
         self._balancer_reads.hurry()
-        self.replan()
+        if not ours:  # Our own prompt changes nothing that a plan rests on.
+            self.replan()
 
     def step(self) -> None:
         self._passes.step()
         self._polls.step(self._passes.started)
         self._use_memory()
-        if planned := self._clock.steady() >= self._review_at:
+        if self._clock.steady() >= self._review_at:
             self._make_plan()
         self._lookups.step()
         self._balancer_reads.step(self._plan)
-        if self._backlog and self._review_at:
+        is_current = self._review_at > 0  # Those two steps can call for a new plan.
+        if is_current and self._backlog:
             self._write_some()
-        elif self._review_at:
-            if self._follower and not self._engine.services.failure and self._follower.step():
-                self._news = True
-                self._work.wake_at(0)
-            if planned or self._news or self._refusals != self._waits:
-                self._report()
-            # The pass is over once nothing in it waits for a read that is under way.
-            if self._passes.is_listed and not self._balancer_reads.are_awaited(self._plan):
-                self._finish_pass()
+        elif is_current:
+            self._wrap_up()
         self._work.wake_at(0 if self._backlog else self._review_at)
 
     def save_requests(self) -> None:
@@ -140,14 +133,10 @@ class Leader:
                     engine.servers.want(lookup_for(node, engine.config), Purpose.JOIN)
 
     def _use_memory(self) -> None:
-        now = self._clock.steady()
-        if now >= self._recall_at and any(
-            problem.reason in _HELD_BY_MEMORY for problem in self._plan.problems
-        ):
-            self._recall_at = now + (
-                RECALL_AFTER_FAULT if self._engine.memory.current.fault else RECALL_EVERY
-            )
-            self._engine.memory.refresh()
+        now, memory = self._clock.steady(), self._engine.memory
+        if now >= self._recall_at and any(p.reason in _HELD_BY_MEMORY for p in self._plan.problems):
+            self._recall_at = now + (RECALL_AFTER_FAULT if memory.current.fault else RECALL_EVERY)
+            memory.refresh()
         if now >= self._save_at and not self._passes.lane.busy:
             self.save_requests()
 
@@ -177,9 +166,19 @@ class Leader:
             backlog.clear()
             self.replan()
 
+    def _wrap_up(self) -> None:
+        """What is left to do once nothing is waiting to be written."""
+        judged = bool(self._follower and not self._engine.services.failure and self._follower.step())
+        if judged:
+            self._work.wake_at(0)
+        if judged or self._plan is not self._reported or self._refusals != self._waits:
+            self._report()
+        if self._passes.is_listed and not self._balancer_reads.are_awaited(self._plan):
+            self._finish_pass()
+
     def _report(self) -> None:
         engine, follower = self._engine, self._follower
-        self._waits, self._news = self._refusals, False
+        self._reported, self._waits = self._plan, self._refusals
         verdicts = list(follower.prompter.verdicts.values()) if follower else []
         plan = self._plan.amend(
             problems=[*self._waits, *engine.applier.problems, *(follower.problems if follower else ())]
