@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 # Most tests wait on a server, so more workers than cores still helps. Each starts one control plane.
-WORKERS ?= 4
+WORKERS ?= 5
 
 .PHONY: help demo test lint format sandbox bench soak manifests dist pins clean
 
@@ -15,6 +15,7 @@ demo: $(VENV)/runtime ## Run real passes over a sample cluster, with no credenti
 
 test: lint ## Lint, then run the tests on a real etcd and kube-apiserver (ARGS="-k brake")
 	$(BIN)/python -m tests.testbed.tools >/dev/null
+	$(BIN)/python -m compileall -q labelprop
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
 
 lint: $(VENV)/dev ## Check style, types and the layers' imports

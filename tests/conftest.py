@@ -22,7 +22,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def plane(tmp_path_factory):
-    with ControlPlane(tmp_path_factory.mktemp("control-plane")) as plane:
+    # Both servers are small here, so they can collect garbage less often and leave the CPU to the tests.
+    with ControlPlane(tmp_path_factory.mktemp("control-plane"), {"GOGC": "300"}) as plane:
         yield plane
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import secrets
 import shutil
 import signal
@@ -30,8 +31,9 @@ AUDIT_POLICY = {
 
 
 class ControlPlane:
-    def __init__(self, folder):
+    def __init__(self, folder, environment=None):
         self.folder = Path(folder)
+        self._environment = os.environ | (environment or {})
         self.url = f"https://127.0.0.1:{free_port()}"
         self.ca = str(self.folder / "apiserver.crt")
         self.tokens = {user: secrets.token_hex(16) for user in USERS}
@@ -171,7 +173,8 @@ class ControlPlane:
 
     def _start(self, name, *flags):
         with (self.folder / f"{name}.log").open("a") as log:
-            self._processes[name] = subprocess.Popen([tool(name), *flags], stdout=log, stderr=log)
+            command = [tool(name), *flags]
+            self._processes[name] = subprocess.Popen(command, stdout=log, stderr=log, env=self._environment)
 
     def _kill(self, name):
         process = self._processes.pop(name)

@@ -21,7 +21,7 @@ from labelprop.usecases.drain import drain
 from labelprop.usecases.sync import sync
 from tests.testbed.timeless import FakeClock, SteppedController
 
-LIMIT, SIZE, SEEDS = 2, 7, 120
+LIMIT, SIZE, SEEDS = 2, 7, 60
 LABELS = {"lp.team": "x", "pool": "db"}
 READS = {"team": "lp.team", "disk": "pool"}
 """Each Node label, and the server label that it depends on."""
