@@ -5,12 +5,14 @@ import queue
 import signal
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 # These are daemon threads. ThreadPoolExecutor joins its own at exit, so a hung call would outlast SIGTERM.
 
@@ -67,11 +69,32 @@ def in_parallel(
         stop.set()
 
 
+class Interruptible:
+    """From now on, SIGTERM and Ctrl-C do nothing but end a `wait`, with KeyboardInterrupt.
+
+    The handler itself never raises. It can run inside a finalizer, where Python would drop the exception.
+    """
+
+    def __init__(self) -> None:
+        self._received: list[int] = []
+        for number in _SIGNALS:
+            signal.signal(number, lambda number, _: self._received.append(number))
+
+    def wait(self, call: Callable[[], Result]) -> Future[Result]:
+        """Runs the call on a thread, and returns when it has ended."""
+        running = in_background(call)
+        # Python runs a handler only on the main thread, and a signal that reaches another does not wake it.
+        while not self._received:
+            if wait([running], timeout=0.25).done:
+                return running
+        raise KeyboardInterrupt
+
+
 @contextmanager
 def deferring_signals(stop: threading.Event) -> Iterator[None]:
     """Inside, SIGTERM and Ctrl-C only set `stop`, so that writes under way can finish and be reported."""
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
+    numbers = _SIGNALS if is_main else ()
     before = {number: signal.getsignal(number) for number in numbers}
 
     def on_signal(*_: object) -> None:

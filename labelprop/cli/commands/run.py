@@ -2,10 +2,8 @@
 
 import os
 import secrets
-import signal
 import socket
 from collections.abc import Callable
-from concurrent.futures import wait
 from contextlib import suppress
 from typing import Annotated
 
@@ -24,9 +22,7 @@ from labelprop.cli.options import (
 )
 from labelprop.cli.wiring import Connection, connect_hetzner, start
 from labelprop.core.config import Config
-from labelprop.parallel import in_background
-
-_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+from labelprop.parallel import Interruptible
 
 
 def run(
@@ -53,18 +49,19 @@ def run(
       labelprop run --dry-run
       labelprop run --leader-elect --listen :8080 --config labelprop.yaml
     """
-    for number in _SIGNALS:
-        signal.signal(number, _interrupt)
+    signals = Interruptible()
     with suppress(KeyboardInterrupt):
-        config = start(config_file, log_format, verbose, timestamps=True)
+        config = signals.wait(lambda: start(config_file, log_format, verbose, timestamps=True)).result()
         connection = Connection(config_file, kubeconfig, context, namespace)
         # A dry run writes nothing, so it cannot hold the Lease, and must not keep it from a real replica.
-        _control(config, connection, listen, elect=leader_elect and not dry_run, dry_run=dry_run)
+        _control(config, connection, signals, listen, elect=leader_elect and not dry_run, dry_run=dry_run)
     logger.info("stopped.")
     logger.remove()  # Our threads are not waited for, and must not write while Python shuts down.
 
 
-def _control(given: Config, connection: Connection, listen: str, *, elect: bool, dry_run: bool) -> None:
+def _control(
+    given: Config, connection: Connection, signals: Interruptible, listen: str, *, elect: bool, dry_run: bool
+) -> None:
     from labelprop.edges.http_server import serving
     from labelprop.edges.kube.credentials import own_namespace
     from labelprop.edges.kube.lease import Leases
@@ -73,16 +70,17 @@ def _control(given: Config, connection: Connection, listen: str, *, elect: bool,
     from labelprop.usecases.controller.election import Election
     from labelprop.usecases.controller.loop import Controller, once_reachable
 
-    cloud, cluster, metrics = connect_hetzner(), connection.cluster, Metrics()
+    cloud, metrics = connect_hetzner(), Metrics()
+    cluster = signals.wait(lambda: connection.cluster).result()  # A credential plugin can take long.
     identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
     checks: dict[str, Callable[[], bool]] = {"/healthz": lambda: True, "/readyz": lambda: False}
     with serving(listen, metrics.render, checks):
         logger.info(
             f"labelprop {__version__} started as {identity}{' (dry run)' if dry_run else ''}, on {listen}."
         )
-        config, installation = once_reachable(
-            lambda: (connection.config(given), cluster.installation()), metrics
-        )
+        config, installation = signals.wait(
+            lambda: once_reachable(lambda: (connection.config(given), cluster.installation()), metrics)
+        ).result()
         # Replicas of 0.1 elect in their pod's namespace, and an upgrade must find them there.
         namespace = connection.namespace or own_namespace(os.environ, installation.namespace)
         election = Election(Leases(connection.api, namespace), identity) if elect else None
@@ -90,17 +88,8 @@ def _control(given: Config, connection: Connection, listen: str, *, elect: bool,
         checks.update({"/healthz": controller.is_alive, "/readyz": controller.is_ready})
         with scheduled(config.schedule, controller.request_pass):
             try:
-                running = in_background(controller.run)
-                # Python handles a signal only on this thread, and one that reaches another does not wake it.
-                while not wait([running], timeout=0.5).done:
-                    pass
+                running = signals.wait(controller.run)
             finally:
                 controller.stop()
     logger.opt(exception=running.exception()).error("the controller failed. This is a bug in labelprop.")
     raise Exit(1)
-
-
-def _interrupt(*_: object) -> None:
-    for number in _SIGNALS:
-        signal.signal(number, signal.SIG_IGN)  # A second signal must not cut the hand-over short.
-    raise KeyboardInterrupt

@@ -3,11 +3,13 @@
 import itertools
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
 
 from tests.testbed.kube import GATE, LEASES, NODES, OWNED
+from tests.testbed.replica import Replica
 from tests.testbed.waiting import until
 from tests.testbed.webhook import drop_label
 
@@ -140,6 +142,30 @@ def test_a_pass_that_is_stopped_reports_what_it_applied(bed, command):
     except subprocess.TimeoutExpired as hung:
         pytest.fail(f"it did not stop: {hung.stderr}")
     large.assert_reported("".join(output))
+
+
+SIGNALLED_IN_A_FINALIZER = """
+import signal, sys
+from labelprop.cli import main
+
+class Signals:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+sys.addaudithook(lambda event, _: event == "socket.bind" and Signals())
+main()
+"""
+
+
+@pytest.mark.parametrize("reachable", [True, False], ids=["leading", "waiting for Kubernetes"])
+def test_a_signal_that_lands_in_a_finalizer_stops_it_all_the_same(bed, reachable):
+    """Python drops an exception that is raised in a finalizer, and every import runs one."""
+    if not reachable:
+        bed.proxy().fault = lambda method, path: 503
+    program = (sys.executable, "-c", SIGNALLED_IN_A_FINALIZER)
+    with Replica(bed.folder, bed.environment, "run", program=program) as replica:
+        assert replica.process.wait(30) == 0
+        assert replica.logs()[-1]["message"] == "stopped."
 
 
 def test_a_leader_that_loses_the_lease_in_a_pass_reports_and_counts_what_it_applied(bed):
