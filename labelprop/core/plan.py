@@ -216,5 +216,9 @@ class Plan:
         return replace(self, nodes=nodes, problems=(*self.problems, *more.values()))
 
 
+def is_forced(force: Force, node: Node, change: Change) -> bool:
+    return force if isinstance(force, bool) else (node.name, change.key) in force
+
+
 def problem_on(node: Node, reason: Reason, message: str, subject: str = "") -> Problem:
     return Problem(reason, message, subject, node.name, node.server_id)

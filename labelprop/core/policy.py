@@ -67,6 +67,10 @@ def _is_sensitive(key: Key) -> bool:
     return not key.is_annotation and bool(_any_of(PROTECTED_LABELS).match(key.name))
 
 
+def how_to_allow(key: Key) -> str:
+    return f"{key.name} is a protected {key.kind}. To manage it anyway, add it to policy.allow."
+
+
 @dataclass(frozen=True, slots=True)
 class MaxDisrupted:
     amount: float = 30
@@ -100,7 +104,7 @@ class Policy:
                 "the Node with it instead."
             )
         if self.protects(key):
-            return f"{key.name} is a protected {key.kind}. To manage it anyway, add it to policy.allow."
+            return how_to_allow(key)
         if key.effect == NO_EXECUTE and not self.no_execute:
             return f"the taint {key} would evict pods. To permit that, set policy.noExecute: true."
         return None

@@ -7,7 +7,7 @@ from dataclasses import replace
 from labelprop.clock import Backoff, Clock
 from labelprop.core.errors import ApiFailure
 from labelprop.core.model import Node
-from labelprop.core.plan import Force, NodePlan, Plan
+from labelprop.core.plan import Force, NodePlan, Plan, is_forced
 from labelprop.core.planning.history import History
 from labelprop.core.problems import Problem
 from labelprop.parallel import in_parallel
@@ -128,9 +128,8 @@ class Applier:
             self._metrics.count_failure("kubernetes")
         elif node_plan.applied:
             self._failed.pop(name, None)
-        if not (
-            failure and failure.transient and failure.status != 500
-        ):  # 500 is also one Node's broken webhook.
+        # A 500 is no sign of an outage, since one Node's broken webhook gives that too.
+        if not (failure and failure.transient and failure.status != 500):
             self._unanswered = 0
             if node_plan.applied:
                 self._outage_backoff.reset()
@@ -142,5 +141,4 @@ class Applier:
 
 def _removes(node_plan: NodePlan, forced: Force) -> bool:
     """Whether the brake counts this patch."""
-    removed = {(node_plan.node.name, change.key) for change in node_plan.writes if change.is_removal}
-    return bool(removed) and (not forced if isinstance(forced, bool) else bool(removed.difference(forced)))
+    return any(c.is_removal and not is_forced(forced, node_plan.node, c) for c in node_plan.writes)

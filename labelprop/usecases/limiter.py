@@ -35,13 +35,8 @@ class RateLimiter:
         self, cloud: Cloud | None, config: Config, clock: Clock, metrics: Metrics, *, paced: bool
     ) -> None:
         """A command that is not `paced` makes one pass whatever it costs, and keeps to the budget for the rest."""
-        self._cloud, self._config, self._clock, self._metrics, self._paced = (
-            cloud,
-            config,
-            clock,
-            metrics,
-            paced,
-        )
+        self._cloud, self._config, self._clock, self._metrics = cloud, config, clock, metrics
+        self._paced = paced
         self._process = secrets.token_hex(3)
         self._own: dict[Purpose, deque[float]] = {purpose: deque() for purpose in Purpose}
         self._earlier: tuple[tuple[float, Purpose, int], ...] = ()

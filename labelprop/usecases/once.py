@@ -135,9 +135,8 @@ def converge(engine: Engine, planner: Planner | None = None, progress: Progress 
             ):
                 break
             engine.clock.sleep(random.uniform(0, 0.02 * idle_rounds))
-            if (
-                engine.memory.current.latch != latch
-            ):  # It may hold keys and Nodes that are newer than our list.
+            # A new latch may hold keys and Nodes that are newer than our list.
+            if engine.memory.current.latch != latch:
                 with suppress(ApiFailure):
                     engine.nodes.take(Listed(engine.cluster.nodes()))
             plan = settle(engine, planner)

@@ -87,10 +87,8 @@ class Prompter:
                 return put_off(1, pending(prompt.service))
             service = engine.cluster.annotate_service(prompt.service, prompt.annotation)
         except ApiFailure as failure:
-            if failure.status in (
-                404,
-                409,
-            ):  # The Service is gone or has changed, so the verdict is out of date.
+            # The Service is gone or has changed, so the verdict is out of date.
+            if failure.status in (404, 409):
                 return put_off(1, pending(prompt.service))
             engine.metrics.count_failure("kubernetes")
             return put_off(RETRY, Problem(Reason.WRITE_FAILED, str(failure), service=name))

@@ -44,11 +44,8 @@ def doctor(
     ):
         checks.append(check)
         if output == "text":
-            show(
-                [
-                    f"{styled(f'{check.result:4}', _COLOURS[check.result])}  {check.name:14}  {styled(check.message)}"
-                ]
-            )
+            result = styled(f"{check.result:4}", _COLOURS[check.result])
+            show([f"{result}  {check.name:14}  {styled(check.message)}"])
     if output == "json":
         show_json({"checks": [asdict(check) for check in checks]})
     raise Exit(1 if any(check.result is Result.FAIL for check in checks) else 0)

@@ -61,10 +61,8 @@ def drain(
       labelprop drain -l pool=old --dry-run
     """
     config = start(config_file, log_format, verbose)
-    choice, connection = (
-        choose_nodes(nodes or (), selector, everything),
-        Connection(config_file, kubeconfig, context, namespace),
-    )
+    choice = choose_nodes(nodes or (), selector, everything)
+    connection = Connection(config_file, kubeconfig, context, namespace)
     _run(config, connection, choice, _patience(timeout, no_wait), output, draining=True, dry_run=dry_run)
 
 
@@ -93,10 +91,8 @@ def undrain(
       labelprop undrain worker-1
     """
     config = start(config_file, log_format, verbose)
-    choice, connection = (
-        choose_nodes(nodes or (), selector, everything),
-        Connection(config_file, kubeconfig, context, namespace),
-    )
+    choice = choose_nodes(nodes or (), selector, everything)
+    connection = Connection(config_file, kubeconfig, context, namespace)
     _run(config, connection, choice, _patience(timeout, no_wait), output, draining=False, dry_run=dry_run)
 
 

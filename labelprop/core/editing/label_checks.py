@@ -14,7 +14,7 @@ from labelprop.core.model import Node, Observed, Server
 from labelprop.core.plan import NodePlan, Plan, problem_on
 from labelprop.core.planning.desired import desired_for
 from labelprop.core.planning.diff import is_control_plane
-from labelprop.core.policy import is_startup_taint
+from labelprop.core.policy import how_to_allow, is_startup_taint
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.text import quote
 
@@ -123,7 +123,7 @@ def _why_it_stays(job: Labelling, after: Node, server: Server, key: Key, seen: O
     if source := next((source for source in sources if rank([source])), None):
         return f"{key} comes from {describe(source)} in the config. Remove it there.{_override(job, server, key)}"
     if job.config.policy.protects(key):
-        return f"{key.name} is a protected {key.kind}. To manage it anyway, add it to policy.allow."
+        return how_to_allow(key)
     by_hand = seen.installation.kubectl(key.kind, "node", after.name, f"{key}-")
     kept = ", and policy.existing keeps it" if wanted and value is not None else ""
     if _spellings(job, server, key) and not kept:  # After kubectl alone, the next pass would put it back.

@@ -66,9 +66,8 @@ def readable_claims(annotation: str | None) -> dict[Key, Claim]:
 
 
 def claimed_annotations(annotation: str | None) -> list[str]:
-    if (
-        annotation is None or f":{ANNOTATION}" not in annotation
-    ):  # Nearly always, so most Nodes need no parsing.
+    # Few Nodes have any, and this spares the others the parsing.
+    if annotation is None or f":{ANNOTATION}" not in annotation:
         return []
     return [key.name for key in readable_claims(annotation) if key.is_annotation]
 

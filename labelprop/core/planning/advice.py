@@ -2,10 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from labelprop.core.balancers.targets import (
-    health,
-    is_expected,
-)
+from labelprop.core.balancers.targets import health, is_expected
 from labelprop.core.model import TARGETS_ANNOTATION, Balancers, Service
 from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.context import GuardContext

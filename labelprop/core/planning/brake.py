@@ -18,7 +18,7 @@ from labelprop.core.labels.ownership import (
 )
 from labelprop.core.memory import EVERY_KEY, Latch
 from labelprop.core.model import Node, Server
-from labelprop.core.plan import Change, Force, NodePlan, Plan
+from labelprop.core.plan import Change, Force, NodePlan, Plan, is_forced
 from labelprop.core.planning.context import GuardContext
 from labelprop.core.planning.desired import Desired, desired_by_name, desired_for
 from labelprop.core.planning.diff import falls_back
@@ -112,9 +112,7 @@ def _ways_out(installation: Installation, *, from_config: bool) -> str:
 
 
 def _unless_forced(counts: Counts, force: Force) -> Counts:
-    if isinstance(force, bool):
-        return lambda node, change: not force and counts(node, change)
-    return lambda node, change: counts(node, change) and (node.name, change.key) not in force
+    return lambda node, change: counts(node, change) and not is_forced(force, node, change)
 
 
 def _reached(plan: Plan, counts: Counts) -> list[NodePlan]:

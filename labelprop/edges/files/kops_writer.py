@@ -12,6 +12,7 @@ from labelprop.edges.files.kops_reader import kops_kind, name_of
 from labelprop.edges.files.yaml_tree import Items, Map, Text, Tree
 
 _REPLACEABLE = ("Cluster", "InstanceGroup", "SSHCredential")
+_NOT_TEXT = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
@@ -75,17 +76,7 @@ def _quote_labels(tree: Tree, is_labels: bool = False) -> Tree:
 
 
 def _as_text(text: str) -> Text:
-    reads_as_text = text[:1].isalpha() and text.lower() not in (
-        "y",
-        "n",
-        "yes",
-        "no",
-        "on",
-        "off",
-        "true",
-        "false",
-        "null",
-    )
+    reads_as_text = text[:1].isalpha() and text.lower() not in _NOT_TEXT
     return Text(text, style=None if reads_as_text else '"')
 
 
@@ -115,9 +106,8 @@ def _events(tree: Tree | str) -> Iterator[yaml.Event]:
     else:
         # What was plain stays plain and what was quoted stays quoted, so every value keeps its type.
         text = tree if isinstance(tree, Text) else _as_text(tree)
-        style = (
-            '"' if text.style and text.endswith("\n\n") else text.style
-        )  # `|+` would need a `...` after it.
+        # As a block, text that ends in an empty line would need a `...` after it.
+        style = '"' if text.style and text.endswith("\n\n") else text.style
         yield yaml.ScalarEvent(
             None, text.tag, (not text.tag and not style, not text.tag), str(text), style=style
         )

@@ -73,9 +73,8 @@ class BalancerReads:
         elif not is_awaited:
             self._lane.refusal = None  # The hold is reported already.
         elif self._lane.refusal != self._cache.failure:
-            self._cache.failure = (
-                self._lane.refusal or ""
-            )  # So the take-out is held, and other changes go on.
+            # As a failed read, this holds the take-out, and lets other changes go on.
+            self._cache.failure = self._lane.refusal or ""
             self._on_change()
         return True
 

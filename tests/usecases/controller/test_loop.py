@@ -232,9 +232,8 @@ def test_a_list_that_overlaps_a_slow_look_up_does_not_undo_it(bed, start):
     bed.kube.add_node("joins", f"hcloud://{server.id}")
     look_up = look_ups.get(timeout=60)
     earlier_list.set()
-    overlapping_list = lists.get(
-        timeout=60
-    )  # It started after the look-up, has read the server, and ends last.
+    # This one started after the look-up, has read the server, and ends last.
+    overlapping_list = lists.get(timeout=60)
     bed.hetzner.fault, server.labels = None, {"lp.team": "x"}
     look_up.set()
     until(lambda: bed.kube.labels("joins"), timeout=60)
