@@ -397,6 +397,13 @@ def test_status_names_the_source_of_each_key_and_says_why_a_node_has_no_server(b
     assert "providerID" in bed.run("status", "foreign").out
 
 
+def test_status_does_not_call_a_server_label_unused_when_it_puts_the_node_in_a_group(bed, configure):
+    bed.add("a", {"pool": "db", "backup": "nightly"})
+    configure(groups={"db": {"selector": "pool=db"}, "other": {"selector": "backup=weekly"}})
+    [node] = bed.run("status", "a", "-o", "json").json["nodes"]
+    assert node["unusedServerLabels"] == ["backup=nightly"]
+
+
 def test_doctor_names_foreign_nodes_and_groups_that_match_nothing(bed, configure):
     bed.add("a", DB)
     bed.add_robot("metal-1")

@@ -35,7 +35,7 @@ class NodeStatus:
     server: Server | None
     origins: tuple[Origin, ...]
     unused: tuple[str, ...]
-    """Server labels that ask for nothing."""
+    """Server labels that ask for nothing, and put the server in no group."""
     skipped: Mapping[str, str]
     """Why a wildcard did not copy some of those, by server key."""
     why_no_server: str
@@ -140,12 +140,14 @@ def make_status(nodes: Sequence[Node], seen: Observed, plan: Plan, config: Confi
 def _node_status(plan: NodePlan, match: Match, config: Config) -> NodeStatus:
     server = None if isinstance(match, Unmatched) else match
     labels, desired = (server.labels, desired_for(server, config)) if server else ({}, Desired())
+    groups = config.group_index.selecting(server.name, labels) if server else ()
+    used = desired.used | {term.key for g in groups if g.selector for term in g.selector.requirements}
     return NodeStatus(
         plan,
         server,
         tuple(_origins(plan.node)),
-        tuple(f"{key}={labels[key]}" for key in sorted(labels.keys() - desired.used)),
-        {key: why for key, why in desired.skipped if key not in desired.used},
+        tuple(f"{key}={labels[key]}" for key in sorted(labels.keys() - used)),
+        {key: why for key, why in desired.skipped if key not in used},
         match.message if isinstance(match, Unmatched) else "",
     )
 
