@@ -14,6 +14,7 @@ from labelprop.core.errors import BadInput
 from labelprop.core.text import did_you_mean, printable, quote
 from labelprop.edges.connection import checked_proxy, is_url, proxy_for
 from labelprop.edges.files.text import MIB, file_name, read_text
+from labelprop.edges.files.yaml_tree import parse_documents
 from labelprop.edges.kube.access import Access, Identity, bearer, read_pem, token_from_file
 from labelprop.edges.kube.plugins import ExecPlugin, from_auth_provider
 from labelprop.edges.shapes import Json, WrongShape, field
@@ -66,6 +67,7 @@ def _document(file: Path) -> Json:
     try:
         documents = [document for document in yaml.load_all(text, _LOADER) if document is not None] or [{}]
     except (yaml.YAMLError, ValueError, RecursionError) as error:
+        parse_documents(text, file_name(file))  # For a fault in the syntax, it names the cause.
         line = f":{mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
         raise BadInput(f"{file_name(file)}{line}: this is not a valid kubeconfig. {_CHECK}") from None
     if len(documents) > 1:
