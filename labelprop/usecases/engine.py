@@ -12,6 +12,7 @@ from labelprop.clock import SYSTEM_CLOCK, Clock
 from labelprop.core.balancers.targets import hccm_notices
 from labelprop.core.budget import Purpose
 from labelprop.core.config import Config
+from labelprop.core.errors import ApiFailure
 from labelprop.core.labels import kops
 from labelprop.core.memory import Memory
 from labelprop.core.model import Balancers, Node, Observed, Service
@@ -22,6 +23,7 @@ from labelprop.core.planning.match import lookup_for
 from labelprop.core.planning.memo import Memo
 from labelprop.core.planning.planner import make_plan
 from labelprop.core.problems import Reason
+from labelprop.core.watching import Listed
 from labelprop.usecases.apply import Applier
 from labelprop.usecases.balancers import BalancerCache
 from labelprop.usecases.cache import Cache
@@ -71,6 +73,8 @@ class Engine:
             clock,
             self.stop,
         )
+        self._latch_may_be_newer = False
+        """Whether the latch is another process's, and may hold Nodes and keys that we have not seen yet."""
         self.nodes.listeners.append(self._node_changed)
         self.memory.listeners.append(self._memory_changed)
         self.forget_hetzner()
@@ -105,10 +109,7 @@ class Engine:
     def plan(self, planner: Planner | None = None) -> Plan:
         """Also stores the brake's latch, and asks for the servers that the plan waits for."""
         planner = planner or partial(make_plan, node_planner=self._memo.plan_node)
-        for _ in range(_MOST_REPLANS):
-            plan = self._last = planner(self.seen, self.config, self.now(), self.recent)
-            if self.dry_run or not (self._distrusts(plan.pending) or self._loses_latch(plan)):
-                break
+        plan = self._plan_and_latch(planner)
         if not self.memory.is_shared and (plan.leaving or any(c.is_removal for c in plan.all_changes())):
             self.memory.mention_if_private()
         fleet = self.servers.fleet
@@ -127,6 +128,26 @@ class Engine:
             return None
         return self.applier.apply(plan, batch, self.now(), on_each)
 
+    def _plan_and_latch(self, planner: Planner) -> Plan:
+        """Plans until the plan's latch is the one in the memory."""
+
+        def plan_afresh() -> Plan:
+            self._last = planner(self.seen, self.config, self.now(), self.recent)
+            return self._last
+
+        has_listed = False
+        for _ in range(_MOST_REPLANS):
+            plan = plan_afresh()
+            if self.dry_run:
+                return plan
+            if self._needs_current_nodes(plan, has_listed):
+                self._list_nodes()
+                has_listed = True
+            elif not (self._distrusts(plan.pending) or self._loses_latch(plan)):
+                return plan
+        self.memory.set_fault("keeps being changed by other labelprop processes. Try again in a moment.")
+        return plan_afresh()
+
     def _distrusts(self, node_plans: Sequence[NodePlan]) -> bool:
         """A removal that was held, or that failed, is not made on an old read."""
         removing = (p for p in node_plans if p.disrupts and any(change.is_removal for change in p.writes))
@@ -134,6 +155,25 @@ class Engine:
         for node_plan in old:
             self.servers.mark_stale(lookup_for(node_plan.node, self.config))
         return bool(old)
+
+    def _needs_current_nodes(self, plan: Plan, has_listed: bool) -> bool:
+        """Our list may be old, or our watch silent.
+
+        We would then trip the brake on removals that are done already, or take a held Node that we have not
+        seen yet for one that is gone.
+        """
+        stored = self.memory.current.latch
+        if plan.latch in (None, stored):
+            return False
+        return self._latch_may_be_newer if stored.held else not has_listed
+
+    def _list_nodes(self) -> None:
+        try:
+            self.nodes.take(Listed(self.cluster.nodes()))
+            self._latch_may_be_newer = False
+        except ApiFailure as failure:
+            if self.memory.current.latch.held:  # With no latch yet, to trip is the safe side.
+                self.memory.set_fault(f"cannot be compared with the Nodes: {failure}")
 
     def _loses_latch(self, plan: Plan) -> bool:
         """Stores the plan's latch. True when that failed, or someone else wrote the memory first."""
@@ -155,7 +195,7 @@ class Engine:
             return
         self._history.saw(name, old, new, self.clock.steady())
         # Another labelprop, or kops-controller, may have acted on newer server labels than ours.
-        if old and new and (old.owned != new.owned or self._kops_may_have_written(old, new)):
+        if new and (not old or old.owned != new.owned or self._kops_may_have_written(old, new)):
             self.servers.mark_stale(lookup_for(new, self.config))
 
     def _kops_may_have_written(self, old: Node, new: Node) -> bool:
@@ -168,6 +208,7 @@ class Engine:
         latch = self.memory.current.latch
         if latch == old.latch:
             return
+        self._latch_may_be_newer = True
         removing = {p.node.name for p in self._last.nodes if any(change.is_removal for change in p.changes)}
         for name, node in self.nodes.objects.items():
             if name in removing or node.short_id in latch.held:

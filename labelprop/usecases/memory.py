@@ -36,9 +36,9 @@ class SharedMemory:
         except ApiFailure as failure:
             self._fail(failure, "read")
         except CorruptMemory:
-            self._set_fault(f"is corrupt. To start it afresh, run `{self.installation.delete_memory}`.")
+            self.set_fault(f"is corrupt. To start it afresh, run `{self.installation.delete_memory}`.")
         except NewerMemory as version:
-            self._set_fault(
+            self.set_fault(
                 f"has format {version}, from a newer labelprop. Upgrade this one. After a downgrade, "
                 f"run `{self.installation.delete_memory}`."
             )
@@ -71,6 +71,14 @@ class SharedMemory:
                 "only what this process has seen. `labelprop doctor` names the right to grant."
             )
 
+    def set_fault(self, words: str) -> None:
+        """Holds removals and take-outs until the next `refresh`."""
+        fault = (
+            "no key is removed, and no Node taken out of service, while labelprop's memory (the Lease "
+            f"{self.installation.memory}) {words}"
+        )
+        self._replace(replace(self.current, fault=fault))
+
     def _share(self, stored: Memory, version: str) -> None:
         """We may have been given the right. What we have noted by ourselves must not be lost by that."""
         own = self.current
@@ -86,17 +94,10 @@ class SharedMemory:
             self.is_shared = False
             self._replace(replace(self.current, fault=""))
         else:
-            self._set_fault(
+            self.set_fault(
                 f"cannot be {verb}: {str(failure).rstrip('.')}. If the Lease itself is at fault, "
                 f"run `{self.installation.delete_memory}`."
             )
-
-    def _set_fault(self, words: str) -> None:
-        fault = (
-            "no key is removed, and no Node taken out of service, while labelprop's memory (the Lease "
-            f"{self.installation.memory}) {words}"
-        )
-        self._replace(replace(self.current, fault=fault))
 
     def _replace(self, memory: Memory) -> None:
         old, self.current = self.current, memory

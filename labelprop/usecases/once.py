@@ -3,7 +3,6 @@
 import random
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
@@ -119,7 +118,7 @@ def converge(engine: Engine, planner: Planner | None = None, progress: Progress 
     conflicts = idle_rounds = 0
     with deferring_signals(engine.stop):
         while pending := [node_plan for node_plan in plan.pending if node_plan.node.name not in finished]:
-            latch, outcomes = engine.memory.current.latch, _apply(engine, plan, pending, progress)
+            outcomes = _apply(engine, plan, pending, progress)
             for outcome in (outcome for outcome in outcomes if not outcome.is_conflict):
                 finished[outcome.plan.node.name] = (
                     outcome.plan if outcome.node else NodePlan(outcome.plan.node)
@@ -135,10 +134,6 @@ def converge(engine: Engine, planner: Planner | None = None, progress: Progress 
             ):
                 break
             engine.clock.sleep(random.uniform(0, 0.02 * idle_rounds))
-            # A new latch may hold keys and Nodes that are newer than our list.
-            if engine.memory.current.latch != latch:
-                with suppress(ApiFailure):
-                    engine.nodes.take(Listed(engine.cluster.nodes()))
             plan = settle(engine, planner)
     return _result(plan, finished, stopped=engine.stop.is_set())
 

@@ -1,5 +1,6 @@
 """The brake gives one verdict to every process, and holds until the labels are back or someone forces it."""
 
+import itertools
 import json
 import re
 import shlex
@@ -7,7 +8,7 @@ import time
 
 import pytest
 
-from tests.testbed.kube import EXCLUDE
+from tests.testbed.kube import EXCLUDE, NODES
 from tests.testbed.waiting import until
 
 TEAM = {"lp.team": "x"}
@@ -218,6 +219,23 @@ def test_two_syncs_at_one_moment_share_the_limit(bed, servers):
     ]
     processes = [bed.process("sync", "--config", config) for config in configs]
     assert (sorted(process.wait(120) for process in processes), labelled(bed)) == ([0, 1], 4)
+
+
+def test_a_node_that_a_second_list_brings_is_not_judged_by_an_older_read_of_its_server(bed, servers):
+    """`sync` lists the Nodes again before it trips the brake."""
+    late = bed.hetzner.add_server("late", {"lp.zone": "old"})
+    direct = bed.environment | {"HCLOUD_TOKEN": bed.hetzner.token}
+    wipe(servers)
+    proxy, lists = bed.proxy(), itertools.count(1)
+
+    def join_before_the_second_list(_, path):
+        if path.startswith(f"{NODES}?limit") and next(lists) == 2:
+            bed.kube.add_node("late", f"hcloud://{late.id}")
+            bed.process("label", "late", "zone=new", **direct).wait(60)
+
+    proxy.fault = join_before_the_second_list
+    bed.sync(code=1)
+    assert bed.kube.labels("late") == {"zone": "new"}
 
 
 def test_a_key_that_comes_back_in_a_clash_no_longer_holds_the_latch(bed):

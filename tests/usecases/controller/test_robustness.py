@@ -44,6 +44,48 @@ def test_a_wipe_spread_over_restarts_is_held_from_the_second(bed, start):
         assert len(bed.kube.having("team")) == 15
 
 
+@pytest.fixture
+def proxied(bed, start):
+    """A controller, and the proxy that can silence its watches. Commands reach the API server directly."""
+    direct, proxy = bed.environment["KUBECONFIG"], bed.proxy()
+    bed.add("known", TEAM)
+    replica = start(fast=True)
+    bed.environment["KUBECONFIG"] = direct
+    until(lambda: proxy.open_watches == 2)
+    return replica, proxy
+
+
+@pytest.mark.parametrize("can_list", [True, False])
+def test_a_controller_behind_a_silent_watch_keeps_the_latch_on_nodes_that_it_has_not_seen(
+    bed, proxied, can_list
+):
+    replica, proxy = proxied
+    proxy.fault = lambda _, path: None if can_list or not path.startswith(f"{NODES}?limit") else 403
+    proxy.silence_watches()
+    servers = bed.fleet(6, TEAM)
+    bed.sync()
+    for server in servers:
+        server.labels = {}
+    bed.sync(code=1)
+    replica.passes(3)
+    [held] = bed.kube.memory()["latch"]["held"]
+    assert (held["keys"], len(held["nodes"].split())) == (["team"], 6)
+
+
+def test_a_controller_behind_a_silent_watch_does_not_trip_again_on_what_was_forced(bed, proxied):
+    replica, proxy = proxied
+    servers = bed.fleet(6, TEAM)
+    until(lambda: len(bed.kube.having("team")) == 7)
+    with bed.hetzner.lock:
+        for server in servers:
+            server.labels = {}
+    until(lambda: replica.metric("held_changes", reason="Braked") == 6)
+    proxy.silence_watches()
+    bed.sync("--force")
+    replica.passes(3)
+    assert "latch" not in bed.kube.memory()
+
+
 def test_the_budget_holds_across_restarts_and_leaders(bed):
     """A list of 1,000 servers costs 20 requests, so a fourth would overspend the budget of 72."""
     for number in range(999):
