@@ -69,10 +69,13 @@ def read_documents(path: Path) -> list[Tree]:
     return parse_documents(read_text(path, MOST_BYTES), file_name(path))
 
 
-def parse_documents(text: str, name: str, *, large: bool = False, unused: Collection[str] = ()) -> list[Tree]:
+def parse_documents(
+    text: str, name: str, *, large: bool = False, unused: Collection[str] = (), expected: str = ""
+) -> list[Tree]:
     """The documents, without the empty ones. No message shows any of the text, which may hold a token.
 
     A `large` file is limited by its own size. The lists and mappings under an `unused` key are not kept.
+    `expected` is what a syntax error says that the file is not. By default that is valid YAML, or valid JSON.
     """
     # `cat` of files that Windows saved leaves marks in the middle.
     text = text.lstrip("\ufeff").replace("\n\ufeff", "\n")
@@ -80,7 +83,7 @@ def parse_documents(text: str, name: str, *, large: bool = False, unused: Collec
     try:
         return [document for document in builder.documents() if not is_null(document)]
     except yaml.MarkedYAMLError as error:
-        raise builder.syntax_error(error) from None
+        raise builder.syntax_error(error, expected) from None
     except yaml.reader.ReaderError:
         line = next(
             (n for n, s in enumerate(text.split("\n"), 1) if yaml.reader.Reader.NON_PRINTABLE.search(s)), 1
@@ -119,7 +122,7 @@ class _Builder:
     def error(self, line: int, message: str) -> BadInput:
         return BadInput(f"{self._name}:{line}: {message}")
 
-    def syntax_error(self, error: yaml.MarkedYAMLError) -> BadInput:
+    def syntax_error(self, error: yaml.MarkedYAMLError, expected: str) -> BadInput:
         lines = self._text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark]
         if "nesting depth" in f"{error.problem}":  # The scanner reads ahead of us, and has its own limit.
@@ -145,8 +148,8 @@ class _Builder:
             fix = "Put a value that starts with * in quotes."
         else:
             fix = "Check the indentation, quotes and brackets here."
-        kind = "JSON" if self._is_json else "YAML"
-        return self.error(number + 1, f"this is not valid {kind}: {printable(f'{error.problem}')}. {fix}")
+        expected = expected or ("valid JSON" if self._is_json else "valid YAML")
+        return self.error(number + 1, f"this is not {expected}: {printable(f'{error.problem}')}. {fix}")
 
     def _tree(self, event: Any, depth: int) -> Tree:
         line = event.start_mark.line + 1

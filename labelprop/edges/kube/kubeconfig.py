@@ -67,10 +67,8 @@ def _document(file: Path) -> Json:
     try:
         documents = [document for document in yaml.load_all(text, _LOADER) if document is not None] or [{}]
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        try:
-            parse_documents(text, file_name(file))  # For a fault in the syntax, it names the cause.
-        except BadInput as explained:
-            raise BadInput(str(explained).replace("not valid YAML", "not a valid kubeconfig")) from None
+        # If the fault is in the syntax, our own parser raises an error that names its cause.
+        parse_documents(text, file_name(file), expected="a valid kubeconfig")
         line = f":{mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
         raise BadInput(f"{file_name(file)}{line}: this is not a valid kubeconfig. {_CHECK}") from None
     if len(documents) > 1:
