@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from labelprop.core.groups import Group
-from labelprop.core.text import printable
+from labelprop.core.text import is_text_in_yaml, printable
 
 Labels = Mapping[str, str]
 
 TERRAFORM_VARIABLE = "server_labels"
 
-_PLAIN_KEY = re.compile(r"(?!(?:y|n|yes|no|on|off|true|false|null)\Z)[a-z][-\w./]*", re.ASCII | re.IGNORECASE)
+_PLAIN_KEY = re.compile(r"[-\w./]+", re.ASCII)
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
 
 
@@ -90,7 +90,7 @@ def _yaml(labels: Labels) -> Iterator[str]:
 
 
 def _yaml_key(text: str) -> str:
-    return text if _PLAIN_KEY.fullmatch(text) else _yaml_string(text)
+    return text if _PLAIN_KEY.fullmatch(text) and is_text_in_yaml(text) else _yaml_string(text)
 
 
 def _yaml_string(text: str) -> str:

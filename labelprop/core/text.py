@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Collection, Iterable
 
+_YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
+
 
 def printable(text: str) -> str:
     """Escape whatever a terminal or log reader would act on, line breaks included."""
@@ -13,6 +15,11 @@ def printable(text: str) -> str:
 
 def quote(text: str) -> str:
     return f'"{printable(text[:320])}{"..." if len(text) > 320 else ""}"'
+
+
+def is_text_in_yaml(word: str) -> bool:
+    """Whether no YAML parser could read this word, unquoted, as a number, a boolean or null."""
+    return word[:1].isalpha() and word.lower() not in _YAML_WORDS
 
 
 def count(number: int, noun: str) -> str:

@@ -6,13 +6,12 @@ import yaml
 
 from labelprop.core.labels.codec import Codec
 from labelprop.core.labels.keys import parse_taint
-from labelprop.core.text import printable, quote
+from labelprop.core.text import is_text_in_yaml, printable, quote
 from labelprop.edges.files.document import Document, Reader
 from labelprop.edges.files.kops_reader import kops_kind, name_of
 from labelprop.edges.files.yaml_tree import Items, Map, Text, Tree
 
 _REPLACEABLE = ("Cluster", "InstanceGroup", "SSHCredential")
-_NOT_TEXT = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
@@ -76,8 +75,7 @@ def _quote_labels(tree: Tree, is_labels: bool = False) -> Tree:
 
 
 def _as_text(text: str) -> Text:
-    reads_as_text = text[:1].isalpha() and text.lower() not in _NOT_TEXT
-    return Text(text, style=None if reads_as_text else '"')
+    return Text(text, style=None if is_text_in_yaml(text) else '"')
 
 
 def _emit(tree: Tree) -> str:
@@ -106,7 +104,7 @@ def _events(tree: Tree | str) -> Iterator[yaml.Event]:
     else:
         # What was plain stays plain and what was quoted stays quoted, so every value keeps its type.
         text = tree if isinstance(tree, Text) else _as_text(tree)
-        # As a block, text that ends in an empty line would need a `...` after it.
+        # Text that ends in an empty line is quoted, because a `|+` block would need a `...` line after it.
         style = '"' if text.style and text.endswith("\n\n") else text.style
         yield yaml.ScalarEvent(
             None, text.tag, (not text.tag and not style, not text.tag), str(text), style=style
