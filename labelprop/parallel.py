@@ -70,7 +70,7 @@ def in_parallel(
 
 
 class Interruptible:
-    """From now on, SIGTERM and Ctrl-C do nothing but end a `wait`, with KeyboardInterrupt.
+    """Takes over SIGTERM and Ctrl-C for the rest of the process. Either makes `wait` raise KeyboardInterrupt.
 
     The handler itself never raises. It can run inside a finalizer, where Python would drop the exception.
     """

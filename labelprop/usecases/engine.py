@@ -157,10 +157,10 @@ class Engine:
         return bool(old)
 
     def _needs_current_nodes(self, plan: Plan, has_listed: bool) -> bool:
-        """Our list may be old, or our watch silent.
+        """Whether the Nodes must be listed again before this plan may change the latch.
 
-        We would then trip the brake on removals that are done already, or take a held Node that we have not
-        seen yet for one that is gone.
+        Our copy of them can be old, as when a watch has gone silent. We could then trip the brake on removals
+        that are already done, or end the hold on a Node that we have not seen yet, thinking it deleted.
         """
         stored = self.memory.current.latch
         if plan.latch in (None, stored):
@@ -172,7 +172,8 @@ class Engine:
             self.nodes.take(Listed(self.cluster.nodes()))
             self._latch_may_be_newer = False
         except ApiFailure as failure:
-            if self.memory.current.latch.held:  # With no latch yet, to trip is the safe side.
+            # Tripping the brake on an old list is safe. Ending a hold on one is not.
+            if self.memory.current.latch.held:
                 self.memory.set_fault(f"cannot be compared with the Nodes: {failure}")
 
     def _loses_latch(self, plan: Plan) -> bool:

@@ -66,7 +66,7 @@ def readable_claims(annotation: str | None) -> dict[Key, Claim]:
 
 
 def claimed_annotations(annotation: str | None) -> list[str]:
-    # Few Nodes have any, and this spares the others the parsing.
+    # We manage no annotation on most Nodes, and this check saves parsing their record.
     if annotation is None or f":{ANNOTATION}" not in annotation:
         return []
     return [key.name for key in readable_claims(annotation) if key.is_annotation]

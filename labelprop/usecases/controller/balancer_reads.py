@@ -73,7 +73,7 @@ class BalancerReads:
         elif not is_awaited:
             self._lane.refusal = None  # The hold is reported already.
         elif self._lane.refusal != self._cache.failure:
-            # As a failed read, this holds the take-out, and lets other changes go on.
+            # Treat the budget's refusal as a failed read, so that the take-out is held and other changes go on.
             self._cache.failure = self._lane.refusal or ""
             self._on_change()
         return True
