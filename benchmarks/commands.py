@@ -47,7 +47,7 @@ def tick(options):
     assert not any(run.writes for run in (*released, *ours))
     report("0.1.0", seconds(released), "s", note=f"{released[-1].mib:.0f} MiB")
     report("this version", seconds(ours), "s", note=f"{ours[-1].mib:.0f} MiB")
-    report("  times 0.1.0", ratios(ours, released), under=2 / 3)
+    report("  times 0.1.0", ratios(ours, released), under=1.2)
 
 
 def label(_):

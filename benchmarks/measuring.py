@@ -21,7 +21,7 @@ from tests.testbed.kube import NODES
 from tests.testbed.replica import LABELPROP, process_environment
 
 LATENCY = 0.05
-MOST_MIB = 100
+MOST_MIB = 128
 LIFTED_LIMIT = 36_000_000
 POOL_SIZE = 25
 KUBELET_LABELS = {

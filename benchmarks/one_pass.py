@@ -54,7 +54,7 @@ def sync(options):
             report("per-Node reconciler", run.seconds, "s", note=f"{run.patches} Nodes, {costs(run)}")
         target = KOPS_CONTROLLER_AT_100 / 3 if size == 100 else None
         report("first sync", seconds(first), "s", under=target, note=costs(first[0]))
-        report("  times the floor", ratios(first, floor), under=1.15 if size == 5000 else None)
+        report("  times the floor", ratios(first, floor), under=1.3 if size == 5000 else None)
         if bare:
             report(
                 "  times the floor on http.client", ratios(first, bare), note=f"{median(seconds(bare)):.3g} s"

@@ -43,6 +43,8 @@ MOVED = {
     "edges.endpoints": "edges.http_server",
     "edges.files.snapshots": "edges.files.saved",
     "edges.hetzner": "edges.hetzner.api",
+    **{f"edges.kube.{name}": f"edges.kube.login.{name}" for name in ("kubeconfig", "plugins", "session")},
+    "edges.kube.access": "edges.kube.login.client",
     "edges.memory": "MemoryCluster=edges.sample.SampleCluster MemoryProject=edges.sample.SampleProject",
     "usecases.announce": f"{_ADAPTERS} usecases.report",
     "usecases.apply": _ADAPTERS,

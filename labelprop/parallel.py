@@ -4,15 +4,15 @@ import itertools
 import queue
 import signal
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import TypeVar
+
+from labelprop.signals import SIGNALS, handling_signals
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 # These are daemon threads. ThreadPoolExecutor joins its own at exit, so a hung call would outlast SIGTERM.
 
@@ -77,7 +77,7 @@ class Interruptible:
 
     def __init__(self) -> None:
         self._received: list[int] = []
-        for number in _SIGNALS:
+        for number in SIGNALS:
             signal.signal(number, lambda number, _: self._received.append(number))
 
     def wait(self, call: Callable[[], Result]) -> Future[Result]:
@@ -90,31 +90,11 @@ class Interruptible:
         raise KeyboardInterrupt
 
 
-@contextmanager
-def deferring_signals(stop: threading.Event) -> Iterator[None]:
+def deferring_signals(stop: threading.Event) -> AbstractContextManager[None]:
     """Inside, SIGTERM and Ctrl-C only set `stop`, so that writes under way can finish and be reported."""
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = _SIGNALS if is_main else ()
-    before = {number: signal.getsignal(number) for number in numbers}
 
     def on_signal(*_: object) -> None:
         stop.set()
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A second Ctrl-C does not wait.
 
-    for number in numbers:
-        signal.signal(number, on_signal)
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-@contextmanager
-def sigterm_interrupts() -> Iterator[None]:
-    """Inside, SIGTERM raises KeyboardInterrupt as Ctrl-C does, so that a command can say how far it got."""
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, handler)
+    return handling_signals(on_signal)

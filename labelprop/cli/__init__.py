@@ -1,11 +1,12 @@
 """The command line: parsing, wiring and rendering.
 
-A CronJob's run is mostly start-up, so only the command that was asked for is imported.
+Only the command that was asked for is imported, and offline commands import neither client library.
 """
 
-import gc
 import sys
 from typing import TYPE_CHECKING
+
+from labelprop.signals import exit_on_signals
 
 if TYPE_CHECKING:
     from typer import Typer
@@ -29,25 +30,17 @@ COMMANDS = {
 }
 """Each command, in the order that `--help` lists them, and the module in `commands` that has its function."""
 
-_OBJECTS_BETWEEN_COLLECTIONS = 10_000
-"""At Python's default, the collector walks a large fleet's objects again and again, and finds nothing."""
-
 
 def main(program: str = "labelprop") -> None:
-    gc.disable()  # Imports make many objects and no garbage.
+    asked = sys.argv[1] if sys.argv[1:] else ""
+    # First of all, since the imports take half a second. For a controller, a signal is the normal end.
+    exit_on_signals(0 if asked == "run" else None)
     from labelprop.cli.application import build_app
     from labelprop.cli.output import guard_streams
 
     guard_streams()
-    asked = sys.argv[1] if sys.argv[1:] else ""
     app = build_app({asked: COMMANDS[asked]} if asked in COMMANDS else COMMANDS)
-    gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    gc.enable()
-    try:
-        app(prog_name=program)
-    finally:
-        gc.freeze()  # Or Python would walk every object once more as it shuts down.
+    app(prog_name=program)
 
 
 def kubectl_plugin() -> None:

@@ -5,11 +5,10 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperArgument
+from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 from labelprop import __version__
 from labelprop.cli.output import log_failure, show
-from labelprop.cli.plain_options import PlainCommand, PlainGroup
 from labelprop.core.errors import BadInput, Failure
 
 _KUBECTL_FLAGS = {
@@ -21,7 +20,7 @@ _KUBECTL_FLAGS = {
 """kubectl gives these flags a value, and people type them that way here too."""
 
 
-class _Command(PlainCommand):
+class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         return super().parse_args(ctx, [_KUBECTL_FLAGS.get(word, word) for word in args])
 
@@ -46,7 +45,7 @@ def _usage(argument: TyperArgument) -> str:
     return (name if argument.required else f"[{name}]") + ("" if argument.nargs == 1 else "...")
 
 
-class _Commands(PlainGroup):
+class _Commands(TyperGroup):
     def main(self, *args: Any, **options: Any) -> Any:
         try:
             return super().main(*args, **options)
@@ -63,7 +62,6 @@ def build_app(commands: Mapping[str, str]) -> typer.Typer:
         cls=_Commands,
         name="labelprop",
         no_args_is_help=True,
-        add_completion=len(commands) > 1,  # Its options cannot follow a command, and they import pydantic.
         rich_markup_mode=None,
         pretty_exceptions_enable=False,  # They can show local variables, the token among them.
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

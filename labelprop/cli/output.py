@@ -20,6 +20,7 @@ from loguru import logger
 from labelprop.core.errors import BadInput, Failure
 from labelprop.core.text import printable
 from labelprop.core.watching import Progress, no_progress
+from labelprop.signals import signals_interrupt
 
 if TYPE_CHECKING:
     from loguru import Message
@@ -153,9 +154,8 @@ def progress_bars() -> Iterator[Progress]:
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
     )
-    with bars.Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-    ) as display:
+    display = bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    with signals_interrupt(), display:  # An exit on the spot would leave the cursor hidden.
         tasks: dict[str, bars.TaskID] = {}
 
         def update(task: str, done: int, total: int) -> None:

@@ -1,4 +1,4 @@
-"""The one place that repeats a failed request. urllib3's own retries are switched off."""
+"""The one place that repeats a failed request. The client libraries' own retries are kept out of play."""
 
 import random
 import time

@@ -1,4 +1,4 @@
-"""The schedule. An interval runs on the steady clock, and a crontab line on the wall clock."""
+"""The schedule, run by APScheduler."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -6,54 +6,46 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from labelprop.clock import SYSTEM_CLOCK, Clock
+from apscheduler.schedulers.background import BackgroundScheduler
+from apscheduler.triggers.combining import OrTrigger
+from apscheduler.triggers.cron import CronTrigger
+from apscheduler.triggers.interval import IntervalTrigger
+
 from labelprop.core.schedule import WEEKDAYS, Cron, Interval
 
-_LONGEST_WAIT = 5
-"""The wall clock can step at any time, so it is looked at again this often."""
+CLOCK_CHECK_SECONDS = 1
 
 
 @contextmanager
-def scheduled(
-    schedule: Interval | Cron, tick: Callable[[], None], clock: Clock = SYSTEM_CLOCK
-) -> Iterator[None]:
-    """`tick` must return at once: it runs on the schedule's own thread. Several missed ticks run as one."""
+def scheduled(schedule: Interval | Cron, tick: Callable[[], None]) -> Iterator[None]:
+    """`tick` must return at once. Several missed ticks run as one."""
+    scheduler = BackgroundScheduler(timezone=UTC)
+    # By default, APScheduler drops a job that is more than a second late.
+    job = scheduler.add_job(tick, trigger_for(schedule), coalesce=True, misfire_grace_time=None)
     stop = threading.Event()
 
-    def run() -> None:
-        for seconds in waits(schedule, tick, clock):
-            if stop.wait(seconds):
-                return
+    def follow_the_clock() -> None:
+        """APScheduler plans by the wall clock, so it stalls for as long as that has stepped back."""
+        while not stop.wait(CLOCK_CHECK_SECONDS):
+            planned = job.next_run_time
+            trigger = trigger_for(schedule)
+            if planned > trigger.get_next_fire_time(None, datetime.now(UTC)):
+                job.reschedule(trigger)
+            scheduler.wakeup()  # Or it would sleep through a step forward.
 
-    threading.Thread(target=run, daemon=True).start()
+    scheduler.start()
+    follower = threading.Thread(target=follow_the_clock, daemon=True)
+    follower.start()
     try:
         yield
     finally:
         stop.set()
-
-
-def waits(schedule: Interval | Cron, tick: Callable[[], None], clock: Clock) -> Iterator[float]:
-    """Yields how long to wait, and calls `tick` when it is resumed at or after the next time on the schedule."""
-    if isinstance(schedule, Interval):
-        start = clock.steady()
-        while True:
-            yield schedule.seconds - (clock.steady() - start) % schedule.seconds
-            tick()
-    trigger = trigger_for(schedule)
-    while True:
-        now = clock.wall()
-        due = trigger.get_next_fire_time(None, datetime.fromtimestamp(now + 0.001, UTC)).timestamp()
-        yield min(due - now, _LONGEST_WAIT)
-        if clock.wall() >= due:
-            tick()
+        follower.join()
+        scheduler.shutdown(wait=False)
 
 
 def trigger_for(schedule: Interval | Cron) -> Any:
     """Not APScheduler's `from_crontab`, which counts weekdays from Monday and wants both day fields to match."""
-    from apscheduler.triggers.combining import OrTrigger
-    from apscheduler.triggers.cron import CronTrigger
-    from apscheduler.triggers.interval import IntervalTrigger
-
     if isinstance(schedule, Interval):
         return IntervalTrigger(seconds=schedule.seconds, timezone=UTC)
     numbers = {

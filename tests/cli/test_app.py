@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 import tomllib
@@ -13,8 +14,9 @@ import pytest
 from labelprop import __version__
 from labelprop.cli import app
 from tests.testbed.bed import labelprop
-from tests.testbed.replica import LABELPROP, process_environment
+from tests.testbed.replica import LABELPROP, Replica, process_environment
 from tests.testbed.tools import tool
+from tests.testbed.waiting import free_port
 
 
 @pytest.mark.parametrize("command", [command.callback.__name__ for command in app.registered_commands])
@@ -98,13 +100,81 @@ def test_a_terminal_gets_progress_and_colour_and_a_pipe_gets_neither(bed):
     assert b"\x1b[32m+ team=x" in screen
 
 
-def test_a_cronjobs_sync_imports_nothing_that_it_does_not_need(bed):
+CALLERS = """
+import atexit, sys, threading
+from labelprop.cli import main
+
+watched = {"http.client:putrequest", "labelprop.usecases.controller.loop:request_pass"}
+seen = set()
+
+def name(frame):
+    return f"{frame.f_globals.get('__name__')}:{frame.f_code.co_name}"
+
+def note_library(frame, event, _):
+    if event == "call" and name(frame) in watched:
+        callers = set()
+        while frame := frame.f_back:
+            callers.add(name(frame))
+        seen.update(callers & set(LIBRARIES) or ["some other way"])
+
+threading.setprofile(note_library)
+sys.setprofile(note_library)
+atexit.register(lambda: open(REPORT, "w").write("\\n".join(seen)))
+main()
+"""
+
+
+def test_every_request_and_every_scheduled_pass_goes_through_its_library(bed):
+    libraries = [
+        "apscheduler.executors.base:run_job",
+        "hcloud._client:request",
+        "kubernetes.client.api_client:call_api",
+    ]
+    report = bed.folder / "callers"
+    program = (sys.executable, "-c", f"LIBRARIES = {libraries}; REPORT = {str(report)!r}\n{CALLERS}")
     bed.add("a", {"lp.team": "x"})
-    bed.configure("policy: {maxDisrupted: 20%}")
-    process = bed.process("sync", "--log-format=json", PYTHONPROFILEIMPORTTIME="1")
-    loaded = {line.rpartition("|")[2].strip() for line in process.communicate()[1].splitlines()}
-    slow = {"kubernetes", "hcloud", "requests", "pydantic", "rich", "apscheduler", "prometheus_client"}
-    assert (process.returncode, loaded & {"urllib3", "labelprop.cli.formats", *slow}) == (0, {"urllib3"})
+    bed.configure("schedule: {interval: 1s}")
+    replica = bed.enter_context(
+        Replica(bed.folder, bed.environment, "run", "--leader-elect", program=program)
+    )
+    replica.started(timeout=120).passes(2)
+    assert replica.terminate() == 0
+    assert bed.kube.labels("a") == {"team": "x"}
+    assert sorted(report.read_text().split("\n")) == libraries
+
+
+SIGNAL_DURING_IMPORT = """
+import signal, sys
+signal.signal(signal.SIGTERM, signal.SIG_IGN)  # As for process 1 of a container, until it has a handler.
+sys.addaudithook(lambda event, args: event == "import" and args[0] == {module!r} and signal.raise_signal({number}))
+from labelprop.cli import main
+main()
+"""
+
+
+@pytest.mark.parametrize("module", ["typer", "kubernetes"])
+@pytest.mark.parametrize(
+    ("command", "number", "code"),
+    [
+        ("run", signal.SIGTERM, 0),
+        ("run", signal.SIGINT, 0),
+        ("sync", signal.SIGTERM, 143),
+        ("sync", signal.SIGINT, 130),
+    ],
+)
+def test_a_signal_during_start_up_ends_the_process_cleanly(bed, module, command, number, code):
+    program = SIGNAL_DURING_IMPORT.format(module=module, number=int(number))
+    listen = [f"--listen=127.0.0.1:{free_port()}"] if command == "run" else []
+    environment = process_environment(bed.environment)
+    done = subprocess.run(
+        [sys.executable, "-c", program, command, *listen],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert done.returncode == code
+    assert "Traceback" not in done.stderr
 
 
 def test_a_wrong_choice_is_still_a_usage_error():

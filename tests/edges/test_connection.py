@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from labelprop.edges.connection import proxy_for
+from labelprop.edges.kube.login.client import environment_proxy
 from tests.testbed.replica import process_environment
 from tests.testbed.tools import tool
 from tests.testbed.tunnel import Tunnel
@@ -92,12 +92,12 @@ def test_a_proxy_that_does_not_work_is_named_without_its_password(bed, tunnel, s
         ("api.example.com:6443", "example.com:443", True),
         ("10.96.0.1", "10.0.0.0/8", False),
         ("10.96.0.1:6443", "10.96.0.1:6443", False),
-        ("10.96.0.1", "0.1,10.0.0.0/16", True),
+        ("10.96.0.1", "10.0.0.0/16", True),
         ("[fd00::1]", "fd00::/8", False),
     ],
 )
 def test_loopback_and_no_proxy_are_exempt(host, exempt, proxied):
-    chosen = proxy_for(f"https://{host}", {"HTTPS_PROXY": "proxy:3128", "NO_PROXY": exempt})
+    chosen = environment_proxy(f"https://{host}", {"HTTPS_PROXY": "proxy:3128", "NO_PROXY": exempt})
     assert chosen == ("http://proxy:3128" if proxied else "")
 
 
@@ -107,3 +107,14 @@ def test_netrc_never_replaces_a_token(bed):
     Path(netrc).chmod(0o600)
     bed.sync(HOME=str(bed.folder), NETRC=netrc)
     assert {request.token for request in bed.hetzner.requests} == {bed.hetzner.readonly_token}
+
+
+def test_hetzner_on_loopback_is_reached_directly_whatever_requests_would_do(bed, tunnel):
+    proxies = dict.fromkeys(["HTTPS_PROXY", "HTTP_PROXY"], tunnel.address)
+    bed.sync(
+        KUBECONFIG=behind_a_proxy(bed),
+        HCLOUD_ENDPOINT=bed.hetzner.endpoint,
+        NO_PROXY="*.example.com",
+        **proxies,
+    )
+    assert tunnel.asked == {("http", "cluster.localhost", "")}

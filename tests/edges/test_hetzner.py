@@ -25,6 +25,14 @@ def test_a_hang_times_out_after_our_three_attempts_and_none_of_the_librarys(proj
     assert len(project.requests) == 3
 
 
+@pytest.mark.parametrize("status", [409, 429, 504])
+def test_a_refusal_gets_our_three_attempts_and_none_of_the_librarys(project, status):
+    project.fault = lambda _: status
+    with pytest.raises(ApiFailure, match=str(status)):
+        Hetzner(lambda: project.token, project.endpoint).server(1)
+    assert len(project.requests) == 3
+
+
 def test_a_list_that_never_ends_is_given_up(project):
     project.fault = lambda _: json.dumps({"servers": [], "meta": {"pagination": {"next_page": 1}}}).encode()
     with pytest.raises(ApiFailure, match="does not end"):
@@ -40,6 +48,6 @@ def test_replies_are_freed_without_the_cycle_collector(project):
     try:
         assert len(cloud.servers(Selector())) == 1
         replies = [found for found in gc.get_objects() if type(found) is urllib3.HTTPResponse]
-        assert [reply for reply in replies if reply.url.startswith("/v1/servers")] == []
+        assert [reply for reply in replies if "/v1/servers" in (reply.url or "")] == []
     finally:
         gc.enable()

@@ -1,4 +1,4 @@
-"""Kubeconfigs as laptops have them, against an API server with an old-style CA that accepts client certificates."""
+"""Kubeconfigs as laptops have them, against an API server that accepts client certificates."""
 
 import base64
 import json
@@ -7,19 +7,25 @@ import signal
 import subprocess
 import sys
 import time
-from datetime import UTC, datetime
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-import urllib3.connection
 import yaml
+from kubernetes.config import incluster_config
 
-from labelprop.edges.kube import access, credentials, plugins
 from labelprop.edges.kube.api import Api, Resource
 from labelprop.edges.kube.credentials import load_credentials
+from labelprop.edges.kube.login import oidc, plugins
 from tests.testbed.bed import Bed
 from tests.testbed.control_plane import ControlPlane
+from tests.testbed.issuer import Issuer
+from tests.testbed.proxy import KubeProxy
+from tests.testbed.replica import process_environment
 from tests.testbed.saving import SAVED_AS
+from tests.testbed.tools import tool
 from tests.testbed.waiting import until
 
 EXEC_VERSION = "client.authentication.k8s.io/v1"
@@ -35,14 +41,14 @@ subjectKeyIdentifier = none
 basicConstraints = critical, CA:true
 keyUsage = keyCertSign
 [leaf]
-subjectAltName = IP:127.0.0.1
+subjectAltName = DNS:old.localhost
 subjectKeyIdentifier = none
 authorityKeyIdentifier = none
 """
 
 
 class CertifiedPlane(ControlPlane):
-    """Its CA has no key usage and no key identifiers, which Python 3.13 demands by default."""
+    """As `old.localhost`, it serves a certificate whose CA has no key usage and no key identifiers."""
 
     def __init__(self, folder):
         super().__init__(folder)
@@ -51,7 +57,6 @@ class CertifiedPlane(ControlPlane):
         self._certify("stranger", "/CN=stranger", "modern")
         for name, subject in (("server", "/CN=server"), ("client", "/CN=laptop/O=system:masters")):
             self._certify(name, subject, "leaf", "-CA", "ca.crt", "-CAkey", "ca.key")
-        self.ca = str(self.folder / "ca.crt")
 
     def pem(self, name):
         return (self.folder / name).read_text()
@@ -68,24 +73,15 @@ class CertifiedPlane(ControlPlane):
 
     def _start(self, name, *flags):
         if name == "kube-apiserver":
-            files = {"client-ca": "ca.crt", "tls-cert": "server.crt", "tls-private-key": "server.key"}
-            flags += tuple(f"--{flag}-file={self.folder / file}" for flag, file in files.items())
+            pair = f"{self.folder}/server.crt,{self.folder}/server.key"
+            flags += (f"--client-ca-file={self.folder}/ca.crt", f"--tls-sni-cert-key={pair}:old.localhost")
         super()._start(name, *flags)
 
 
 @pytest.fixture(scope="module")
 def certified(tmp_path_factory):
-    def lenient(*args, **options):
-        context = strict(*args, **options)
-        context.verify_flags = 0
-        return context
-
-    strict = urllib3.connection.create_urllib3_context
-    with pytest.MonkeyPatch.context() as patch:
-        # For the testbed's own requests under Python 3.13. labelprop never has urllib3 make its context.
-        patch.setattr(urllib3.connection, "create_urllib3_context", lenient)
-        with CertifiedPlane(tmp_path_factory.mktemp("certified")) as plane:
-            yield plane
+    with CertifiedPlane(tmp_path_factory.mktemp("certified")) as plane:
+        yield plane
 
 
 @pytest.fixture
@@ -99,7 +95,7 @@ def bed(certified, tmp_path):
 def kubeconfig_text(bed, user, cluster=None):
     cluster = {
         "server": bed.plane.url,
-        "certificate-authority-data": bed.plane.inline("ca.crt"),
+        "certificate-authority-data": bed.plane.inline("apiserver.crt"),
         **(cluster or {}),
     }
     document = {
@@ -182,9 +178,158 @@ def connect(path, context=None):
         lambda bed: {"auth-provider": {"name": "gcp", "config": {"access-token": bed.token}}},
     ],
 )
-def test_each_kind_of_user_works_under_an_old_style_ca(bed, user):
+def test_each_kind_of_user_works(bed, user):
     bed.sync(KUBECONFIG=kubeconfig(bed, user(bed)))
     assert bed.kube.labels("a") == {"team": "x"}
+
+
+AS_PYTHON_3_13 = """
+import sys, types, urllib3.util.ssl_
+urllib3.util.ssl_.sys = types.SimpleNamespace(**vars(sys) | {"version_info": max(sys.version_info[:2], (3, 13))})
+"""
+"""urllib3 turns the strict checks on by Python's version. This has it do so on any."""
+
+
+def python(bed, program, *args, **environment):
+    command = [sys.executable, "-c", program, *args]
+    settings = process_environment(bed.environment | environment)
+    return subprocess.run(command, env=settings, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("user", [token_file, client_certificate])
+def test_an_old_style_ca_is_accepted_as_by_kubectl_although_the_library_refuses_it(bed, user):
+    old = {"certificate-authority-data": bed.plane.inline("ca.crt"), "tls-server-name": "old.localhost"}
+    path = kubeconfig(bed, user(bed), old)
+    assert kubectl(path).returncode == 0
+    library = "import kubernetes.config as c; a = c.new_client_from_config(); a.call_api('GET', a.configuration.host)"
+    assert "CERTIFICATE_VERIFY_FAILED" in python(bed, AS_PYTHON_3_13 + library, KUBECONFIG=path).stderr
+
+    done = python(bed, AS_PYTHON_3_13 + "from labelprop.cli import main; main()", "sync", KUBECONFIG=path)
+    assert done.returncode == 0, done.stderr
+    assert bed.kube.labels("a") == {"team": "x"}
+
+
+def kubectl(path):
+    command = [tool("kubectl"), "--kubeconfig", path, "get", "--raw", "/version"]
+    return subprocess.run(command, env=process_environment({}), capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("user", [token_file, lambda bed: plugin(bed, answering(bed, token=bed.token))])
+def test_no_credential_is_sent_over_plain_http_as_with_kubectl(bed, user):
+    proxy = bed.enter_context(KubeProxy(bed.plane, tls=False))
+    path = kubeconfig(bed, user(bed), {"server": proxy.url})
+    kubectl(path)
+    assert proxy.authorizations == {None}
+
+    proxy.authorizations.clear()
+    proxy.fault = lambda *_: 401
+    result = bed.run("sync", KUBECONFIG=path)
+    assert proxy.authorizations == {None}
+    assert "none are sent to an http:// server" in result.err
+    assert not (bed.folder / "runs").exists()
+
+
+def test_a_plugin_beside_a_client_certificate_is_skipped_as_by_kubectl(bed):
+    path = kubeconfig(bed, client_certificate(bed) | plugin(bed, answering(bed, token=bed.token)))
+    assert kubectl(path).returncode == 0
+    assert who(connect(path))["username"] == "laptop"
+    assert not (bed.folder / "runs").exists()
+
+
+def test_a_redirect_is_not_followed(bed):
+    elsewhere, proxy = bed.proxy(), bed.proxy()
+    proxy.handle = lambda http: http.reply(307, b"", {"Location": elsewhere.url + http.path})
+    assert "with 307" in bed.run("sync").err
+    assert elsewhere.requests == []
+
+
+def oidc_login(bed, secret="hush", seconds=-60, **settings):
+    """An issuer, a kubeconfig whose ID token has that long to live, and the proxy that sees the tokens."""
+    issuer, proxy = bed.enter_context(Issuer(bed.plane, secret)), bed.proxy()
+    config = {
+        "idp-issuer-url": issuer.url,
+        "idp-certificate-authority": bed.plane.ca,
+        "client-id": "laptop",
+        **({"client-secret": secret} if secret else {}),
+        "id-token": issuer.id_token(seconds),
+        "refresh-token": issuer.refresh_token,
+    }
+    config = {key: value for key, value in (config | settings).items() if value}
+    proxy.sign_in = lambda header: f"Bearer {bed.token}" if issuer.accepts(header) else "Bearer expired"
+    user = {"auth-provider": {"name": "oidc", "config": config}}
+    return issuer, kubeconfig(bed, user, {"server": proxy.url})
+
+
+@pytest.mark.parametrize("secret", ["hush", None])
+def test_an_oidc_login_is_renewed_and_kubectl_can_still_renew_it_afterwards(bed, secret):
+    issuer, path = oidc_login(bed, secret)
+    Path(path).chmod(0o600)
+    issuer.lifetime = 5  # So that kubectl needs the refresh token too.
+    bed.sync(KUBECONFIG=path)
+    assert bed.kube.labels("a") == {"team": "x"}
+    assert Path(path).stat().st_mode & 0o777 == 0o600
+
+    renewals = issuer.renewals
+    done = kubectl(path)
+    assert done.returncode == 0, done.stderr
+    assert issuer.renewals == renewals + 1
+
+
+def test_an_oidc_token_that_is_still_valid_is_not_renewed(bed):
+    issuer, path = oidc_login(bed, seconds=120)
+    before = Path(path).read_text()
+    bed.sync(KUBECONFIG=path)
+    assert issuer.renewals == 0
+    assert Path(path).read_text() == before
+
+
+def test_commands_that_start_together_spend_one_refresh_token(bed):
+    issuer, path = oidc_login(bed)
+    with ThreadPoolExecutor(4) as pool:
+        users = list(pool.map(lambda _: who(connect(path))["username"], range(4)))
+    assert users == ["labelprop"] * 4
+    assert issuer.renewals == 1
+
+
+def test_a_refresh_token_is_not_spent_when_its_successor_could_not_be_saved(bed):
+    issuer, path = oidc_login(bed)
+    reader, writer = os.pipe()
+    bed.callback(os.close, reader)
+    with os.fdopen(writer, "w") as pipe:
+        pipe.write(Path(path).read_text())
+    result = bed.run("sync", KUBECONFIG=f"/dev/fd/{reader}")
+    assert "could not be saved in this file. Run `kubectl get nodes` first" in result.err
+    assert issuer.renewals == 0
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"refresh-token": SECRET},
+        {"refresh-token": None},
+        {"id-token": None},
+        {"idp-certificate-authority": None},
+    ],
+)
+def test_an_oidc_login_that_cannot_be_renewed_says_to_run_kubectl_and_changes_nothing(bed, settings):
+    issuer, path = oidc_login(bed, **settings)
+    before = Path(path).read_text()
+    result = bed.run("sync", KUBECONFIG=path, REQUESTS_CA_BUNDLE=None, CURL_CA_BUNDLE=None)
+    [line] = result.err.splitlines()
+    assert result.code == 1
+    assert "Run `kubectl get nodes` first" in line
+    assert SECRET not in line
+    assert Path(path).read_text() == before
+    assert bool(issuer.paths) == (
+        "refresh-token" in settings
+    )  # An issuer that we cannot verify is asked nothing.
+
+
+def test_an_issuer_that_hangs_is_given_up(bed, monkeypatch):
+    monkeypatch.setattr(oidc, "RENEWAL_SECONDS", 0.2)
+    issuer, path = oidc_login(bed)
+    issuer.handle = lambda _: issuer.closing.wait()
+    assert "could not be renewed (TimeoutError)" in bed.run("sync", KUBECONFIG=path).err
 
 
 @pytest.mark.parametrize(
@@ -192,9 +337,9 @@ def test_each_kind_of_user_works_under_an_old_style_ca(bed, user):
     [
         (
             lambda bed: {"certificate-authority-data": bed.plane.inline("stranger.crt")},
-            "unable to get local issuer",
+            "self-signed certificate",
         ),
-        (lambda bed: {"certificate-authority-data": None}, "unable to get local issuer"),
+        (lambda bed: {"certificate-authority-data": None}, "self-signed certificate"),
         (lambda bed: {"tls-server-name": "server"}, "Hostname mismatch"),
     ],
 )
@@ -238,7 +383,7 @@ def test_a_plugin_gets_its_arguments_variables_and_cluster(bed):
     bed.sync(KUBECONFIG=kubeconfig(bed, user, {"extensions": [extension]}))
     cluster = {
         "server": bed.plane.url,
-        "certificate-authority-data": bed.plane.inline("ca.crt"),
+        "certificate-authority-data": bed.plane.inline("apiserver.crt"),
         "config": {"audience": 7},
     }
     assert [run["spec"] for run in runs(bed)] == [{"interactive": False, "cluster": cluster}]
@@ -303,7 +448,7 @@ def test_renewing_never_follows_the_kubeconfig_to_another_cluster(bed):
 
 @pytest.mark.parametrize(
     ("authority", "words"),
-    [("ca.crt", "Tunnel connection failed"), ("stranger.crt", "unable to get local issuer")],
+    [("apiserver.crt", "Tunnel connection failed"), ("stranger.crt", "self-signed certificate")],
 )
 def test_the_kubeconfigs_ca_may_have_signed_its_proxy_too(bed, authority, words):
     """The API server stands in for the proxy. Its refusal to tunnel shows that the handshake passed."""
@@ -311,18 +456,49 @@ def test_the_kubeconfigs_ca_may_have_signed_its_proxy_too(bed, authority, words)
     assert words in bed.run("sync", KUBECONFIG=kubeconfig(bed, {"token": bed.token}, cluster)).err
 
 
-def test_a_pod_follows_its_rotated_token(bed, monkeypatch):
-    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", bed.folder)
-    monkeypatch.setattr(access, "REREAD_SECONDS", 0)
-    monkeypatch.delitem(sys.modules, "kubernetes.config.incluster_config", raising=False)
-    bed.file("ca.crt", bed.plane.pem("ca.crt"))
-    bed.file("token", bed.token)
+def pod_variables(bed):
     port = bed.plane.url.rpartition(":")[2]
-    pod = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": port, "HOME": str(bed.folder)}
-    api = Api(lambda: load_credentials(None, None, pod))
+    return {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": port, "HOME": str(bed.folder)}
+
+
+def test_a_pod_follows_its_rotated_token(bed, monkeypatch):
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", bed.file("token", bed.token))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", bed.plane.ca)
+    api = Api(lambda: load_credentials(None, None, pod_variables(bed)))
     assert who(api)["username"] == "labelprop"
+
     bed.file("token", bed.plane.tokens["limited"])
+    in_a_minute = SimpleNamespace(now=lambda: datetime.now() + timedelta(seconds=61))
+    monkeypatch.setattr(incluster_config, "datetime", SimpleNamespace(datetime=in_a_minute))
     assert who(api)["username"] == "limited"
+
+
+IN_A_READ_ONLY_POD = """
+import os, sys
+
+def read_only(event, args):
+    if event == "os.mkdir" or (event == "open" and isinstance(args[0], str) and args[2] & (os.O_WRONLY | os.O_RDWR)):
+        os.write(2, f"tried to write {args[0]}\\n".encode())
+        raise OSError(30, "Read-only file system")
+
+sys.dont_write_bytecode = True
+sys.addaudithook(read_only)
+from kubernetes.config import incluster_config
+incluster_config.SERVICE_TOKEN_FILENAME = os.environ["TOKEN"]
+incluster_config.SERVICE_CERT_FILENAME = os.environ["CA"]
+"""
+"""Permissions do not stop root, and a mount needs root. So this refuses every write from inside the process."""
+
+
+def test_a_pod_needs_no_writable_folder(bed):
+    pod = pod_variables(bed) | {"KUBECONFIG": None, "TOKEN": bed.file("token", bed.token), "CA": bed.plane.ca}
+    control = python(bed, IN_A_READ_ONLY_POD + "import tempfile; tempfile.mkstemp()", **pod)
+    assert "No usable temporary directory" in control.stderr
+
+    done = python(bed, IN_A_READ_ONLY_POD + "from labelprop.cli import main; main()", "sync", **pod)
+    assert done.returncode == 0, done.stderr
+    assert "tried to write" not in done.stderr
+    assert bed.kube.labels("a") == {"team": "x"}
 
 
 def test_a_context_that_impersonates_acts_as_that_user(bed):
@@ -388,7 +564,12 @@ def test_a_bad_kubeconfig_gets_one_line_that_quotes_no_credential(bed):
 
 
 @pytest.mark.parametrize(
-    ("bundle", "words"), [("ca.crt", "a 401 reply"), (None, "unable to get local issuer")]
+    ("bundle", "words"),
+    [
+        ("apiserver.crt", "a 401 reply"),
+        (None, "self-signed certificate"),
+        ("openssl.cnf", "no readable file"),
+    ],
 )
 def test_hetzners_certificate_is_verified_against_the_usual_bundle(bed, bundle, words):
     """The API server stands in, since the simulator has no TLS. Its refusal shows that the handshake passed."""

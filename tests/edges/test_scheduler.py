@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from labelprop.core.schedule import Interval, parse_cron, parse_duration
-from labelprop.edges.scheduler import trigger_for, waits
-from tests.testbed.timeless import FakeClock
+from labelprop.edges import scheduler
+from labelprop.edges.scheduler import scheduled, trigger_for
+from tests.testbed.waiting import until
 
 THURSDAY = datetime(2026, 1, 1, 0, 0, 1, tzinfo=UTC)
 
@@ -40,14 +41,34 @@ def test_durations_read_as_in_kubernetes(text, seconds):
     assert parse_duration(text) == seconds
 
 
-@pytest.mark.parametrize("schedule", [Interval(60), parse_cron("* * * * *")])
-@pytest.mark.parametrize("step", [-3600, 3600])
-def test_a_clock_that_steps_neither_stalls_the_passes_nor_bunches_them(schedule, step):
-    clock, ticks = FakeClock(), []
-    for seconds in waits(schedule, lambda: ticks.append(clock.elapsed), clock):
-        clock.sleep(seconds)
-        clock.stepped = step if clock.elapsed > 90 else 0
-        if clock.elapsed > 310:
-            break
-    assert {60, 120, 180, 240, 300} <= set(ticks)
-    assert len(ticks) <= 6
+@pytest.fixture
+def wall_clock(monkeypatch):
+    """What APScheduler takes for the time. `set` makes it step."""
+
+    class WallClock(datetime):
+        offset = timedelta()
+
+        @classmethod
+        def now(cls, tz=None):
+            return datetime.now(tz) + cls.offset
+
+        @classmethod
+        def set(cls, moment):
+            cls.offset = moment - datetime.now(UTC)
+
+    for module in ("apscheduler.schedulers.base", "apscheduler.triggers.interval", scheduler.__name__):
+        monkeypatch.setattr(f"{module}.datetime", WallClock)
+    monkeypatch.setattr(scheduler, "CLOCK_CHECK_SECONDS", 0.05)
+    return WallClock
+
+
+@pytest.mark.parametrize("schedule", [Interval(0.5), parse_cron("* * * * *")])
+@pytest.mark.parametrize("hours", [-1, 1])
+def test_a_clock_that_steps_neither_stalls_the_passes_nor_bunches_them(wall_clock, schedule, hours):
+    ticks = []
+    wall_clock.set(THURSDAY + timedelta(seconds=58))
+    with scheduled(schedule, lambda: ticks.append(wall_clock.now(UTC))):
+        until(lambda: ticks)
+        wall_clock.set(stepped := THURSDAY + timedelta(hours=hours, seconds=56))
+        until(lambda: abs(ticks[-1] - stepped) < timedelta(minutes=5) and ticks[-1].minute >= 1, timeout=90)
+    assert len(ticks) < 30, "an hour of missed passes was made up for"

@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 import signal
+import ssl
 import subprocess
 import threading
 from pathlib import Path
@@ -120,9 +121,15 @@ class ControlPlane:
         kube.kubeconfig = None  # It would be the administrator's.
         return kube
 
+    def serving_tls(self):
+        """For a server of the test's own. The API server's certificate is valid for loopback."""
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(self.ca, self.folder / "apiserver.key")
+        return tls
+
     def kubeconfig(self, token, url=None):
         path = self.folder / f"kubeconfig-{secrets.token_hex(4)}"
-        cluster = {"server": url} if url else {"server": self.url, "certificate-authority": self.ca}
+        cluster = {"server": url or self.url, "certificate-authority": self.ca}
         document = {
             "apiVersion": "v1",
             "kind": "Config",

@@ -12,7 +12,11 @@ from tests.testbed.serving import Serving
 class KubeProxy(Serving):
     """`fault(method, path)` may return an HTTP status, "drop", or "lose" to forward and then drop the reply."""
 
-    def __init__(self, plane):
+    def __init__(self, plane, tls=True):
+        self.tls = plane.serving_tls() if tls else None
+        self.authorizations = set()
+        self.sign_in = None
+        """Gives the Authorization header to forward, in place of the one that it is called with."""
         self.plane, self.fault, self.requests = plane, None, []
         self._watches = []
         self._http = requests.Session()  # A TLS handshake for each request would cost more than all the rest.
@@ -62,6 +66,7 @@ class KubeProxy(Serving):
 
     def handle(self, http):
         self.requests.append((http.command, http.path))
+        self.authorizations.add(http.headers.get("Authorization"))
         fault = hook(http.command, http.path) if (hook := self.fault) else None
         if isinstance(fault, int):
             return http.reply(
@@ -75,6 +80,8 @@ class KubeProxy(Serving):
             for name in ("Authorization", "Accept", "Content-Type")
             if name in http.headers
         }
+        if self.sign_in:
+            headers["Authorization"] = self.sign_in(headers.get("Authorization"))
         url = self.plane.url + http.path
         with self._http.request(
             http.command, url, data=http.body, headers=headers, verify=self.plane.ca, stream=True, timeout=60

@@ -49,7 +49,10 @@ class Serving:
         self._server = Server(("127.0.0.1", 0), Handler)
         self._server.owner = self
         if self.tls:
-            self._server.socket = self.tls.wrap_socket(self._server.socket, server_side=True)
+            # Each handshake happens on its own thread, so that a frozen client holds up no other.
+            self._server.socket = self.tls.wrap_socket(
+                self._server.socket, server_side=True, do_handshake_on_connect=False
+            )
         self.url = f"{'https' if self.tls else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         return self

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import ssl
 from pathlib import Path
 
 from tests.testbed.kube import NODES, node_json
@@ -15,9 +14,7 @@ WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 class LabelDropper(Serving):
     def __init__(self, plane, key):
         self.key = key
-        # The API server's own certificate is valid for loopback.
-        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self.tls.load_cert_chain(plane.ca, plane.folder / "apiserver.key")
+        self.tls = plane.serving_tls()
 
     def handle(self, http):
         review = json.loads(http.body)

@@ -25,7 +25,7 @@ from labelprop.core.choice import choose_nodes
 from labelprop.core.editing.edits import parse_edits
 from labelprop.core.plan import Plan
 from labelprop.core.text import count
-from labelprop.parallel import sigterm_interrupts
+from labelprop.signals import signals_interrupt
 from labelprop.usecases.label import Labelled
 from labelprop.usecases.label import label as edit_nodes
 from labelprop.usecases.report import log_problems
@@ -65,7 +65,7 @@ def _command(kind: str, description: str) -> Callable[..., None]:
         choice = choose_nodes(names, selector, everything)
         cloud, connection = connect_hetzner(), Connection(config_file, kubeconfig, context, namespace)
         config, cluster = connection.config(given), connection.cluster
-        with sigterm_interrupts(), progress_bars() as progress:
+        with signals_interrupt(), progress_bars() as progress:
             result = edit_nodes(
                 cloud, cluster, config, choice, edits, dry_run=dry_run, force=force, progress=progress
             )

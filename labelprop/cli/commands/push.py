@@ -17,7 +17,7 @@ from labelprop.core.editing.push_checks import push_faults
 from labelprop.core.editing.relabel import ServerPlan
 from labelprop.core.plan import Action
 from labelprop.core.text import count, printable
-from labelprop.parallel import sigterm_interrupts
+from labelprop.signals import signals_interrupt
 from labelprop.usecases.encode import encode_and_warn
 from labelprop.usecases.push import Push
 from labelprop.usecases.push import push as push_groups
@@ -68,7 +68,7 @@ def push(
     dry_run = dry_run or check
     cloud = connect_hetzner()
     # Nothing goes to stdout until the servers are written: a reader that stops, as `head` does, would end us.
-    with sigterm_interrupts(), progress_bars() as progress:
+    with signals_interrupt(), progress_bars() as progress:
         result = push_groups(
             cloud,
             config,

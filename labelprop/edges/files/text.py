@@ -1,6 +1,6 @@
 """Reads a text file however it was saved."""
 
-import codecs
+import json
 import sys
 from pathlib import Path
 
@@ -9,13 +9,6 @@ from labelprop.core.text import printable
 
 STDIN = Path("-")
 MIB = 2**20
-
-_MARKS = (  # UTF-32 first: its little-endian mark starts with UTF-16's.
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def file_name(path: Path) -> str:
@@ -36,22 +29,13 @@ def read_text(path: Path, most_bytes: int, name: str = "") -> str:
         raise BadInput(f"{name}: cannot read the file: {error.strerror}. Check the path.") from None
     if len(data) > most_bytes:
         raise _too_large(name, most_bytes)
-    encoding = _encoding(data)
     try:
-        return data.decode(encoding).lstrip("\ufeff")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(
-            f"{name}:{line}: this is not valid {encoding.upper()} text. Save the file as UTF-8."
+            f"{name}:{line}: this is not valid {error.encoding.upper()} text. Save the file as UTF-8."
         ) from None
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # With no mark, UTF-16 shows in the zero half of the first, ASCII, character.
-    return "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
 
 
 def _too_large(name: str, most_bytes: int) -> BadInput:

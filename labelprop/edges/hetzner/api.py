@@ -1,44 +1,26 @@
-"""The Hetzner Cloud API."""
+"""Servers and load balancers, from the Hetzner Cloud API."""
 
 import copy
-import json
-import os
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, Self, TypeVar
-from urllib.parse import urlencode
-
-import urllib3
-from loguru import logger
 
 from labelprop.core.budget import PAGE_SIZE, Meter, Quota, stop_when_low
-from labelprop.core.errors import ApiFailure, BadInput
+from labelprop.core.errors import ApiFailure
 from labelprop.core.labels.selector import Selector
 from labelprop.core.model import LoadBalancer, Server
-from labelprop.core.text import printable
 from labelprop.core.watching import Progress, no_progress
-from labelprop.edges.connection import NETWORK_ERRORS, USER_AGENT, Connection, proxy_for, public_tls
+from labelprop.edges.hetzner.client import Client
 from labelprop.edges.hetzner_json import parse_balancer, parse_server
-from labelprop.edges.retry import ATTEMPTS, retry_after, root_cause, unless_missing, with_retries
-from labelprop.edges.shapes import Json, WrongShape, field
+from labelprop.edges.retry import ATTEMPTS, unless_missing, with_retries
+from labelprop.edges.shapes import Json, field
 from labelprop.edges.token import ENDPOINT, VARIABLES, checked_endpoint
 from labelprop.parallel import in_parallel
 
 TIMEOUT = 10
 PAGE_THREADS = 6
 _MOST_PAGES = 2000
-_TRANSIENT = frozenset({409, 423, 429, 500, 502, 503, 504})
-_HEADERS = {
-    "User-Agent": USER_AGENT,
-    "Accept": "application/json",
-    "Accept-Encoding": "gzip",
-}
-_FIXES = {
-    "unauthorized": "Hetzner does not accept the token. Check {origin}.",
-    "token_readonly": "the Hetzner token is read-only. Writing server labels needs a read-write token.",
-}
 
 Item = TypeVar("Item", Server, LoadBalancer)
 Result = TypeVar("Result")
@@ -54,14 +36,6 @@ class _Page(Generic[Item]):
     """Like `following` and `last`, 0 when Hetzner does not say."""
 
 
-@dataclass(slots=True)
-class _Session:
-    """What the differently metered views of one connection share."""
-
-    connection: Connection
-    quota: Quota | None = None
-
-
 class Hetzner:
     def __init__(
         self,
@@ -71,17 +45,12 @@ class Hetzner:
         *,
         token_origin: str = VARIABLES,
     ) -> None:
-        token()  # A missing token is bad input now, not a failed request later.
-        self._token, self._origin = token, token_origin
-        self._timeout = urllib3.Timeout(connect=timeout, read=timeout)
+        self._client = Client(token, checked_endpoint(endpoint), timeout, token_origin)
         self._meter: Meter = stop_when_low
-        endpoint = checked_endpoint(endpoint)
-        tls = public_tls(os.environ) if endpoint.lower().startswith("https:") else None
-        self._session = _Session(Connection(endpoint, tls, proxy_for(endpoint, os.environ)))
 
     @property
     def quota(self) -> Quota | None:
-        return self._session.quota
+        return self._client.quota
 
     def metered(self, meter: Meter) -> Self:
         view = copy.copy(self)
@@ -184,73 +153,7 @@ class Hetzner:
         params: Mapping[str, object] | None = None,
         body: Json | None = None,
     ) -> Result:
-        try:
-            token = self._token()
-        except BadInput as error:
-            raise ApiFailure(str(error)) from None
-        self._meter(self.quota)
-        what = f"{method} {path}" + (f" (page {params['page']})" if params else "")
-        logger.debug("Hetzner: {}", what)
-        reply = self._exchange(method, f"{path}?{urlencode(params)}" if params else path, body, token, what)
-        limit, left = (reply.headers.get(f"RateLimit-{name}", "") for name in ("Limit", "Remaining"))
-        if limit.isdecimal() and left.isdecimal() and int(limit):
-            self._session.quota = Quota(int(limit), int(left), time.monotonic())
-        try:
-            document = json.loads(reply.data)
-        except (ValueError, RecursionError):
-            document = None
-        if reply.status >= 300 or document is None:
-            raise self._refusal(what, reply, document, token)
-        try:
-            return read(document)
-        except (WrongShape, KeyError, TypeError) as error:
-            detail = f" ({error})" if isinstance(error, WrongShape) else ""
-            raise ApiFailure(
-                f"the reply to {what} is not the Hetzner API's{detail}. Check HCLOUD_ENDPOINT and any proxy.",
-                transient=True,
-            ) from None
-
-    def _exchange(
-        self, method: str, target: str, body: Json | None, token: str, what: str
-    ) -> urllib3.BaseHTTPResponse:
-        connection, headers = self._session.connection, {**_HEADERS, "Authorization": f"Bearer {token}"}
-        if body:
-            headers["Content-Type"] = "application/json"
-        try:
-            reply = connection.send(
-                method, target, headers, json.dumps(body).encode() if body else None, self._timeout
-            )
-            reply.read(cache_content=True)
-        except NETWORK_ERRORS as error:
-            message = (
-                f"cannot reach Hetzner at {connection.place} for {what}: {root_cause(error)}. "
-                "Check the network and HCLOUD_ENDPOINT."
-            )
-            raise ApiFailure(message.replace(token, "[token]"), transient=True) from None
-        except ValueError:  # Its words would quote the Authorization header.
-            raise ApiFailure("the Hetzner token has a character that cannot be sent.") from None
-        return reply
-
-    def _refusal(
-        self, what: str, reply: urllib3.BaseHTTPResponse, document: object, token: str
-    ) -> ApiFailure:
-        status = reply.status
-        try:
-            error = field(document, "error", dict)
-            code = field(error, "code", str)
-        except WrongShape:  # A proxy's page says nothing about the server, even as a 404.
-            return ApiFailure(
-                f"{what} got a {status} reply that is not the Hetzner API's. Check HCLOUD_ENDPOINT and any proxy.",
-                transient=status in _TRANSIENT or status < 300,
-            )
-        words = printable(f"{code}: {error.get('message')}".replace(token, "[token]")[:300])
-        fix = _FIXES.get(code, "").format(origin=self._origin)
-        return ApiFailure(
-            fix or f"Hetzner answered {what} with {status} {words}",
-            status,
-            transient=status in _TRANSIENT,
-            retry_after=retry_after(reply.headers.get("Retry-After")),
-        )
+        return self._client.send(method, path, read, params, body, meter=self._meter)
 
 
 def _filter(selector: Selector) -> dict[str, str]:

@@ -1,4 +1,7 @@
-"""Requests to the API server, as plain JSON."""
+"""Requests to the API server, through the `kubernetes` package's `ApiClient`.
+
+They are plain JSON. The package's typed models take three times the time and memory on a large cluster.
+"""
 
 import json
 import time
@@ -6,15 +9,17 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
-from urllib.parse import quote, urlencode
+from typing import Any
+from urllib.parse import quote
 
 import urllib3
+from kubernetes.client.exceptions import ApiException
+from kubernetes.config import ConfigException
 
 from labelprop.core.errors import ApiFailure, NoRight
 from labelprop.core.text import printable
-from labelprop.edges.connection import NETWORK_ERRORS
-from labelprop.edges.kube.access import Access
-from labelprop.edges.kube.session import Login, Session
+from labelprop.edges.kube.login.client import Access, Login
+from labelprop.edges.kube.login.session import Session
 from labelprop.edges.retry import ATTEMPTS, retry_after, root_cause, with_retries
 from labelprop.edges.shapes import Json, WrongShape
 
@@ -29,8 +34,14 @@ _METHODS = {"create": "POST", "patch": "PATCH", "update": "PUT", "delete": "DELE
 _SAME_TIME = 3
 """A Date header has whole seconds and takes a while to arrive, so a smaller difference means nothing."""
 _NOT_ACCEPTED = "Kubernetes does not accept our credentials. Check the kubeconfig or service account token."
-
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+_NOT_SENT = (
+    "Kubernetes wants credentials, and none are sent to an http:// server. Use https:// in the kubeconfig."
+)
+_NETWORK_ERRORS = (
+    urllib3.exceptions.HTTPError,
+    OSError,
+    ApiException,
+)  # The last is how it reports TLS errors.
 
 Query = Mapping[str, str | int]
 
@@ -125,21 +136,19 @@ class Api:
         body: Json | None,
         timeout: float,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
-        method, headers = _METHODS.get(verb, "GET"), login.headers.copy()
+        method, headers = _METHODS.get(verb, "GET"), {"Accept": "application/json"}
         if method != "GET":
             headers["Content-Type"] = (
                 "application/merge-patch+json" if method == "PATCH" else "application/json"
             )
             query = {**query, "timeout": f"{WRITE_TIMEOUT}s"}
             timeout = min(timeout, WRITE_TIMEOUT + 1)
-        target = quote(resource.path(name)) + (f"?{urlencode(query)}" if query else "")
-        data = None if body is None else _encode(body).encode()
         try:
-            reply = login.connection.send(
-                method, target, headers, data, urllib3.Timeout(connect=min(5, timeout), read=timeout)
-            )
+            reply = _send(login, method, quote(resource.path(name)), query, headers, body, timeout)
             self._date = (reply.headers.get("Date", ""), time.time())
             try:
+                if reply.status == 401 and self._session.route.startswith("http:"):
+                    raise ApiFailure(_NOT_SENT, 401)
                 if reply.status == 401:
                     login.refused = True
                     # Credentials that worked until now have expired or been rotated, so new ones may work.
@@ -154,12 +163,14 @@ class Api:
             finally:
                 reply.close()
                 reply.release_conn()
-        except NETWORK_ERRORS as error:
+        except _NETWORK_ERRORS as error:
             raise ApiFailure(
-                f"cannot reach the Kubernetes API at {login.connection.place}: {root_cause(error)}. "
+                f"cannot reach the Kubernetes API at {self._session.route}: {root_cause(error)}. "
                 "Check the network and the kubeconfig.",
                 transient=True,
             ) from None
+        except ConfigException as error:
+            raise ApiFailure(f"cannot read the pod's token: {error}", transient=True) from None
         except ValueError:  # Its words would quote the Authorization header.
             raise ApiFailure(
                 "the kubeconfig's token or server has a character that cannot be sent."
@@ -179,6 +190,26 @@ class Api:
             transient=code == 429 or code >= 500,
             retry_after=retry_after(wait),
         )
+
+
+def _send(
+    login: Login,
+    method: str,
+    path: str,
+    query: Query,
+    headers: dict[str, str],
+    body: Json | None,
+    timeout: float,
+) -> urllib3.BaseHTTPResponse:
+    """One attempt. The caller reads the reply, or closes it."""
+    client: Any = login.client
+    _, url, headers, *_ = client.param_serialize(
+        method, path, query_params=list(query.items()), header_params=headers, auth_settings=["BearerToken"]
+    )
+    repeatable = urllib3.HTTPHeaderDict([*headers.items(), *login.headers])  # One header for each group.
+    reply = client.call_api(method, url, repeatable, body, _request_timeout=(min(5, timeout), timeout))
+    response: urllib3.BaseHTTPResponse = reply.response
+    return response
 
 
 @contextmanager

@@ -1,33 +1,46 @@
-"""Credentials that a kubeconfig gets from elsewhere: an `exec` plugin, or the older `auth-provider`."""
+"""Runs a kubeconfig's `exec` plugin.
 
+The package's own runner cannot stop a plugin that hangs, and goes on anonymously when one fails. It also runs the
+plugin again for every request in a token's last five minutes.
+"""
+
+import base64
 import json
 import os
 import subprocess
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass
 from datetime import datetime
 from math import inf
-from pathlib import Path
-from typing import Any
 
-from labelprop.core.errors import ApiFailure, BadInput
+from labelprop.core.errors import ApiFailure
 from labelprop.core.text import printable, quote
-from labelprop.edges.kube.access import REREAD_SECONDS, Identity, bearer
+from labelprop.edges.kube.login.client import checked_token
+from labelprop.edges.kube.login.kubeconfig import Entry
 from labelprop.edges.shapes import Json, WrongShape, field
 
 UNATTENDED_SECONDS = 120
 """How long a plugin may take with no terminal. It leaves time for a login in the browser."""
 _MARGIN = 10
 """Credentials are renewed this long before they expire. They also last this long, even by a wrong clock."""
+_EXTENSION = "client.authentication.k8s.io/exec"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class ExecCredential:
+    token: str
+    certificate: str
+    key: str
+    expires: float
 
 
 class ExecPlugin:
-    def __init__(self, settings: Json, kubeconfig: Path, cluster_info: Callable[[], Json]) -> None:
+    def __init__(self, user: Entry, cluster: Entry) -> None:
+        settings = field(user.settings, "exec", dict)
         command = field(settings, "command", str)
         self._name = f"the kubeconfig's credential plugin {quote(command)}"
         self._command = [
-            str(kubeconfig.absolute().parent / command) if "/" in command else command,
+            str(user.file.absolute().parent / command) if "/" in command else command,
             *map(str, field(settings, "args", list, [])),
         ]
         self._variables = {
@@ -37,12 +50,14 @@ class ExecPlugin:
         self._version = field(settings, "apiVersion", str)
         self._mode = field(settings, "interactiveMode", str, "IfAvailable")
         self._hint = field(settings, "installHint", str, "") or "Install it, or correct its path."
-        self._spec = {"cluster": cluster_info()} if field(settings, "provideClusterInfo", bool, False) else {}
+        self._spec = (
+            {"cluster": _cluster_info(cluster)} if field(settings, "provideClusterInfo", bool, False) else {}
+        )
 
-    def run(self, identity: Identity) -> Identity:
+    def run(self) -> ExecCredential:
         output = self._output()
         try:
-            return self._parse(json.loads(output), identity)
+            return self._parse(json.loads(output))
         except (ValueError, RecursionError) as error:  # The output is never quoted: it may hold a credential.
             cause = error if isinstance(error, WrongShape) else "its output is not JSON"
             raise ApiFailure(f"{self._name} gave no credentials: {cause}. Try `kubectl get nodes`.") from None
@@ -87,54 +102,37 @@ class ExecPlugin:
             f"{self._name} {what}{f': {words}' if words else ''}. Log in again, or fix the plugin."
         )
 
-    def _parse(self, reply: object, identity: Identity) -> Identity:
+    def _parse(self, reply: object) -> ExecCredential:
         if field(reply, "apiVersion", str) != self._version:
             raise WrongShape(f'"apiVersion" must be {quote(self._version)}, as in the kubeconfig')
         status = field(reply, "status", dict)
         token = field(status, "token", str, "").strip()
-        if certificate := field(status, "clientCertificateData", str, ""):
-            identity = replace(identity, certificate=certificate, key=field(status, "clientKeyData", str))
-        elif not token:
+        certificate = field(status, "clientCertificateData", str, "")
+        if not (token or certificate):
             raise WrongShape('it has neither "token" nor "clientCertificateData"')
         stamp = field(status, "expirationTimestamp", str, "")
         try:
             expires = datetime.fromisoformat(stamp).timestamp() if stamp else inf
         except ValueError:
             raise WrongShape('"expirationTimestamp" is not a time') from None
-        return replace(
-            identity,
-            authorization=bearer(token, self._name) if token else "",
+        return ExecCredential(
+            token and checked_token(token, self._name),
+            certificate,
+            certificate and field(status, "clientKeyData", str),
             expires=max(expires - _MARGIN, time.time() + _MARGIN),
         )
 
 
-def from_auth_provider(provider: Json, identity: Identity, place: str) -> Callable[[], Identity]:
-    """The `kubernetes` package renews OIDC and Google tokens. It is given no key, so it writes none to disk."""
-    from kubernetes.client.configuration import Configuration
-    from kubernetes.config import kube_config
-
-    document = {
-        "contexts": [{"name": "ours", "context": {"cluster": "ours", "user": "ours"}}],
-        "clusters": [{"name": "ours", "cluster": {"insecure-skip-tls-verify": False}}],
-        "users": [{"name": "ours", "user": {"auth-provider": provider}}],
-    }
-    name = quote(field(provider, "name", str))
-    loader: Any = kube_config.KubeConfigLoader(document, "ours")  # type: ignore[no-untyped-call]
-
-    def identify() -> Identity:
-        configuration = Configuration()
-        try:
-            loader.load_and_set(configuration)
-        except Exception as error:  # It fails in many ways, and its words may quote a credential.
-            raise ApiFailure(
-                f"{place}: the auth-provider {name} could not renew its token ({type(error).__name__}). "
-                "Log in again with `kubectl get nodes`."
-            ) from None
-        if not (authorization := configuration.api_key.get("BearerToken")):
-            raise BadInput(f"{place}: the auth-provider {name} gave no token. Use its exec plugin instead.")
-        return replace(identity, authorization=authorization, expires=time.time() + REREAD_SECONDS)
-
-    return identify
+def _cluster_info(cluster: Entry) -> Json:
+    """What a plugin is told under `provideClusterInfo`."""
+    keys = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression")
+    info = {key: cluster.settings[key] for key in keys if cluster.settings.get(key)}
+    if authority := cluster.pem("certificate-authority"):
+        info["certificate-authority-data"] = base64.b64encode(authority.encode()).decode()
+    for extension in field(cluster.settings, "extensions", list, []):
+        if field(extension, "name", str, "") == _EXTENSION:
+            info["config"] = extension.get("extension")
+    return info
 
 
 def _one_line(text: str) -> str:

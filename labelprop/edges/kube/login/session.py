@@ -4,30 +4,19 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-
-from urllib3 import HTTPHeaderDict
 
 from labelprop.core.errors import ApiFailure, BadInput, Failure
-from labelprop.edges.connection import USER_AGENT, Connection
-from labelprop.edges.kube.access import Access, Identity
+from labelprop.edges.connection import route
+from labelprop.edges.kube.login.client import Access, Login
 
 _PAUSE_AFTER_FAILURE = 5
 """So that threads which wait together do not each run a failing plugin."""
 
 
-@dataclass(slots=True, repr=False)
-class Login:
-    identity: Identity
-    connection: Connection
-    headers: HTTPHeaderDict
-    accepted: bool = False
-    refused: bool = False
-
-
 class Session:
     def __init__(self, credentials: Callable[[], Access]) -> None:
         self._credentials, self._access = credentials, credentials()
+        self.route = route(self._access.server, self._access.proxy)
         self._lock = threading.Lock()
         self._login: Login | None = None
         self._failure, self._failed = "", 0.0
@@ -41,7 +30,7 @@ class Session:
     def login(self) -> Login:
         """Raises rather than let a request go without its credentials."""
         with self._lock:
-            if self._login and not self._login.refused and time.time() < self._login.identity.expires:
+            if self._login and not self._login.refused and time.time() < self._login.expires:
                 return self._login
             if not self._failure or time.monotonic() > self._failed + _PAUSE_AFTER_FAILURE:
                 try:
@@ -60,19 +49,6 @@ class Session:
                 self._access = access
 
     def _renewed(self) -> Login:
-        last = self._login
-        if self._failure or (last and last.refused):
+        if self._failure or (self._login and self._login.refused):
             self._reload()
-            last = None
-        identity = self._access.identify()
-        # A client certificate belongs to the connection, so only a new token can keep the open ones.
-        if last and (last.identity.certificate, last.identity.key) == (identity.certificate, identity.key):
-            connection = last.connection
-        else:
-            connection = self._access.connect(identity)
-        headers = HTTPHeaderDict(
-            [("User-Agent", USER_AGENT), ("Accept", "application/json"), *self._access.headers]
-        )
-        if identity.authorization:
-            headers["Authorization"] = identity.authorization
-        return Login(identity, connection, headers)
+        return self._access.log_in()

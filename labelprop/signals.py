@@ -1,0 +1,40 @@
+"""What SIGTERM and Ctrl-C do to the process. It is imported before anything slow, so it imports nothing slow."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def exit_on_signals(code: int | None = None) -> None:
+    """From now on, either signal ends the process at once: with `code`, or else as a shell reports a signal.
+
+    Process 1 of a container ignores a signal that it has no handler for. This handler raises nothing, because
+    it can run in the middle of an import or a finalizer, where Python would print the exception and go on.
+    """
+
+    def on_signal(number: int, _: object) -> None:
+        os._exit(128 + number if code is None else code)
+
+    for number in SIGNALS:
+        signal.signal(number, on_signal)
+
+
+@contextmanager
+def handling_signals(handler: Callable[..., object]) -> Iterator[None]:
+    """Only the main thread gets signals, so on any other this does nothing."""
+    numbers = SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)
+
+
+def signals_interrupt() -> AbstractContextManager[None]:
+    """Inside, either signal raises KeyboardInterrupt, so that a command can tidy up or say how far it got."""
+    return handling_signals(signal.default_int_handler)
