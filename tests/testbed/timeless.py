@@ -1,4 +1,4 @@
-"""The controller's decisions with time passed in, for rules that take minutes or hours to show.
+"""The real controller on a fake clock, for rules that take minutes or hours to show.
 
 Its cluster is the sample one that `labelprop demo` uses, so that an hour takes about a second.
 """
@@ -9,18 +9,22 @@ from collections import deque
 from labelprop.clock import Clock
 from labelprop.core.errors import ApiFailure
 from labelprop.core.watching import Listed
-from labelprop.usecases.controller.leader import Leader
-from labelprop.usecases.engine import Engine
+from labelprop.usecases.controller.loop import Controller
 from labelprop.usecases.ports import NoMetrics
 
 
 class FakeClock(Clock):
     def __init__(self):
         # Far enough ahead that the time of a real reply is always in its past.
-        self.elapsed, self.stepped, self._start = 0, 0, time.monotonic() + 10**6
+        self._start = time.monotonic() + 10**6
+        self.elapsed = 0
+        self.stepped = 0
+        self._readings = 0
 
     def steady(self):
-        return self._start + self.elapsed
+        """As on a real clock, what happens later has a later time."""
+        self._readings += 1
+        return self._start + self.elapsed + self._readings * 1e-8
 
     def wall(self):
         return 1_800_000_000 + self.elapsed + self.stepped
@@ -29,51 +33,69 @@ class FakeClock(Clock):
         self.elapsed += seconds
 
 
-class SteppedController:
-    """Stands in for the loop and its threads. A read is made at once, and its result arrives a turn later."""
+class SteppedQueue:
+    """A work queue with no threads and no waiting. A job runs at once, and its result arrives a turn later."""
 
-    def __init__(self, cloud, cluster, config, clock):
-        self.cluster, self.clock, self.interval = cluster, clock, config.schedule.seconds
-        self.engine = engine = Engine(cloud, cluster, config, clock=clock, metrics=NoMetrics())
-        self.results, self._alarm, self._next_tick = deque(), 0, clock.steady() + self.interval
-        engine.nodes.take(Listed(cluster.nodes()))
-        engine.services.take(Listed({}))
-        self.leader = Leader(engine, self, lambda: None)
-        engine.nodes.listeners.append(self.leader.node_changed)
-        engine.memory.listeners.append(lambda _: self.leader.replan())
+    def __init__(self):
+        self.posted = deque()
+        self.alarm = 0
+
+    def post(self, action=lambda: None):
+        self.posted.append(action)
 
     def start(self, job, then):
         try:
-            self.results.append((then, job()))
+            result = job()
         except ApiFailure as failure:
-            self.results.append((then, failure))
+            result = failure
+        self.post(lambda: then(result))
 
     def wake_at(self, moment):
-        self._alarm = min(self._alarm, moment)
+        self.alarm = min(self.alarm, moment)
 
-    def watch(self):
-        """Catches up with what others did to the Nodes."""
-        self.engine.nodes.take(Listed(self.cluster.nodes()))
+    def work(self):
+        self.alarm = float("inf")
+        for _ in range(len(self.posted)):
+            self.posted.popleft()()
+
+
+class SteppedController(Controller):
+    """The test plays the scheduler and the watches."""
+
+    def __init__(self, cloud, cluster, config, clock):
+        self.cluster = cluster
+        self.clock = clock
+        self.queue = SteppedQueue()
+        self.interval = config.schedule.seconds
+        self.next_pass = clock.steady() + self.interval
+        super().__init__(cloud, cluster, config, NoMetrics(), clock=clock, work=self.queue)
+        self.engine.services.take(Listed(cluster.services()))
+        self.watch()
+
+    def watch(self, node=None):
+        """Catches up with what others did to this Node, or to all of them."""
+        if node:
+            self.engine.nodes.store(node.name, node)
+        else:
+            self.engine.nodes.take(Listed(self.cluster.nodes()))
 
     def turn(self):
-        self._alarm = self._next_tick
-        for _ in range(len(self.results)):
-            then, result = self.results.popleft()
-            then(result)
-        if self.clock.steady() >= self._next_tick:
-            self._next_tick = self.clock.steady() + self.interval
-            self.leader.request_pass()
-        self.leader.step()
+        if self.clock.steady() >= self.next_pass:
+            self.next_pass = self.clock.steady() + self.interval
+            self.request_pass()
+        super().turn()
 
     def run(self, seconds=0, until=lambda: False):
         """Returns how long it took for the condition to hold, or None."""
-        start = self.clock.steady()
+        start = self.clock.elapsed
         for _ in range(10**5):
             self.turn()
             if until():
-                return self.clock.steady() - start
-            if not self.results and self._alarm > self.clock.steady():
-                if self.clock.steady() >= start + seconds:
+                return self.clock.elapsed - start
+            sleep = min(self.queue.alarm, self.next_pass) - self.clock.steady()
+            if sleep > 0 and not self.queue.posted:
+                left = start + seconds - self.clock.elapsed
+                if left <= 0:
                     return None
-                self.clock.sleep(min(self._alarm, start + seconds) - self.clock.steady() + 1e-6)
+                self.clock.sleep(min(sleep, left) + 1e-6)
         raise AssertionError("the controller never comes to rest")

@@ -55,37 +55,43 @@ class Controller:
         *,
         dry_run: bool = False,
         clock: Clock = SYSTEM_CLOCK,
+        work: WorkQueue | None = None,
     ) -> None:
         engine = Engine(
             cloud, cluster, config, dry_run=dry_run, clock=clock, metrics=monitor, fence=self._fence
         )
-        self._engine, self._election, self._work, self._clock = engine, election, WorkQueue(clock), clock
+        self.engine, self._election, self._work, self._clock = (
+            engine,
+            election,
+            work or WorkQueue(clock),
+            clock,
+        )
         self._writes_ended, self._ended = threading.Event(), threading.Event()
         self._term: int | None = None
-        self._leader: Leader | None = None
+        self.leader: Leader | None = None
         self._beat, self._publishing = clock.steady(), False
         engine.nodes.listeners.append(
-            lambda *change: self._leader.node_changed(*change) if self._leader else None
+            lambda *change: self.leader.node_changed(*change) if self.leader else None
         )
         engine.services.listeners.append(
-            lambda *change: self._leader.service_changed(*change) if self._leader else None
+            lambda *change: self.leader.service_changed(*change) if self.leader else None
         )
-        engine.memory.listeners.append(lambda _: self._leader.replan() if self._leader else None)
+        engine.memory.listeners.append(lambda _: self.leader.replan() if self.leader else None)
 
     def is_alive(self, patience: float = STUCK_AFTER) -> bool:
         return self._clock.steady() - self._beat < patience
 
     def is_ready(self) -> bool:
-        nodes, services = self._engine.nodes, self._engine.services
+        nodes, services = self.engine.nodes, self.engine.services
         return nodes.whole and (services.whole or services.is_forbidden)
 
     def request_pass(self) -> None:
         """Any number of requests before a pass starts make one pass."""
-        self._work.post(lambda: self._leader.request_pass() if self._leader else None)
+        self._work.post(lambda: self.leader.request_pass() if self.leader else None)
 
     def run(self) -> None:
         """Returns after `stop`."""
-        engine, work = self._engine, self._work
+        engine, work = self.engine, self._work
         watching = (work, engine.metrics, self._clock, engine.stop)
         work.start(partial(keep_watching, engine.cluster.watch_nodes(), engine.nodes, *watching))
         work.start(partial(keep_watching, engine.cluster.watch_services(), engine.services, *watching))
@@ -93,10 +99,7 @@ class Controller:
             work.start(partial(self._election.campaign, engine.stop, work.post))
         try:
             while not engine.stop.is_set():
-                self._beat = self._clock.steady()
-                work.work()
-                self._step()
-                self._publish()
+                self.turn()
             self._end_term()
             self._writes_ended.set()
             engine.reporter.finish(None, engine.seen)
@@ -104,9 +107,16 @@ class Controller:
             self._writes_ended.set()
             self._ended.set()
 
+    def turn(self) -> None:
+        """Waits until something has happened or is due, and acts on it."""
+        self._beat = self._clock.steady()
+        self._work.work()
+        self._step()
+        self._publish()
+
     def stop(self) -> None:
         """Returns within four seconds. The Lease is handed over only once no write of ours is under way."""
-        self._engine.stop.set()
+        self.engine.stop.set()
         self._work.post()
         if self._writes_ended.wait(2):
             last_jobs: list[Callable[[], object]] = [
@@ -116,7 +126,7 @@ class Controller:
             wait([in_background(job) for job in last_jobs], timeout=1.8)
 
     def _step(self) -> None:
-        engine = self._engine
+        engine = self.engine
         if (term := self._current_term()) != self._term:
             self._end_term()
             self._term = term
@@ -132,31 +142,31 @@ class Controller:
             engine.reporter.blinded(blind)
             problems = {problem.reason: 1 for problem in blind}
             engine.metrics.show(Gauges(term is not None, len(engine.nodes.objects), problems=problems))
-            if self._leader:
-                self._leader.replan()
+            if self.leader:
+                self.leader.replan()
             return
-        self._leader = self._leader or Leader(engine, self._work, self._fence)
-        self._leader.step()
+        self.leader = self.leader or Leader(engine, self._work, self._fence)
+        self.leader.step()
 
     def _end_term(self) -> None:
-        if leader := self._leader:
-            self._leader = None
-            self._engine.reporter.stands(None, self._engine.seen)  # For a pass that this cuts short.
+        if leader := self.leader:
+            self.leader = None
+            self.engine.reporter.stands(None, self.engine.seen)  # For a pass that this cuts short.
             leader.save_requests()
-            self._engine.forget_hetzner()
+            self.engine.forget_hetzner()
 
     def _publish(self) -> None:
         def finish(events: list[Event], failure: ApiFailure | None) -> None:
             self._publishing = False
             reporter.published(events, failure)
 
-        reporter = self._engine.reporter
-        if not (self._publishing or self._engine.stop.is_set()) and (events := reporter.due_events()):
+        reporter = self.engine.reporter
+        if not (self._publishing or self.engine.stop.is_set()) and (events := reporter.due_events()):
             self._publishing = True
             self._work.start(partial(reporter.publish, events), partial(finish, events))
 
     def _current_term(self) -> int | None:
-        return None if self._engine.stop.is_set() else self._election.term() if self._election else 1
+        return None if self.engine.stop.is_set() else self._election.term() if self._election else 1
 
     def _fence(self) -> None:
         if self._term is None or self._current_term() != self._term:

@@ -40,7 +40,7 @@ class Fleet:
 
     def join(self, server):
         node = self.cluster.held[server.name] = self._node(server, Taint(Key(GATE, "NoSchedule")))
-        self.controller.engine.nodes.store(node.name, node)
+        self.controller.watch(node)
         self.joined[node.name] = self.clock.elapsed
 
     def run(self, seconds):
