@@ -7,7 +7,7 @@ from benchmarks.measuring import MOST_MIB, cluster, measure_on, ratios, report, 
 from labelprop.core.budget import pages
 from labelprop.edges.hetzner.api import PAGE_THREADS
 from labelprop.edges.kube.api import PAGE_SIZE
-from labelprop.usecases.apply import THREADS
+from labelprop.usecases.engine.apply import THREADS
 from tests.testbed.kube import NODES, OWNED
 
 KOPS_CONTROLLER_AT_100 = 11.5

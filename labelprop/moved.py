@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
 _COMMANDS = ("demo", "doctor", "drain", "encode", "push", "release", "run", "status", "sync")
-_ADAPTERS = "usecases.released"
+_ADAPTERS = "legacy"
 
 # Each old module, with the modules that have its names now. `old=module.new` is a name that changed too.
 MOVED = {
@@ -46,9 +46,9 @@ MOVED = {
     **{f"edges.kube.{name}": f"edges.kube.login.{name}" for name in ("kubeconfig", "plugins", "session")},
     "edges.kube.access": "edges.kube.login.client",
     "edges.memory": "MemoryCluster=edges.sample.SampleCluster MemoryProject=edges.sample.SampleProject",
-    "usecases.announce": f"{_ADAPTERS} usecases.report",
+    "usecases.announce": f"{_ADAPTERS} usecases.engine.report",
     "usecases.apply": _ADAPTERS,
-    "usecases.controller.reconciler": "usecases.servers usecases.controller.leader",
+    "usecases.controller.reconciler": "core.planning.freshness usecases.controller.leader",
     "usecases.follow": _ADAPTERS,
     "usecases.observe": _ADAPTERS,
     "usecases.ports": "Monitor=usecases.ports.Metrics NodeStore=usecases.ports.Cluster "

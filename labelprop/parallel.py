@@ -1,15 +1,11 @@
-"""Threads for calls that wait on the network, and a way to let them finish when we are told to stop."""
+"""Threads for calls that wait on the network."""
 
 import itertools
 import queue
-import signal
 import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager
 from typing import TypeVar
-
-from labelprop.signals import SIGNALS, handling_signals
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -69,32 +65,11 @@ def in_parallel(
         stop.set()
 
 
-class Interruptible:
-    """Takes over SIGTERM and Ctrl-C for the rest of the process. Either makes `wait` raise KeyboardInterrupt.
-
-    The handler itself never raises. It can run inside a finalizer, where Python would drop the exception.
-    """
-
-    def __init__(self) -> None:
-        self._received: list[int] = []
-        for number in SIGNALS:
-            signal.signal(number, lambda number, _: self._received.append(number))
-
-    def wait(self, call: Callable[[], Result]) -> Future[Result]:
-        """Runs the call on a thread, and returns when it has ended."""
-        running = in_background(call)
-        # Python runs a handler only on the main thread, and a signal that reaches another does not wake it.
-        while not self._received:
-            if wait([running], timeout=0.25).done:
-                return running
-        raise KeyboardInterrupt
-
-
-def deferring_signals(stop: threading.Event) -> AbstractContextManager[None]:
-    """Inside, SIGTERM and Ctrl-C only set `stop`, so that writes under way can finish and be reported."""
-
-    def on_signal(*_: object) -> None:
-        stop.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A second Ctrl-C does not wait.
-
-    return handling_signals(on_signal)
+def wait_unless_stopped(call: Callable[[], Result], stop: threading.Event) -> Future[Result]:
+    """Runs the call on a thread, and returns when it has ended. Raises KeyboardInterrupt once `stop` is set."""
+    running = in_background(call)
+    # Python runs a signal's handler only on the main thread, and a signal that reaches another does not wake it.
+    while not stop.is_set():
+        if wait([running], timeout=0.25).done:
+            return running
+    raise KeyboardInterrupt

@@ -1,4 +1,7 @@
-"""What SIGTERM and Ctrl-C do to the process. It is imported before anything slow, so it imports nothing slow."""
+"""What SIGTERM and Ctrl-C do to the process. It is imported before anything slow, so it imports nothing slow.
+
+As a rule they end it at once. Around work that must be reported, they stop the work instead.
+"""
 
 import os
 import signal
@@ -38,3 +41,13 @@ def handling_signals(handler: Callable[..., object]) -> Iterator[None]:
 def signals_interrupt() -> AbstractContextManager[None]:
     """Inside, either signal raises KeyboardInterrupt, so that a command can tidy up or say how far it got."""
     return handling_signals(signal.default_int_handler)
+
+
+def deferring_signals(stop: threading.Event) -> AbstractContextManager[None]:
+    """Inside, either signal only sets `stop`, so that patches under way can finish and be reported."""
+
+    def on_signal(*_: object) -> None:
+        stop.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A second Ctrl-C does not wait.
+
+    return handling_signals(on_signal)

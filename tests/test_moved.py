@@ -71,10 +71,10 @@ def test_a_name_that_never_existed_is_still_an_error():
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_replacing_an_old_name_reaches_the_code_and_can_be_undone():
-    from labelprop.usecases import servers
+    from labelprop.core.planning import freshness
     from labelprop.usecases.controller import reconciler
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reconciler, "FRESH_ENOUGH", 1)
-        assert servers.FRESH_ENOUGH == 1
-    assert servers.FRESH_ENOUGH == 60
+        assert freshness.FRESH_ENOUGH == 1
+    assert freshness.FRESH_ENOUGH == 60

@@ -9,7 +9,7 @@ from labelprop.cli.output import show, show_json, styled
 from labelprop.core.plan import Action, Change, NodePlan, Plan
 from labelprop.core.problems import Problem, Reason, Severity
 from labelprop.core.text import count, printable
-from labelprop.usecases.report import log_problems
+from labelprop.usecases.engine.report import log_problems
 
 _COLOURS = {"+": "green", "~": "yellow", "-": "red", "!": "magenta"}
 _WIDEST = 100

@@ -80,6 +80,9 @@ class Connection:
             self.kubeconfig or os.environ.get("KUBECONFIG")
         )
 
+    def given_config(self) -> Config:
+        return load_config(self.config_file)
+
     def config(self, given: Config, *, lenient: bool = False) -> Config:
         """The given config, or else the installed one. With `lenient`, one that does not parse is as none."""
         from labelprop.usecases.installed_config import choose_config

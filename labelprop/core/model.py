@@ -9,6 +9,7 @@ from labelprop.core.labels.keys import EXCLUDE, Key, excludes
 from labelprop.core.labels.selector import Selector
 from labelprop.core.memory import Memory, short_id
 from labelprop.core.provider_id import Provider, read_provider_id
+from labelprop.core.stamps import Stamps
 
 OWNED_ANNOTATION = "labelprop/owned"
 PAUSED_ANNOTATION = "labelprop/paused"
@@ -157,7 +158,7 @@ class Balancers:
     others: tuple[LoadBalancer, ...] = ()
     """Those of the project that belong to no Service."""
     stale: bool = False
-    """Too old for a write to rest on."""
+    """Known to be out of date, however recently they were read."""
     failure: str = ""
 
     def of(self, service: Service) -> tuple[LoadBalancer, ...]:
@@ -176,10 +177,12 @@ class Fleet:
     failure: str = ""
     """Why the last read failed."""
     awaited: frozenset[Lookup] = frozenset()
-    """Servers that must be read again before anything is written for them. They still count, if known."""
+    """Servers that may have changed since we read them. They still count, but nothing is written for them."""
     listed: bool = True
     absent: frozenset[Lookup] = frozenset()
     """Servers that were asked for one by one, and are not there."""
+    joined: frozenset[Lookup] = frozenset()
+    """Those of the awaited servers whose Node has just joined."""
 
     def lacks(self, lookup: Lookup) -> bool:
         """For a server that is not known: whether a successful read has shown that it is not there."""
@@ -201,6 +204,7 @@ class Observed:
     """None until they have been read."""
     memory: Memory = field(default_factory=Memory)
     installation: Installation = field(default_factory=Installation)
+    stamps: Stamps = field(default_factory=Stamps)
 
 
 LEASE_NAME = "labelprop"

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from functools import lru_cache
 
 from labelprop.core.labels.keys import EXCLUDE, NO_EXECUTE, Key, excludes
 from labelprop.core.labels.ownership import Claim, format_claims, readable_claims
 from labelprop.core.memory import Latch
-from labelprop.core.model import Node, Server, Service, Taint
+from labelprop.core.model import Lookup, Node, Server, Service, Taint
 from labelprop.core.problems import Problem, Reason, Severity
 
 Force = bool | Collection[tuple[str, Key]]
 """What the brake lets through and does not count: everything, or only these keys of these Nodes."""
+
+_REQUEUE = 30
+_REQUEUE_SOON = 1
 
 
 class Action(StrEnum):
@@ -160,6 +163,29 @@ class Prompt:
         return f"targets: {add} to add, {remove} to remove (attempt {self.attempt})"
 
 
+class BalancerNeed(Enum):
+    """How a plan stands to our read of the load balancers."""
+
+    NONE = auto()
+    IN_USE = auto()
+    """It rests on that read, which is recent enough."""
+    OUTDATED = auto()
+    """It holds a take-out on an old read. A newer one might release it."""
+    AWAITED = auto()
+    """A take-out waits for nothing but a newer read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """The reads that a plan asks for. Once they are made, the next plan can do more."""
+
+    joining: frozenset[Lookup] = frozenset()
+    """The servers of Nodes that are joining. They come first, and have their own share of the budget."""
+    servers: frozenset[Lookup] = frozenset()
+    node_list: bool = False
+    balancers: BalancerNeed = BalancerNeed.NONE
+
+
 @dataclass(frozen=True, slots=True)
 class Plan:
     nodes: tuple[NodePlan, ...] = ()
@@ -174,7 +200,7 @@ class Plan:
     leaving: frozenset[str] = frozenset()
     """The Nodes that this plan takes out."""
     waiting: frozenset[str] = frozenset()
-    """Nodes that get no write until their server, or the load balancers, have been read again."""
+    """Nodes that get no write from this plan, as a rule because it needs a newer read for them."""
     needs_balancers: bool = False
     """Whether some change, held or not, depends on what the load balancers show."""
     latch: Latch | None = None
@@ -184,11 +210,24 @@ class Plan:
     """How many Nodes have some key of ours already."""
     named: int = 0
     """How many Nodes have no server, and are reached by a group through their name."""
+    needs: Needs = Needs()
+    deadlines: Mapping[str, float] = field(default_factory=dict)
+    """For the Nodes whose writes rest on a read that will get too old: when that is, on the stamps' clock."""
 
     @property
     def pending(self) -> list[NodePlan]:
         """What may be written now."""
         return [p for p in self.nodes if p.writes and p.node.name not in self.waiting]
+
+    @property
+    def requeue_after(self) -> float:
+        """Time alone changes a plan, as when a backoff ends. So the next one is due after this many seconds."""
+        is_stuck = not self.pending and any(change.held is not Reason.BRAKED for change in self.all_changes())
+        return _REQUEUE_SOON if is_stuck else _REQUEUE
+
+    def without_latch(self) -> "Plan":
+        """For a plan of what might happen, which must neither trip the brake nor end its hold."""
+        return replace(self, latch=None, needs=replace(self.needs, node_list=False))
 
     def all_problems(self) -> Iterator[Problem]:
         for node_plan in self.nodes:

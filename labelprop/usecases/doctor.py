@@ -17,9 +17,9 @@ from labelprop.core.reports.doctor import (
     needed_rights,
 )
 from labelprop.core.text import count
-from labelprop.usecases.engine import Engine
+from labelprop.usecases.engine.command import Command
+from labelprop.usecases.engine.servers import ReadKind
 from labelprop.usecases.installed_config import ParseConfig, choose_config
-from labelprop.usecases.once import observe
 from labelprop.usecases.ports import Cloud, Cluster, Inspector
 from labelprop.usecases.status import survey
 
@@ -31,7 +31,8 @@ def examine(
     parse_config: ParseConfig | None = None,
 ) -> Iterator[Check]:
     """With `parse_config`, the installed config is looked at too."""
-    connection, unreachable = None, []
+    connection = None
+    unreachable = []
     try:
         cluster, inspector = connect_cluster()
         installation = cluster.installation()
@@ -48,34 +49,38 @@ def examine(
         messages = error.messages if isinstance(error, BadInput) else [str(error)]
         yield from (Check("config", Result.FAIL, message) for message in messages)
 
-    cloud, no_token = None, ""
+    cloud = None
+    no_token = ""
     try:
         cloud = connect_cloud()
     except Failure as failure:
         no_token = str(failure)
 
-    engine, cron_job = None, None
+    command = None
+    cron_job = None
     try:
         if connection:
             yield from _check_installation(inspector, installation, config or Config())
             cron_job = inspector.cron_schedule(installation)
         if connection and config:  # Under the wrong config, the rest would mislead.
-            engine = Engine(cloud, cluster, config, dry_run=True)
-            observe(engine, servers=cloud is not None)
-            engine.servers.failures["token"] = no_token
+            command = Command(cloud, cluster, config, dry_run=True)
+            command.reader.observe(servers=cloud is not None)
+            if no_token:
+                command.state.servers.set_failure(ReadKind.LIST, no_token)
     except Failure as failure:
-        engine, unreachable = None, [Check("cluster", Result.FAIL, str(failure))]
+        command = None
+        unreachable = [Check("cluster", Result.FAIL, str(failure))]
 
-    yield from (
-        _check_hetzner(cloud, engine, config, cron_job) if cloud else [Check("token", Result.FAIL, no_token)]
-    )
+    if cloud:
+        yield from _check_hetzner(cloud, command, config, cron_job)
+    else:
+        yield Check("token", Result.FAIL, no_token)
     yield from unreachable
-    if engine:
-        yield check_memory(
-            engine.memory.current, installation, engine.now(), is_shared=engine.memory.is_shared
-        )
-        plan = survey(engine)
-        yield from check_cluster(engine.seen, plan, engine.config)
+    if command:
+        state = command.state
+        yield check_memory(state.memory.current, installation, state.now(), is_shared=state.memory.is_shared)
+        plan = survey(command)
+        yield from check_cluster(state.snapshot(), plan, state.config)
 
 
 def _check_config(given: Config, cluster: Cluster | None, parse: ParseConfig | None) -> tuple[Config, Check]:
@@ -93,17 +98,22 @@ def _check_installation(inspector: Inspector, installation: Installation, config
 
 
 def _check_hetzner(
-    cloud: Cloud, engine: Engine | None, config: Config | None, cron_job: str | None
+    cloud: Cloud, command: Command | None, config: Config | None, cron_job: str | None
 ) -> Iterator[Check]:
     try:
-        servers = engine.servers.known if engine else cloud.servers((config or Config()).server_selector)
-        failure = engine.servers.fleet.failure if engine else ""
+        if command:
+            servers = command.state.servers.known
+            failure = command.state.servers.failure
+        else:
+            servers = cloud.servers((config or Config()).server_selector)
+            failure = ""
     except ApiFailure as error:
         failure = str(error)
     if failure:
         yield Check("token", Result.FAIL, failure)
     else:
         yield Check("token", Result.OK, f"Hetzner lists {count(len(servers), 'server')}")
-        yield from [check_budget(len(servers), cloud.quota, config, cron_job)] if config else []
+        if config:
+            yield check_budget(len(servers), cloud.quota, config, cron_job)
     if cloud.quota:
         yield check_quota(cloud.quota)

@@ -9,8 +9,7 @@ from labelprop.core.editing.export_checks import export_problems
 from labelprop.core.errors import Failure
 from labelprop.core.problems import Problem
 from labelprop.core.watching import Progress, no_progress
-from labelprop.usecases.engine import Engine
-from labelprop.usecases.once import observe
+from labelprop.usecases.engine.command import Command
 from labelprop.usecases.ports import Cloud, Cluster
 
 
@@ -24,9 +23,9 @@ def export(
     owned: bool = False,
     progress: Progress = no_progress,
 ) -> tuple[Export, list[Problem]]:
-    engine = Engine(cloud, cluster, config, dry_run=True)
-    observe(engine, progress)
-    seen = engine.seen
+    command = Command(cloud, cluster, config, dry_run=True, progress=progress)
+    command.reader.observe()
+    seen = command.state.snapshot()
     if seen.fleet.failure:
         raise Failure(seen.fleet.failure)
     machines, problems = reachable(choice.pick(seen.nodes), seen, config)

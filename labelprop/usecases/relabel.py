@@ -92,7 +92,8 @@ class ServerWriter:
         for number, server in enumerate(servers, 1):
             try:
                 self._result.done[server.id] = plan = self._write_one(server.id)
-                written += [plan] if plan else []
+                if plan:
+                    written.append(plan)
             except Failure as failure:
                 self._fail(server, str(failure))
                 if isinstance(failure, ApiFailure) and failure.status not in _THIS_SERVER_ONLY:
@@ -101,11 +102,13 @@ class ServerWriter:
         return written
 
     def _write_one(self, server_id: int) -> ServerPlan | None:
-        written, read_at = None, 0.0
+        written = None
+        read_at = 0.0
 
         def relabel(server: Server) -> Mapping[str, str] | None:
             nonlocal written, read_at
-            plan, read_at = self.plan(server), self.clock.steady()
+            plan = self.plan(server)
+            read_at = self.clock.steady()
             if plan and plan.changes:
                 written = plan
                 return plan.labels

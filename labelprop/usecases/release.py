@@ -15,9 +15,8 @@ from labelprop.core.planning.context import GuardContext, Recent
 from labelprop.core.planning.release import plan_release
 from labelprop.core.problems import Problem, Reason, Severity
 from labelprop.core.watching import Progress, no_progress
-from labelprop.parallel import deferring_signals
-from labelprop.usecases.engine import Engine
-from labelprop.usecases.once import converge, observe
+from labelprop.signals import deferring_signals
+from labelprop.usecases.engine.command import Command
 from labelprop.usecases.ports import Cluster, Inspector
 
 
@@ -43,27 +42,27 @@ def release(
     def planner(seen: Observed, config: Config, now: float, recent: Recent) -> Plan:
         return plan_release(GuardContext(seen, config, now, recent), remove=remove)
 
-    engine = Engine(None, cluster, config, dry_run=dry_run, clock=clock)
-    observe(engine, progress, servers=False)
-    if engine.services.failure:
-        raise engine.services.failure
-    with deferring_signals(engine.stop):
-        plan = converge(engine, planner, progress)
-        if engine.stop.is_set():
+    command = Command(None, cluster, config, dry_run=dry_run, clock=clock, progress=progress)
+    command.reader.observe(servers=False)
+    if command.state.services.failure:
+        raise command.state.services.failure
+    with deferring_signals(command.stop):
+        plan = command.run(planner)
+        if command.stop.is_set():
             return plan, []
-        cleared, left = _clear_services(engine, plan)
+        cleared, left = _clear_services(command, plan)
         plan = plan.amend(problems=[*problems, *left])
         # While anything of ours is left, so is the brake's latch.
         if not (dry_run or plan.has(Severity.ERROR)):
-            plan = plan.amend(problems=_delete_memory(engine))
+            plan = plan.amend(problems=_delete_memory(command))
     return plan, cleared
 
 
-def _delete_memory(engine: Engine) -> list[Problem]:
+def _delete_memory(command: Command) -> list[Problem]:
     try:
-        engine.cluster.delete_memory()
+        command.cluster.delete_memory()
     except ApiFailure as failure:
-        installation = engine.memory.installation
+        installation = command.state.memory.installation
         message = (
             f"the Lease {installation.memory} stays: {failure} To remove it: {installation.delete_memory}"
         )
@@ -73,9 +72,11 @@ def _delete_memory(engine: Engine) -> list[Problem]:
     return []
 
 
-def _clear_services(engine: Engine, plan: Plan) -> tuple[list[str], list[Problem]]:
-    cluster, services, dry_run = engine.cluster, engine.services.objects, engine.dry_run
-    after = plan.nodes_after(engine.nodes.objects) if dry_run else engine.nodes.objects
+def _clear_services(command: Command, plan: Plan) -> tuple[list[str], list[Problem]]:
+    cluster = command.cluster
+    services = command.state.services.objects
+    nodes = command.state.nodes.objects
+    after = plan.nodes_after(nodes) if command.dry_run else nodes
     problems = []
     cleared = []
     for service in cluster.annotated_services():
@@ -88,7 +89,7 @@ def _clear_services(engine: Engine, plan: Plan) -> tuple[list[str], list[Problem
             problems.append(Problem(Reason.LAST_TARGET, message, service=service.name))
             continue
         try:
-            if not dry_run:
+            if not command.dry_run:
                 cluster.annotate_service(replace(service, version=""), None)
             cleared.append(service.name)
         except ApiFailure as failure:

@@ -69,15 +69,15 @@ class SteppedController(Controller):
         self.interval = config.schedule.seconds
         self.next_pass = clock.steady() + self.interval
         super().__init__(cloud, cluster, config, NoMetrics(), clock=clock, work=self.queue)
-        self.engine.services.take(Listed(cluster.services()))
+        self.engine.state.services.take(Listed(cluster.services()))
         self.watch()
 
     def watch(self, node=None):
         """Catches up with what others did to this Node, or to all of them."""
         if node:
-            self.engine.nodes.store(node.name, node)
+            self.engine.state.nodes.store(node.name, node)
         else:
-            self.engine.nodes.take(Listed(self.cluster.nodes()))
+            self.engine.state.nodes.take(Listed(self.cluster.nodes()))
 
     def turn(self):
         if self.clock.steady() >= self.next_pass:

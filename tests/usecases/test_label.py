@@ -199,7 +199,9 @@ def test_what_follows_from_an_edit_through_a_selector_is_part_of_it(bed, edit):
 
 
 def test_a_swap_of_targets_keeps_the_last_one_and_costs_five_requests_a_step(bed, edit, monkeypatch):
-    monkeypatch.setattr("labelprop.usecases.balancers.FRESH_FOR", 600)  # Or a slow machine reads them twice.
+    monkeypatch.setattr(
+        "labelprop.core.planning.freshness.FRESH_FOR", 600
+    )  # Or a slow machine reads them twice.
     bed.configure("loadBalancers: {enabled: true}")
     bed.add("old", {"lp.edge": "true"})
     bed.add("new")

@@ -1,27 +1,24 @@
 """`doctor`."""
 
 from dataclasses import asdict
-from functools import partial
 
 from typer import Exit
 
-from labelprop.cli.options import ConfigFile, Context, Kubeconfig, LogFormat, Namespace, Output, Verbose
-from labelprop.cli.output import show, show_json, start_logging, styled
-from labelprop.cli.wiring import Connection, connect_hetzner, load_config, parse_config
+from labelprop.cli.connected import connected
+from labelprop.cli.options import Output
+from labelprop.cli.output import show, show_json, styled
+from labelprop.cli.wiring import Connection, connect_hetzner, parse_config
 from labelprop.core.reports.doctor import Result
 from labelprop.usecases.doctor import examine
 
 _COLOURS = {Result.OK: "green", Result.WARN: "yellow", Result.FAIL: "red"}
 
 
+@connected
 def doctor(
     output: Output = "text",
-    config_file: ConfigFile = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    namespace: Namespace = None,
-    log_format: LogFormat = "text",
-    verbose: Verbose = False,
+    *,
+    connection: Connection,
 ) -> None:
     """Check the config, token, access rights and matching.
 
@@ -34,10 +31,9 @@ def doctor(
     """
     from labelprop.edges.kube.inspector import Inspector
 
-    start_logging(log_format, verbose=verbose)
-    connection, checks = Connection(config_file, kubeconfig, context, namespace), []
+    checks = []
     for check in examine(
-        partial(load_config, config_file),
+        connection.given_config,
         connect_hetzner,
         lambda: (connection.cluster, Inspector(connection.api)),
         None if connection.is_installed_pod else parse_config,

@@ -4,28 +4,23 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from labelprop.cli.connected import connected
 from labelprop.cli.options import (
     AllNodes,
-    ConfigFile,
-    Context,
     DryRun,
-    Kubeconfig,
-    LogFormat,
-    Namespace,
     NodeSelector,
     Output,
-    Verbose,
 )
 from labelprop.cli.output import progress_bars, show, show_json
 from labelprop.cli.render import diff, failed, plan_json, summary
-from labelprop.cli.wiring import Connection, connect_hetzner, start
+from labelprop.cli.wiring import Connection, connect_hetzner
 from labelprop.core.choice import NodeChoice, choose_nodes
 from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
 from labelprop.core.model import Node
 from labelprop.core.schedule import parse_duration
 from labelprop.usecases.drain import drain as change_exclusion
-from labelprop.usecases.report import log_problems
+from labelprop.usecases.engine.report import log_problems
 
 Nodes = Annotated[list[str] | None, Argument(metavar="NODE", help="Node names, as NAME or node/NAME.")]
 Timeout = Annotated[str, Option(metavar="DURATION", help="How long to wait for Hetzner.")]
@@ -34,6 +29,7 @@ NoWait = Annotated[
 ]
 
 
+@connected
 def drain(
     nodes: Nodes = None,
     selector: NodeSelector = None,
@@ -42,12 +38,8 @@ def drain(
     no_wait: NoWait = False,
     dry_run: DryRun = False,
     output: Output = "text",
-    config_file: ConfigFile = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    namespace: Namespace = None,
-    log_format: LogFormat = "text",
-    verbose: Verbose = False,
+    *,
+    connection: Connection,
 ) -> None:
     """Take Nodes out of the cluster's load balancers.
 
@@ -60,12 +52,12 @@ def drain(
       labelprop drain worker-1 worker-2 --timeout 5m
       labelprop drain -l pool=old --dry-run
     """
-    config = start(config_file, log_format, verbose)
+    config = connection.given_config()
     choice = choose_nodes(nodes or (), selector, everything)
-    connection = Connection(config_file, kubeconfig, context, namespace)
     _run(config, connection, choice, _patience(timeout, no_wait), output, draining=True, dry_run=dry_run)
 
 
+@connected
 def undrain(
     nodes: Nodes = None,
     selector: NodeSelector = None,
@@ -74,12 +66,8 @@ def undrain(
     no_wait: NoWait = False,
     dry_run: DryRun = False,
     output: Output = "text",
-    config_file: ConfigFile = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    namespace: Namespace = None,
-    log_format: LogFormat = "text",
-    verbose: Verbose = False,
+    *,
+    connection: Connection,
 ) -> None:
     """Put drained Nodes back into the load balancers.
 
@@ -90,9 +78,8 @@ def undrain(
     Example:
       labelprop undrain worker-1
     """
-    config = start(config_file, log_format, verbose)
+    config = connection.given_config()
     choice = choose_nodes(nodes or (), selector, everything)
-    connection = Connection(config_file, kubeconfig, context, namespace)
     _run(config, connection, choice, _patience(timeout, no_wait), output, draining=False, dry_run=dry_run)
 
 
@@ -114,7 +101,8 @@ def _run(
     draining: bool,
     dry_run: bool,
 ) -> None:
-    cloud, config = connect_hetzner(), connection.config(given, lenient=True)
+    cloud = connect_hetzner()
+    config = connection.config(given, lenient=True)
     with progress_bars() as progress:
         plan = change_exclusion(
             cloud,
@@ -142,7 +130,9 @@ def _run(
 
 
 def _outcome(node: Node, *, confirmed: bool) -> str:
-    state, seen = "excluded", "in none of the cluster's load balancers"
+    state = "excluded"
+    seen = "in none of the cluster's load balancers"
     if not node.excluded:
-        state, seen = "not excluded", "is a target of each load balancer that expects it"
+        state = "not excluded"
+        seen = "is a target of each load balancer that expects it"
     return f"{node.name} is {state}, and {seen}." if confirmed else f"{node.name} is {state}."

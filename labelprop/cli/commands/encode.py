@@ -24,7 +24,7 @@ from labelprop.core.groups import Group
 from labelprop.core.labels.keys import Key
 from labelprop.core.text import quote
 from labelprop.usecases.encode import encode_and_warn
-from labelprop.usecases.report import log_problems
+from labelprop.usecases.engine.report import log_problems
 
 Format = Literal["text", "json", "yaml", "hcloud", "terraform", "kops", "groups"]
 

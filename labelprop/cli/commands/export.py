@@ -5,27 +5,23 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from labelprop.cli.connected import connected
 from labelprop.cli.formats import format_groups_file
 from labelprop.cli.options import (
     AllNodes,
-    ConfigFile,
-    Context,
-    Kubeconfig,
-    LogFormat,
-    Namespace,
     NodeSelector,
-    Verbose,
 )
 from labelprop.cli.output import progress_bars, show
-from labelprop.cli.wiring import Connection, connect_hetzner, start
+from labelprop.cli.wiring import Connection, connect_hetzner
 from labelprop.core.choice import choose_nodes
 from labelprop.core.config import Config
 from labelprop.core.editing.export import Export
 from labelprop.core.editing.export_checks import new_aliases
+from labelprop.usecases.engine.report import log_problems
 from labelprop.usecases.export import export as export_nodes
-from labelprop.usecases.report import log_problems
 
 
+@connected
 def export(
     names: Annotated[list[str] | None, Argument(metavar="NODE", help="Default: every Node.")] = None,
     selector: NodeSelector = None,
@@ -41,12 +37,8 @@ def export(
     owned: Annotated[
         bool, Option("--owned", help="Only the keys that labelprop took from server labels.")
     ] = False,
-    config_file: ConfigFile = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    namespace: Namespace = None,
-    log_format: LogFormat = "text",
-    verbose: Verbose = False,
+    *,
+    connection: Connection,
 ) -> None:
     """Print the Nodes' labels and taints as a groups file.
 
@@ -59,9 +51,9 @@ def export(
       labelprop export -l pool=db --key 'example.com/*'
       labelprop export --owned | labelprop push -f -   # undo a wipe that the brake is holding
     """
-    given = start(config_file, log_format, verbose)
+    given = connection.given_config()
     choice = choose_nodes(names or (), selector, everything, optional=True)
-    cloud, connection = connect_hetzner(), Connection(config_file, kubeconfig, context, namespace)
+    cloud = connect_hetzner()
     config = connection.config(given)
     with progress_bars() as progress:
         result, problems = export_nodes(

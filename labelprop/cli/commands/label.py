@@ -5,30 +5,25 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from labelprop.cli.connected import connected
 from labelprop.cli.options import (
     AllNodes,
-    ConfigFile,
-    Context,
     DryRun,
-    Kubeconfig,
-    LogFormat,
-    Namespace,
     NodeSelector,
     Output,
-    Verbose,
 )
 from labelprop.cli.output import progress_bars, show, show_json
 from labelprop.cli.render import diff, failed, plan_json
 from labelprop.cli.server_diff import server_changes_json, server_diff
-from labelprop.cli.wiring import Connection, connect_hetzner, start
+from labelprop.cli.wiring import Connection, connect_hetzner
 from labelprop.core.choice import choose_nodes
 from labelprop.core.editing.edits import parse_edits
 from labelprop.core.plan import Plan
 from labelprop.core.text import count
 from labelprop.signals import signals_interrupt
+from labelprop.usecases.engine.report import log_problems
 from labelprop.usecases.label import Labelled
 from labelprop.usecases.label import label as edit_nodes
-from labelprop.usecases.report import log_problems
 
 Words = Annotated[
     list[str] | None, Argument(metavar="[NODE]... CHANGE...", help="Nodes, then changes in kubectl's syntax.")
@@ -53,18 +48,15 @@ def _command(kind: str, description: str) -> Callable[..., None]:
         force: Force = False,
         overwrite: Overwrite = False,
         output: Output = "text",
-        config_file: ConfigFile = None,
-        kubeconfig: Kubeconfig = None,
-        context: Context = None,
-        namespace: Namespace = None,
-        log_format: LogFormat = "text",
-        verbose: Verbose = False,
+        *,
+        connection: Connection,
     ) -> None:
-        given = start(config_file, log_format, verbose)
+        given = connection.given_config()
         names, edits = parse_edits(words or (), kind, chosen=everything or selector is not None)
         choice = choose_nodes(names, selector, everything)
-        cloud, connection = connect_hetzner(), Connection(config_file, kubeconfig, context, namespace)
-        config, cluster = connection.config(given), connection.cluster
+        cloud = connect_hetzner()
+        config = connection.config(given)
+        cluster = connection.cluster
         with signals_interrupt(), progress_bars() as progress:
             result = edit_nodes(
                 cloud, cluster, config, choice, edits, dry_run=dry_run, force=force, progress=progress
@@ -73,8 +65,9 @@ def _command(kind: str, description: str) -> Callable[..., None]:
         _report(result, output, done=not dry_run)
         raise Exit(1 if failed(result.plan) else 0)
 
-    command.__name__, command.__doc__ = kind, description
-    return command
+    command.__name__ = kind
+    command.__doc__ = description
+    return connected(command)
 
 
 label = _command(

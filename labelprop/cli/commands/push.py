@@ -19,10 +19,10 @@ from labelprop.core.plan import Action
 from labelprop.core.text import count, printable
 from labelprop.signals import signals_interrupt
 from labelprop.usecases.encode import encode_and_warn
+from labelprop.usecases.engine.report import log_problems
 from labelprop.usecases.push import Push
 from labelprop.usecases.push import push as push_groups
 from labelprop.usecases.relabel import Written
-from labelprop.usecases.report import log_problems
 
 
 def push(

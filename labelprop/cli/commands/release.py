@@ -4,24 +4,20 @@ from typing import Annotated
 
 from typer import Exit, Option
 
+from labelprop.cli.connected import connected
 from labelprop.cli.options import (
-    ConfigFile,
-    Context,
     DryRun,
-    Kubeconfig,
-    LogFormat,
-    Namespace,
     Output,
-    Verbose,
 )
 from labelprop.cli.output import progress_bars, show, show_json
 from labelprop.cli.render import block, diff, failed, plan_json, summary
-from labelprop.cli.wiring import Connection, start
+from labelprop.cli.wiring import Connection
 from labelprop.core.model import TARGETS_ANNOTATION
+from labelprop.usecases.engine.report import log_problems
 from labelprop.usecases.release import release as give_up
-from labelprop.usecases.report import log_problems
 
 
+@connected
 def release(
     remove: Annotated[
         bool,
@@ -33,12 +29,8 @@ def release(
     ] = False,
     dry_run: DryRun = False,
     output: Output = "text",
-    config_file: ConfigFile = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    namespace: Namespace = None,
-    log_format: LogFormat = "text",
-    verbose: Verbose = False,
+    *,
+    connection: Connection,
 ) -> None:
     """Give up ownership of every Node, to uninstall labelprop.
 
@@ -53,8 +45,7 @@ def release(
     """
     from labelprop.edges.kube.inspector import Inspector
 
-    connection = Connection(config_file, kubeconfig, context, namespace)
-    config = connection.config(start(config_file, log_format, verbose), lenient=True)
+    config = connection.config(connection.given_config(), lenient=True)
     with progress_bars() as progress:
         plan, services = give_up(
             connection.cluster,

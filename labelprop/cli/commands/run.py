@@ -3,28 +3,27 @@
 import os
 import secrets
 import socket
+import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
 from loguru import logger
 from typer import Exit, Option
 
 from labelprop import __version__
+from labelprop.cli.connected import connected
 from labelprop.cli.options import (
-    ConfigFile,
-    Context,
     DryRun,
-    Kubeconfig,
-    LogFormat,
-    Namespace,
-    Verbose,
 )
-from labelprop.cli.wiring import Connection, connect_hetzner, start
+from labelprop.cli.wiring import Connection, connect_hetzner
 from labelprop.core.config import Config
-from labelprop.parallel import Interruptible
+from labelprop.parallel import wait_unless_stopped
+from labelprop.signals import deferring_signals
 
 
+@partial(connected, timestamps=True)
 def run(
     listen: Annotated[
         str, Option(metavar="HOST:PORT", help="Where to serve /metrics, /healthz and /readyz.")
@@ -33,12 +32,8 @@ def run(
         bool, Option("--leader-elect", help="Elect a leader, so that only one of several replicas writes.")
     ] = False,
     dry_run: DryRun = False,
-    config_file: ConfigFile = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    namespace: Namespace = None,
-    log_format: LogFormat = "text",
-    verbose: Verbose = False,
+    *,
+    connection: Connection,
 ) -> None:
     """Stay up as a controller.
 
@@ -49,18 +44,18 @@ def run(
       labelprop run --dry-run
       labelprop run --leader-elect --listen :8080 --config labelprop.yaml
     """
-    signals = Interruptible()
-    with suppress(KeyboardInterrupt):
-        config = signals.wait(lambda: start(config_file, log_format, verbose, timestamps=True)).result()
-        connection = Connection(config_file, kubeconfig, context, namespace)
-        # A dry run writes nothing, so it cannot hold the Lease, and must not keep it from a real replica.
-        _control(config, connection, signals, listen, elect=leader_elect and not dry_run, dry_run=dry_run)
-    logger.info("stopped.")
-    logger.remove()  # Our threads are not waited for, and must not write while Python shuts down.
+    stop = threading.Event()
+    with deferring_signals(stop):
+        with suppress(KeyboardInterrupt):
+            config = wait_unless_stopped(connection.given_config, stop).result()
+            # A dry run writes nothing, so it cannot hold the Lease, and must not keep it from a real replica.
+            _control(config, connection, stop, listen, elect=leader_elect and not dry_run, dry_run=dry_run)
+        logger.info("stopped.")
+        logger.remove()  # Our threads are not waited for, and must not write while Python shuts down.
 
 
 def _control(
-    given: Config, connection: Connection, signals: Interruptible, listen: str, *, elect: bool, dry_run: bool
+    given: Config, connection: Connection, stop: threading.Event, listen: str, *, elect: bool, dry_run: bool
 ) -> None:
     from labelprop.edges.http_server import serving
     from labelprop.edges.kube.credentials import own_namespace
@@ -70,16 +65,19 @@ def _control(
     from labelprop.usecases.controller.election import Election
     from labelprop.usecases.controller.loop import Controller, once_reachable
 
-    cloud, metrics = connect_hetzner(), Metrics()
-    cluster = signals.wait(lambda: connection.cluster).result()  # A credential plugin can take long.
+    cloud = connect_hetzner()
+    metrics = Metrics()
+    cluster = wait_unless_stopped(
+        lambda: connection.cluster, stop
+    ).result()  # A credential plugin can take long.
     identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
     checks: dict[str, Callable[[], bool]] = {"/healthz": lambda: True, "/readyz": lambda: False}
     with serving(listen, metrics.render, checks):
         logger.info(
             f"labelprop {__version__} started as {identity}{' (dry run)' if dry_run else ''}, on {listen}."
         )
-        config, installation = signals.wait(
-            lambda: once_reachable(lambda: (connection.config(given), cluster.installation()), metrics)
+        config, installation = wait_unless_stopped(
+            lambda: once_reachable(lambda: (connection.config(given), cluster.installation()), metrics), stop
         ).result()
         # Replicas of 0.1 elect in their pod's namespace, and an upgrade must find them there.
         namespace = connection.namespace or own_namespace(os.environ, installation.namespace)
@@ -88,7 +86,7 @@ def _control(
         checks.update({"/healthz": controller.is_alive, "/readyz": controller.is_ready})
         with scheduled(config.schedule, controller.request_pass):
             try:
-                running = signals.wait(controller.run)
+                running = wait_unless_stopped(controller.run, stop)
             finally:
                 controller.stop()
     logger.opt(exception=running.exception()).error("the controller failed. This is a bug in labelprop.")

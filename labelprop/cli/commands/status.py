@@ -6,20 +6,15 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from labelprop.cli.connected import connected
 from labelprop.cli.options import (
     AllNodes,
-    ConfigFile,
-    Context,
-    Kubeconfig,
-    LogFormat,
-    Namespace,
     NodeSelector,
     Output,
-    Verbose,
 )
 from labelprop.cli.output import progress_bars, show, show_json, styled
 from labelprop.cli.render import change_json, change_row, problem_json, table
-from labelprop.cli.wiring import Connection, connect_hetzner, start
+from labelprop.cli.wiring import Connection, connect_hetzner
 from labelprop.core.choice import choose_nodes
 from labelprop.core.problems import Reason
 from labelprop.core.reports.status import BalancerStatus, NodeStatus, Origin, Status, Target
@@ -28,6 +23,7 @@ from labelprop.usecases.status import read_status
 Rows = Iterator[tuple[str, ...]]
 
 
+@connected
 def status(
     names: Annotated[
         list[str] | None,
@@ -39,12 +35,8 @@ def status(
         bool, Option("--drift", help="Show only the Nodes and targets that are not as they should be.")
     ] = False,
     output: Output = "text",
-    config_file: ConfigFile = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    namespace: Namespace = None,
-    log_format: LogFormat = "text",
-    verbose: Verbose = False,
+    *,
+    connection: Connection,
 ) -> None:
     """Show where labels came from, and which Nodes get traffic.
 
@@ -54,9 +46,9 @@ def status(
       labelprop status --drift
       labelprop status worker-1   # why it has or lacks a label, and whether it gets traffic
     """
-    given = start(config_file, log_format, verbose)
+    given = connection.given_config()
     choice = choose_nodes(names or (), selector, everything, optional=True)
-    cloud, connection = connect_hetzner(), Connection(config_file, kubeconfig, context, namespace)
+    cloud = connect_hetzner()
     config = connection.config(given)
     with progress_bars() as progress:
         found = read_status(cloud, connection.cluster, config, choice, progress)

@@ -7,19 +7,14 @@ from typing import Annotated
 from loguru import logger
 from typer import Exit, Option
 
+from labelprop.cli.connected import connected
 from labelprop.cli.options import (
-    ConfigFile,
-    Context,
     DryRun,
-    Kubeconfig,
-    LogFormat,
-    Namespace,
     Output,
-    Verbose,
 )
 from labelprop.cli.output import progress_bars
 from labelprop.cli.render import failed, report
-from labelprop.cli.wiring import Connection, connect_hetzner, start
+from labelprop.cli.wiring import Connection, connect_hetzner
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure, BadInput
 from labelprop.core.plan import Plan
@@ -28,6 +23,7 @@ from labelprop.core.problems import Problem, Reason
 from labelprop.usecases.sync import sync as one_pass
 
 
+@connected
 def sync(
     dry_run: DryRun = False,
     force: Annotated[
@@ -36,12 +32,8 @@ def sync(
     ] = False,
     strict: Annotated[bool, Option("--strict", help="Exit 1 on warnings too.")] = False,
     output: Output = "text",
-    config_file: ConfigFile = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    namespace: Namespace = None,
-    log_format: LogFormat = "text",
-    verbose: Verbose = False,
+    *,
+    connection: Connection,
 ) -> None:
     """Bring every Node up to date once, then exit.
 
@@ -54,14 +46,13 @@ def sync(
       labelprop sync --config labelprop.yaml -o json
       labelprop sync --force   # confirm the removals that the brake is holding
     """
-    config = start(config_file, log_format, verbose)
-    result = _live(
-        config, Connection(config_file, kubeconfig, context, namespace), dry_run=dry_run, force=force
-    )
+    config = connection.given_config()
+    result = _live(config, connection, dry_run=dry_run, force=force)
     report(result, output, done=not dry_run)
     raise Exit(1 if failed(result, strict=strict) else 0)
 
 
+@connected
 def plan(
     check: Annotated[bool, Option("--check", help="Exit 3 when there are changes.")] = False,
     servers: Annotated[
@@ -71,12 +62,8 @@ def plan(
         Path | None, Option(metavar="FILE", help="The output of `kubectl get nodes,services -A -o json`.")
     ] = None,
     output: Output = "text",
-    config_file: ConfigFile = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    namespace: Namespace = None,
-    log_format: LogFormat = "text",
-    verbose: Verbose = False,
+    *,
+    connection: Connection,
 ) -> None:
     """Show what `sync` would do, as a diff.
 
@@ -88,7 +75,7 @@ def plan(
       labelprop plan --check -o json
       labelprop plan --servers servers.json --nodes nodes.json
     """
-    config = start(config_file, log_format, verbose)
+    config = connection.given_config()
     if servers and nodes:
         from labelprop.edges.files.saved import read_snapshots
 
@@ -99,7 +86,7 @@ def plan(
             "--servers and --nodes go together. Give both to plan offline, or neither to plan live."
         )
     else:
-        result = _live(config, Connection(config_file, kubeconfig, context, namespace), dry_run=True)
+        result = _live(config, connection, dry_run=True)
     report(result, output, done=False)
     if result.matched and not (result.managed or result.nodes):
         from labelprop.core.reports.cluster_checks import NOTHING_MANAGED

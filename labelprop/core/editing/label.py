@@ -48,7 +48,7 @@ class Labelling:
         edited = {s.id: self.edited(known[s.id]) for s in self.servers.values() if s.id in known}
         fleet = replace(seen.fleet, servers={**known, **edited})
         seen = replace(seen, nodes={**seen.nodes, **adopted}, fleet=fleet)
-        return replace(self.update(seen, config, now, recent), latch=None)
+        return self.update(seen, config, now, recent).without_latch()
 
     def adopt(self, seen: Observed, config: Config, now: float, recent: Recent) -> Plan:
         """Takes over the keys to remove that a server asks for, if no pass has yet.
@@ -64,7 +64,7 @@ class Labelling:
             return NodePlan(node, leaving, server=server)
 
         adoption = make_plan(seen, config, now, recent, only=self.servers, node_planner=plan)
-        return replace(self._scoped(adoption), latch=None)
+        return self._scoped(adoption).without_latch()
 
     def update(self, seen: Observed, config: Config, now: float, recent: Recent) -> Plan:
         """Brings the chosen Nodes up to date with their servers."""

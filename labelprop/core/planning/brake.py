@@ -22,6 +22,7 @@ from labelprop.core.plan import Change, Force, NodePlan, Plan, is_forced
 from labelprop.core.planning.context import GuardContext
 from labelprop.core.planning.desired import Desired, desired_by_name, desired_for
 from labelprop.core.planning.diff import falls_back
+from labelprop.core.planning.freshness import predates_latch
 from labelprop.core.planning.match import Unmatched, Why
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.schedule import format_time
@@ -143,7 +144,8 @@ def _names(*keys: Key) -> frozenset[str]:
 
 
 def _is_stale(server: Server | None, context: GuardContext) -> bool:
-    return server is not None and context.seen.fleet.is_stale(server)
+    seen = context.seen
+    return server is not None and (seen.fleet.is_stale(server) or predates_latch(server, seen.stamps))
 
 
 def _still_latched(context: GuardContext) -> Latch:

@@ -24,6 +24,8 @@ class Recent:
     """How Nodes looked a moment ago (None: not there). HCCM may not have caught up with them."""
     contested: Mapping[str, Mapping[Key, bool]] = field(default_factory=dict)
     """Keys that someone keeps undoing, each with whether they rewrite our annotation too."""
+    resting: Collection[str] = ()
+    """Nodes whose last patch failed, and that get no other until their backoff ends."""
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ def _combine(by_strength: Iterable[Iterable[Finding]]) -> Desired:
 
     wanted, unclear = {}, set()
     for key, rivals in strongest.items():
-        verdict = _settle(*rivals)
+        verdict = _resolve(*rivals)
         if isinstance(verdict, Problem):
             unclear.add(key)
             problems.append(verdict)
@@ -89,7 +89,7 @@ def _combine(by_strength: Iterable[Iterable[Finding]]) -> Desired:
 
 
 @lru_cache(maxsize=4096)  # A fleet repeats the same few offers.
-def _settle(*rivals: Offer) -> Wanted | Problem | None:
+def _resolve(*rivals: Offer) -> Wanted | Problem | None:
     key = rivals[0].key
     for offer in () if key.is_annotation else rivals:
         try:

@@ -21,6 +21,7 @@ from labelprop.core.planning.advice import by_hand
 from labelprop.core.planning.context import GuardContext
 from labelprop.core.planning.desired import desired_by_name, desired_for
 from labelprop.core.planning.diff import is_control_plane, newer_ownership
+from labelprop.core.planning.freshness import require_fresh_reads
 from labelprop.core.planning.last_target import keep_last_target
 from labelprop.core.problems import Reason, Severity
 
@@ -49,8 +50,8 @@ def plan_drains(names: Collection[str], context: GuardContext, *, draining: bool
         plan = plan.amend(problems=filter(None, (unusable(s, seen.balancers) for s in seen.services or ())))
     if plan.has(Severity.ERROR):
         refusals = (problem for problem in plan.all_problems() if problem.reason.severity is Severity.ERROR)
-        return Plan(problems=tuple(refusals), total=len(names), needs_balancers=plan.needs_balancers)
-    return plan
+        plan = Plan(problems=tuple(refusals), total=len(names), needs_balancers=plan.needs_balancers)
+    return require_fresh_reads(plan, context)
 
 
 def why_untouchable(node: Node) -> str | None:

@@ -6,6 +6,7 @@ from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.plan import NodePlan, Plan
 from labelprop.core.planning.brake import brake_removals, brake_take_outs, wait_for_memory
 from labelprop.core.planning.context import GuardContext
+from labelprop.core.planning.freshness import require_fresh_reads
 from labelprop.core.planning.last_target import keep_last_target
 from labelprop.core.problems import Reason
 
@@ -51,13 +52,6 @@ def keep_gate(plan: Plan, _: GuardContext) -> Plan:
     )
 
 
-def wait_for_stale_servers(plan: Plan, context: GuardContext) -> Plan:
-    """A server that is about to be read again counts in the rules above. Only its own writes wait."""
-    fleet = context.seen.fleet
-    stale = (p.node.name for p in plan.nodes if p.server and fleet.is_stale(p.server))
-    return replace(plan, waiting=plan.waiting.union(stale)) if fleet.awaited else plan
-
-
 RULES = (
     yield_contested_keys,
     wait_for_memory,
@@ -65,7 +59,7 @@ RULES = (
     brake_take_outs,
     keep_last_target,
     keep_gate,
-    wait_for_stale_servers,
+    require_fresh_reads,
 )
 
 

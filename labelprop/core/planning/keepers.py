@@ -11,10 +11,10 @@ from labelprop.core.planning.context import GuardContext
 _MOST_COMBINATIONS = 20_000
 
 
-def needs(
+def keeper_sets(
     service: Service, balancer: LoadBalancer | None, leaving: Collection[str], context: GuardContext
 ) -> Iterator[frozenset[str]]:
-    """Sets of Nodes, one of each of which must stay. With no load balancer to look at, Nodes alone decide."""
+    """At least one Node in each set must remain a target. With no load balancer to look at, Nodes alone decide."""
     seen, selector = context.seen, service.selector
 
     def exists(node: Node) -> bool:
@@ -65,21 +65,21 @@ def needs(
             yield frozenset([node.name])
 
 
-def fewest(needs: Sequence[frozenset[str]]) -> frozenset[str]:
-    """The smallest set with a Node from each need; greedy where that would take too long. Ties go by name."""
-    distinct = list(set(needs))
+def fewest(sets: Sequence[frozenset[str]]) -> frozenset[str]:
+    """The smallest set with a Node from each of these; greedy where that would take too long. Ties go by name."""
+    distinct = list(set(sets))
     greedy: set[str] = set()
-    while unmet := [need for need in distinct if need.isdisjoint(greedy)]:
-        uses = Counter(name for need in unmet for name in need)
+    while unmet := [keepers for keepers in distinct if keepers.isdisjoint(greedy)]:
+        uses = Counter(name for keepers in unmet for name in keepers)
         greedy.add(min(uses, key=lambda name: (-uses[name], name)))
     if len(greedy) <= 2:  # Had one Node been enough, greedy would have taken it.
         return frozenset(greedy)
 
     by_use: dict[tuple[bool, ...], str] = {}
     for name in sorted(frozenset().union(*distinct)):
-        by_use.setdefault(tuple(name in need for need in distinct), name)
+        by_use.setdefault(tuple(name in keepers for keepers in distinct), name)
     smaller = (c for size in range(2, len(greedy)) for c in combinations(by_use.values(), size))
     for choice in islice(smaller, _MOST_COMBINATIONS):
-        if not any(need.isdisjoint(choice) for need in distinct):
+        if not any(keepers.isdisjoint(choice) for keepers in distinct):
             return frozenset(choice)
     return frozenset(greedy)

@@ -12,7 +12,7 @@ from labelprop.core.model import Balancers, Node, Service
 from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.advice import awaiting_targets, by_hand, how_to_prompt
 from labelprop.core.planning.context import GuardContext
-from labelprop.core.planning.keepers import fewest, needs
+from labelprop.core.planning.keepers import fewest, keeper_sets
 from labelprop.core.planning.leftover_targets import hold_exclusions, warn_of_lifts
 from labelprop.core.planning.match import may_be_another_project
 from labelprop.core.problems import Problem, Reason
@@ -52,10 +52,7 @@ def keep_last_target(plan: Plan, context: GuardContext) -> Plan:
         excluded = (p.node for p in plan.nodes if any(change.is_exclusion for change in p.writes))
         plan = plan.amend(problems=still_targeted(excluded, balancers.by_service, context.config.codec))
         leaving = _leaving(plan, services)
-    names = frozenset().union(*leaving.values())
-    return replace(
-        plan, leaving=names, waiting=names if balancers is None or balancers.stale else frozenset()
-    )
+    return replace(plan, leaving=frozenset().union(*leaving.values()))
 
 
 def _why_doubted(balancers: Balancers, context: GuardContext) -> str:
@@ -116,7 +113,7 @@ def _keep_one_each(plan: Plan, leaving: Leaving, balancers: Balancers, context: 
         if not any(service.selector.matches(context.seen.nodes[name].labels) for name in names):
             continue
         for balancer in balancers.of(service) or [None]:
-            for keepers in needs(service, balancer, names, context):
+            for keepers in keeper_sets(service, balancer, names, context):
                 if others := keepers.difference(names):
                     staying.add(min(others & staying or others))
                 else:

@@ -1,5 +1,6 @@
 """Remembers each Node's plan, so that judging the whole cluster on every event costs little."""
 
+from collections.abc import Set
 from dataclasses import replace
 
 from labelprop.core.config import Config
@@ -23,5 +24,6 @@ class Memo:
         self._known[node.name] = (server, node_plan)
         return node_plan
 
-    def forget(self, name: str) -> None:
-        self._known.pop(name, None)
+    def keep_only(self, names: Set[str]) -> None:
+        for name in self._known.keys() - names:
+            del self._known[name]

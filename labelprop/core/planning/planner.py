@@ -8,6 +8,7 @@ from labelprop.core.plan import Force, NodePlan, Plan
 from labelprop.core.planning.context import GuardContext, Recent
 from labelprop.core.planning.desired import desired_for
 from labelprop.core.planning.diff import diff
+from labelprop.core.planning.freshness import ask_for_unread_servers
 from labelprop.core.planning.guards import guard
 from labelprop.core.planning.match import fleet_problems, match_nodes
 from labelprop.core.planning.unmatched import is_named, plan_unmatched
@@ -60,4 +61,6 @@ def make_plan(
         managed=managed,
         forced=force,
     )
-    return guard(plan, GuardContext(seen, config, now, recent or Recent(), matches))
+    context = GuardContext(seen, config, now, recent or Recent(), matches)
+    plan = guard(plan, context)
+    return ask_for_unread_servers(plan, context) if only is None else plan

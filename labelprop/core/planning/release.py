@@ -7,6 +7,7 @@ from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.context import GuardContext
 from labelprop.core.planning.diff import lift_gate
 from labelprop.core.planning.drain import why_untouchable
+from labelprop.core.planning.freshness import require_fresh_reads
 from labelprop.core.planning.last_target import keep_last_target
 from labelprop.core.policy import Policy
 from labelprop.core.problems import Reason
@@ -17,7 +18,8 @@ def plan_release(context: GuardContext, *, remove: bool) -> Plan:
     nodes = context.seen.nodes
     ours = [node for _, node in sorted(nodes.items()) if node.owned is not None or node.gated]
     node_plans = tuple(_release(node, context.config.policy, remove) for node in ours)
-    return keep_last_target(Plan(node_plans, total=len(nodes), forced=True), context)
+    plan = keep_last_target(Plan(node_plans, total=len(nodes), forced=True), context)
+    return require_fresh_reads(plan, context)
 
 
 def _release(node: Node, policy: Policy, remove: bool) -> NodePlan:

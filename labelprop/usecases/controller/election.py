@@ -19,9 +19,13 @@ RETRY = 2
 
 class Election:
     def __init__(self, store: LeaseStore, identity: str, clock: Clock = SYSTEM_CLOCK) -> None:
-        self._store, self._identity, self._clock = store, identity, clock
-        self._lease, self._seen = Lease(), 0.0
-        self._term, self._deadline = 0, 0.0
+        self._store = store
+        self._identity = identity
+        self._clock = clock
+        self._lease = Lease()
+        self._seen = 0.0
+        self._term = 0
+        self._deadline = 0.0
         self._lock = threading.Lock()
         self.failure: ApiFailure | None = None
 
@@ -56,9 +60,11 @@ class Election:
                 logger.warning("the Lease was not handed over, and will expire by itself: {}", failure)
 
     def _try(self) -> None:
-        started, lease = self._clock.steady(), self._store.read()
+        started = self._clock.steady()
+        lease = self._store.read()
         if lease.version != self._lease.version:
-            self._lease, self._seen = lease, self._clock.steady()
+            self._lease = lease
+            self._seen = self._clock.steady()
         if lease.holder != self._identity:
             self._deadline = 0
             if lease.holder and started < self._seen + (lease.seconds or LEASE_SECONDS):

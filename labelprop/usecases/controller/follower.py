@@ -1,4 +1,7 @@
-"""When each Service's targets are compared with its Nodes."""
+"""When the controller compares each Service's targets with its Nodes.
+
+A change to a Node or a Service makes the Service due. The reader then reads its load balancer, and `step` judges it.
+"""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -6,11 +9,12 @@ from typing import NamedTuple
 from labelprop.core.balancers.prompts import parse_record
 from labelprop.core.balancers.targets import hccm_notices
 from labelprop.core.model import Node, Service
+from labelprop.core.plan import Prompt
 from labelprop.core.problems import Problem, Reason
-from labelprop.usecases.balancers import STILL_FOR, Shown
 from labelprop.usecases.controller.membership import Membership
-from labelprop.usecases.engine import Engine
-from labelprop.usecases.prompts import Prompter
+from labelprop.usecases.engine.balancers import STILL_FOR, BalancersRead
+from labelprop.usecases.engine.parts import Engine
+from labelprop.usecases.engine.targets import Prompter
 
 QUIET = 0.3
 LONGEST_QUIET_WAIT = 1.2
@@ -27,18 +31,29 @@ class _Due(NamedTuple):
 
 class Follower:
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._membership = engine, Membership()
+        self._engine = engine
+        self._state = engine.state
+        self._membership = Membership()
         self._due: dict[str, _Due] = {}
         self._to_judge: dict[str, None] = {}
         self._missed: set[str] = set()
-        self.prompter = Prompter(engine)
-        for service in engine.services.objects.values():
-            self._membership.change_service(None, service, engine.nodes.objects.values())
+        self._prompter = Prompter(engine)
+        for service in self._state.services.objects.values():
+            self._membership.change_service(None, service, self._state.nodes.objects.values())
 
     @property
     def problems(self) -> list[Problem]:
-        found = (problem for verdict in self.prompter.verdicts.values() for problem in verdict.problems)
+        found = (problem for verdict in self._prompter.verdicts.values() for problem in verdict.problems)
         return [problem for problem in found if problem.reason is not Reason.TARGETS_PENDING]
+
+    @property
+    def prompts(self) -> tuple[Prompt, ...]:
+        return tuple(verdict.prompt for verdict in self._prompter.verdicts.values() if verdict.prompt)
+
+    @property
+    def confirmed(self) -> int:
+        """How many Services were last seen with the right targets."""
+        return sum(verdict.confirmed for verdict in self._prompter.verdicts.values())
 
     @property
     def next_due(self) -> float:
@@ -51,7 +66,7 @@ class Follower:
         return not self._missed.isdisjoint(names)
 
     def needs_list(self, names: Collection[str]) -> bool:
-        return any(name in self.prompter.waiting_since and name not in self._missed for name in names)
+        return any(name in self._prompter.waiting_since and name not in self._missed for name in names)
 
     def node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
         now = self._engine.clock.steady()
@@ -59,13 +74,14 @@ class Follower:
             if hccm_notices(old, new):
                 self._look(service, STILL_FOR)
             else:
-                since = ((due := self._due.get(service)) and due.gathering_since) or now
+                due = self._due.get(service)
+                since = due.gathering_since if due and due.gathering_since else now
                 self._due[service] = _Due(min(now + QUIET, since + LONGEST_QUIET_WAIT), since)
                 self._missed.add(service)
             self._to_judge.pop(service, None)
 
     def service_changed(self, name: str, old: Service | None, new: Service | None, ours: bool) -> None:
-        self._membership.change_service(old, new, self._engine.nodes.objects.values())
+        self._membership.change_service(old, new, self._state.nodes.objects.values())
         if ours:
             return
         self._to_judge.pop(name, None)
@@ -74,35 +90,38 @@ class Follower:
         else:
             self._due.pop(name, None)
             self._missed.discard(name)
-            self.prompter.forget(name)
+            self._prompter.forget(name)
 
-    def was_read(self, names: Collection[str], shown: Shown) -> None:
-        """`names` were due when the read started. A whole list also serves every Service that is not waiting."""
-        services = self._engine.services.objects
-        for name in services if shown.is_whole else names:
+    def was_read(self, names: Collection[str], read: BalancersRead) -> None:
+        """`names` were due when the read began. A whole list also serves every Service that is not waiting."""
+        services = self._state.services.objects
+        served = services.keys() if read.is_whole else names
+        for name in served:
             due = self._due.get(name)
-            if name in services and (
-                due is None or due.at <= shown.started or (due.gathering_since and name in names)
-            ):
+            was_due = due is None or due.at <= read.began or (due.gathering_since and name in names)
+            if name in services and was_due:
                 self._due.pop(name, None)
                 self._to_judge[name] = None
 
     def step(self) -> bool:
         """Judges some of the Services whose load balancer has just been read. False when there was none."""
-        engine, names = self._engine, list(self._to_judge)[:_TURN]
+        names = list(self._to_judge)[:_TURN]
         if not names:
             return False
-        nodes, services = engine.nodes.objects, engine.services.objects
+        nodes = self._state.nodes.objects
+        services = self._state.services.objects
         expected = {
             name: [nodes[node] for node in self._membership.expected(services[name])] for name in names
         }
-        for name in self.prompter.settle(expected, self._missed):
+        self._prompter.compare(expected, self._missed)
+        for name in names:
             self._to_judge.pop(name, None)
-            verdict, now = self.prompter.verdicts[name], engine.now()
+            verdict = self._prompter.verdicts[name]
             if name not in self._due and not any(p.reason is Reason.BUDGET_SPENT for p in verdict.problems):
                 self._missed.discard(name)
-            if verdict.look_again and not (engine.dry_run and verdict.prompt):
+            if verdict.look_again and not (self._engine.dry_run and verdict.prompt):
                 # Soon after a prompt, and then less and less often.
+                now = self._state.now()
                 waited = now - parse_record(services[name].prompted, now).time
                 self._look(name, min(verdict.look_again - now, max(1, 3 * waited)))
         return True

@@ -1,4 +1,8 @@
-"""The controller's loop: it starts the watches, and lets a `Leader` work while we lead and can see."""
+"""The controller's loop. It starts the watches, and lets a `Leader` work while we lead and can read the cluster.
+
+One thread owns all state. The watches, the election and the Hetzner reads run on other threads, and only post to
+its queue. So a watch event updates the state and wakes the loop, and does nothing else.
+"""
 
 import threading
 from collections.abc import Callable
@@ -19,9 +23,9 @@ from labelprop.usecases.controller.election import Election
 from labelprop.usecases.controller.leader import Leader
 from labelprop.usecases.controller.watches import keep_watching
 from labelprop.usecases.controller.work_queue import WorkQueue
-from labelprop.usecases.engine import Engine
+from labelprop.usecases.engine.parts import Engine
+from labelprop.usecases.engine.report import log_problem
 from labelprop.usecases.ports import Cloud, Cluster, Metrics
-from labelprop.usecases.report import log_problem
 
 STUCK_AFTER = 180
 """Well above the longest turn that timeouts and retries allow, so that an outage never looks like a hang."""
@@ -31,7 +35,8 @@ Result = TypeVar("Result")
 
 def once_reachable(ask: Callable[[], Result], metrics: Metrics, clock: Clock = SYSTEM_CLOCK) -> Result:
     """For what a controller must know before it starts. Like the controller, it outlasts any outage."""
-    backoff, told = Backoff(clock, first=0.5, longest=10), False
+    backoff = Backoff(clock, first=0.5, longest=10)
+    told = False
     while True:
         try:
             return ask()
@@ -57,33 +62,32 @@ class Controller:
         clock: Clock = SYSTEM_CLOCK,
         work: WorkQueue | None = None,
     ) -> None:
-        engine = Engine(
+        self.engine = Engine(
             cloud, cluster, config, dry_run=dry_run, clock=clock, metrics=monitor, fence=self._fence
         )
-        self.engine, self._election, self._work, self._clock = (
-            engine,
-            election,
-            work or WorkQueue(clock),
-            clock,
-        )
-        self._writes_ended, self._ended = threading.Event(), threading.Event()
-        self._term: int | None = None
         self.leader: Leader | None = None
-        self._beat, self._publishing = clock.steady(), False
-        engine.nodes.listeners.append(
+        self._state = self.engine.state
+        self._election = election
+        self._work = work or WorkQueue(clock)
+        self._clock = clock
+        self._writes_ended = threading.Event()
+        self._ended = threading.Event()
+        self._term: int | None = None
+        self._beat = clock.steady()
+        self._publishing = False
+        self._state.nodes.listeners.append(
             lambda *change: self.leader.node_changed(*change) if self.leader else None
         )
-        engine.services.listeners.append(
+        self._state.services.listeners.append(
             lambda *change: self.leader.service_changed(*change) if self.leader else None
         )
-        engine.memory.listeners.append(lambda _: self.leader.replan() if self.leader else None)
 
     def is_alive(self, patience: float = STUCK_AFTER) -> bool:
         return self._clock.steady() - self._beat < patience
 
     def is_ready(self) -> bool:
-        nodes, services = self.engine.nodes, self.engine.services
-        return nodes.whole and (services.whole or services.is_forbidden)
+        services = self._state.services
+        return self._state.nodes.whole and (services.whole or services.is_forbidden)
 
     def request_pass(self) -> None:
         """Any number of requests before a pass starts make one pass."""
@@ -91,10 +95,11 @@ class Controller:
 
     def run(self) -> None:
         """Returns after `stop`."""
-        engine, work = self.engine, self._work
+        engine = self.engine
+        work = self._work
         watching = (work, engine.metrics, self._clock, engine.stop)
-        work.start(partial(keep_watching, engine.cluster.watch_nodes(), engine.nodes, *watching))
-        work.start(partial(keep_watching, engine.cluster.watch_services(), engine.services, *watching))
+        work.start(partial(keep_watching, engine.cluster.watch_nodes(), self._state.nodes, *watching))
+        work.start(partial(keep_watching, engine.cluster.watch_services(), self._state.services, *watching))
         if self._election:
             work.start(partial(self._election.campaign, engine.stop, work.post))
         try:
@@ -102,7 +107,7 @@ class Controller:
                 self.turn()
             self._end_term()
             self._writes_ended.set()
-            engine.reporter.finish(None, engine.seen)
+            engine.reporter.flush()
         finally:
             self._writes_ended.set()
             self._ended.set()
@@ -119,10 +124,9 @@ class Controller:
         self.engine.stop.set()
         self._work.post()
         if self._writes_ended.wait(2):
-            last_jobs: list[Callable[[], object]] = [
-                self._ended.wait,
-                *([self._election.resign] if self._election else []),
-            ]
+            last_jobs: list[Callable[[], object]] = [self._ended.wait]
+            if self._election:
+                last_jobs.append(self._election.resign)
             wait([in_background(job) for job in last_jobs], timeout=1.8)
 
     def _step(self) -> None:
@@ -132,28 +136,34 @@ class Controller:
             self._term = term
             if self._election and not engine.stop.is_set():
                 logger.info("leading." if term else "no longer leading.")
-        failures = [engine.nodes.failure, None if engine.services.is_forbidden else engine.services.failure]
-        if term is None and self._election:
-            failures.append(self._election.failure)
-        blind = [Problem(Reason.KUBERNETES_FAILED, str(failure)) for failure in failures if failure][:1]
-
+        outage = self._outage(is_leading=term is not None)
         # With a stale cache the rules would judge a cluster that is not there, so nothing is planned.
-        if term is None or blind or not self.is_ready():
-            engine.reporter.blinded(blind)
-            problems = {problem.reason: 1 for problem in blind}
-            engine.metrics.show(Gauges(term is not None, len(engine.nodes.objects), problems=problems))
-            if self.leader:
-                self.leader.replan()
+        if term is None or outage or not self.is_ready():
+            engine.reporter.report_outage(outage)
+            problems = {problem.reason: 1 for problem in outage}
+            engine.metrics.show(Gauges(term is not None, len(self._state.nodes.objects), problems=problems))
+            engine.discard_plan()
             return
         self.leader = self.leader or Leader(engine, self._work, self._fence)
         self.leader.step()
 
+    def _outage(self, *, is_leading: bool) -> list[Problem]:
+        """Why Kubernetes cannot be read, if it cannot."""
+        services = self._state.services
+        failure = self._state.nodes.failure
+        if not services.is_forbidden:
+            failure = failure or services.failure
+        if self._election and not is_leading:
+            failure = failure or self._election.failure
+        return [Problem(Reason.KUBERNETES_FAILED, str(failure))] if failure else []
+
     def _end_term(self) -> None:
         if leader := self.leader:
             self.leader = None
-            self.engine.reporter.stands(None, self.engine.seen)  # For a pass that this cuts short.
+            self.engine.reporter.report(None)  # The writes of a pass that this cuts short.
             leader.save_requests()
-            self.engine.forget_hetzner()
+            self.engine.discard_plan()
+            self._state.forget_hetzner()
 
     def _publish(self) -> None:
         def finish(events: list[Event], failure: ApiFailure | None) -> None:
@@ -166,7 +176,9 @@ class Controller:
             self._work.start(partial(reporter.publish, events), partial(finish, events))
 
     def _current_term(self) -> int | None:
-        return None if self.engine.stop.is_set() else self._election.term() if self._election else 1
+        if self.engine.stop.is_set():
+            return None
+        return self._election.term() if self._election else 1
 
     def _fence(self) -> None:
         if self._term is None or self._current_term() != self._term:

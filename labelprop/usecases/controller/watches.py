@@ -6,8 +6,8 @@ from functools import partial
 from labelprop.clock import Backoff, Clock
 from labelprop.core.errors import ApiFailure
 from labelprop.core.watching import Object
-from labelprop.usecases.cache import Cache
 from labelprop.usecases.controller.work_queue import WorkQueue
+from labelprop.usecases.engine.cache import Cache
 from labelprop.usecases.ports import Metrics, Watch
 
 _HEALTHY_WATCH = 5
@@ -25,7 +25,8 @@ def keep_watching(
     """Runs on its own thread until `stop`."""
     backoff = Backoff(clock, first=0.5, longest=10)
     while not stop.is_set():
-        started, retry_after = clock.steady(), 0.0
+        started = clock.steady()
+        retry_after = 0.0
         try:
             for event in watch.events():
                 work.post(partial(cache.take, event))

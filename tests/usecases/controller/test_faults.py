@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from labelprop.core.config import Config
+from labelprop.core.planning import freshness
 from labelprop.edges.hetzner.api import Hetzner
 from labelprop.edges.kube.api import Api
 from labelprop.edges.kube.cluster import Cluster
 from labelprop.edges.kube.credentials import load_credentials
 from labelprop.edges.metrics import Metrics
-from labelprop.usecases import servers
 from labelprop.usecases.controller.loop import Controller
 from tests.testbed.kube import EXCLUDE, GATE
 from tests.testbed.waiting import until
@@ -148,7 +148,7 @@ def in_this_process(bed, monitor):
 
 
 def test_a_delayed_removal_is_not_made_on_old_evidence(bed, monkeypatch):
-    monkeypatch.setattr(servers, "FRESH_ENOUGH", 0.7)
+    monkeypatch.setattr(freshness, "FRESH_ENOUGH", 0.7)
     server = bed.add("a", {"lp.team": "x"})
     bed.sync()
     server.labels = {}

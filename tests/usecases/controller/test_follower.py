@@ -6,7 +6,7 @@ import time
 from labelprop.core.errors import ApiFailure
 from labelprop.core.model import Service
 from labelprop.core.watching import Listed
-from labelprop.usecases.cache import Cache
+from labelprop.usecases.engine.cache import Cache
 from tests.testbed.kube import EXCLUDE
 from tests.testbed.waiting import until
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import inf
 
 from loguru import logger
 
+from labelprop.clock import Clock
 from labelprop.core.errors import ApiFailure, NoRight
 from labelprop.core.installation import Installation
 from labelprop.core.memory import CorruptMemory, Memory, NewerMemory, format_memory, parse_memory
@@ -14,15 +16,19 @@ _MOST_ATTEMPTS = 5
 
 
 class SharedMemory:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._version = cluster, ""
+    def __init__(self, cluster: Cluster, clock: Clock) -> None:
+        self._cluster = cluster
+        self._clock = clock
+        self._version = ""
         self._told = False
         self.current = Memory()
         self.installation = Installation()
         self.is_shared = True
         """False without the right to use the Lease. The memory is then this process's own."""
-        self.listeners: list[Callable[[Memory], None]] = []
-        """Each is called with the old memory, when someone else's change has replaced it."""
+        self.revision = 0
+        """Counts the changes that were not our own."""
+        self.latch_changed = -inf
+        """When we last found that another process had changed the latch."""
 
     def refresh(self) -> None:
         try:
@@ -100,7 +106,7 @@ class SharedMemory:
             )
 
     def _replace(self, memory: Memory) -> None:
-        old, self.current = self.current, memory
-        if memory != old:
-            for listener in self.listeners:
-                listener(old)
+        if memory.latch != self.current.latch:
+            self.latch_changed = self._clock.steady()
+        self.revision += memory != self.current
+        self.current = memory

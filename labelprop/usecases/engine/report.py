@@ -7,12 +7,12 @@ from loguru import logger
 
 from labelprop.clock import Backoff, Clock
 from labelprop.core.errors import ApiFailure
-from labelprop.core.model import Observed
 from labelprop.core.plan import NodePlan, Plan, Prompt
 from labelprop.core.problems import Problem, Reason, Severity
 from labelprop.core.reports.events import Event, change_events, problem_events
 from labelprop.core.text import some
 from labelprop.parallel import in_parallel
+from labelprop.usecases.engine.state import State
 from labelprop.usecases.ports import Cluster, Metrics
 
 REPUBLISH_AFTER = 15 * 60
@@ -24,21 +24,27 @@ _LEVELS = {Severity.NOTICE: "INFO", Severity.WARNING: "WARNING", Severity.ERROR:
 
 class Reporter:
     def __init__(
-        self, cluster: Cluster, clock: Clock, metrics: Metrics, *, dry_run: bool, logs: bool
+        self, cluster: Cluster, state: State, clock: Clock, metrics: Metrics, *, dry_run: bool, logs: bool
     ) -> None:
         """Without `logs`, nothing is logged or counted: the command shows the whole plan when it ends."""
-        self._cluster, self._clock, self._metrics = cluster, clock, metrics
-        self._dry_run, self._logs = dry_run, logs
+        self._cluster = cluster
+        self._state = state
+        self._clock = clock
+        self._metrics = metrics
+        self._dry_run = dry_run
+        self._logs = logs
+        self._last: Plan | None = None
         self._applied: list[NodePlan] = []
         self._prompts: list[Prompt] = []
         self._standing: dict[tuple[str, ...], Problem] = {}
         self._proposed: set[tuple[str, str]] = set()
         self._queued: dict[str, Event] = {}
         self._published: dict[str, float] = {}
-        self._backoff, self._last_failure = Backoff(clock, first=5, longest=REPUBLISH_AFTER), ""
+        self._backoff = Backoff(clock, first=5, longest=REPUBLISH_AFTER)
+        self._last_failure = ""
 
     def done(self, *, node_plans: Sequence[NodePlan] = (), prompts: Sequence[Prompt] = ()) -> None:
-        """Logs and counts writes at once. Their Events wait for `stands`, so that a large pass makes only one."""
+        """Logs and counts writes at once. Their Events wait for `report`, so that a large pass makes only one."""
         self._applied += node_plans
         self._prompts += prompts
         if self._logs:
@@ -47,10 +53,14 @@ class Reporter:
             for name, text in _lines(plan):
                 logger.bind(object=name).info(f"{name}: {text}")
 
-    def stands(self, plan: Plan | None, seen: Observed) -> None:
-        """Reports each problem once, for as long as it stands. With no plan, what stood is taken to stand still."""
+    def report(self, plan: Plan | None) -> None:
+        """Reports each problem once, for as long as it lasts. If `plan` is None, keep the problems already reported."""
+        if plan is not None and plan is self._last:
+            return
+        self._last = plan
         done = Plan(tuple(self._applied), prompts=tuple(self._prompts))
-        self._applied, self._prompts = [], []
+        self._applied = []
+        self._prompts = []
         self._log_problems(
             [*done.all_problems(), *(plan.all_problems() if plan else self._standing.values())]
         )
@@ -58,6 +68,7 @@ class Reporter:
             self._propose(plan or Plan())
             return
         now = self._clock.steady()
+        seen = self._state.snapshot()
         events = {event.name: event for p in (plan or Plan(), done) for event in problem_events(p, seen)}
         if plan:
             recent = (name for name, at in self._published.items() if now < at + REPUBLISH_AFTER)
@@ -67,7 +78,7 @@ class Reporter:
                 self._queued[event.name] = event
                 self._published[event.name] = now
 
-    def blinded(self, failures: Iterable[Problem]) -> None:
+    def report_outage(self, failures: Iterable[Problem]) -> None:
         """While Kubernetes cannot be read nothing is planned, so only that failure can come or go."""
         others = [p for p in self._standing.values() if p.reason is not Reason.KUBERNETES_FAILED]
         self._log_problems([*others, *failures])
@@ -76,7 +87,8 @@ class Reporter:
         """The caller gives them to `publish`, on any thread, and the result to `published`."""
         if patient and not self._backoff.is_over:
             return []
-        events, self._queued = list(self._queued.values()), {}
+        events = list(self._queued.values())
+        self._queued = {}
         return events
 
     def publish(self, events: Sequence[Event]) -> ApiFailure | None:
@@ -106,12 +118,11 @@ class Reporter:
             logger.warning("some Events were not written: {}", failure)
         self._last_failure = str(failure)
         self._backoff.fail()
-        for event in events:  # Those of problems that still stand get another chance.
+        for event in events:  # Those of problems that are still there get another chance.
             self._published.pop(event.name, None)
 
-    def finish(self, plan: Plan | None, seen: Observed) -> None:
-        """For a process that is about to end: publishes everything now."""
-        self.stands(plan, seen)
+    def flush(self) -> None:
+        """For a process that is about to end: publishes the Events of all that was reported."""
         events = self.due_events(patient=False)
         self.published(events, self.publish(events))
 
@@ -122,10 +133,11 @@ class Reporter:
         self._proposed = proposed
 
     def _log_problems(self, problems: Iterable[Problem]) -> None:
-        """Takes all that stand now."""
+        """Takes all that there are now."""
         if not self._logs:
             return
-        before, self._standing = self._standing, {problem.identity: problem for problem in problems}
+        before = self._standing
+        self._standing = {problem.identity: problem for problem in problems}
         for identity, problem in self._standing.items():
             if identity not in before:
                 log_problem(problem)

@@ -1,25 +1,27 @@
-"""The one applier: it records a batch in the memory, re-reads what the plan relies on, patches, and reports."""
+"""Writes a batch of Nodes.
+
+First it records the batch's removals and take-outs in the shared memory, so that other labelprop processes count
+them. Then it checks that the Nodes which are to go on serving have not changed. Only then does it patch.
+"""
 
 import threading
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from math import inf
 
 from labelprop.clock import Backoff, Clock
 from labelprop.core.errors import ApiFailure
-from labelprop.core.model import Node
 from labelprop.core.plan import Force, NodePlan, Plan, is_forced
-from labelprop.core.planning.history import History
 from labelprop.core.problems import Problem
 from labelprop.parallel import in_parallel
-from labelprop.usecases.cache import Cache
-from labelprop.usecases.memory import SharedMemory
-from labelprop.usecases.patch import Outcome, failed, patch
+from labelprop.usecases.engine.patch import Outcome, failed, patch
+from labelprop.usecases.engine.report import Reporter
+from labelprop.usecases.engine.state import State
 from labelprop.usecases.ports import Cluster, Metrics
-from labelprop.usecases.report import Reporter
 
 THREADS = 8
 START_WITHIN = 12
-"""Of recording a change. With the API server's limit on one write, its patch lands before the record lapses."""
+"""Start a patch within 12 s of reserving it. Writes time out after 6 s, so it lands inside the 25 s reservation."""
 _GATHER = 0.1
 _OUTAGE = 2 * THREADS
 """This many unanswered patches in a row mean that the API server is down, not that some Nodes are odd."""
@@ -29,18 +31,22 @@ class Applier:
     def __init__(
         self,
         cluster: Cluster,
-        nodes: Cache[Node],
-        memory: SharedMemory,
-        history: History,
+        state: State,
         reporter: Reporter,
         metrics: Metrics,
         clock: Clock,
         stop: threading.Event,
     ) -> None:
-        self._cluster, self._nodes, self._memory, self._history = cluster, nodes, memory, history
-        self._reporter, self._metrics, self._clock, self._stop = reporter, metrics, clock, stop
+        self._cluster = cluster
+        self._state = state
+        self._reporter = reporter
+        self._metrics = metrics
+        self._clock = clock
+        self._stop = stop
         self._failed: dict[str, tuple[Problem, Backoff]] = {}
-        self._unanswered, self._outage, self._outage_backoff = 0, ApiFailure(""), Backoff(clock, longest=10)
+        self._unanswered = 0
+        self._outage = ApiFailure("")
+        self._outage_backoff = Backoff(clock, longest=10)
 
     @property
     def problems(self) -> list[Problem]:
@@ -50,36 +56,38 @@ class Applier:
     def is_down(self) -> bool:
         return not self._outage_backoff.is_over
 
-    def ready(self, plan: Plan) -> list[NodePlan]:
-        """What is pending, less the Nodes whose last patch failed a moment ago."""
-        names = {node_plan.node.name for node_plan in plan.nodes if node_plan.writes} if self._failed else ()
-        self._failed = {name: failure for name, failure in self._failed.items() if name in names}
-        return [node_plan for node_plan in plan.pending if not self.is_resting(node_plan.node.name)]
+    def resting(self) -> Collection[str]:
+        """The Nodes to leave alone for now, because their patch has just failed, or because all patches do."""
+        if self.is_down:
+            return self._state.nodes.objects.keys()
+        return {name for name, (_, backoff) in self._failed.items() if not backoff.is_over}
 
-    def is_resting(self, name: str) -> bool:
-        return self.is_down or (name in self._failed and not self._failed[name][1].is_over)
+    def forget_failures_outside(self, plan: Plan) -> None:
+        """A failure is over once its Node needs no patch."""
+        if self._failed:
+            names = {node_plan.node.name for node_plan in plan.nodes if node_plan.writes}
+            self._failed = {name: failure for name, failure in self._failed.items() if name in names}
 
-    def apply(
-        self, plan: Plan, batch: Sequence[NodePlan], now: float, on_each: Callable[[], None] = lambda: None
-    ) -> list[Outcome] | None:
-        """None when nothing was written, because the plan turned out to be out of date."""
-        # A status update gives a Node a new version without a new plan, so the patch takes the latest one.
-        batch = [
-            p if (n := self._nodes.objects[p.node.name]) is p.node else replace(p, node=n) for p in batch
-        ]
+    def apply(self, plan: Plan, batch: Sequence[NodePlan], on_each: Callable[[Outcome], None]) -> bool:
+        """False when nothing was written, because the plan turned out to be out of date."""
+        if self._clock.steady() > min(plan.deadlines.get(p.node.name, inf) for p in batch):
+            return False
+        now = self._state.now()
+        batch = [self._at_latest_version(node_plan) for node_plan in batch]
         removing = {p.node.short_id for p in batch if _removes(p, plan.forced)}
         leaving = {p.node.short_id: p.node.version for p in batch if p.node.name in plan.leaving}
-        cluster, obstacle = self._cluster, None
+        cluster = self._cluster
+        obstacle = None
         if removing or leaving:
             cluster = cluster.fenced(self._deadline(self._clock.steady() + START_WITHIN))
             # The record comes first. Another process then either sees it, or has its own seen by us.
-            if not self._memory.update(lambda memory: memory.reserving(removing, leaving, now)):
-                return None
-            self._memory.mention_if_private()
+            if not self._state.memory.update(lambda memory: memory.reserving(removing, leaving, now)):
+                return False
+            self._state.memory.mention_if_private()
         try:
             # A patch's version guards its own Node, but not the one that is to go on serving in its place.
-            if leaving and not self.still_current(plan.relied_on):
-                return None
+            if leaving and not self.are_unchanged(plan.relied_on):
+                return False
         except ApiFailure as failure:
             obstacle = ApiFailure(f"the Node that is to serve in its place cannot be read: {failure}")
 
@@ -92,20 +100,24 @@ class Applier:
                 return failed(node_plan, obstacle)
             return patch(cluster, node_plan)
 
-        outcomes = []
         for outcome in in_parallel(attempt, batch, THREADS, _GATHER):
             self._note(outcome, now)
-            outcomes.append(outcome)
-            on_each()
-        return outcomes
+            on_each(outcome)
+        return True
 
-    def still_current(self, names: Collection[str]) -> bool:
-        """Reads these Nodes again, since our list may be old or our watch silent. Corrects the cache."""
+    def are_unchanged(self, names: Collection[str]) -> bool:
+        """Part of a write: it gets the Nodes that the write relies on, and corrects the state if they differ."""
+        nodes = self._state.nodes
         current = dict(in_parallel(lambda name: (name, self._cluster.node(name)), list(names), THREADS))
-        unchanged = all(self._nodes.objects.get(name) == node for name, node in current.items())
+        unchanged = all(nodes.objects.get(name) == node for name, node in current.items())
         for name, node in current.items():
-            self._nodes.store(name, node)
+            nodes.store(name, node)
         return unchanged
+
+    def _at_latest_version(self, node_plan: NodePlan) -> NodePlan:
+        """A status update gives a Node a new version without a new plan."""
+        latest = self._state.nodes.objects[node_plan.node.name]
+        return node_plan if latest is node_plan.node else replace(node_plan, node=latest)
 
     def _deadline(self, deadline: float) -> Callable[[], None]:
         def fence() -> None:
@@ -115,12 +127,13 @@ class Applier:
         return fence
 
     def _note(self, outcome: Outcome, now: float) -> None:
-        node_plan, failure = outcome.plan, outcome.failure
+        node_plan = outcome.plan
+        failure = outcome.failure
         name = node_plan.node.name
         if node_plan.applied:
-            self._history.wrote(node_plan, self._clock.steady(), now)
+            self._state.history.wrote(node_plan, self._clock.steady(), now)
             self._reporter.done(node_plans=[node_plan])
-        self._nodes.store(name, outcome.node, ours=node_plan.applied or failure is not None)
+        self._state.nodes.store(name, outcome.node, ours=node_plan.applied or failure is not None)
         if failure:
             backoff = self._failed[name][1] if name in self._failed else Backoff(self._clock, longest=60)
             backoff.fail(failure.retry_after)
@@ -128,13 +141,18 @@ class Applier:
             self._metrics.count_failure("kubernetes")
         elif node_plan.applied:
             self._failed.pop(name, None)
+        self._watch_for_outage(outcome)
+
+    def _watch_for_outage(self, outcome: Outcome) -> None:
+        failure = outcome.failure
         # A 500 is no sign of an outage, since one Node's broken webhook gives that too.
         if not (failure and failure.transient and failure.status != 500):
             self._unanswered = 0
-            if node_plan.applied:
+            if outcome.plan.applied:
                 self._outage_backoff.reset()
         elif not self.is_down:
-            self._unanswered, self._outage = self._unanswered + 1, failure
+            self._unanswered += 1
+            self._outage = failure
             if self._unanswered >= _OUTAGE:
                 self._outage_backoff.fail()
 

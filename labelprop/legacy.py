@@ -9,23 +9,23 @@ from labelprop.core.errors import ApiFailure
 from labelprop.core.model import Balancers, Observed
 from labelprop.core.plan import NodePlan, Plan
 from labelprop.core.planning.context import GuardContext, Recent
-from labelprop.core.planning.planner import make_plan
 from labelprop.core.policy import Policy
+from labelprop.core.stamps import Stamps
 from labelprop.core.watching import Listed, Progress, no_progress
-from labelprop.usecases import once
-from labelprop.usecases.engine import Engine
-from labelprop.usecases.follow import follow
-from labelprop.usecases.patch import Outcome, patch
+from labelprop.usecases.engine.command import Command
+from labelprop.usecases.engine.follow import follow_all
+from labelprop.usecases.engine.parts import cluster_planner
+from labelprop.usecases.engine.patch import Outcome, patch
+from labelprop.usecases.engine.servers import ReadKind, ServersRead
 from labelprop.usecases.ports import Cloud, Cluster
-from labelprop.usecases.servers import Found
 
 OldPlanner = Callable[[Observed, Recent], Plan]
 
 
 def observe(cloud: Cloud, cluster: Cluster, config: Config, progress: Progress = no_progress) -> Observed:
-    engine = Engine(cloud, cluster, config, dry_run=True)
-    once.observe(engine, progress)
-    return replace(engine.seen, balancers=Balancers())
+    command = Command(cloud, cluster, config, dry_run=True, progress=progress)
+    command.reader.observe()
+    return replace(command.state.snapshot(), balancers=Balancers())
 
 
 def sync_nodes(
@@ -37,10 +37,11 @@ def sync_nodes(
     force: bool = False,
     progress: Progress = no_progress,
 ) -> tuple[Plan, Observed]:
-    engine = Engine(cloud, cluster, config, dry_run=dry_run)
-    once.observe(engine, progress)
-    plan = once.converge(engine, partial(make_plan, force=force), progress)
-    return plan, _after(plan, engine.seen) if dry_run else engine.seen
+    command = Command(cloud, cluster, config, dry_run=dry_run, progress=progress)
+    command.reader.observe()
+    plan = command.run(cluster_planner(force=force))
+    seen = _result(command)
+    return plan, _after(plan, seen) if dry_run else seen
 
 
 def preview(seen: Observed, planner: OldPlanner) -> tuple[Plan, Observed]:
@@ -51,9 +52,9 @@ def preview(seen: Observed, planner: OldPlanner) -> tuple[Plan, Observed]:
 def converge(
     cluster: Cluster, seen: Observed, planner: OldPlanner, progress: Progress = no_progress
 ) -> tuple[Plan, Observed]:
-    engine = _engine_at(seen, None, cluster, Config())
-    plan = once.converge(engine, lambda seen, _config, _now, recent: planner(seen, recent), progress)
-    return plan, engine.seen
+    command = _given(seen, Command(None, cluster, Config(), progress=progress))
+    plan = command.run(lambda seen, _config, _now, recent: planner(seen, recent))
+    return plan, _result(command)
 
 
 def apply(cluster: Cluster, node_plans: Sequence[NodePlan]) -> Iterator[Outcome]:
@@ -63,17 +64,14 @@ def apply(cluster: Cluster, node_plans: Sequence[NodePlan]) -> Iterator[Outcome]
 def follow_targets(
     cloud: Cloud, cluster: Cluster, config: Config, plan: Plan, seen: Observed, *, dry_run: bool
 ) -> Plan:
-    return (
-        plan
-        if seen.fleet.failure
-        else follow(_engine_at(seen, cloud, cluster, config, dry_run=dry_run), plan)
-    )
+    return follow_all(_given(seen, Command(cloud, cluster, config, dry_run=dry_run)), plan)
 
 
 def announce(cluster: Cluster, plan: Plan, seen: Observed) -> None:
-    reporter = Engine(None, cluster, Config()).reporter
+    reporter = _given(seen, Command(None, cluster, Config())).reporter
     reporter.done(node_plans=[p for p in plan.nodes if p.applied], prompts=plan.prompts)
-    reporter.finish(plan, seen)
+    reporter.report(plan)
+    reporter.flush()
 
 
 def situation(
@@ -82,19 +80,22 @@ def situation(
     return GuardContext(seen, Config(policy=policy), now, recent or Recent())
 
 
-def _engine_at(
-    seen: Observed, cloud: Cloud | None, cluster: Cluster, config: Config, *, dry_run: bool = False
-) -> Engine:
-    engine = Engine(cloud, cluster, config, dry_run=dry_run)
-    engine.memory.refresh()
-    engine.nodes.take(Listed(seen.nodes))
+def _given(seen: Observed, command: Command) -> Command:
+    """Fills the command's state with what the caller has read."""
+    state = command.state
+    state.memory.refresh()
+    state.nodes.take(Listed(seen.nodes))
     if seen.services is None:
-        engine.services.take(ApiFailure("we may not read Services.", 403))
+        state.services.take(ApiFailure("we may not read Services.", 403))
     else:
-        engine.services.take(Listed({service.name: service for service in seen.services}))
-    engine.servers.take(Found(engine.clock.steady(), seen.fleet.servers))
-    engine.servers.failures["read"] = seen.fleet.failure
-    return engine
+        state.services.take(Listed({service.name: service for service in seen.services}))
+    state.servers.take(ServersRead(command.clock.steady(), seen.fleet.servers))
+    state.servers.set_failure(ReadKind.LIST, seen.fleet.failure)
+    return command
+
+
+def _result(command: Command) -> Observed:
+    return replace(command.state.snapshot(), stamps=Stamps())
 
 
 def _after(plan: Plan, seen: Observed) -> Observed:

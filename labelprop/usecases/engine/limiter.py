@@ -35,14 +35,18 @@ class RateLimiter:
         self, cloud: Cloud | None, config: Config, clock: Clock, metrics: Metrics, *, paced: bool
     ) -> None:
         """A command that is not `paced` makes one pass whatever it costs, and keeps to the budget for the rest."""
-        self._cloud, self._config, self._clock, self._metrics = cloud, config, clock, metrics
+        self._cloud = cloud
+        self._config = config
+        self._clock = clock
+        self._metrics = metrics
         self._paced = paced
         self._process = secrets.token_hex(3)
         self._own: dict[Purpose, deque[float]] = {purpose: deque() for purpose in Purpose}
         self._earlier: tuple[tuple[float, Purpose, int], ...] = ()
         self._lock = threading.RLock()
         self.made: Counter[Purpose] = Counter()
-        self.pass_cost, self._recalled_limit = 1, DEFAULT_LIMIT
+        self.pass_cost = 1
+        self._recalled_limit = DEFAULT_LIMIT
 
     @property
     def quota(self) -> Quota | None:
@@ -113,7 +117,8 @@ class RateLimiter:
 
     def recall(self, memory: Memory, now: float) -> None:
         """Counts what other controllers have spent. `now` is on the memory's clock."""
-        steady, self._recalled_limit = self._clock.steady(), memory.limit or DEFAULT_LIMIT
+        steady = self._clock.steady()
+        self._recalled_limit = memory.limit or DEFAULT_LIMIT
         with self._lock:
             self._earlier = tuple(
                 (steady - max(0, now - last), purpose, requests)
@@ -125,7 +130,9 @@ class RateLimiter:
 
     def noted_in(self, memory: Memory, now: float) -> Memory:
         """Each process replaces only its own counts, so saving them twice does no harm."""
-        steady, counts, last = self._clock.steady(), Counter[tuple[int, Purpose]](), dict[int, float]()
+        steady = self._clock.steady()
+        counts: Counter[tuple[int, Purpose]] = Counter()
+        last: dict[int, float] = {}
         with self._lock:
             for purpose, times in self._own.items():
                 for at in times:

@@ -1,0 +1,1 @@
+"""The engine that every command shares. Start with `reconcile`."""
