@@ -51,3 +51,20 @@ def deferring_signals(stop: threading.Event) -> AbstractContextManager[None]:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A second Ctrl-C does not wait.
 
     return handling_signals(on_signal)
+
+
+@contextmanager
+def exit_within(seconds: float, stop: threading.Event) -> Iterator[None]:
+    """Ends the process if it is still inside this long after `stop`, as when its log is a pipe that nobody reads."""
+    left = threading.Event()
+
+    def watch() -> None:
+        stop.wait()
+        if not left.wait(seconds):
+            os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        left.set()

@@ -106,7 +106,8 @@ class Budget:
 
     def pace(self, cost: int, scheduled: float) -> Pace:
         """The schedule, stretched to fit. The exclusion steers traffic, so it does not wait for such a pass."""
-        interval, most_polls = self.shortest_interval(cost), int(self.hourly * POLL_SHARE + 1e-6)
+        interval = self.shortest_interval(cost)
+        most_polls = int(self.hourly * POLL_SHARE + 1e-6)
         poll_interval = max(2 * scheduled, HOUR / most_polls) if most_polls else interval
         if poll_interval < interval and cost + HOUR / poll_interval <= self.hourly * PASS_SHARE:
             return Pace(cost, self.shortest_interval(cost, HOUR / poll_interval), poll_interval)
@@ -119,21 +120,34 @@ class Budget:
 
     def total(self, spent: Mapping[Purpose, int], pace: Pace) -> float:
         """A pass too large for an hour's share is spread over several hours, so only that share counts."""
-        passes, share = spent[Purpose.PASS], self.hourly * PASS_SHARE
-        return (
-            (min(passes, share) if pace.cost > share else passes) + spent[Purpose.JOIN] + spent[Purpose.SPARE]
-        )
+        share = self.hourly * PASS_SHARE
+        passes = min(spent[Purpose.PASS], share) if pace.cost > share else spent[Purpose.PASS]
+        return passes + spent[Purpose.JOIN] + spent[Purpose.SPARE]
+
+    def fits(self, purpose: Purpose, spent: Mapping[Purpose, int], pace: Pace) -> bool:
+        """Whether the last hour's requests, with one for this purpose as the latest, are within the budget.
+
+        Joins always have their share, even if other work was done under a larger budget. Nothing else may use it.
+        """
+        kept_for_joins = int(self.hourly * JOIN_SHARE + 1e-6)
+        total = self.total(spent, pace)
+        if purpose is Purpose.JOIN:
+            return spent[purpose] <= kept_for_joins or total <= self.hourly
+        return total + max(0, kept_for_joins - spent[Purpose.JOIN]) <= self.hourly
 
     def allows(
         self, purpose: Purpose, cost: int, spent: Mapping[Purpose, int], pace: Pace, *, urgent: bool = False
     ) -> bool:
-        """The one budget rule. `spent` is of the last hour, and `urgent` marks a read that a write waits for."""
+        """Whether work may start. `spent` is of the last hour, and `urgent` marks a read that a write waits for."""
         after = {**spent, purpose: spent[purpose] + cost}
-        own, total = after[purpose], self.total(after, pace)
+        if not self.fits(purpose, after, pace):
+            return False
         if purpose is Purpose.PASS:
-            return own <= max(self.hourly * PASS_SHARE, cost) and total <= self.hourly
+            return after[purpose] <= max(self.hourly * PASS_SHARE, cost)
+        if purpose is Purpose.JOIN and after[purpose] <= self.hourly * JOIN_SHARE:
+            return True
         if purpose is Purpose.SPARE and not urgent:
-            return own <= self.spare(*pace) and total <= self.hourly * (1 - JOIN_SHARE)
-        # These may slow the passes down to half their pace, but never stop them. Joins keep half of their share.
-        most = self.hourly * (1 if purpose is Purpose.JOIN else 1 - JOIN_SHARE / 2)
-        return total <= most and after[Purpose.JOIN] + after[Purpose.SPARE] + pace.hourly / 2 <= self.hourly
+            is_within_share = after[purpose] <= self.spare(*pace)
+            return is_within_share and self.total(after, pace) <= self.hourly * (1 - JOIN_SHARE)
+        # These may slow the passes down to half their pace, but never stop them.
+        return after[Purpose.JOIN] + after[Purpose.SPARE] + pace.hourly / 2 <= self.hourly

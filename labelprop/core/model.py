@@ -90,6 +90,11 @@ class Node:
         return short_id(self.uid or self.name)
 
     @property
+    def joining(self) -> bool:
+        """Gated, and yet to get its first keys. No traffic and no pod depends on what it has so far."""
+        return self.gated and self.owned is None
+
+    @property
     def departing(self) -> bool:
         return self.deleting or any(map(self.has_taint, _DEPARTURE_TAINTS))
 

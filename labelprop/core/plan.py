@@ -10,12 +10,13 @@ from labelprop.core.labels.ownership import Claim, format_claims, readable_claim
 from labelprop.core.memory import Latch
 from labelprop.core.model import Lookup, Node, Server, Service, Taint
 from labelprop.core.problems import Problem, Reason, Severity
+from labelprop.core.text import shorten
 
 Force = bool | Collection[tuple[str, Key]]
 """What the brake lets through and does not count: everything, or only these keys of these Nodes."""
 
-_REQUEUE = 30
-_REQUEUE_SOON = 1
+REQUEUE = 30
+REQUEUE_SOON = 1
 
 
 class Action(StrEnum):
@@ -75,8 +76,8 @@ class Change:
     def __str__(self) -> str:
         action = self.action
         value = self.old if self.new is None else self.new
-        text = f"{_SIGNS.get(action, '=')} {self.key if value is None else self.key.spell(value)}"
-        return f"{text} (was {self.old or 'empty'})" if action is Action.CHANGE else text
+        text = f"{_SIGNS.get(action, '=')} {self.key if value is None else self.key.spell(shorten(value))}"
+        return f"{text} (was {shorten(self.old or 'empty')})" if action is Action.CHANGE else text
 
 
 @lru_cache(maxsize=4096)  # When a whole fleet is held, its Nodes share these.
@@ -223,7 +224,7 @@ class Plan:
     def requeue_after(self) -> float:
         """Time alone changes a plan, as when a backoff ends. So the next one is due after this many seconds."""
         is_stuck = not self.pending and any(change.held is not Reason.BRAKED for change in self.all_changes())
-        return _REQUEUE_SOON if is_stuck else _REQUEUE
+        return REQUEUE_SOON if is_stuck else REQUEUE
 
     def without_latch(self) -> "Plan":
         """For a plan of what might happen, which must neither trip the brake nor end its hold."""

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable
 
+_LONGEST_VALUE = 200
 _YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 
 
@@ -15,6 +16,13 @@ def printable(text: str) -> str:
 
 def quote(text: str) -> str:
     return f'"{printable(text[:320])}{"..." if len(text) > 320 else ""}"'
+
+
+def shorten(value: str) -> str:
+    """For text output. An annotation can have 256 KiB, and be on every Node."""
+    return (
+        value if len(value) <= _LONGEST_VALUE else f"{value[:_LONGEST_VALUE]}... ({len(value):,} characters)"
+    )
 
 
 def is_text_in_yaml(word: str) -> bool:

@@ -14,7 +14,7 @@ from labelprop.core.config import Config
 from labelprop.core.editing.edits import Edits, is_done
 from labelprop.core.editing.encode import encode_entries
 from labelprop.core.editing.label import Labelling
-from labelprop.core.editing.label_checks import as_refused, is_held, refusals, unreachable
+from labelprop.core.editing.label_checks import as_refused, is_held, refusals, unaffordable, unreachable
 from labelprop.core.editing.relabel import ServerPlan
 from labelprop.core.errors import Failure
 from labelprop.core.groups import Entry
@@ -67,6 +67,7 @@ def label(
     preview = command.preview(job.preview)
     seen = state.snapshot()
     refused += refusals(job, preview, seen)
+    refused += unaffordable(len(changing), _fleet_size(command), cloud.quota)
     if refused or is_held(job, preview) or seen.fleet.failure:
         return Labelled(as_refused(preview, refused, seen), changing)
     if dry_run:

@@ -29,9 +29,11 @@ def labelled(bed):
     return len(bed.kube.having("team"))
 
 
-def ten_minutes_pass(bed):
+def minutes_pass(bed, minutes):
+    """The memory's times are the API server's, whose clock cannot be set. So the record is made that much older."""
     if memory := bed.kube.memory():
-        memory.pop("removals", None)
+        removals = memory.get("removals", {})
+        memory["removals"] = {int(at) - 60 * minutes: nodes for at, nodes in removals.items()}
         bed.kube.set_memory(json.dumps(memory))
 
 
@@ -72,7 +74,7 @@ def test_a_slow_wipe_under_run_is_held_for_a_laptop_after_ten_minutes_and_after_
     assert (bed.sync(code=1).reasons, labelled(bed)) == (["Braked"], 9)
 
     replica.terminate()
-    ten_minutes_pass(bed)
+    minutes_pass(bed, 11)
     replica = bed.controller("--config", mounted).started()
     replica.passes(2)
     assert (replica.metric("held_changes", reason="Braked"), labelled(bed)) == (3, 9)
@@ -97,8 +99,10 @@ def test_removals_stop_counting_after_ten_minutes(bed, servers):
     memory = bed.kube.memory()
     assert memory
     assert (memory["version"], len(" ".join(memory["removals"].values()).split())) == (1, 2)
-    ten_minutes_pass(bed)
     wipe(servers[:4])
+    minutes_pass(bed, 9)
+    assert bed.sync("--dry-run", code=1).reasons == ["Braked"]
+    minutes_pass(bed, 2)
     assert (bed.sync().reasons, labelled(bed)) == ([], 2)
 
 
@@ -108,7 +112,7 @@ def test_nothing_that_only_hides_a_held_removal_releases_the_latch(bed, servers,
         assert labelled(bed) == 6
 
     servers[5].labels = {}  # It would go as soon as the latch ended.
-    ten_minutes_pass(bed)
+    minutes_pass(bed, 11)
     sync_and_check()
 
     assert bed.run("drain", held.name, "--no-wait").code == 0

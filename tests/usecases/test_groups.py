@@ -424,3 +424,14 @@ def test_by_name_a_token_of_another_project_lifts_no_gate(bed):
     bed.kube.add_node("a", "k3s://a", taints=[GATE])
     bed.hetzner.add_server("another")
     assert (bed.sync(code=1).reasons, bed.kube.taints("a")) == (["NothingMatched"], [GATE])
+
+
+def test_a_long_value_is_shortened_in_text_and_whole_in_json(bed):
+    old, new = "o" * 100_000, "n" * 100_000
+    bed.configure(f"groups: {{all: {{names: [a], annotations: {{example.com/note: {new}}}}}}}")
+    bed.add("a", annotations={"example.com/note": old})
+    assert bed.run("plan", "-o", "json").json["changes"][0]["new"] == new
+    for command in (["plan"], ["status", "a"], ["sync"], ["status"]):
+        result = bed.run(*command)
+        assert "nnn... (100,000 characters)" in result.out
+        assert len(result.out + result.err) < 2000

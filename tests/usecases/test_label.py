@@ -270,3 +270,13 @@ def test_a_node_is_changed_only_when_its_server_was(bed, edit):
     assert "not finished on node-0001." in result.err
     assert result.out.endswith("Changed 2 servers and 2 of 3 nodes.\n")
     assert bed.kube.having("a") == ["node-0000", "node-0002"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--dry-run"]])
+def test_an_edit_that_the_request_limit_cannot_pay_for_is_refused_before_its_first_write(bed, flags):
+    servers = bed.fleet(40)
+    bed.hetzner.set_limit(3600, remaining=360 + 40)
+    result = bed.run("label", "--all", "team=x", *flags, HCLOUD_TOKEN=bed.hetzner.token)
+    assert result.code == 1
+    assert "40 servers would cost 81 Hetzner requests" in result.err
+    assert [server.name for server in servers if server.labels] == []

@@ -80,9 +80,12 @@ def test_a_conflict_does_not_turn_one_pass_into_two(bed):
     assert bed.kube.labels("old") == {"pool": "web", "theirs": "1", "other": "1"}
 
 
-def test_the_gate_waits_for_a_held_label(bed):
-    bed.add("a", {"lp.batch": "true"}, taints=[GATE])
+def test_a_gate_that_was_put_back_on_a_serving_node_waits_for_its_held_label(bed):
+    server = bed.add("a", {"lp.team": "x"})
+    bed.sync()
     bed.kube.add_service("web", "!batch")
+    bed.kube.add_taint("a", GATE)
+    server.labels["lp.batch"] = "true"
     bed.sync(code=1)
     assert bed.kube.taints("a") == [GATE]
 

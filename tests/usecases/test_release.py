@@ -65,3 +65,16 @@ def test_it_warns_while_a_controller_runs(bed):
     assert "a controller holds the Lease kube-system/labelprop" in bed.run("release").err
     replica.terminate()
     assert bed.run("release").err == ""
+
+
+@pytest.mark.parametrize("flags", [[], ["--remove"]])
+@pytest.mark.parametrize("config", ["given", "none"])
+def test_an_annotation_from_a_group_is_released_like_any_key(bed, flags, config):
+    bed.configure("groups: {all: {names: [a], annotations: {example.com/note: hello}}}")
+    bed.add("a")
+    bed.sync()
+    if config == "none":
+        del bed.environment["LABELPROP_CONFIG"]
+    result = bed.run("release", *flags)
+    assert result.code == 0, result.err
+    assert bed.kube.annotations("a") == ({} if flags else {"example.com/note": "hello"})

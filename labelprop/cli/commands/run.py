@@ -20,7 +20,10 @@ from labelprop.cli.options import (
 from labelprop.cli.wiring import Connection, connect_hetzner
 from labelprop.core.config import Config
 from labelprop.parallel import wait_unless_stopped
-from labelprop.signals import deferring_signals
+from labelprop.signals import deferring_signals, exit_within
+
+_STOP_SECONDS = 4.5
+"""A signal ends `run` within five seconds, and an orderly stop takes at most four."""
 
 
 @partial(connected, timestamps=True)
@@ -45,7 +48,7 @@ def run(
       labelprop run --leader-elect --listen :8080 --config labelprop.yaml
     """
     stop = threading.Event()
-    with deferring_signals(stop):
+    with deferring_signals(stop), exit_within(_STOP_SECONDS, stop):
         with suppress(KeyboardInterrupt):
             config = wait_unless_stopped(connection.given_config, stop).result()
             # A dry run writes nothing, so it cannot hold the Lease, and must not keep it from a real replica.

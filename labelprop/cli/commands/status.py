@@ -18,6 +18,7 @@ from labelprop.cli.wiring import Connection, connect_hetzner
 from labelprop.core.choice import choose_nodes
 from labelprop.core.problems import Reason
 from labelprop.core.reports.status import BalancerStatus, NodeStatus, Origin, Status, Target
+from labelprop.core.text import shorten
 from labelprop.usecases.status import read_status
 
 Rows = Iterator[tuple[str, ...]]
@@ -133,7 +134,7 @@ def _target_rows(one: BalancerStatus) -> Rows:
 
 
 def _spell(origin: Origin) -> str:
-    return f"{origin.key} (absent)" if origin.value is None else origin.key.spell(origin.value)
+    return f"{origin.key} (absent)" if origin.value is None else origin.key.spell(shorten(origin.value))
 
 
 def _whose(origin: Origin) -> str:

@@ -1,9 +1,11 @@
 """Why `label` or `taint` must write nothing."""
 
+import math
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from labelprop.core.budget import HOUR, RESERVE, Quota, pages
 from labelprop.core.editing.edits import is_done
 from labelprop.core.editing.label import Labelling
 from labelprop.core.editing.relabel import meaning, under_other_prefix
@@ -16,7 +18,8 @@ from labelprop.core.planning.desired import desired_for
 from labelprop.core.planning.diff import is_control_plane
 from labelprop.core.policy import how_to_allow, is_startup_taint
 from labelprop.core.problems import Problem, Reason
-from labelprop.core.text import quote
+from labelprop.core.schedule import format_duration
+from labelprop.core.text import count, quote
 
 _BRAKED = Problem(
     Reason.BRAKED,
@@ -38,6 +41,20 @@ def refusals(job: Labelling, preview: Plan, seen: Observed) -> Iterator[Problem]
         node_plan = plans.get(name) or NodePlan(seen.nodes[name])
         for subject, message in _of_node(job, node_plan, server, seen):
             yield Problem(Reason.EDIT_REFUSED, message, subject, name, server.id)
+
+
+def unaffordable(servers: int, fleet_size: int, quota: Quota | None) -> Iterator[Problem]:
+    """An edit that stopped halfway would leave the servers and the Nodes at odds, and the project without requests."""
+    cost = 2 * servers + min(servers, pages(fleet_size))  # A read and a write for each, and the read-back.
+    if servers and quota and cost > quota.above_reserve:
+        wait = (cost - quota.above_reserve) * HOUR / quota.limit
+        when = f", or wait about {format_duration(wait)}" if cost <= quota.limit * (1 - RESERVE) else ""
+        message = (
+            f"writing {count(servers, 'server')} would cost {cost} Hetzner requests. The project has "
+            f"{quota.remaining} left, and {math.ceil(quota.limit * RESERVE)} of those are kept for HCCM and the CSI "
+            f"driver. Choose fewer Nodes{when}."
+        )
+        yield Problem(Reason.EDIT_REFUSED, message, "request limit")
 
 
 def is_held(job: Labelling, preview: Plan) -> bool:

@@ -30,7 +30,7 @@ from labelprop.core.planning.desired import Desired, Wanted
 from labelprop.core.policy import Policy
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.provider_id import Provider
-from labelprop.core.text import quote
+from labelprop.core.text import quote, shorten
 
 Findings = Iterator[Change | Problem]
 
@@ -156,7 +156,7 @@ def _set(
     if excluded and not want.spelled_by_kops:
         # Don't adopt an exclusion that someone else set: removing the server label would end their maintenance.
         return ()
-    theirs = f"{key.spell(current)} was set by someone else"
+    theirs = f"{key.spell(shorten(current))} was set by someone else"
     if not policy.adopt:
         kept = Problem(Reason.KEPT, f"{theirs}, and stays in spite of {why} (policy.existing).", str(key))
         return () if current == value else (kept,)

@@ -40,7 +40,7 @@ def plan_drains(names: Collection[str], context: GuardContext, *, draining: bool
         if node.server_id in context.deleted_servers:
             message = "its server was not found in the project. If it was deleted, delete the Node too."
             draft = draft.report(Reason.SERVER_MISSING, message)
-        return _drain(draft) if draining else _undrain(draft, context)
+        return drain_node(draft) if draining else undrain_node(draft, context)
 
     drafts = tuple(plan_node(seen.nodes[name]) for name in names if name in seen.nodes)
     plan = keep_last_target(Plan(drafts, total=len(names), matched=len(names)), context)
@@ -66,7 +66,7 @@ def why_untouchable(node: Node) -> str | None:
     return None
 
 
-def _drain(draft: NodePlan) -> NodePlan:
+def drain_node(draft: NodePlan) -> NodePlan:
     node = draft.node
     claim, current = readable_claims(node.owned).get(EXCLUDE), node.get(EXCLUDE)
     if draft.server and not excludes(value := draft.server.labels.get(_KOPS_EXCLUDE, "")):
@@ -87,7 +87,7 @@ def _drain(draft: NodePlan) -> NodePlan:
     )
 
 
-def _undrain(draft: NodePlan, context: GuardContext) -> NodePlan:
+def undrain_node(draft: NodePlan, context: GuardContext) -> NodePlan:
     node, server, config = draft.node, draft.server, context.config
     claim, current = readable_claims(node.owned).get(EXCLUDE), node.get(EXCLUDE)
     sources = set(claim.sources) if claim else set()

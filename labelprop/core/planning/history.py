@@ -70,7 +70,10 @@ class History:
     def saw(self, name: str, old: Node | None, new: Node | None, at: float) -> None:
         """Someone else's change."""
         self._replaced(name, old, at)
-        if not (old and new and (old.owned or new.owned)):
+        if not (old and new and old.uid == new.uid):
+            self._forget(name)
+            return
+        if not (old.owned or new.owned):
             return
         before, after = readable_claims(old.owned), readable_claims(new.owned)
         for key in before.keys() | after.keys():
@@ -99,6 +102,13 @@ class History:
             if fight.repairs >= FIGHT_REPAIRS and now < fight.resumes:
                 contested[name][key] = fight.rewrites_record
         return Recent(self._removals.keys(), self._take_outs.keys(), dict(earlier), dict(contested))
+
+    def _forget(self, name: str) -> None:
+        """A Node that registers anew under an old name has no history."""
+        self._removals.pop(name, None)
+        self._take_outs.pop(name, None)
+        for place in [place for place in self._fights if place[0] == name]:
+            del self._fights[place]
 
     def _replaced(self, name: str, old: Node | None, at: float) -> None:
         self._earlier.append((at, name, old))

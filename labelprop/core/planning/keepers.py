@@ -1,7 +1,7 @@
 """Chooses the Nodes that must go on serving a load balancer."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations, islice
 
 from labelprop.core.balancers.targets import can_be_target, health, in_rotation
@@ -12,10 +12,18 @@ _MOST_COMBINATIONS = 20_000
 
 
 def keeper_sets(
-    service: Service, balancer: LoadBalancer | None, leaving: Collection[str], context: GuardContext
+    service: Service,
+    balancer: LoadBalancer | None,
+    leaving: Collection[str],
+    context: GuardContext,
+    labelled: Mapping[str, Node] = {},
 ) -> Iterator[frozenset[str]]:
-    """At least one Node in each set must remain a target. With no load balancer to look at, Nodes alone decide."""
-    seen, selector = context.seen, service.selector
+    """At least one Node in each set must remain a target. With no load balancer to look at, Nodes alone decide.
+
+    `labelled` has the joining Nodes that the plan labels, as they will then be. No other joining Node counts.
+    """
+    seen = context.seen
+    selector = service.selector
 
     def exists(node: Node) -> bool:
         """A deletion during a list can hide a live server, so one that Hetzner shows as a target can be kept."""
@@ -32,7 +40,13 @@ def keeper_sets(
             and all(state and selector.matches(state.labels) and in_rotation(state) for state in earlier)
         )
 
-    matching = context.matching(selector)
+    def may_stay(node: Node) -> bool:
+        after = labelled.get(node.name)
+        return not node.joining or (
+            after is not None and selector.matches(after.labels) and in_rotation(after)
+        )
+
+    matching = [node for node in context.matching(selector) if may_stay(node)]
     if balancer:
         reached = balancer.selected.union(balancer.targets)
         shown = (
@@ -63,6 +77,13 @@ def keeper_sets(
     for node in matching:
         if node.name in leaving and (health(balancer, node) is not None if balancer else exists(node)):
             yield frozenset([node.name])
+
+
+def best_by_nodes_alone(nodes: Iterable[Node], context: GuardContext) -> frozenset[str]:
+    """Those of these Nodes that are likeliest to serve, when no load balancer has been looked at."""
+    pool = [node for node in nodes if in_rotation(node) and node.server_id not in context.deleted_servers]
+    pool = [node for node in pool if node.server_id is not None] or pool
+    return frozenset(node.name for node in [node for node in pool if node.ready] or pool)
 
 
 def fewest(sets: Sequence[frozenset[str]]) -> frozenset[str]:

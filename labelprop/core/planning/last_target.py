@@ -12,7 +12,7 @@ from labelprop.core.model import Balancers, Node, Service
 from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.advice import awaiting_targets, by_hand, how_to_prompt
 from labelprop.core.planning.context import GuardContext
-from labelprop.core.planning.keepers import fewest, keeper_sets
+from labelprop.core.planning.keepers import best_by_nodes_alone, fewest, keeper_sets
 from labelprop.core.planning.leftover_targets import hold_exclusions, warn_of_lifts
 from labelprop.core.planning.match import may_be_another_project
 from labelprop.core.problems import Problem, Reason
@@ -30,13 +30,17 @@ Leaving = Mapping[Service, Collection[str]]
 
 
 def keep_last_target(plan: Plan, context: GuardContext) -> Plan:
-    seen, balancers = context.seen, context.seen.balancers
+    seen = context.seen
+    balancers = seen.balancers
     services = [service for service in seen.services or () if not service.selector_fault]
     if seen.services is None:
-        plan, services, balancers = plan.amend(problems=[_SERVICES_UNREADABLE]), [_ANY_SERVICE], Balancers()
+        plan = plan.amend(problems=[_SERVICES_UNREADABLE])
+        services = [_ANY_SERVICE]
+        balancers = Balancers()
     if not services:
         return plan
     plan = plan.amend(problems=warn_of_lifts(plan, services, context))
+    plan = _keep_one_joining(plan, services, context)
     if not (leaving := _leaving(plan, services)):
         return plan
     plan = replace(plan, needs_balancers=seen.services is not None)
@@ -69,7 +73,7 @@ def _takes_out(selector: Selector, node: Node, change: Change) -> bool:
     """A selector is a conjunction with one key to a term, so each change can be judged by itself."""
     # An exclusion makes HCCM look at every Service, so it concerns them all.
     return change.is_exclusion or (
-        not (change.key.effect or node.excluded)
+        not (change.key.effect or node.excluded or node.joining)
         and any(
             term.key == change.key.name and not term.accepts(change.new) for term in selector.requirements
         )
@@ -78,10 +82,12 @@ def _takes_out(selector: Selector, node: Node, change: Change) -> bool:
 
 
 def _leaving(plan: Plan, services: Sequence[Service]) -> dict[Service, set[str]]:
-    """For each Service that this plan concerns, the Nodes that it would take out."""
+    """For each Service that this plan concerns, the Nodes that it would take out. A joining Node is no target."""
     keys = {EXCLUDE.name, *(term.key for service in services for term in service.selector.requirements)}
     by_label: dict[str, list[tuple[Node, Change]]] = defaultdict(list)
     for node_plan in plan.nodes:
+        if node_plan.node.joining:
+            continue
         for change in node_plan.changes:
             if change.key.name in keys and not (change.held or change.key.effect):
                 by_label[change.key.name].append((node_plan.node, change))
@@ -103,31 +109,65 @@ def _hold_all(plan: Plan, services: Sequence[Service], reason: Reason, problem: 
     def hold(p: NodePlan) -> NodePlan:
         return p.hold(reason, lambda change: any(_takes_out(s, p.node, change) for s in selectors))
 
-    return plan.amend(map(hold, plan.nodes), [problem])
+    return plan.amend((hold(p) for p in plan.nodes if not p.node.joining), [problem])
+
+
+def _labelled_by(plan: Plan) -> dict[str, Node]:
+    """The joining Nodes that this plan gives their first keys, as they will then be."""
+    return {p.node.name: p.after() for p in plan.nodes if p.node.joining and p.writes}
+
+
+def _keep_one_joining(plan: Plan, services: Sequence[Service], context: GuardContext) -> Plan:
+    """Of Nodes that all join with an exclusion, one stays for a Service that has no other.
+
+    This goes by the Nodes alone, since a joining Node waits neither for the load balancers nor for the memory.
+    """
+    excluding = {p.node.name for p in plan.nodes if p.node.joining and any(c.is_exclusion for c in p.writes)}
+    if not excluding:
+        return plan
+    labelled = _labelled_by(plan)
+    unmet = []
+    for service in services:
+        nodes = (labelled.get(name, node) for name, node in context.seen.nodes.items())
+        selected = (context.seen.nodes[n.name] for n in nodes if service.selector.matches(n.labels))
+        if (keepers := best_by_nodes_alone(selected, context)) and keepers <= excluding:
+            unmet.append((service, keepers))
+    return _keep_fewest(plan, unmet, context)[0]
 
 
 def _keep_one_each(plan: Plan, leaving: Leaving, balancers: Balancers, context: GuardContext) -> Plan:
     unmet: list[tuple[Service, frozenset[str]]] = []
     staying: set[str] = set()
+    labelled = _labelled_by(plan)
     for service, names in leaving.items():
         if not any(service.selector.matches(context.seen.nodes[name].labels) for name in names):
             continue
         for balancer in balancers.of(service) or [None]:
-            for keepers in keeper_sets(service, balancer, names, context):
+            for keepers in keeper_sets(service, balancer, names, context, labelled):
                 if others := keepers.difference(names):
                     staying.add(min(others & staying or others))
                 else:
                     unmet.append((service, keepers))
+    plan, kept = _keep_fewest(plan, unmet, context)
+    return replace(plan, relied_on=kept | staying)
+
+
+def _keep_fewest(
+    plan: Plan, unmet: Sequence[tuple[Service, frozenset[str]]], context: GuardContext
+) -> tuple[Plan, frozenset[str]]:
+    """Holds as few Nodes as will leave each of these Services one of its keepers, and says which."""
     kept = fewest([keepers for _, keepers in unmet])
-    return replace(plan, relied_on=kept | staying).amend(
+    held = (
         _keep(p, [service for service, keepers in unmet if p.node.name in keepers], plan, context)
         for p in plan.nodes
         if p.node.name in kept
     )
+    return plan.amend(held), kept
 
 
 def _keep(node_plan: NodePlan, services: Sequence[Service], plan: Plan, context: GuardContext) -> NodePlan:
-    node, selectors = node_plan.node, {service.selector for service in services}
+    node = node_plan.node
+    selectors = {service.selector for service in services}
     held = [c for c in node_plan.writes if any(_takes_out(selector, node, c) for selector in selectors)]
     names = {service.name for service in services}
     whose = "the cluster's load balancers" if _ANY_SERVICE in services else f"Service {some(names)}"

@@ -24,7 +24,8 @@ from labelprop.core.text import quote, some
 def hold_exclusions(
     plan: Plan, services: Sequence[Service], balancers: Balancers, context: GuardContext
 ) -> Plan:
-    excluding = [p for p in plan.nodes if any(change.is_exclusion for change in p.writes)]
+    # A joining Node makes HCCM look in any case.
+    excluding = [p for p in plan.nodes if not p.node.joining and any(c.is_exclusion for c in p.writes)]
     if not (excluding and (at_risk := _would_be_emptied(services, balancers, context))):
         return plan
     message = (

@@ -29,9 +29,10 @@ EVENTS = Resource("events")
 
 class Cluster:
     def __init__(self, api: Api, installation: Callable[[], Installation] | None = None) -> None:
-        self._api, self._installation = api, cache(installation or partial(find_installation, api))
+        self._api = api
+        self._installation = cache(installation or partial(find_installation, api))
         self._fences: tuple[Callable[[], None], ...] = ()
-        self._parse_node: Callable[[object], Node] = parse_node
+        self._annotation_keys: frozenset[str] = frozenset()
 
     @property
     def clock_offset(self) -> float:
@@ -53,7 +54,7 @@ class Cluster:
     def keeping(self, annotation_keys: frozenset[str]) -> Self:
         """A view whose Nodes show these annotations."""
         view = copy.copy(self)
-        view._parse_node = partial(parse_node, annotation_keys=annotation_keys)
+        view._annotation_keys = annotation_keys
         return view
 
     def watch_nodes(self) -> Watch[Node]:
@@ -74,8 +75,10 @@ class Cluster:
 
     def patch_node(self, before: Node, after: Node) -> Node:
         """The Node as the reply shows it. Raises with status 409 when it is no longer `before`."""
+        # The reply must show an annotation that we remove, should a webhook have kept it.
+        keys = self._annotation_keys.union(before.annotations.keys() - after.annotations.keys())
         with checked_shapes():
-            return self._parse_node(self._patch(NODES, before.name, node_patch(before, after)))
+            return parse_node(self._patch(NODES, before.name, node_patch(before, after)), keys)
 
     def annotate_service(self, service: Service, annotation: str | None) -> Service:
         """Raises with status 409 when the Service has changed, unless it is given with no version."""
@@ -137,6 +140,9 @@ class Cluster:
     def delete_memory(self) -> None:
         if self.read_memory()[1]:
             unless_missing(lambda: self._api.request("delete", LEASES, self.installation().memory))
+
+    def _parse_node(self, raw: object) -> Node:
+        return parse_node(raw, self._annotation_keys)
 
     def _patch(self, resource: Resource, name: str, patch: Json) -> Json:
         def fence() -> None:

@@ -1,7 +1,7 @@
 """The controller's reader. It reads Hetzner on threads, so drift is repaired even while Hetzner hangs.
 
-There are four kinds of read: the list of all servers, the poll for the exclusion, look-ups of single servers, and
-the load balancers. One of each kind can be under way, so a join never queues behind a long list. Each must fit the
+It makes the list of all servers, the poll for the exclusion, look-ups of single servers, and reads of the
+load balancers. One of each kind can be under way, so a join never queues behind a long list. Each must fit the
 budget, and backs off after a failure. `core.planning.pacing` says when each is due.
 """
 
@@ -29,6 +29,7 @@ from labelprop.core.text import count
 from labelprop.usecases.controller.follower import Follower
 from labelprop.usecases.controller.work_queue import WorkQueue
 from labelprop.usecases.engine.balancers import BalancersRead, read_balancers
+from labelprop.usecases.engine.limiter import PROBE_AFTER
 from labelprop.usecases.engine.parts import Engine
 from labelprop.usecases.engine.reader import WHOLE_LIST, Reader
 from labelprop.usecases.engine.servers import ReadKind, ServersRead, read_servers
@@ -80,6 +81,8 @@ class BackgroundReader(Reader):
         self._next_audit = 0.0
         self._balancer_failure = ""
 
+        self._probe = _Slot(Backoff(self._clock, first=PROBE_AFTER, longest=PROBE_AFTER))
+
     @property
     def is_listing(self) -> bool:
         return self._list.is_busy
@@ -98,6 +101,7 @@ class BackgroundReader(Reader):
         self._list_if_due()
         self._poll_if_due()
         self._read_balancers_if_due(needs.balancers)
+        self._probe_if_due()
         if needs.node_list:
             self._list_nodes_again()
 
@@ -278,7 +282,23 @@ class BackgroundReader(Reader):
         if self._follower:
             self._follower.was_read(services, result)
 
-    # What all four kinds share.
+    # One request a minute, while the project runs low and work waits for it to recover.
+
+    def _probe_if_due(self) -> None:
+        slots = (self._list, self._poll, self._look_up, self._balancers)
+        if any(slot.is_busy for slot in slots) or not any(slot.refusal for slot in slots):
+            return
+        if self._is_due(self._probe, self._limiter.probe_at):
+            selector = self._state.config.server_selector
+            self._start(
+                self._probe,
+                Purpose.PASS,
+                1,
+                lambda cloud: next(cloud.newest_servers(selector)),
+                lambda _: None,
+            )
+
+    # What all kinds share.
 
     def _servers_job(self, read: Read, selector: Selector) -> Callable[[Cloud], ServersRead]:
         return partial(read_servers, read=read, selector=selector, clock=self._clock)

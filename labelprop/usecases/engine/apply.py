@@ -11,6 +11,7 @@ from math import inf
 
 from labelprop.clock import Backoff, Clock
 from labelprop.core.errors import ApiFailure
+from labelprop.core.model import Node
 from labelprop.core.plan import Force, NodePlan, Plan, is_forced
 from labelprop.core.problems import Problem
 from labelprop.parallel import in_parallel
@@ -47,6 +48,7 @@ class Applier:
         self._unanswered = 0
         self._outage = ApiFailure("")
         self._outage_backoff = Backoff(clock, longest=10)
+        state.nodes.listeners.append(self._node_changed)
 
     @property
     def problems(self) -> list[Problem]:
@@ -113,6 +115,10 @@ class Applier:
         for name, node in current.items():
             nodes.store(name, node)
         return unchanged
+
+    def _node_changed(self, name: str, old: Node | None, new: Node | None, ours: bool) -> None:
+        if not (old and new and old.uid == new.uid):  # A new Node does not wait out the old one's backoff.
+            self._failed.pop(name, None)
 
     def _at_latest_version(self, node_plan: NodePlan) -> NodePlan:
         """A status update gives a Node a new version without a new plan."""

@@ -17,6 +17,7 @@ from labelprop.usecases.engine.reader import Reader
 from labelprop.usecases.engine.reconcile import Follow, conclude, reconcile
 from labelprop.usecases.ports import Cloud, Cluster
 
+BATCH = 256
 MOST_CONFLICTS = 6
 """A Node that someone else keeps changing is given up after this many patches."""
 _MOST_IDLE_STEPS = 60
@@ -26,7 +27,7 @@ INTERRUPTED = Problem(Reason.INTERRUPTED, "stopped by a signal. Run again to fin
 
 
 class Command(Engine):
-    batch_size = 256
+    batch_size = BATCH
 
     def __init__(
         self,

@@ -67,6 +67,14 @@ class RateLimiter:
             return Pace(self.pass_cost, HOUR)
         return self.budget.pace(self.pass_cost, self._config.schedule.seconds)
 
+    @property
+    def probe_at(self) -> float:
+        """While the project runs low: when one request may find out whether that is still so."""
+        quota = self.quota
+        if quota and self._clock.steady() < quota.refilled_at(SLOW_DOWN_AT):
+            return quota.seen + PROBE_AFTER
+        return math.inf
+
     def cloud(self, purpose: Purpose, fence: Meter = lambda _: None) -> Cloud:
         """Hetzner, with every request charged to this purpose."""
         assert self._cloud is not None
@@ -77,12 +85,9 @@ class RateLimiter:
         def meter(quota: Quota | None) -> None:
             fence(quota)
             with self._lock:
-                if low := self._low(RESERVE):
+                if low := self._low(RESERVE, cost=1):
                     raise low
-                if (
-                    not unlimited
-                    and self.budget.total(self.spent() + Counter([purpose]), pace) > self.budget.hourly
-                ):
+                if not (unlimited or self.budget.fits(purpose, self.spent() + Counter([purpose]), pace)):
                     raise ApiFailure(self._spent_message())
                 self.charge(purpose)
             self._metrics.count_request(purpose)
@@ -91,13 +96,11 @@ class RateLimiter:
 
     def refusal(self, purpose: Purpose, cost: int, *, urgent: bool = False) -> str | None:
         """Why work of this cost should not start now. Joins and `urgent` work go on when the project runs low."""
-        if low := self._low(RESERVE if urgent or purpose is Purpose.JOIN else SLOW_DOWN_AT):
+        if low := self._low(RESERVE if urgent or purpose is Purpose.JOIN else SLOW_DOWN_AT, cost):
             return str(low)
-        return (
-            None
-            if self.budget.allows(purpose, cost, self.spent(), self.pace, urgent=urgent)
-            else self._spent_message()
-        )
+        if self.budget.allows(purpose, cost, self.spent(), self.pace, urgent=urgent):
+            return None
+        return self._spent_message()
 
     def charge(self, purpose: Purpose, cost: int = 1) -> None:
         with self._lock:
@@ -155,11 +158,13 @@ class RateLimiter:
             limit=self.budget.limit,
         )
 
-    def _low(self, share: float) -> ApiFailure | None:
+    def _low(self, share: float, cost: int) -> ApiFailure | None:
         quota = self.quota
-        if quota and self._clock.steady() < min(quota.refilled_at(share), quota.seen + PROBE_AFTER):
-            return running_low(quota)
-        return None
+        now = self._clock.steady()
+        if quota is None or now >= quota.refilled_at(share):
+            return None
+        is_probe = cost <= 1 and now >= self.probe_at
+        return None if is_probe else running_low(quota)
 
     def _spent_message(self) -> str:
         return (

@@ -23,6 +23,8 @@ from labelprop.usecases.ports import Cloud, Cluster, Metrics, NoMetrics
 
 Planner = Callable[[Observed, Config, float, Recent], Plan]
 
+BATCH = 2 * THREADS
+"""A few Nodes at a time, so that a joining Node never waits behind a whole pass."""
 _MOST_LOST_RACES = 10
 
 
@@ -38,8 +40,7 @@ class _Backlog:
 class Engine:
     """As it stands, it suits a process that lasts. `Command` adapts it to one that makes a single pass."""
 
-    batch_size = 2 * THREADS
-    """A few Nodes at a time, so that a joining Node never waits behind a whole pass."""
+    batch_size = BATCH
 
     def __init__(
         self,
@@ -143,7 +144,7 @@ class Engine:
     def _priority(self, plan: Plan, node_plan: NodePlan) -> int:
         """Joining Nodes come first. Take-outs come next, while the read that they rest on is fresh."""
         node = node_plan.node
-        if node.gated and not (node_plan.disrupts and node.owned):
+        if node.joining:
             return 0
         if node.name in plan.leaving:
             return 1

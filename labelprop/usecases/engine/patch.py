@@ -51,7 +51,8 @@ def failed(node_plan: NodePlan, failure: ApiFailure) -> Outcome:
 
 
 def _send(cluster: Cluster, node_plan: NodePlan) -> Outcome:
-    before, after = node_plan.node, node_plan.after()
+    before = node_plan.node
+    after = node_plan.after()
     try:
         return _checked(node_plan, after, cluster.patch_node(before, after))
     except ApiFailure as failure:
@@ -81,5 +82,6 @@ def _checked(node_plan: NodePlan, after: Node, reply: Node) -> Outcome:
 
 
 def _missing(node_plan: NodePlan, after: Node, current: Node) -> list[str]:
-    keys = [str(change.key) for change in node_plan.writes if current.get(change.key) != change.new]
+    written = (change for change in node_plan.writes if change.old != change.new)
+    keys = [str(change.key) for change in written if current.get(change.key) != change.new]
     return keys if current.owned == after.owned else [*keys, OWNED_ANNOTATION]

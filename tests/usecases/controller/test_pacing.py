@@ -1,6 +1,7 @@
 """What joins and exclusions cost, and how long they wait, at the real limit and the default budget."""
 
 from bisect import bisect
+from dataclasses import replace
 from itertools import count
 
 import pytest
@@ -17,6 +18,12 @@ from tests.testbed.timeless import FakeClock, SteppedController
 BUDGET = 720
 
 
+class HetznerInFakeTime(Hetzner):
+    @property
+    def quota(self):
+        return super().quota and replace(super().quota, seen=self.seen())
+
+
 class Fleet:
     """The project has `size` servers, and the first few are Nodes already."""
 
@@ -31,7 +38,8 @@ class Fleet:
         project.requests.clear()
 
     def restart(self):
-        cloud = Hetzner(lambda: self.project.readonly_token, self.project.endpoint)
+        cloud = HetznerInFakeTime(lambda: self.project.readonly_token, self.project.endpoint)
+        cloud.seen = lambda: self.clock.steady() - self.clock.elapsed + self.times[-1]
         self.controller = SteppedController(cloud, self.cluster, self.config, self.clock)
         self.controller.run()
 
@@ -208,3 +216,18 @@ def test_a_small_fleet_is_never_polled(fleet):
     fleet = fleet(200)
     fleet.run(310)
     assert (passes(fleet), fleet.project.count()) == (12, 48)
+
+
+def test_a_project_that_runs_low_is_probed_with_one_request_a_minute(fleet):
+    fleet = fleet(200)
+    note_time = fleet.project.fault
+    fleet.project.fault = lambda request: note_time(request) or fleet.project.set_limit(3600, remaining=432)
+    fleet.run(30)
+    fleet.project.requests.clear()
+    fleet.run(600)
+    assert fleet.project.count() == 10
+
+    fleet.project.fault = note_time
+    fleet.project.set_limit(3600)
+    fleet.servers[0].labels["lp.team"] = "y"
+    assert fleet.seconds_until(fleet.servers[0], lambda node: node.labels["team"] == "y") <= 61

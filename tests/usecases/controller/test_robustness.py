@@ -1,16 +1,19 @@
 """`run` among other writers, across restarts, and when it is cut short."""
 
 import itertools
+import os
 import signal
+import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 
 from tests.testbed.kube import GATE, LEASES, NODES, OWNED
-from tests.testbed.replica import Replica
-from tests.testbed.waiting import until
+from tests.testbed.replica import LABELPROP, Replica, process_environment
+from tests.testbed.waiting import free_port, until
 from tests.testbed.webhook import drop_label
 
 TEAM = {"lp.team": "x"}
@@ -249,3 +252,28 @@ def test_a_latch_outlasts_being_granted_the_lease_and_is_shared_from_then_on(bed
     bed.kube.grant(**rights, leases="get create update")
     until(lambda: "latch" in (bed.kube.memory() or {}))
     assert (bed.sync(code=1).reasons, bed.kube.having("team")) == (["Braked"], [second.name, third.name])
+
+
+def test_a_signal_ends_it_even_when_nobody_reads_its_log(bed):
+    reader, writer = os.pipe()
+    bed.callback(os.close, reader)
+    os.set_blocking(writer, False)
+    with suppress(BlockingIOError):
+        while True:
+            os.write(writer, b"\n")
+    os.set_blocking(writer, True)
+    port = free_port()
+    command = [*LABELPROP, "run", f"--listen=127.0.0.1:{port}"]
+    process = bed.enter_context(
+        subprocess.Popen(command, env=process_environment(bed.environment), stderr=writer)
+    )
+    bed.callback(process.kill)
+    os.close(writer)
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    until(is_listening)
+    process.send_signal(signal.SIGTERM)
+    assert process.wait(30) == 0
