@@ -24,7 +24,10 @@ class Backoff:
     """Waits longer after each failure of a job that is never given up."""
 
     def __init__(self, clock: Clock, first: float = 1, longest: float = 30) -> None:
-        self._clock, self._first, self._longest, self._next = clock, first, longest, first
+        self._clock = clock
+        self._first = first
+        self._longest = longest
+        self._next = first
         self.until = 0.0
 
     @property
@@ -33,8 +36,10 @@ class Backoff:
 
     def fail(self, at_least: float = 0) -> float:
         wait = max(min(at_least, 300), self._next * random.uniform(0.8, 1))
-        self._next, self.until = min(self._next * 2, self._longest), self._clock.steady() + wait
+        self._next = min(self._next * 2, self._longest)
+        self.until = self._clock.steady() + wait
         return wait
 
     def reset(self) -> None:
-        self._next, self.until = self._first, 0
+        self._next = self._first
+        self.until = 0

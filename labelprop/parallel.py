@@ -36,7 +36,9 @@ def in_parallel(
     if len(items) == 1:
         yield call(items[0])
         return
-    todo, stop, finished = iter(items), threading.Event(), itertools.count(1)
+    todo = iter(items)
+    stop = threading.Event()
+    finished = itertools.count(1)
     done: queue.SimpleQueue[tuple[Result] | Exception] = queue.SimpleQueue()
 
     def work() -> None:

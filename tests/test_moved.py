@@ -1,15 +1,21 @@
-"""Programs that were written against labelprop 0.1 keep working."""
+"""Programs that were written against an earlier release keep working."""
 
+import json
+import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+from typer import Exit
 
+from labelprop.cli.commands.sync import sync
 from tests.testbed.kube import EXCLUDE
 from tests.testbed.replica import process_environment
 
-IMPORTS = (Path(__file__).parent / "fixtures" / "imports-0.1.0.txt").read_text()
+FIXTURES = Path(__file__).parent / "fixtures"
+IMPORTS = (FIXTURES / "imports-0.1.0.txt").read_text()
 PROGRAM = """
 import os, time
 from labelprop.core.push import Pusher
@@ -52,6 +58,49 @@ def test_the_old_names_import_and_the_old_calls_work(bed):
     assert "labelprop.core.codec.Codec has moved to labelprop.core.labels.codec.Codec" in done.stderr
     assert bed.kube.all_labels() == {"a": {"team": "x", EXCLUDE: "true"}, "b": {"team": "x"}}
     assert len(bed.kube.events("NodeChanged")) == 2
+
+
+def test_a_pass_as_0_2_0_made_it_works(bed):
+    bed.add("a", {"lp.team": "x"})
+    program = f"""{IMPORTS}
+import os
+from labelprop.usecases.engine import Engine
+from labelprop.usecases.once import converge, observe, settle
+
+cloud = Hetzner(lambda: os.environ["HCLOUD_TOKEN"], os.environ["HCLOUD_ENDPOINT"])
+engine = Engine(cloud, Cluster(Api(lambda: load_credentials(os.environ["KUBECONFIG"], None, {{}}))), Config())
+observe(engine)
+assert not settle(engine).nodes[0].applied
+assert converge(engine).nodes[0].applied
+assert engine.seen.nodes["a"].labels == {{"team": "x"}}
+"""
+    done = python(program, bed.environment)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_docs_list_exactly_the_released_names_that_no_longer_import():
+    def is_gone(module, name):
+        try:
+            return not hasattr(import_module(f"labelprop.{module}"), name)
+        except ImportError:
+            return True
+
+    lines = [line.split() for line in (FIXTURES / "released-names.txt").read_text().splitlines()]
+    gone = {(module, name) for module, *names in lines for name in names if is_gone(module, name)}
+    table = (FIXTURES.parents[1] / "docs/reference/python.md").read_text().partition("no successor")[2]
+    rows = [re.findall(r"`(.*?)`", row) for row in table.splitlines() if row.startswith("| `")]
+    assert gone == {(module, name) for module, *names in rows for name in names}
+
+
+def test_a_commands_function_takes_the_shared_options_by_name_and_by_position(bed, capsys, monkeypatch):
+    bed.add("a", {"lp.team": "x"})
+    for name, value in bed.environment.items():
+        monkeypatch.setenv(name, value)
+    config = Path(bed.file("config.yaml", "prefix: other"))
+    with pytest.raises(Exit):
+        sync(True, False, False, "json", config, kubeconfig=bed.environment["KUBECONFIG"])
+    assert json.loads(capsys.readouterr().out)["changes"] == []
 
 
 def test_labelprop_itself_uses_no_old_name():

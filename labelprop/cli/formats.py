@@ -46,7 +46,8 @@ def format_groups(groups: Mapping[str, Labels], output: str) -> Iterator[str]:
         case _:
             for name, labels in groups.items():
                 # One group alone has no heading, so that `$(labelprop encode ...)` can use it.
-                yield from [f"# {printable(name)}"] if len(groups) > 1 else []
+                if len(groups) > 1:
+                    yield f"# {printable(name)}"
                 yield from format_labels(labels, output)
 
 
@@ -113,7 +114,8 @@ def _terraform(name: str, labels: Labels) -> Iterator[str]:
     yield from (
         f"  {_terraform_string(key):{width}} = {_terraform_string(value)}" for key, value in labels.items()
     )
-    yield from ["}"] if labels else []
+    if labels:
+        yield "}"
 
 
 def _indented(lines: Iterable[str]) -> Iterator[str]:

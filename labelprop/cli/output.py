@@ -84,7 +84,8 @@ def start_logging(log_format: str, *, verbose: bool, timestamps: bool = False) -
 
     def write(message: "Message") -> None:
         record = message.record
-        level, text = record["level"].name.lower(), record["message"]
+        level = record["level"].name.lower()
+        text = record["message"]
         time = record["time"].astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         if record["exception"]:
             text += "\n" + "".join(traceback.format_exception(record["exception"].value)).rstrip()
@@ -113,7 +114,8 @@ def log_failure(failure: Failure) -> None:
     if not _logging_started:  # It failed before any command began, as `--help` can.
         start_logging("text", verbose=False)
     is_input = isinstance(failure, BadInput)
-    for message in failure.messages if isinstance(failure, BadInput) else [str(failure)]:
+    messages = failure.messages if isinstance(failure, BadInput) else [str(failure)]
+    for message in messages:
         logger.bind(input=is_input).error(message)
 
 

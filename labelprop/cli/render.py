@@ -68,7 +68,8 @@ def tally(changed: int, of: str, actions: Mapping[Any, int], *, done: bool) -> s
 
 
 def summary(plan: Plan, *, done: bool) -> str:
-    figures, nodes = _figures(plan, done=done), count(plan.total, "node")
+    figures = _figures(plan, done=done)
+    nodes = count(plan.total, "node")
     text = tally(figures["changed"], nodes, figures, done=done) or (
         ("No node changed." if done else "No node to change.")
         if figures["held"] or figures["failed"] or figures["services"]

@@ -75,7 +75,8 @@ def entry_faults(entries: Iterable[Entry]) -> Iterator[str]:
         except BadInput as error:
             yield f"{place}{error}"
         if key.is_annotation:
-            before, annotation_bytes = annotation_bytes, annotation_bytes + len((key.name + value).encode())
+            before = annotation_bytes
+            annotation_bytes = annotation_bytes + len((key.name + value).encode())
             if before <= MOST_ANNOTATION_BYTES < annotation_bytes:
                 yield (
                     f"{place}{quote(key.name)} brings the group's annotations to {annotation_bytes:,} bytes, and "
@@ -124,7 +125,8 @@ class GroupIndex:
             found = [group for group in found if not group.selector]
         else:
             found += self._others
-            for label in labels.items() if self._by_label else ():
-                found += self._by_label.get(label, ())
+            if self._by_label:
+                for label in labels.items():
+                    found += self._by_label.get(label, ())
             found = [group for group in found if not group.selector or group.selector.matches(labels)]
         return [group for _, group in sorted({g.name: g for g in found}.items())] if found[1:] else found

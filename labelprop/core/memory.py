@@ -73,7 +73,8 @@ class Memory:
 
     def joined_with(self, other: "Memory") -> "Memory":
         """Holds and counts whatever either of the two does."""
-        ours, theirs = self.latch, other.latch
+        ours = self.latch
+        theirs = other.latch
         held = {
             n: ours.held.get(n, frozenset()) | theirs.held.get(n, frozenset())
             for n in {*ours.held, *theirs.held}

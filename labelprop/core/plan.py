@@ -53,9 +53,12 @@ class Change:
     is_take_out: bool = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
-        key, old, new = self.key, self.old, self.new
+        key = self.key
+        old = self.old
+        new = self.new
         if key == EXCLUDE:
-            removes, takes_out = False, excludes(new) and not excludes(old)
+            removes = False
+            takes_out = excludes(new) and not excludes(old)
         else:
             removes = old is not None and (new is None or self.falls_back) and not key.is_gate
             takes_out = key.effect == NO_EXECUTE and new not in (None, old)
@@ -115,10 +118,13 @@ class NodePlan:
 
     def after(self) -> Node:
         """The Node once the changes that are not held have been made."""
-        node, writes = self.node, self.writes
+        node = self.node
+        writes = self.writes
         if not writes:
             return node
-        labels, annotations, claims = dict(node.labels), dict(node.annotations), readable_claims(node.owned)
+        labels = dict(node.labels)
+        annotations = dict(node.annotations)
+        claims = readable_claims(node.owned)
         taints = {taint.key: taint for taint in node.taints}
         for change in writes:
             key = change.key
@@ -160,7 +166,8 @@ class Prompt:
     extra_ips: frozenset[str] = frozenset()
 
     def __str__(self) -> str:
-        add, remove = len(self.missing | self.missing_ips), len(self.extra | self.extra_ips)
+        add = len(self.missing | self.missing_ips)
+        remove = len(self.extra | self.extra_ips)
         return f"targets: {add} to add, {remove} to remove (attempt {self.attempt})"
 
 
@@ -251,8 +258,9 @@ class Plan:
         amended = {node_plan.node.name: node_plan for node_plan in node_plans}
         nodes = tuple(amended.get(p.node.name, p) for p in self.nodes) if amended else self.nodes
         more = {problem.identity: problem for problem in problems}
-        for known in self.all_problems() if more else ():
-            more.pop(known.identity, None)
+        if more:
+            for known in self.all_problems():
+                more.pop(known.identity, None)
         return replace(self, nodes=nodes, problems=(*self.problems, *more.values()))
 
 

@@ -92,7 +92,9 @@ def _expand(field: str, what: str, low: int, high: int, names: tuple[str, ...] =
 
     values: set[int] = set()
     for part in field.split(","):
-        first, last, step = low, high, 0
+        first = low
+        last = high
+        step = 0
         if match := _RANGE.fullmatch(part):
             step = int(match[3] or 1)
             if match[1]:

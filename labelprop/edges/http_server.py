@@ -21,11 +21,13 @@ def serving(
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
             if path == "/metrics":
-                status, body = 200, metrics()
+                status = 200
+                body = metrics()
             elif path in checks:
                 status, body = (200, b"ok\n") if checks[path]() else (503, b"not ok\n")
             else:
-                status, body = 404, b"try /metrics, /healthz or /readyz\n"
+                status = 404
+                body = b"try /metrics, /healthz or /readyz\n"
             self.send_response(status)
             self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
             self.send_header("Content-Length", str(len(body)))

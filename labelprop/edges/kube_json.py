@@ -17,8 +17,10 @@ _NO_ANNOTATIONS: Mapping[str, str] = {}
 
 def parse_node(raw: object, annotation_keys: Collection[str] = ()) -> Node:
     """Of other annotations than our own, it keeps only these and those that we manage."""
-    metadata, spec = field(raw, "metadata", dict), field(raw, "spec", dict, {})
-    everything, status = field(metadata, "annotations", dict, {}), field(raw, "status", dict, {})
+    metadata = field(raw, "metadata", dict)
+    spec = field(raw, "spec", dict, {})
+    everything = field(metadata, "annotations", dict, {})
+    status = field(raw, "status", dict, {})
     annotations = shared_strings({k: v for k, v in everything.items() if k.startswith("labelprop/")})
     managed = (*annotation_keys, *claimed_annotations(annotations.get(OWNED_ANNOTATION)))
     conditions = field(status, "conditions", list, [])
@@ -47,18 +49,22 @@ def parse_node(raw: object, annotation_keys: Collection[str] = ()) -> Node:
 
 def parse_service(raw: object) -> Service | None:
     """None unless HCCM serves it."""
-    metadata, spec = field(raw, "metadata", dict), field(raw, "spec", dict, {})
+    metadata = field(raw, "metadata", dict)
+    spec = field(raw, "spec", dict, {})
     if (
         spec.get("type") != "LoadBalancer"
         or spec.get("loadBalancerClass")
         or metadata.get("deletionTimestamp")
     ):
         return None
-    annotations, uid = field(metadata, "annotations", dict, {}), field(metadata, "uid", str, "")
+    annotations = field(metadata, "annotations", dict, {})
+    uid = field(metadata, "uid", str, "")
     try:
-        selector, fault = parse_selector(field(annotations, _HCCM + "node-selector", str, "")), ""
+        selector = parse_selector(field(annotations, _HCCM + "node-selector", str, ""))
+        fault = ""
     except BadInput as error:
-        selector, fault = Selector(), str(error)
+        selector = Selector()
+        fault = str(error)
     return Service(
         name=object_name(raw),
         selector=selector,
@@ -73,7 +79,8 @@ def parse_service(raw: object) -> Service | None:
 
 def object_name(raw: object) -> str:
     metadata = field(raw, "metadata", dict)
-    name, namespace = field(metadata, "name", str), field(metadata, "namespace", str, "")
+    name = field(metadata, "name", str)
+    namespace = field(metadata, "namespace", str, "")
     return f"{namespace}/{name}" if namespace else name
 
 

@@ -24,7 +24,8 @@ _HOLDS = (Reason.BRAKED, Reason.LAST_TARGET, Reason.CONTESTED, Reason.MEMORY_UNR
 class Metrics(Collector):
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._gauges, self._registry = Gauges(), CollectorRegistry()
+        self._gauges = Gauges()
+        self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(namespace="labelprop", registry=self._registry)
         self._passes = self._counter("passes", "Full passes.", "result", "success", "failure")

@@ -50,7 +50,8 @@ def checked_endpoint(endpoint: str, place: str = "HCLOUD_ENDPOINT") -> str:
 
 def token_source(environ: Mapping[str, str]) -> Callable[[], str]:
     """A file is read anew on every call, so that a rotated token needs no restart."""
-    given, path = environ.get("HCLOUD_TOKEN", ""), environ.get("HCLOUD_TOKEN_FILE", "")
+    given = environ.get("HCLOUD_TOKEN", "")
+    path = environ.get("HCLOUD_TOKEN_FILE", "")
     if given.strip():
         return lambda: _checked(given, "HCLOUD_TOKEN")
     if not path:

@@ -120,7 +120,8 @@ def _encode_files(files: Sequence[Path], names: Sequence[str], output: str, conf
     from labelprop.edges.files.kops_writer import rewrite_manifests
 
     declared = read_declarations(files)
-    groups, config = declared.pick(names), declared.config_for(config)
+    groups = declared.pick(names)
+    config = declared.config_for(config)
     if output == "groups":
         prefix = declared.prefix.value if declared.prefix else ""
         show(format_groups_file(_checked(groups, config, declared.faults), prefix, declared.mappings))

@@ -101,7 +101,8 @@ taint = _command(
 
 
 def _report(result: Labelled, output: str, *, done: bool) -> None:
-    plan, written = result.plan, result.written if done else None
+    plan = result.plan
+    written = result.written if done else None
     changed = sum(map(bool, written.done.values())) if written else len(result.servers)
     if output == "json":
         document = plan_json(plan, done=done)

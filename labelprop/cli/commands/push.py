@@ -61,7 +61,8 @@ def push(
 
     config = start(config_file, log_format, verbose)
     declared = read_declarations(files)
-    groups, config = declared.pick(names or []), declared.config_for(config)
+    groups = declared.pick(names or [])
+    config = declared.config_for(config)
     encoded = encode_and_warn(groups, config, [*declared.faults, *push_faults(groups, prune=prune)])
     if declared.mappings and not config.given:
         logger.info("sync can read the file's aliases only if its config has the same mappings.")
@@ -86,7 +87,8 @@ def push(
 
 
 def _report(result: Push, output: str, *, dry_run: bool) -> None:
-    pending, failures = result.pending, result.written.failures
+    pending = result.pending
+    failures = result.written.failures
     written = None if dry_run else result.written
     counted = list(filter(None, written.done.values())) if written else pending
     actions = Counter(change.action for plan in counted for change in plan.changes)

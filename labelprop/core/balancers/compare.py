@@ -23,7 +23,8 @@ class Difference(NamedTuple):
 
 
 def compare(expected: Collection[Node], balancer: LoadBalancer, nodes: Iterable[Node]) -> Difference:
-    wanted, robots = server_ids(expected), [node for node in expected if node.is_robot]
+    wanted = server_ids(expected)
+    robots = [node for node in expected if node.is_robot]
     known_ips = {ip for node in nodes if node.is_robot for ip in node.addresses} if balancer.ips else set()
     return Difference(
         wanted - balancer.targets.keys(),
@@ -87,7 +88,8 @@ def unusable(service: Service, balancers: Balancers) -> Problem | None:
 
 
 def no_targets(service: Service, servers: Iterable[Server]) -> Problem:
-    selector, consequence = service.selector, "so we do not prompt HCCM, which would empty its load balancer"
+    selector = service.selector
+    consequence = "so we do not prompt HCCM, which would empty its load balancer"
     message = f"every Node is excluded or leaving, {consequence}. Lift an exclusion, or add a Node."
     if selector.requirements:
         hint = "Correct the selector, or label a Node."
@@ -111,13 +113,14 @@ def still_targeted(
 ) -> Iterator[Problem]:
     """For Nodes that are to get no traffic: the label-selector targets that send them some all the same."""
     selecting = [(name, b) for name, balancers in by_service.items() for b in balancers if b.selectors]
-    for node in nodes if selecting else ():
-        for service, balancer in selecting:
-            if selectors := selectors_holding(balancer, node):
-                key = codec.encode(EXCLUDE)
-                message = (
-                    f"it still gets traffic from the load balancer {printable(balancer.name)} (Service {service}), "
-                    f"whose label-selector target {quote(selectors[0])} holds its server. Excluding the Node does "
-                    f"not change that. Add !{key} to that selector, and set the server label {key}=true."
-                )
-                yield problem_on(node, Reason.STILL_TARGETED, message, balancer.name)
+    if selecting:
+        for node in nodes:
+            for service, balancer in selecting:
+                if selectors := selectors_holding(balancer, node):
+                    key = codec.encode(EXCLUDE)
+                    message = (
+                        f"it still gets traffic from the load balancer {printable(balancer.name)} (Service {service}), "
+                        f"whose label-selector target {quote(selectors[0])} holds its server. Excluding the Node does "
+                        f"not change that. Add !{key} to that selector, and set the server label {key}=true."
+                    )
+                    yield problem_on(node, Reason.STILL_TARGETED, message, balancer.name)

@@ -98,7 +98,8 @@ def judge(
     was_confirmed: bool = False,
 ) -> Verdict:
     """`was_confirmed` says that the recorded attempt was seen to work, so it is not held against the next."""
-    balancers, nodes = seen.balancers or Balancers(), seen.nodes.values()
+    balancers = seen.balancers or Balancers()
+    nodes = seen.nodes.values()
     found = balancers.of(service)
     excluded = (node for node in nodes if node.excluded)
     problems = tuple(still_targeted(excluded, {service.name: found}, config.codec))
@@ -110,7 +111,8 @@ def judge(
     [balancer] = found
     difference = compare(expected, balancer, nodes)
     problems += tuple(filter(None, [too_many(service, balancer, difference)]))
-    record, current = parse_record(service.prompted, now), digest(expected)
+    record = parse_record(service.prompted, now)
+    current = digest(expected)
     if (is_full(balancer, difference) or not any(difference)) and not _robots_moved(
         service, record, current, nodes
     ):

@@ -48,7 +48,8 @@ def parse_edits(words: Sequence[str], kind: str, *, chosen: bool = False) -> tup
         try:
             if not _is_edit(word):
                 raise BadInput(f"{quote(word)} is no change. Name the Nodes first, and then {_SYNTAX[kind]}.")
-            for key, value in _label(word) if kind == "label" else _taint(word):
+            parse = _label if kind == "label" else _taint
+            for key, value in parse(word):
                 check_node_key(key.name)
                 check_value(value or "")
                 origin.setdefault(key, word)

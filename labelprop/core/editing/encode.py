@@ -37,7 +37,8 @@ def decode_labels(labels: Mapping[str, str], config: Config, faults: Iterable[st
 
 def printable_groups(groups: Sequence[Group], faults: Iterable[str] = ()) -> list[Group]:
     """The groups as a config can hold them. Raises like `encode_groups`, but no key is too long here."""
-    messages, kept = list(faults), [without_startup_taints(group) for group in groups]
+    messages = list(faults)
+    kept = [without_startup_taints(group) for group in groups]
     for group in kept:
         messages += [*group.faults, *entry_faults(group.entries)]
         # Printed as text, a value with a comma in it would read back as another selector.
@@ -81,17 +82,19 @@ def group_warnings(group: Group, policy: Policy, *, encoded: bool = True) -> Ite
             yield f"{place}skipped {key}, a start-up taint: the kubelet sets it, and its owner lifts it once."
         elif refusal := policy.refusal(key):
             yield f"{place}sync will refuse this: {refusal}"
-    for key, _, place in group.kops.node_labels if group.kops else ():
-        if key_fault(kops.PREFIX + key.name):
-            yield (
-                f"{place}with kops's own prefix, {quote(key.name)} is no valid label at Hetzner, so kops cannot "
-                f"create this group's servers. Shorten it to {MAX_LENGTH - len(kops.PREFIX)} characters, or "
-                'put a domain and "/" before it.'
-            )
+    if group.kops:
+        for key, _, place in group.kops.node_labels:
+            if key_fault(kops.PREFIX + key.name):
+                yield (
+                    f"{place}with kops's own prefix, {quote(key.name)} is no valid label at Hetzner, so kops cannot "
+                    f"create this group's servers. Shorten it to {MAX_LENGTH - len(kops.PREFIX)} characters, or "
+                    'put a domain and "/" before it.'
+                )
 
 
 def _encode(groups: Sequence[Group], codec: Codec, faults: Iterable[str]) -> dict[str, dict[str, str]]:
-    messages, too_long = list(faults), []
+    messages = list(faults)
+    too_long = []
     encoded: dict[str, dict[str, str]] = {}
     for group in groups:
         messages += [*group.faults, *entry_faults(group.entries)]
@@ -100,7 +103,8 @@ def _encode(groups: Sequence[Group], codec: Codec, faults: Iterable[str]) -> dic
             try:
                 labels[codec.encode(key)] = value
             except BadInput as error:
-                too_long += [key] if isinstance(error, KeyTooLong) else []
+                if isinstance(error, KeyTooLong):
+                    too_long.append(key)
                 messages.append(f"{place}{error}")
     if too_long:
         messages.append(_alias_advice(too_long, codec))

@@ -55,7 +55,8 @@ def reachable(nodes: Sequence[Node], seen: Observed, config: Config) -> tuple[li
     matches = match_nodes(seen.nodes.values(), seen.fleet, config)
     in_project = {server.name for server in seen.fleet.servers.values()}
     of_nodes = {match.name for match in matches.values() if isinstance(match, Server)}
-    machines, problems = [], []
+    machines = []
+    problems = []
     for node in nodes:
         if isinstance(match := matches[node.name], Server):
             machines.append(Machine(node, match))
@@ -105,7 +106,8 @@ def export_groups(
 
 def _candidates(machine: Machine, config: Config) -> Iterator[Candidate]:
     node = machine.node
-    claims, wanted = readable_claims(node.owned), machine.desired(config).wanted
+    claims = readable_claims(node.owned)
+    wanted = machine.desired(config).wanted
     control_plane = is_control_plane(node, machine.server)
     present = {Key(name): value for name, value in node.labels.items()} | {
         t.key: t.value for t in node.taints

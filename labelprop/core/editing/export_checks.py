@@ -82,7 +82,8 @@ def _excluded_by_others(node: Node) -> bool:
 def _beyond_restoring(machines: Sequence[Machine], config: Config) -> Iterator[Problem]:
     """What `--owned` cannot restore: a Node records only the server labels that gave it a key."""
     selectors = {GROUP + group.name: group.selector for group in config.groups}
-    missing, stripped = set(), []
+    missing = set()
+    stripped = []
     for node, server in machines:
         if not server:
             continue

@@ -100,7 +100,8 @@ def why_left_out(candidate: Candidate, policy: Policy, patterns: Sequence[str]) 
 
     An exclusion, a passing taint and a key that the config gives are picked only by their exact name.
     """
-    key, named = candidate.key, candidate.key.name in patterns
+    key = candidate.key
+    named = candidate.key.name in patterns
     if is_startup_taint(key):
         return "a start-up taint, which its owner lifts only once"
     if key == EXCLUDE and not excludes(candidate.value):
@@ -131,7 +132,8 @@ def matches_any(name: str, patterns: Iterable[str]) -> bool:
 
 def _config_source(candidate: Candidate) -> str | None:
     """A server label would outrank the config for good, and so freeze a fact or a group's value."""
-    wanted, sources = candidate.wanted, server_sources(candidate.claim)
+    wanted = candidate.wanted
+    sources = server_sources(candidate.claim)
     if candidate.is_spelled or (wanted and not rank(wanted.sources)):
         return None
     if sources:

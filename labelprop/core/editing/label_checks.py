@@ -95,7 +95,8 @@ def _of_node(job: Labelling, plan: NodePlan, server: Server, seen: Observed) -> 
     selector = job.config.server_selector
     if not selector.matches(job.edit(server).labels):
         yield "", f"its server would no longer match hetzner.labelSelector ({selector.text})."
-    held, after = {change.key for change in plan.changes if change.held}, plan.after()
+    held = {change.key for change in plan.changes if change.held}
+    after = plan.after()
     for key, value in job.edits.items():
         why = _against_writing(job, plan.node, server, key)
         if not (why or key in held or is_done(after, key, value)):
@@ -115,17 +116,19 @@ def _against_writing(job: Labelling, node: Node, server: Server, key: Key) -> st
     if touches_kops and kops.depends_on(key, control_plane=is_control_plane(node, server)):
         return f"{key} comes from kops, which depends on it. Change it in the instance group."
     claim = readable_claims(node.owned).get(key)
-    for source in claim.sources if claim else ():
-        if source in server.labels and not meaning(source, job.config.codec):
-            return (
-                f"{key} comes from {describe(source)}, which this config cannot read. Give the config that has "
-                "its alias or prefix."
-            )
+    if claim:
+        for source in claim.sources:
+            if source in server.labels and not meaning(source, job.config.codec):
+                return (
+                    f"{key} comes from {describe(source)}, which this config cannot read. Give the config that has "
+                    "its alias or prefix."
+                )
     return None
 
 
 def _why_it_stays(job: Labelling, after: Node, server: Server, key: Key, seen: Observed) -> str:
-    claim, value = readable_claims(after.owned).get(key), job.edits[key]
+    claim = readable_claims(after.owned).get(key)
+    value = job.edits[key]
     sources = claim.sources if claim else ()
     if wanted := desired_for(job.edited(server), job.config).wanted.get(key):
         sources = (*sources, *wanted.sources)

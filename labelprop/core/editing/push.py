@@ -20,7 +20,9 @@ class Pusher:
     def __init__(
         self, groups: Sequence[Group], others: Sequence[Group], codec: Codec, *, prune: bool, force: bool
     ) -> None:
-        self._codec, self._prune, self._force = codec, prune, force
+        self._codec = codec
+        self._prune = prune
+        self._force = force
         self._pushed = {group.name for group in groups}
         self._index = GroupIndex([*groups, *others])
 

@@ -25,7 +25,8 @@ class ServerPlan:
 
     @property
     def changes(self) -> list[Change]:
-        before, after = self.server.labels, self.labels
+        before = self.server.labels
+        after = self.labels
         keys = sorted({key for key, _ in before.items() ^ after.items()})
         return [Change(Key(key), before.get(key), after.get(key)) for key in keys]
 

@@ -64,7 +64,8 @@ class Codec:
 
     def encode(self, key: Key) -> str:
         check_node_key(key.name)
-        stem, alias = self._stems[key.effect], self._aliases.get(key.name)
+        stem = self._stems[key.effect]
+        alias = self._aliases.get(key.name)
         server_key = f"{stem}/{alias}" if alias else f"{stem}.{key.name}"
         if len(server_key) > MAX_LENGTH:
             raise KeyTooLong(
@@ -84,7 +85,8 @@ class Codec:
             return Key(check_node_key(rest), effect)
         if rest in self.table:
             return Key(self.table[rest], effect)
-        stem, close = self._stems[effect], nearest(rest, self.table, cutoff=0.75)
+        stem = self._stems[effect]
+        close = nearest(rest, self.table, cutoff=0.75)
         raise UnknownAlias(
             f'there is no alias {quote(rest)}. Add it under "mappings" in the config, or write '
             f"{quote(f'{stem}/{close}' if close else f'{stem}.{rest}')} if that is what you meant."
@@ -96,7 +98,8 @@ class Codec:
             effect, mark, rest = self._split(server_key)
             slip = mark == "." and self.table.get(rest, rest) != rest
             return f"{self._stems[effect]}/{rest}" if slip else None
-        start, tail = server_key[: len(self.prefix)], server_key[len(self.prefix) :]
+        start = server_key[: len(self.prefix)]
+        tail = server_key[len(self.prefix) :]
         if start.lower() != self.prefix or not tail.startswith((".", "/", "-", "_")):
             return None
         if tail[0] in "./":
@@ -104,7 +107,8 @@ class Codec:
         if tail[1:] in self.table:
             return f"{self.prefix}/{tail[1:]}"
         word = tail[1:].replace("/", ".").partition(".")[0]
-        meant, rest = nearest(word, EFFECTS, cutoff=0.8), tail[1 + len(word) :]
+        meant = nearest(word, EFFECTS, cutoff=0.8)
+        rest = tail[1 + len(word) :]
         return self._stems[meant] + rest if meant and rest else None
 
     def suggest_aliases(self, keys: Collection[Key]) -> dict[str, str]:

@@ -70,7 +70,8 @@ def equal_to(labels: Mapping[str, str]) -> Selector:
 def parse_selector(text: str) -> Selector:
     if not text.strip():
         return Selector()
-    requirements, position = [], 0
+    requirements = []
+    position = 0
     try:
         while term := _TERM.match(text, position):
             requirements.append(_requirement(term))

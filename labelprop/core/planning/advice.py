@@ -16,7 +16,8 @@ def by_hand(node_plan: NodePlan, changes: Iterable[Change], context: GuardContex
 
 def awaiting_targets(services: Sequence[Service], plan: Plan, context: GuardContext) -> Iterator[Service]:
     """Those that select, after this plan, some Node that is not a target yet."""
-    after, balancers = plan.nodes_after(context.seen.nodes).values(), context.seen.balancers or Balancers()
+    after = plan.nodes_after(context.seen.nodes).values()
+    balancers = context.seen.balancers or Balancers()
     for service in services:
         expected = (
             n

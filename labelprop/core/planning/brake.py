@@ -54,11 +54,13 @@ def wait_for_memory(plan: Plan, context: GuardContext) -> Plan:
 
 def brake_removals(plan: Plan, context: GuardContext) -> Plan:
     """Once this trips it latches: every removal waits while one that it held then is still pending."""
-    memory, nodes = context.seen.memory, context.seen.nodes
+    memory = context.seen.memory
+    nodes = context.seen.nodes
     if plan.forced is True or memory.fault:
         return plan
     counts = _unless_forced(lambda _, change: change.is_removal, plan.forced)
-    pending, latch = _reached(plan, counts), _still_latched(context)
+    pending = _reached(plan, counts)
+    latch = _still_latched(context)
     recent = memory.recent_removals(context.now) if pending else {}
     already = {name for name, node in nodes.items() if node.short_id in recent} if recent else set()
     excess = _excess(plan, pending, already.union(context.recent.removals), context)
@@ -79,7 +81,8 @@ def brake_removals(plan: Plan, context: GuardContext) -> Plan:
 
 def brake_take_outs(plan: Plan, context: GuardContext) -> Plan:
     counts = _unless_forced(lambda node, change: counts_as_take_out(node, context.now, change), plan.forced)
-    pending, command = _reached(plan, counts), context.seen.installation.labelprop
+    pending = _reached(plan, counts)
+    command = context.seen.installation.labelprop
     if not (excess := _excess(plan, pending, context.recent.take_outs, context)):
         return plan
     message = (
@@ -124,7 +127,8 @@ def _excess(plan: Plan, pending: Collection[NodePlan], already: Iterable[str], c
     """Says by how much these changes pass the limit. Empty when they do not."""
     if not pending:
         return ""
-    seen, size = context.seen, plan.matched + plan.named
+    seen = context.seen
+    size = plan.matched + plan.named
     if not (seen.fleet.listed or seen.fleet.failure):  # A command that read only a few servers.
         size += sum(isinstance(m, Unmatched) and m.why is Why.UNREAD for m in context.matches.values())
     reached = len({p.node.name for p in pending}.union(seen.nodes.keys() & already))
@@ -149,10 +153,12 @@ def _is_stale(server: Server | None, context: GuardContext) -> bool:
 
 
 def _still_latched(context: GuardContext) -> Latch:
-    latch, held = context.seen.memory.latch, {}
-    for node in context.seen.nodes.values() if latch.held else ():
-        if (keys := latch.held.get(node.short_id)) and (left := _pending_keys(node, keys, context)):
-            held[node.short_id] = keys if EVERY_KEY in keys else left
+    latch = context.seen.memory.latch
+    held = {}
+    if latch.held:
+        for node in context.seen.nodes.values():
+            if (keys := latch.held.get(node.short_id)) and (left := _pending_keys(node, keys, context)):
+                held[node.short_id] = keys if EVERY_KEY in keys else left
     return Latch(latch.since, held) if held else Latch()
 
 
@@ -165,7 +171,8 @@ def _pending_keys(node: Node, keys: frozenset[str], context: GuardContext) -> fr
     desired = _known_to_be_desired(node, context)
 
     def is_pending(key: Key, claim: Claim) -> bool:
-        current, want = node.get(key), desired.wanted.get(key)
+        current = node.get(key)
+        want = desired.wanted.get(key)
         if current is None or key in desired.unclear:
             return False
         return want is None or falls_back(claim, want, current)

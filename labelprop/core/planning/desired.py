@@ -64,7 +64,8 @@ def node_value(key: Key, value: str) -> str | None:
 
 def _combine(by_strength: Iterable[Iterable[Finding]]) -> Desired:
     strongest: dict[Key, list[Offer]] = {}
-    problems, skipped = [], []
+    problems = []
+    skipped = []
     for findings in by_strength:
         offers: dict[Key, list[Offer]] = {}
         for finding in findings:
@@ -77,7 +78,8 @@ def _combine(by_strength: Iterable[Iterable[Finding]]) -> Desired:
         if offers:
             strongest = offers | strongest
 
-    wanted, unclear = {}, set()
+    wanted = {}
+    unclear = set()
     for key, rivals in strongest.items():
         verdict = _resolve(*rivals)
         if isinstance(verdict, Problem):
@@ -91,11 +93,12 @@ def _combine(by_strength: Iterable[Iterable[Finding]]) -> Desired:
 @lru_cache(maxsize=4096)  # A fleet repeats the same few offers.
 def _resolve(*rivals: Offer) -> Wanted | Problem | None:
     key = rivals[0].key
-    for offer in () if key.is_annotation else rivals:
-        try:
-            check_value(offer.value)
-        except BadInput as error:
-            return Problem(Reason.INVALID_LABEL, f"{describe(offer.source)}: {error}", offer.source)
+    if not key.is_annotation:
+        for offer in rivals:
+            try:
+                check_value(offer.value)
+            except BadInput as error:
+                return Problem(Reason.INVALID_LABEL, f"{describe(offer.source)}: {error}", offer.source)
     values = {node_value(key, offer.value) for offer in rivals}
     if len(values) > 1:
         return _clash(key, sorted(rivals, key=lambda offer: offer.source))

@@ -59,15 +59,18 @@ def diff(
         claims = {}
         found.append(_corrupt_ownership(node))
 
-    wanted, frozen = dict(desired.wanted), {key for key, claim in claims.items() if undecided(claim)}
+    wanted = dict(desired.wanted)
+    frozen = {key for key, claim in claims.items() if undecided(claim)}
     frozen |= desired.unclear
     if not config.given:
         made_by_config = {key for key, claim in claims.items() if rank(server_sources(claim))} - wanted.keys()
         frozen |= made_by_config
-        found += [_NO_CONFIG] if made_by_config else []
-    for key, problem in _stranded(server, desired, claims, config) if server else ():
-        frozen.add(key)
-        found.append(problem)
+        if made_by_config:
+            found.append(_NO_CONFIG)
+    if server:
+        for key, problem in _stranded(server, desired, claims, config):
+            frozen.add(key)
+            found.append(problem)
     if reasons := _exclusion_sources(node, claims.get(EXCLUDE), wanted.pop(EXCLUDE, None), frozen, config):
         wanted[EXCLUDE] = Wanted("true", reasons)
 
@@ -136,7 +139,8 @@ def _set(
     key: Key, current: str | None, want: Wanted, claim: Claim | None, policy: Policy, is_kops: bool
 ) -> tuple[Change | Problem, ...]:
     """A key that is asked for. With `is_kops`, it is one that kops depends on."""
-    why, excluded = ", ".join(want.sources), key == EXCLUDE and excludes(current)
+    why = ", ".join(want.sources)
+    excluded = key == EXCLUDE and excludes(current)
     value = current if excluded else want.value
     ours = claim_on(key, want.value, want.sources)
 

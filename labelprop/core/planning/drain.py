@@ -68,7 +68,8 @@ def why_untouchable(node: Node) -> str | None:
 
 def drain_node(draft: NodePlan) -> NodePlan:
     node = draft.node
-    claim, current = readable_claims(node.owned).get(EXCLUDE), node.get(EXCLUDE)
+    claim = readable_claims(node.owned).get(EXCLUDE)
+    current = node.get(EXCLUDE)
     if draft.server and not excludes(value := draft.server.labels.get(_KOPS_EXCLUDE, "")):
         message = (
             f"its server has the label {_KOPS_EXCLUDE}={value}, so kops-controller would undo a drain within "
@@ -88,8 +89,11 @@ def drain_node(draft: NodePlan) -> NodePlan:
 
 
 def undrain_node(draft: NodePlan, context: GuardContext) -> NodePlan:
-    node, server, config = draft.node, draft.server, context.config
-    claim, current = readable_claims(node.owned).get(EXCLUDE), node.get(EXCLUDE)
+    node = draft.node
+    server = draft.server
+    config = context.config
+    claim = readable_claims(node.owned).get(EXCLUDE)
+    current = node.get(EXCLUDE)
     sources = set(claim.sources) if claim else set()
     if DRAIN in sources:
         # Its other sources are asked now, since no pass may have run after one began to want the exclusion.
@@ -110,7 +114,9 @@ def undrain_node(draft: NodePlan, context: GuardContext) -> NodePlan:
 
 def _keep_last_healthy(plan: Plan, context: GuardContext) -> Plan:
     """Under externalTrafficPolicy: Local, only the Nodes with one of the Service's pods are healthy."""
-    drafts, relied_on, problems = {p.node.name: p for p in plan.nodes}, set(plan.relied_on), []
+    drafts = {p.node.name: p for p in plan.nodes}
+    relied_on = set(plan.relied_on)
+    problems = []
     for service, port, healthy in _healthy_targets(context):
         drained = [drafts[node.name] for node in healthy if node.name in drafts]
         staying = [n.name for n in healthy if n.name not in drafts and not context.is_being_taken_out(n)]
@@ -129,8 +135,9 @@ def _healthy_targets(context: GuardContext) -> Iterator[tuple[str, int, list[Nod
     """For each Service and port, the expected Nodes that are healthy on it."""
     seen = context.seen
     for service in seen.services or ():
-        for balancer in seen.balancers.of(service) if seen.balancers else ():
-            expected = expected_targets(service, seen.nodes.values())
-            states = [(node, health(balancer, node) or {}) for node in expected]
-            for port in sorted({port for _, ports in states for port in ports}):
-                yield service.name, port, [node for node, ports in states if ports.get(port) == "healthy"]
+        if seen.balancers:
+            for balancer in seen.balancers.of(service):
+                expected = expected_targets(service, seen.nodes.values())
+                states = [(node, health(balancer, node) or {}) for node in expected]
+                for port in sorted({port for _, ports in states for port in ports}):
+                    yield service.name, port, [node for node, ports in states if ports.get(port) == "healthy"]

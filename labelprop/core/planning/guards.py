@@ -31,7 +31,8 @@ def yield_contested_keys(plan: Plan, context: GuardContext) -> Plan:
             node_plan = node_plan.report(Reason.CONTESTED, message, str(key))
         return node_plan.hold(Reason.CONTESTED, lambda change: change.key in contested[name])
 
-    contested, nodes = context.recent.contested, context.seen.nodes
+    contested = context.recent.contested
+    nodes = context.seen.nodes
     if not contested:
         return plan
     # Of two labelprops, the one that wrote last has nothing to change, and should say that it backs off too.

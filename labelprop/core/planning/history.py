@@ -51,7 +51,8 @@ class History:
         self._tidied = 0.0
 
     def wrote(self, node_plan: NodePlan, at: float, wall_time: float) -> None:
-        node, server = node_plan.node, node_plan.server
+        node = node_plan.node
+        server = node_plan.server
         self._replaced(node.name, node, at)
         for change in node_plan.writes:
             if change.is_take_out and counts_as_take_out(node, wall_time, change):
@@ -75,9 +76,11 @@ class History:
             return
         if not (old.owned or new.owned):
             return
-        before, after = readable_claims(old.owned), readable_claims(new.owned)
+        before = readable_claims(old.owned)
+        after = readable_claims(new.owned)
         for key in before.keys() | after.keys():
-            was, rewritten = (old.get(key), before.get(key)), before.get(key) != after.get(key)
+            was = (old.get(key), before.get(key))
+            rewritten = before.get(key) != after.get(key)
             if key not in after and Change(key, old.get(key), new.get(key)).is_removal:
                 self._removals[name] = at
             fight = self._fights.get((name, key))

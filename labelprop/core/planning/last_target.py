@@ -93,13 +93,15 @@ def _leaving(plan: Plan, services: Sequence[Service]) -> dict[Service, set[str]]
                 by_label[change.key.name].append((node_plan.node, change))
 
     found: dict[Selector, set[str]] = {}
-    for selector in {service.selector for service in services} if by_label else ():
-        found[selector] = {
-            node.name
-            for name in {EXCLUDE.name, *(term.key for term in selector.requirements)}
-            for node, change in by_label.get(name, ())
-            if (change.key == EXCLUDE or selector.matches(node.labels)) and _takes_out(selector, node, change)
-        }
+    if by_label:
+        for selector in {service.selector for service in services}:
+            found[selector] = {
+                node.name
+                for name in {EXCLUDE.name, *(term.key for term in selector.requirements)}
+                for node, change in by_label.get(name, ())
+                if (change.key == EXCLUDE or selector.matches(node.labels))
+                and _takes_out(selector, node, change)
+            }
     return {service: found[service.selector] for service in services if found.get(service.selector)}
 
 

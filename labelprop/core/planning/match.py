@@ -55,8 +55,9 @@ def match_nodes(nodes: Collection[Node], fleet: Fleet, config: Config) -> dict[s
     claims = Counter([node.server_id for node in nodes])
     claims[None] = 0
     claimants: dict[int | None, list[str]] = defaultdict(list)
-    for node in nodes if by_name or max(claims.values()) > 1 else ():
-        claimants[node.server_id].append(node.name)
+    if by_name or max(claims.values()) > 1:
+        for node in nodes:
+            claimants[node.server_id].append(node.name)
 
     def match(node: Node) -> Match:
         if claims[node.server_id] > 1:
@@ -118,7 +119,8 @@ def fleet_problems(
             "no Node has an hcloud:// providerID. Set hetzner.match: name to match Nodes to servers by name. Or "
             "install the Hetzner cloud controller manager (HCCM), and start kubelets with --cloud-provider=external."
         )
-        yield from [] if named else [Problem(Reason.NOTHING_MATCHED, message)]
+        if not named:
+            yield Problem(Reason.NOTHING_MATCHED, message)
     elif fleet.listed and not (fleet.failure or fleet.awaited):
         message = (
             f"Hetzner lists {count(len(fleet.servers), 'server')}{_narrowed(config)}, and none matches a Node, "

@@ -40,7 +40,8 @@ def make_plan(
 
     drafts = []
     for name in sorted(seen.nodes if only is None else seen.nodes.keys() & only):
-        node, match = seen.nodes[name], matches[name]
+        node = seen.nodes[name]
+        match = matches[name]
         if node.paused:
             draft = NodePlan(node).report(Reason.PAUSED, _PAUSED)
         elif isinstance(match, Server):

@@ -25,7 +25,8 @@ def plan_release(context: GuardContext, *, remove: bool) -> Plan:
 def _release(node: Node, policy: Policy, remove: bool) -> NodePlan:
     if why := why_untouchable(node):
         return NodePlan(node).report(Reason.LEFT_ALONE, why)
-    changes, claims = [], readable_claims(node.owned)
+    changes = []
+    claims = readable_claims(node.owned)
     for key, claim in claims.items():
         # The exclusion of a drain or a cordon always goes: once we are uninstalled, nothing would lift it.
         goes = (remove or not server_sources(claim)) and not policy.protects(key)

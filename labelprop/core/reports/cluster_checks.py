@@ -39,7 +39,8 @@ _BAD_TARGETS = (
 
 
 def check_cluster(seen: Observed, plan: Plan, config: Config) -> Iterator[Check]:
-    nodes, problems = seen.nodes.values(), list(plan.all_problems())
+    nodes = seen.nodes.values()
+    problems = list(plan.all_problems())
     matches = match_nodes(nodes, seen.fleet, config)
     yield _check_provider_ids(nodes, matches, config)
     if not seen.fleet.failure:
@@ -47,7 +48,8 @@ def check_cluster(seen: Observed, plan: Plan, config: Config) -> Iterator[Check]
             "servers", problems, _UNMATCHED, f"{plan.matched} of {count(plan.total, 'Node')} matched"
         )
         yield _first_of("server labels", problems, _BAD_LABELS, "all are valid and allowed")
-        yield from [_check_groups(matches, config)] if config.groups else []
+        if config.groups:
+            yield _check_groups(matches, config)
         owned = "every annotation is readable" if plan.managed or any(plan.all_changes()) else NOTHING_MANAGED
         yield _first_of("ownership", problems, [Reason.OWNERSHIP_UNREADABLE], owned)
     yield _first_of("held changes", problems, _HELD, "none")
@@ -156,7 +158,8 @@ def _why_empty(service: Service, seen: Observed) -> str | None:
     nodes = seen.nodes.values()
     if nodes and all(node.excluded for node in nodes):
         return f"every Node is excluded, so no load balancer has a target. Remove {EXCLUDE} from one, or add a Node."
-    expected, found = expected_targets(service, nodes), seen.balancers.of(service) if seen.balancers else ()
+    expected = expected_targets(service, nodes)
+    found = seen.balancers.of(service) if seen.balancers else ()
     is_empty = found and not any(balancer.targets or balancer.ips for balancer in found)
     if is_empty and (false := [node.name for node in expected if EXCLUDE.name in node.labels]):
         return (

@@ -49,7 +49,8 @@ class AdmissionPolicy(NamedTuple):
 
 
 def needed_rights(config: Config, installation: Installation) -> list[Right]:
-    leases, namespace = ("get", "create", "update"), installation.namespace
+    leases = ("get", "create", "update")
+    namespace = installation.namespace
     forgets = "without this, the brake and the request budget forget everything when a process ends"
     return [
         Right("nodes", ("get", "list", "patch")),
@@ -122,8 +123,10 @@ def check_quota(quota: Quota) -> Check:
 
 def check_budget(servers: int, quota: Quota | None, config: Config, cron_job: str | None = None) -> Check:
     """`cron_job` is the schedule of the installed CronJob, if that is what runs here."""
-    cost, budget = pages(servers), Budget.of(config.budget, quota)
-    price, share = f"a pass costs {count(cost, 'request')}", f"our {budget.hourly} an hour"
+    cost = pages(servers)
+    budget = Budget.of(config.budget, quota)
+    price = f"a pass costs {count(cost, 'request')}"
+    share = f"our {budget.hourly} an hour"
     if cron_job and (runs := _runs_in_an_hour(cron_job)):
         message = f"{price}, and the CronJob's schedule {quote(cron_job)} spends {runs * cost}"
         if runs * cost <= budget.hourly:
@@ -131,7 +134,8 @@ def check_budget(servers: int, quota: Quota | None, config: Config, cron_job: st
         fix = "`sync` does not pace itself. Lengthen cronjob.schedule, raise hetzner.budget, or run the controller."
         return Check("budget", Result.WARN, f"{message}, which is more than {share}. {fix}")
     asked = config.schedule.seconds
-    message, interval = f"{price}, and one every {format_duration(asked)}", budget.pace(cost, asked).interval
+    message = f"{price}, and one every {format_duration(asked)}"
+    interval = budget.pace(cost, asked).interval
     if interval <= asked:
         return Check("budget", Result.OK, f"{message} fits {share}")
     fix = (

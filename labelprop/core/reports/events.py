@@ -71,7 +71,8 @@ def _braked_nodes(plan: Plan) -> Iterator[Problem]:
             yield problem_on(node_plan.node, Reason.BRAKED, "")
             continue
         held = [change for change in node_plan.changes if change.held is Reason.BRAKED]
-        kind, text = "removals" if any(c.is_removal for c in held) else "take-outs", "; ".join(map(str, held))
+        kind = "removals" if any(c.is_removal for c in held) else "take-outs"
+        text = "; ".join(map(str, held))
         subject = f"{plan.latch.since if plan.latch else ''} {text}"
         yield problem_on(node_plan.node, Reason.BRAKED, advice.get(kind, "") + text, subject)
 

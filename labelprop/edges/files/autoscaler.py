@@ -54,7 +54,8 @@ def node_group(reader: Reader, name: str, line: int) -> Selector:
 
 
 def _read_pool(file: str, parent: Map, name: str) -> Group:
-    reader, line = Reader(file, f"group {name}"), parent.line_of(name)
+    reader = Reader(file, f"group {name}")
+    line = parent.line_of(name)
     pool = _with_names(reader.map(parent, name), "labels", "taints")
     labels = reader.labels(pool, "labels")
     # A misplaced brace must not bring the join token into a message about a bad label value.
@@ -63,7 +64,8 @@ def _read_pool(file: str, parent: Map, name: str) -> Group:
     entries = list(labels.values())
     for item in reader.maps(pool, "taints", '[{"key": "tier", "value": "db", "effect": "NoSchedule"}]'):
         taint = _with_names(item, "key", "value", "effect")
-        key, effect = reader.required(taint, "key"), reader.text(taint, "effect")
+        key = reader.required(taint, "key")
+        effect = reader.text(taint, "effect")
         if effect not in EFFECTS:
             hint = did_you_mean(effect, EFFECTS)
             reader.fault(item.line, f'a taint\'s "effect" must be one of {", ".join(EFFECTS)}.{hint}')
@@ -81,9 +83,11 @@ def _with_names(written: Map, *names: str) -> Map:
         return Text(spelling.get(key.lower(), key), written.line_of(key))
 
     renamed = Map()
-    renamed.line, repeats = written.line, [*map(respelled, written.repeats)]
+    renamed.line = written.line
+    repeats = [*map(respelled, written.repeats)]
     for key, value in zip(map(respelled, written), written.values(), strict=True):
-        repeats += [key] if key in renamed else []
+        if key in renamed:
+            repeats.append(key)
         renamed[key] = value
     renamed.repeats = tuple(repeats)
     return renamed

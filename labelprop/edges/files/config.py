@@ -90,7 +90,8 @@ def _read_section(
         return
     reader.repeats(tree)
     for key, value in tree.items():
-        setting, dotted = section.settings.get(key), ".".join((*path, key))
+        setting = section.settings.get(key)
+        dotted = ".".join((*path, key))
         if setting is None:
             reader.fault(tree.line_of(key), f"there is no setting {quote(dotted)}. {_nearest(key, section)}")
         elif is_null(value):
@@ -107,7 +108,8 @@ def _read_section(
 def _nearest(key: str, section: Section) -> str:
     everywhere = {name: name for name in _FILE.settings}
     for name, inner in _FILE.settings.items():
-        everywhere |= {k: f"{name}.{k}" for k in inner.settings} if isinstance(inner, Section) else {}
+        if isinstance(inner, Section):
+            everywhere |= {k: f"{name}.{k}" for k in inner.settings}
     if key not in everywhere and (close := nearest(key, section.settings)):
         return f"Did you mean {quote(close)}?"
     if close := nearest(key.rpartition(".")[2], everywhere, cutoff=0.75):

@@ -46,7 +46,9 @@ class Declarations:
 
     def config_for(self, config: Config) -> Config:
         """The config to encode with: `config`, with the files' prefix and mappings. They must agree."""
-        prefix, mappings, faults = config.codec.prefix, dict(config.codec.mappings), []
+        prefix = config.codec.prefix
+        mappings = dict(config.codec.mappings)
+        faults = []
         if self.prefix and config.given and self.prefix.value != prefix:
             faults.append(
                 f"{self.prefix.where}: the prefix is {quote(self.prefix.value)} here and {quote(prefix)} in the "
@@ -114,8 +116,9 @@ def read_declarations(paths: Sequence[Path]) -> Declarations:
     pools = [advice for is_pool, advice in unread if is_pool]
     if not groups:
         faults += pools or [advice for _, advice in unread[:1]]
-    for advice in pools if groups else ():
-        logger.warning(advice)
+    if groups:
+        for advice in pools:
+            logger.warning(advice)
     if not groups and not faults:
         names = ", ".join(map(file_name, paths))
         faults.append(
@@ -160,7 +163,8 @@ def _agreed(spellings: Sequence[Spelling], faults: list[str]) -> list[Spelling]:
         earlier = by_alias.get(spelling.alias) or (by_key.get(spelling.value) if spelling.alias else None)
         if not earlier:
             by_alias[spelling.alias] = spelling
-            by_key |= {spelling.value: spelling} if spelling.alias else {}
+            if spelling.alias:
+                by_key[spelling.value] = spelling
         elif earlier[:2] != spelling[:2]:
             what = "mapping" if spelling.alias else "prefix"
             faults.append(

@@ -44,11 +44,12 @@ class Reader:
     def get(self, parent: Map, key: str) -> Tree | None:
         self.repeats(parent, key)
         # kops would ignore `nodelabels`, and so would we, and then --prune would strip its labels.
-        for other in parent if key not in parent else ():
-            if other.lower().replace("_", "").rstrip("s") == key.lower().rstrip("s"):
-                self.fault(
-                    parent.line_of(other), f"there is no field {quote(other)}. Did you mean {quote(key)}?"
-                )
+        if key not in parent:
+            for other in parent:
+                if other.lower().replace("_", "").rstrip("s") == key.lower().rstrip("s"):
+                    self.fault(
+                        parent.line_of(other), f"there is no field {quote(other)}. Did you mean {quote(key)}?"
+                    )
         return None if is_null(parent.get(key)) else parent[key]
 
     def map(self, parent: Map, *path: str) -> Map:

@@ -19,7 +19,8 @@ def read_groups(reader: Reader, parent: Map) -> list[Group]:
 
 
 def _read_group(file: str, parent: Map, name: str) -> Group:
-    reader, line = Reader(file, f"group {name}"), parent.line_of(name)
+    reader = Reader(file, f"group {name}")
+    line = parent.line_of(name)
     if TEMPLATE.search(name):
         reader.fault(line, UNRENDERED)
     written = reader.map(parent, name)
@@ -55,7 +56,8 @@ def _names(reader: Reader, group: Map) -> tuple[str, ...]:
 
 def _annotations(reader: Reader, group: Map) -> list[Entry]:
     """A value is free text, so one that looks like a template is no fault here."""
-    annotations, entries = reader.map(group, "annotations"), []
+    annotations = reader.map(group, "annotations")
+    entries = []
     reader.repeats(annotations)
     for name, value in annotations.items():
         line = annotations.line_of(name)

@@ -26,15 +26,14 @@ class Spelling(NamedTuple):
 
 
 def read_groups(document: Document, faults: list[str]) -> list[Group]:
-    reader, tree = Reader(document.file, faults=faults), document.tree
+    reader = Reader(document.file, faults=faults)
+    tree = document.tree
     for name, value in tree.items():
         if name == "groups" or (name in ("mappings", "copy") and _is_table(value)):
             continue
         # A slip of indentation must not pass as somebody else's key.
-        fields, line = (
-            {name, *(value if isinstance(value, Map) and not value.anchored else ())},
-            tree.line_of(name),
-        )
+        fields = {name, *(value if isinstance(value, Map) and not value.anchored else ())}
+        line = tree.line_of(name)
         if not fields.isdisjoint(_NEVER_OUTSIDE):
             reader.fault(line, f'{quote(name)} is outside "groups". Indent it.')
         elif not fields.isdisjoint(groups.FIELDS):
@@ -58,14 +57,16 @@ def read_spellings(document: Document) -> Iterator[Spelling]:
                 Spelling(None, read_prefix(reader, tree, key) or "", f"{reader.file}:{tree.line_of(key)}")
             ]
         else:
-            mappings, written = read_mappings(reader, tree, key), tree[key]
+            mappings = read_mappings(reader, tree, key)
+            written = tree[key]
             lines = {alias: written.line_of(alias) for alias in written} if isinstance(written, Map) else {}
             found = [
                 Spelling(alias, name, f"{reader.file}:{lines[alias]}") for alias, name in mappings.items()
             ]
         for fault in reader.faults:
             logger.warning(f"{fault} Until then, this file's {quote(key)} is ignored.")
-        yield from () if reader.faults else found
+        if not reader.faults:
+            yield from found
 
 
 def _is_table(tree: Tree) -> bool:

@@ -19,7 +19,8 @@ _MOST_DIGITS = 3
 
 
 def read_pools(document: Document, faults: list[str]) -> list[Group]:
-    reader, tree = Reader(document.file, faults=faults), document.tree
+    reader = Reader(document.file, faults=faults)
+    tree = document.tree
     cluster = reader.required(tree, "cluster_name") and reader.parsed(tree["cluster_name"], check_value)
     if not cluster:
         return []

@@ -14,13 +14,15 @@ API_VERSIONS = ("kops.k8s.io/v1alpha2", "kops.k8s.io/v1alpha3", "kops/v1alpha2")
 
 def kops_kind(document: Document) -> str:
     """Empty for anything but kops's own: Cluster API has a Cluster too."""
-    version, kind = document.tree.get("apiVersion"), document.tree.get("kind")
+    version = document.tree.get("apiVersion")
+    kind = document.tree.get("kind")
     is_kops = isinstance(version, Text) and version.startswith(("kops.k8s.io/", "kops/"))
     return kind if is_kops and isinstance(kind, Text) else ""
 
 
 def name_of(document: Document, faults: list[str]) -> str:
-    reader, before = Reader(document.file, faults=faults), len(faults)
+    reader = Reader(document.file, faults=faults)
+    before = len(faults)
     name = reader.text(reader.map(document.tree, "metadata"), "name")
     if not name and len(faults) == before:
         reader.fault(document.tree.line, f"this {kops_kind(document)} has no metadata.name. Give it one.")
@@ -31,7 +33,8 @@ def read_kops_groups(documents: Sequence[Document], faults: list[str]) -> list[G
     clusters: dict[str, Document] = {}
     named = []
     for document in documents:
-        reader, kind = Reader(document.file, faults=faults), kops_kind(document)
+        reader = Reader(document.file, faults=faults)
+        kind = kops_kind(document)
         if kind not in ("Cluster", "InstanceGroup"):
             # To skip a mistyped group would drop its labels without a word.
             if document.tree.get("kind") == "InstanceGroup" or did_you_mean(
@@ -58,7 +61,8 @@ def read_kops_groups(documents: Sequence[Document], faults: list[str]) -> list[G
 
 
 def _read_group(name: str, document: Document, clusters: Mapping[str, Document]) -> Group | None:
-    reader, tree = Reader(document.file, f"group {name}"), document.tree
+    reader = Reader(document.file, f"group {name}")
+    tree = document.tree
     spec = reader.map(tree, "spec")
     roles = {role.strip() for role in reader.text(spec, "role").split(",")} - {""}
     if roles == {"Bastion"}:

@@ -19,9 +19,11 @@ def rewrite_manifests(
     documents: Sequence[Document], encoded: Mapping[str, Mapping[str, str]], codec: Codec
 ) -> tuple[str, list[str]]:
     """The manifests, and a remark on everything that was left out of them."""
-    texts, remarks = [], []
+    texts = []
+    remarks = []
     for document in documents:
-        kind, tree = kops_kind(document), document.tree
+        kind = kops_kind(document)
+        tree = document.tree
         if kind not in _REPLACEABLE:
             what = quote(other) if isinstance(other := tree.get("kind"), Text) else "this document"
             remarks.append(

@@ -68,7 +68,8 @@ def _parse_object(annotation_keys: Collection[str], raw: object) -> Node | Servi
 
 def _read(path: Path, command: str, wrapper: str, parse: Callable[[object], Item]) -> Iterator[Item]:
     """The items of a bare list, of an API reply, or one item alone."""
-    name, fix = file_name(path), f"The file must be the output of `{command}`."
+    name = file_name(path)
+    fix = f"The file must be the output of `{command}`."
     text = read_text(path, MOST_BYTES)
     try:
         documents = [_from_json(text)] if _JSON.match(text) else _from_yaml(text, name)
@@ -88,7 +89,8 @@ def _read(path: Path, command: str, wrapper: str, parse: Callable[[object], Item
         # The hcloud CLI may print null for a project with no servers.
         if not isinstance(found, list) and (found, wrapper) != (None, "servers"):
             raise BadInput(f"{name}: there is no list of {wrapper} here. {fix}")
-        items += found if isinstance(found, list) else []
+        if isinstance(found, list):
+            items += found
     for number, raw in enumerate(items, 1):
         try:
             yield parse(raw)
@@ -127,8 +129,11 @@ def _check_depth(value: object, depth: int = 1) -> None:
     """The parser has a limit too, but it differs between Python versions."""
     if depth > MOST_DEPTH:
         raise RecursionError
-    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        _check_depth(child, depth + 1)
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for child in value:
+            _check_depth(child, depth + 1)
 
 
 def _object(pairs: list[tuple[str, object]]) -> Json:

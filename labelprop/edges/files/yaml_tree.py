@@ -34,7 +34,9 @@ class Text(str):
 
     def __new__(cls, value: str, line: int = 0, style: str | None = None, tag: str | None = None) -> Self:
         text = super().__new__(cls, value)
-        text.line, text.style, text.tag = line, style, tag
+        text.line = line
+        text.style = style
+        text.tag = tag
         return text
 
 
@@ -104,8 +106,11 @@ class _Builder:
     """Works from the parser's events, so that a file past a limit is refused before it is built."""
 
     def __init__(self, name: str, text: str, room: int, unused: Collection[str]) -> None:
-        self._name, self._text, self._unused = name, text, unused
-        self._most_values, self._most_characters = max(MOST_VALUES, room), max(MOST_BYTES, room)
+        self._name = name
+        self._text = text
+        self._unused = unused
+        self._most_values = max(MOST_VALUES, room)
+        self._most_characters = max(MOST_BYTES, room)
         self._is_json = text.lstrip().startswith(("{", "["))
         if self._is_json:
             text = _SURROGATE_PAIR.sub(_as_one_escape, text)
@@ -163,7 +168,9 @@ class _Builder:
         # Else `selector: !staging` would read as no selector at all.
         if event.tag and event.tag.startswith("!"):
             raise self.error(line, "YAML reads the ! here as a tag. Put the whole value in quotes.")
-        values, characters, deepest = self._values, self._characters, self._deepest
+        values = self._values
+        characters = self._characters
+        deepest = self._deepest
         self._deepest = 0
         self._count(line, 1, len(getattr(event, "value", "")), depth)
         if isinstance(event, yaml.ScalarEvent):
@@ -186,20 +193,23 @@ class _Builder:
             yield self._tree(event, depth + 1)
 
     def _map(self, children: Iterator[Tree]) -> Map:
-        own, merged = Map(), Map()
+        own = Map()
+        merged = Map()
         repeats: list[Text] = []
         for key, value in zip(children, children, strict=True):
             if not isinstance(key, Text):  # YAML reads `{{ x }}` as a mapping inside a key.
                 raise self.error(key.line, UNRENDERED if isinstance(key, Map) else "a key must be text.")
             if key == "<<" and not key.style:
-                for source in value if isinstance(value, Items) else [value]:
+                sources = value if isinstance(value, Items) else [value]
+                for source in sources:
                     if not isinstance(source, Map):
                         raise self.error(key.line, '"<<" merges mappings only, as in "<<: *defaults".')
                     repeats += source.repeats
                     for item in source.items():
                         merged.setdefault(*item)
             elif key not in self._unused or isinstance(value, Text):
-                repeats += [key] if key in own else []
+                if key in own:
+                    repeats.append(key)
                 own[key] = value
         own.update((key, value) for key, value in merged.items() if key not in own)
         own.repeats = tuple(repeats)

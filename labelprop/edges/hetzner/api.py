@@ -129,7 +129,8 @@ class Hetzner:
     ) -> tuple[dict[int, Item], bool]:
         fetch = partial(self._page, kind, parse, query)
         found: dict[int, Item] = {}
-        totals, numbers = set(), range(1, 2)
+        totals = set()
+        numbers = range(1, 2)
         while True:
             for page in in_parallel(fetch, numbers, PAGE_THREADS):
                 found.update((item.id, item) for item in page.items)

@@ -25,7 +25,8 @@ class Context:
 
 def active_context(environ: Mapping[str, str]) -> Context | None:
     """None when the CLI has never been logged in, and no variable says that it should have been."""
-    given, asked = environ.get("HCLOUD_CONFIG", ""), environ.get("HCLOUD_CONTEXT", "")
+    given = environ.get("HCLOUD_CONFIG", "")
+    asked = environ.get("HCLOUD_CONTEXT", "")
     home = environ.get("HOME") or os.path.expanduser("~")  # noqa: PTH111
     path = Path(given or Path(home, ".config", "hcloud", "cli.toml"))
     file = _masked(str(path))

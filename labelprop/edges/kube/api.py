@@ -55,13 +55,15 @@ class Resource:
         """`name` is `name`, `namespace/name`, `namespace/` or empty."""
         namespace, _, name = name.rpartition("/")
         parts = [f"/apis/{self.group}/v1" if self.group else "/api/v1"]
-        parts += ["namespaces", namespace] if namespace else []
+        if namespace:
+            parts += ["namespaces", namespace]
         return "/".join([*parts, self.plural, name]).rstrip("/")
 
 
 class Api:
     def __init__(self, credentials: Callable[[], Access], timeout: float = TIMEOUT) -> None:
-        self._session, self._timeout = Session(credentials), timeout
+        self._session = Session(credentials)
+        self._timeout = timeout
         self._date: tuple[str, float] = ("", 0)
 
     @property
@@ -136,7 +138,8 @@ class Api:
         body: Json | None,
         timeout: float,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
-        method, headers = _METHODS.get(verb, "GET"), {"Accept": "application/json"}
+        method = _METHODS.get(verb, "GET")
+        headers = {"Accept": "application/json"}
         if method != "GET":
             headers["Content-Type"] = (
                 "application/merge-patch+json" if method == "PATCH" else "application/json"

@@ -162,7 +162,8 @@ def _format_event(event: Event) -> Json:
     if event.about:
         namespace, _, name = event.about.name.rpartition("/")
         involved = {"kind": "Service" if namespace else "Node", "name": name, "uid": event.about.uid}
-        involved |= {"namespace": namespace} if namespace else {}
+        if namespace:
+            involved["namespace"] = namespace
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return {
         "metadata": {"name": event.name, "namespace": involved.get("namespace", "default")},

@@ -46,7 +46,8 @@ def _home_kubeconfig(environ: Mapping[str, str]) -> str | None:
 
 def _access_by_service_account(environ: Mapping[str, str]) -> Access:
     """The package reads the token file again every minute, so this login never expires."""
-    token, authority = incluster_config.SERVICE_TOKEN_FILENAME, incluster_config.SERVICE_CERT_FILENAME
+    token = incluster_config.SERVICE_TOKEN_FILENAME
+    authority = incluster_config.SERVICE_CERT_FILENAME
     if not os.access(token, os.F_OK):
         raise BadInput(f"cannot use {_POD}: it has no token file. Set automountServiceAccountToken.")
     configuration = Configuration(proxy="")

@@ -30,7 +30,8 @@ class _Forbidden(Exception):
 
 class Inspector:
     def __init__(self, api: Api, namespace: str = "") -> None:
-        self._api, self._namespace = api, namespace
+        self._api = api
+        self._namespace = namespace
 
     def may(self, verb: str, right: Right) -> bool:
         """A review is a question: the API server stores nothing."""

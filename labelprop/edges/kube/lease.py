@@ -16,7 +16,8 @@ _TIMEOUT = 3
 
 class Leases:
     def __init__(self, api: Api, namespace: str) -> None:
-        self._api, self._namespace = api, namespace
+        self._api = api
+        self._namespace = namespace
 
     def read(self) -> Lease:
         get = partial(self._api.request, "get", LEASES, f"{self._namespace}/{LEASE_NAME}")

@@ -14,7 +14,9 @@ from labelprop.edges.shapes import field
 
 class Watch(Generic[Object]):
     def __init__(self, api: Api, resource: Resource, parse: Callable[[object], Object | None]) -> None:
-        self._api, self._resource, self._version = api, resource, ""
+        self._api = api
+        self._resource = resource
+        self._version = ""
         self._parse: Callable[[object], Object | None] = parse
 
     def read(self, progress: Progress = no_progress) -> dict[str, Object]:
@@ -32,11 +34,13 @@ class Watch(Generic[Object]):
         After etcd is restored from a backup our version lies in the future, and a watch from there gives neither
         an event nor an error. So we go on from it only if the last watch ran to its end, and etcd is not behind.
         """
-        version, self._version = self._version, ""
+        version = self._version
+        self._version = ""
         with checked_shapes():
             if not version or self._is_ahead(version):
                 yield Listed(self.read())
-                version, self._version = self._version, ""
+                version = self._version
+                self._version = ""
             started = time.monotonic()
             for event in self._api.watch(self._resource, version):
                 if event is None:
@@ -61,7 +65,8 @@ class Watch(Generic[Object]):
         with checked_shapes():
             for page in self._api.pages(self._resource):
                 objects.update((o.name, o) for o in map(self._parse, field(page, "items", list)) if o)
-                version, left = object_version(page), page["metadata"].get("remainingItemCount", 0)
+                version = object_version(page)
+                left = page["metadata"].get("remainingItemCount", 0)
                 progress(f"Reading {self._resource.plural.title()}", len(objects), len(objects) + left)
                 page.clear()
         self._version = version

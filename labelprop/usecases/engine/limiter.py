@@ -115,7 +115,8 @@ class RateLimiter:
                     times.popleft()
             spent = Counter({purpose: len(times) for purpose, times in self._own.items()})
             for at, purpose, requests in self._earlier:
-                spent[purpose] += requests if at > horizon else 0
+                if at > horizon:
+                    spent[purpose] += requests
         return spent
 
     def recall(self, memory: Memory, now: float) -> None:

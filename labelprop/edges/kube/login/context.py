@@ -38,7 +38,8 @@ def access_by_kubeconfig(paths: str, context: str | None, environ: Mapping[str, 
             cluster.pem("certificate-authority"), user.pem("client-certificate"), user.pem("client-key")
         )
         connection = _connection(cluster, certificates)
-        server, own_proxy = connection["server"], cluster.text("proxy-url")
+        server = connection["server"]
+        own_proxy = cluster.text("proxy-url")
         proxy = (
             checked_proxy(own_proxy, f"{place}: proxy-url")
             if own_proxy
@@ -91,7 +92,8 @@ def _connection(cluster: Entry, certificates: Certificates) -> Json:
 
 def _credentials(user: Entry, cluster: Entry, certificates: Certificates) -> tuple[Json, Certificates, float]:
     """The user's settings for the loader, the certificates to present, and when to ask again."""
-    token, place = user.text("token"), file_name(user.file)
+    token = user.text("token")
+    place = file_name(user.file)
     if user.text("tokenFile") and (not token or os.access(user.path("tokenFile"), os.R_OK)):
         path = user.path("tokenFile")
         token = checked_token(read_text(path, MIB), file_name(path))

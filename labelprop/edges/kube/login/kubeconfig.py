@@ -107,7 +107,8 @@ def _choose(documents: Mapping[Path, Json], context: str | None, place: str) -> 
             f"{place}: no context is current. Pass --context, or run `kubectl config use-context`."
         )
     chosen = find("context", name)
-    cluster, user = find("cluster", _name(chosen.settings, "cluster")), _name(chosen.settings, "user")
+    cluster = find("cluster", _name(chosen.settings, "cluster"))
+    user = _name(chosen.settings, "user")
     try:
         return cluster, find("user", user)
     except BadInput:

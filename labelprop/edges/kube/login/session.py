@@ -15,17 +15,20 @@ _PAUSE_AFTER_FAILURE = 5
 
 class Session:
     def __init__(self, credentials: Callable[[], Access]) -> None:
-        self._credentials, self._access = credentials, credentials()
+        self._credentials = credentials
+        self._access = credentials()
         self.route = route(self._access.server, self._access.proxy)
         self._lock = threading.Lock()
         self._login: Login | None = None
-        self._failure, self._failed = "", 0.0
+        self._failure = ""
+        self._failed = 0.0
         # Now, so that a bad file is bad input, and a plugin can prompt before any progress bar is drawn.
         # A plugin's failure waits for the first request: a controller outlasts its login service's outage.
         try:
             self._login = self._renewed()
         except ApiFailure as failure:
-            self._failure, self._failed = str(failure), time.monotonic()
+            self._failure = str(failure)
+            self._failed = time.monotonic()
 
     def login(self) -> Login:
         """Raises rather than let a request go without its credentials."""
@@ -34,10 +37,12 @@ class Session:
                 return self._login
             if not self._failure or time.monotonic() > self._failed + _PAUSE_AFTER_FAILURE:
                 try:
-                    self._login, self._failure = self._renewed(), ""
+                    self._login = self._renewed()
+                    self._failure = ""
                     return self._login
                 except Failure as failure:
-                    self._failure, self._failed = str(failure), time.monotonic()
+                    self._failure = str(failure)
+                    self._failed = time.monotonic()
             raise ApiFailure(self._failure)
 
     def _reload(self) -> None:
