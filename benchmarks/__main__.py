@@ -16,10 +16,24 @@ from benchmarks.features import features, groups
 from benchmarks.joins import joins
 from benchmarks.offline import encode
 from benchmarks.one_pass import sync
+from benchmarks.workloads import workloads
 
 PARTS = {
     part.__name__: part
-    for part in (encode, tick, label, sync, groups, features, joins, delays, run, balancers, memory)
+    for part in (
+        encode,
+        tick,
+        label,
+        sync,
+        groups,
+        features,
+        joins,
+        delays,
+        run,
+        balancers,
+        memory,
+        workloads,
+    )
 }
 
 parser = argparse.ArgumentParser(

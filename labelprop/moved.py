@@ -20,7 +20,7 @@ MOVED = {
     "cli.wiring": f"connect_api={_OF_0_1}.connect_api connect_cluster={_OF_0_1}.connect_cluster",
     "core.asks": "core.planning.desired Ask=core.planning.desired.Wanted Asks=core.planning.desired.Desired "
     "read_asks=core.planning.desired.desired_by",
-    "core.brake": "core.planning.brake",
+    "core.brake": "core.planning.brake JUST_JOINED=core.model.JUST_JOINED",
     "core.checks": "core.reports.doctor core.reports.cluster_checks",
     "core.codec": "core.labels.codec",
     "core.drain": f"core.planning.drain {_OF_0_1}",
@@ -34,6 +34,7 @@ MOVED = {
     "core.node_planner": "core.planning.diff core.planning.planner",
     "core.ownership": "core.labels.ownership",
     "core.planner": "core.planning.planner core.planning.unmatched",
+    "core.planning.brake": "JUST_JOINED=core.model.JUST_JOINED",
     "core.planning.guards": "wait_for_stale_servers=core.planning.freshness.require_fresh_reads",
     "core.planning.keepers": "needs=core.planning.keepers.keeper_sets",
     "core.progress": "core.watching",

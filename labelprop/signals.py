@@ -54,17 +54,29 @@ def deferring_signals(stop: threading.Event) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def exit_within(seconds: float, stop: threading.Event) -> Iterator[None]:
-    """Ends the process if it is still inside this long after `stop`, as when its log is a pipe that nobody reads."""
+def exit_within(seconds: float) -> Iterator[None]:
+    """Ends the process if it is still inside this long after a signal, as when its log is a pipe that nobody reads.
+
+    Python's own handlers cannot do that, since they never run while the main thread is stuck in a write.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
     left = threading.Event()
+    signalled, wake_up = os.pipe()
+    os.set_blocking(wake_up, False)
 
     def watch() -> None:
-        stop.wait()
+        os.read(signalled, 1)
         if not left.wait(seconds):
             os._exit(0)
+        os.close(signalled)
 
     threading.Thread(target=watch, daemon=True).start()
+    before = signal.set_wakeup_fd(wake_up)
     try:
         yield
     finally:
+        signal.set_wakeup_fd(before)
         left.set()
+        os.close(wake_up)

@@ -16,14 +16,21 @@ groups:
           summary: labelprop has had no successful pass for three intervals. Its log says why.
           runbook_url: docs/guides/brake.md
       - alert: LabelpropChangesHeld
-        expr: max by (reason) (labelprop_held_changes) > 0
+        expr: max by (reason) (labelprop_held_changes{reason!="HarmsWorkload"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "labelprop holds {{ $value }} changes back ({{ $labels.reason }}). Run `labelprop plan`."
           runbook_url: docs/guides/brake.md
+      - alert: LabelpropHarmHeld
+        expr: max(labelprop_held_changes{reason="HarmsWorkload"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "labelprop holds {{ $value }} changes that would harm a workload. `labelprop plan` names it."
+          runbook_url: docs/guides/brake.md
       - alert: LabelpropProblem
-        expr: max by (reason) (labelprop_problems{severity!="notice", reason!~"Braked|LastTarget|Contested|MemoryUnreadable"}) > 0
+        expr: max by (reason) (labelprop_problems{severity!="notice", reason!~"Braked|LastTarget|Contested|MemoryUnreadable|HarmsWorkload|WorkloadsUnreadable"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

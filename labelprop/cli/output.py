@@ -18,6 +18,7 @@ import typer
 from loguru import logger
 
 from labelprop.core.errors import BadInput, Failure
+from labelprop.core.problems import WAY_OUT
 from labelprop.core.text import printable
 from labelprop.core.watching import Progress, no_progress
 from labelprop.signals import signals_interrupt
@@ -93,8 +94,8 @@ def start_logging(log_format: str, *, verbose: bool, timestamps: bool = False) -
             line = json.dumps({"time": time, "level": level, "message": text, **record["extra"]})
         else:
             # Only our own messages have several lines. They hold users' text already escaped.
-            several = record["exception"] or record["extra"].get("input")
-            body = "\n".join(map(printable, text.split("\n"))) if several else printable(text)
+            line_break = "\n" if record["exception"] or record["extra"].get("input") else WAY_OUT
+            body = line_break.join(map(printable, text.split(line_break)))
             label = styled(f"{level}:", _LEVEL_COLOURS.get(level))
             line = f"{time} {label} {body}" if timestamps else f"{label} {body}"
         with suppress(OSError):  # There is nowhere left to report it.

@@ -7,12 +7,15 @@ from typing import Any
 
 from labelprop.cli.output import show, show_json, styled
 from labelprop.core.plan import Action, Change, NodePlan, Plan
-from labelprop.core.problems import Problem, Reason, Severity
+from labelprop.core.planning.workloads.messages import describe, spell_causes
+from labelprop.core.pods import Impact
+from labelprop.core.problems import Problem, Reason, Severity, on_one_line
 from labelprop.core.text import count, printable
 from labelprop.usecases.engine.report import log_problems
 
 _COLOURS = {"+": "green", "~": "yellow", "-": "red", "!": "magenta"}
 _WIDEST = 100
+_MOST_WORKLOADS = 50
 _PAST = {"add": "added", "change": "changed", "remove": "removed", "adopt": "adopted", "release": "released"}
 
 
@@ -40,6 +43,20 @@ def diff(plan: Plan, *, done: bool) -> Iterator[str]:
             )
     for prompt in plan.prompts:
         yield from block(prompt.service.name, "Service", [(f"~ {prompt}", "through HCCM")])
+    yield from workloads(plan.impact)
+
+
+def workloads(impacts: Sequence[Impact]) -> Iterator[str]:
+    if not impacts:
+        return
+    shown = impacts[:_MOST_WORKLOADS]
+    rows = _aligned([(str(i.workload), describe(i), spell_causes(i.causes)) for i in shown])
+    yield styled("Workloads:", bold=True)
+    for impact, row in zip(shown, rows, strict=True):
+        yield "  " + styled(row, "red" if impact.harmed else None)
+    if len(impacts) > len(shown):
+        yield f"  and {len(impacts) - len(shown)} more, which -o json lists."
+    yield ""
 
 
 def block(title: str, note: str, rows: Sequence[tuple[str, str]]) -> Iterator[str]:
@@ -55,10 +72,14 @@ def block(title: str, note: str, rows: Sequence[tuple[str, str]]) -> Iterator[st
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     """Plain columns as kubectl prints them, so that grep and awk work. No rows, no table."""
-    cells = [[printable(cell) for cell in row] for row in (headings, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    lines = _aligned([headings, *rows])
     return [styled(lines[0], bold=True), *lines[1:]] if rows else []
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[printable(on_one_line(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def tally(changed: int, of: str, actions: Mapping[Any, int], *, done: bool) -> str:
@@ -104,6 +125,7 @@ def plan_json(plan: Plan, *, done: bool) -> dict[str, Any]:
     return {
         "changes": changes,
         "problems": problems,
+        "impact": [impact_json(impact) for impact in plan.impact],
         "summary": {**_figures(plan, done=done), "dryRun": not done},
     }
 
@@ -121,6 +143,22 @@ def change_json(node_plan: NodePlan, change: Change) -> dict[str, object]:
         "sources": list(change.claim.sources) if change.claim else [],
         "held": change.held,
         "applied": node_plan.applied and not change.held,
+    }
+
+
+def impact_json(impact: Impact) -> dict[str, object]:
+    figures = {
+        "nodesBefore": impact.nodes_before,
+        "nodesAfter": impact.nodes_after,
+        "podsStopped": impact.pods_stopped,
+        "podsAtRisk": impact.pods_at_risk,
+    }
+    return {
+        **impact.workload._asdict(),
+        **(dict.fromkeys(figures) if impact.unknown else figures),
+        "harmed": impact.harmed,
+        "keys": sorted({str(edit.key) for edit in impact.causes}),
+        "unknown": impact.unknown or None,
     }
 
 

@@ -127,13 +127,14 @@ class Budget:
     def fits(self, purpose: Purpose, spent: Mapping[Purpose, int], pace: Pace) -> bool:
         """Whether the last hour's requests, with one for this purpose as the latest, are within the budget.
 
-        Joins always have their share, even if other work was done under a larger budget. Nothing else may use it.
+        Joins always have their share, whatever other work has spent, as under a larger budget before a restart.
         """
         kept_for_joins = int(self.hourly * JOIN_SHARE + 1e-6)
         total = self.total(spent, pace)
         if purpose is Purpose.JOIN:
             return spent[purpose] <= kept_for_joins or total <= self.hourly
-        return total + max(0, kept_for_joins - spent[Purpose.JOIN]) <= self.hourly
+        # Routine work stops short of that share. A read that a write waits for may reach halfway into it.
+        return total + max(0, kept_for_joins // 2 - spent[Purpose.JOIN]) <= self.hourly
 
     def allows(
         self, purpose: Purpose, cost: int, spent: Mapping[Purpose, int], pace: Pace, *, urgent: bool = False

@@ -1,9 +1,10 @@
 """The configuration, once it has been read and checked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from labelprop.core.approvals import Approval
 from labelprop.core.groups import Group, GroupIndex
 from labelprop.core.labels.codec import Codec
 from labelprop.core.labels.selector import Selector
@@ -38,6 +39,9 @@ class Config:
             return replace(config, groups=()), groups
 
         return meaning(self) == meaning(other)
+
+    def approving(self, approvals: Iterable[Approval]) -> "Config":
+        return replace(self, policy=replace(self.policy, approvals=(*self.policy.approvals, *approvals)))
 
     @cached_property
     def group_index(self) -> GroupIndex:

@@ -8,6 +8,7 @@ from labelprop.core.installation import Installation
 from labelprop.core.labels.keys import EXCLUDE, Key, excludes
 from labelprop.core.labels.selector import Selector
 from labelprop.core.memory import Memory, short_id
+from labelprop.core.pods import Workloads
 from labelprop.core.provider_id import Provider, read_provider_id
 from labelprop.core.stamps import Stamps
 
@@ -17,7 +18,8 @@ TARGETS_ANNOTATION = "labelprop/targets"
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 
 # Softer signs, such as DeletionCandidateOfClusterAutoscaler, can sit on a whole pool for hours.
-_DEPARTURE_TAINTS = (AUTOSCALER_TAINT, "karpenter.sh/disrupted")
+DEPARTURE_TAINTS = (AUTOSCALER_TAINT, "karpenter.sh/disrupted")
+JUST_JOINED = 10 * 60
 FACTS = ("serverType", "cpuType", "storageType", "location", "networkZone", "placementGroup", "image")
 
 
@@ -84,6 +86,10 @@ class Node:
     def has_taint(self, name: str) -> bool:
         return any(taint.key.name == name for taint in self.taints)
 
+    def has_just_joined(self, now: float) -> bool:
+        """Whether the keys that it gets now are its first ones. Not every Node registers with the gate."""
+        return self.gated or (self.owned is None and now - self.created < JUST_JOINED)
+
     @property
     def short_id(self) -> str:
         """What the installation's memory knows it by."""
@@ -96,7 +102,7 @@ class Node:
 
     @property
     def departing(self) -> bool:
-        return self.deleting or any(map(self.has_taint, _DEPARTURE_TAINTS))
+        return self.deleting or any(map(self.has_taint, DEPARTURE_TAINTS))
 
     @property
     def is_robot(self) -> bool:
@@ -210,6 +216,8 @@ class Observed:
     memory: Memory = field(default_factory=Memory)
     installation: Installation = field(default_factory=Installation)
     stamps: Stamps = field(default_factory=Stamps)
+    workloads: Workloads | None = field(default_factory=Workloads)
+    """None until they have been read."""
 
 
 LEASE_NAME = "labelprop"

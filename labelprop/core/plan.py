@@ -4,19 +4,23 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 from labelprop.core.labels.keys import EXCLUDE, NO_EXECUTE, Key, excludes
 from labelprop.core.labels.ownership import Claim, format_claims, readable_claims
 from labelprop.core.memory import Latch
 from labelprop.core.model import Lookup, Node, Server, Service, Taint
+from labelprop.core.pods import Edit, Impact, Scope
 from labelprop.core.problems import Problem, Reason, Severity
 from labelprop.core.text import shorten
 
 Force = bool | Collection[tuple[str, Key]]
-"""What the brake lets through and does not count: everything, or only these keys of these Nodes."""
+"""What the brake and the workload rule let through: everything, or only these keys of these Nodes."""
 
 REQUEUE = 30
 REQUEUE_SOON = 1
+_LASTING = (Reason.BRAKED, Reason.HARMS_WORKLOAD, Reason.WORKLOADS_UNREADABLE)
+"""Holds that only a new read can end."""
 
 
 class Action(StrEnum):
@@ -46,10 +50,15 @@ class Change:
     held: Reason | None = None
     falls_back: bool = False
     """The source of the old value is gone, and the new one is a weaker source's."""
+    approved: bool = False
+    stops_pod: bool | None = None
+    """Known only under `policy.workloads: hold`, once the pods have been read."""
 
     # Worked out once, since every rule asks them of every change.
+    loses_value: bool = field(init=False, compare=False)
+    """Lifting an exclusion or the gate gives capacity back, so neither counts."""
     is_removal: bool = field(init=False, compare=False)
-    """Lifting an exclusion or the gate gives capacity back, so neither is one."""
+    """Whether the brake counts it as one: it loses a value, or stops a pod."""
     is_take_out: bool = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -62,8 +71,12 @@ class Change:
         else:
             removes = old is not None and (new is None or self.falls_back) and not key.is_gate
             takes_out = key.effect == NO_EXECUTE and new not in (None, old)
-        object.__setattr__(self, "is_removal", removes)
+        object.__setattr__(self, "loses_value", removes)
+        object.__setattr__(self, "is_removal", removes or bool(self.stops_pod))
         object.__setattr__(self, "is_take_out", takes_out)
+
+    def marked(self, **marks: Any) -> "Change":
+        return _marked(self, **marks)
 
     @property
     def is_exclusion(self) -> bool:
@@ -84,8 +97,8 @@ class Change:
 
 
 @lru_cache(maxsize=4096)  # When a whole fleet is held, its Nodes share these.
-def _held(change: Change, reason: Reason) -> Change:
-    return replace(change, held=reason)
+def _marked(change: Change, **marks: Any) -> Change:
+    return replace(change, **marks)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +108,7 @@ class NodePlan:
     problems: tuple[Problem, ...] = ()
     applied: bool = False
     server: Server | None = None
+    pods_stopped: int = 0
     writes: Sequence[Change] = field(init=False, compare=False)
     """The changes that are not held."""
     disrupts: bool = field(init=False, compare=False)
@@ -109,7 +123,7 @@ class NodePlan:
         return self.server.id if self.server else self.node.server_id
 
     def hold(self, reason: Reason, which: Callable[[Change], bool]) -> "NodePlan":
-        changes = (_held(c, reason) if not c.held and which(c) else c for c in self.changes)
+        changes = (c.marked(held=reason) if not c.held and which(c) else c for c in self.changes)
         return replace(self, changes=tuple(changes))
 
     def report(self, reason: Reason, message: str, subject: str = "") -> "NodePlan":
@@ -183,6 +197,18 @@ class BalancerNeed(Enum):
     """A take-out waits for nothing but a newer read."""
 
 
+class WorkloadNeed(NamedTuple):
+    """The pods that a plan's changes are judged by."""
+
+    scope: Scope
+    is_awaited: bool = False
+    """They have not been read, or not recently enough for a write."""
+    is_held: bool = False
+    """A hold rests on them, and should end soon after a workload has moved."""
+    namespaces: frozenset[str] | None = None
+    """Those whose pods, with the DaemonSets, would show that. None for all."""
+
+
 @dataclass(frozen=True, slots=True)
 class Needs:
     """The reads that a plan asks for. Once they are made, the next plan can do more."""
@@ -192,6 +218,7 @@ class Needs:
     servers: frozenset[Lookup] = frozenset()
     node_list: bool = False
     balancers: BalancerNeed = BalancerNeed.NONE
+    workloads: WorkloadNeed | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -221,6 +248,14 @@ class Plan:
     needs: Needs = Needs()
     deadlines: Mapping[str, float] = field(default_factory=dict)
     """For the Nodes whose writes rest on a read that will get too old: when that is, on the stamps' clock."""
+    impact: tuple[Impact, ...] = ()
+    """What all its changes, held ones included, do to workloads. The harmed ones come first."""
+    judged: Mapping[str, frozenset[Edit]] = field(default_factory=dict)
+    """The changes that the workload rules judge, by Node."""
+    gains: frozenset[str] = frozenset()
+    """The Nodes that a workload is to move to. They are written first."""
+    after_gains: frozenset[str] = frozenset()
+    """The Nodes that it loses. They wait until all of those have been written."""
 
     @property
     def pending(self) -> list[NodePlan]:
@@ -230,7 +265,7 @@ class Plan:
     @property
     def requeue_after(self) -> float:
         """Time alone changes a plan, as when a backoff ends. So the next one is due after this many seconds."""
-        is_stuck = not self.pending and any(change.held is not Reason.BRAKED for change in self.all_changes())
+        is_stuck = not self.pending and any(change.held not in _LASTING for change in self.all_changes())
         return REQUEUE_SOON if is_stuck else REQUEUE
 
     def without_latch(self) -> "Plan":
@@ -265,6 +300,8 @@ class Plan:
 
 
 def is_forced(force: Force, node: Node, change: Change) -> bool:
+    if change.approved:
+        return True
     return force if isinstance(force, bool) else (node.name, change.key) in force
 
 

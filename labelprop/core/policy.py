@@ -4,8 +4,10 @@ import fnmatch
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import lru_cache
 
+from labelprop.core.approvals import Approval
 from labelprop.core.labels import kops
 from labelprop.core.labels.keys import GATES, NO_EXECUTE, RESERVED, Key
 from labelprop.core.model import AUTOSCALER_TAINT
@@ -46,6 +48,16 @@ PROTECTED_TAINTS = (
     "karpenter.sh/*",
     *STARTUP_TAINTS,
 )
+_CONDITIONS = ("not-ready", "unreachable", "unschedulable", "network-unavailable", "*-pressure")
+PASSING_TAINTS = (
+    # These come and go by themselves.
+    *(f"node.kubernetes.io/{condition}" for condition in _CONDITIONS),
+    "node.cloudprovider.kubernetes.io/*",
+    "karpenter.sh/unregistered",
+    "status-taint.cluster-autoscaler.kubernetes.io/*",
+    "drbd.linbit.com/*",
+    *STARTUP_TAINTS,
+)
 _ROLE_TAINT = "node.kubernetes.io/role"
 """Kubernetes does not manage this one, in spite of its name. kube-hetzner gives it to pools."""
 
@@ -58,6 +70,10 @@ def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
 def is_startup_taint(key: Key) -> bool:
     """Whether a Node registers with this taint, for some program to lift. Our own gate is one."""
     return key.is_gate or (key.is_taint and bool(_any_of(STARTUP_TAINTS).match(key.name)))
+
+
+def is_passing_taint(key: Key) -> bool:
+    return key.is_gate or (key.is_taint and bool(_any_of(PASSING_TAINTS).match(key.name)))
 
 
 @lru_cache(maxsize=4096)
@@ -81,12 +97,27 @@ class MaxDisrupted:
         return max(5, int(matched * self.amount / 100)) if self.percent else int(self.amount)
 
 
+class WorkloadMode(StrEnum):
+    """What becomes of a change that harms a workload."""
+
+    WARN = "warn"
+    HOLD = "hold"
+    IGNORE = "ignore"
+
+
 @dataclass(frozen=True, slots=True)
 class Policy:
     adopt: bool = True
     allow: tuple[str, ...] = ()
     no_execute: bool = False
     max_disrupted: MaxDisrupted = MaxDisrupted()
+    workloads: WorkloadMode | None = None
+    """None is as `warn`, but with no word of a missing right: the config may be from before this setting."""
+    approvals: tuple[Approval, ...] = ()
+
+    @property
+    def holds_harm(self) -> bool:
+        return self.workloads is WorkloadMode.HOLD
 
     def protects(self, key: Key) -> bool:
         """Whether we may neither set, change nor remove this key."""

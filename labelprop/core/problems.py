@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+WAY_OUT = "\n  - "
+"""Starts each further line of a message. A log keeps these line breaks, and escapes any other."""
+
 
 class Severity(StrEnum):
     NOTICE = "notice"
@@ -45,6 +48,11 @@ class Reason(StrEnum):
     BRAKED = "Braked", Severity.ERROR
     LAST_TARGET = "LastTarget", Severity.ERROR
     WRITE_FAILED = "WriteFailed", Severity.ERROR
+    # Workloads
+    AFFECTS_WORKLOAD = "AffectsWorkload", Severity.NOTICE
+    HARMS_WORKLOAD = "HarmsWorkload", Severity.ERROR
+    IMPACT_UNKNOWN = "ImpactUnknown", Severity.NOTICE
+    WORKLOADS_UNREADABLE = "WorkloadsUnreadable", Severity.ERROR
     # The cluster
     HETZNER_FAILED = "HetznerFailed", Severity.ERROR
     KUBERNETES_FAILED = "KubernetesFailed", Severity.ERROR
@@ -95,6 +103,8 @@ class Problem:
     node: str = ""
     server_id: int | None = None
     service: str = ""
+    nodes: frozenset[str] = frozenset()
+    """For a problem of the cluster: the Nodes whose changes it holds, which get it as an Event."""
 
     @property
     def identity(self) -> tuple[str, ...]:
@@ -107,3 +117,11 @@ class Problem:
         if self.service:
             return f"Service {self.service}: {self.message}"
         return f"{self.node}: {self.message}" if self.node else self.message
+
+
+def with_ways_out(message: str, *ways: str) -> str:
+    return WAY_OUT.join([message, *ways])
+
+
+def on_one_line(message: str) -> str:
+    return message.replace(WAY_OUT, " ")

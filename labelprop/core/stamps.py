@@ -30,6 +30,8 @@ class Stamps:
     """By ID, for the servers that have been read since the last list."""
     latch_changed: float = -inf
     """When we last learned that another process had tripped the brake, or changed what it holds."""
+    workloads: Stamp = TIMELESS
+    reading_workloads_since: float = inf
 
     def of_server(self, server_id: int) -> Stamp:
         return self.servers.get(server_id, self.server_list)

@@ -18,7 +18,14 @@ from labelprop.core.plan import Action, Plan
 from labelprop.core.problems import Reason
 from labelprop.core.reports.gauges import Gauges
 
-_HOLDS = (Reason.BRAKED, Reason.LAST_TARGET, Reason.CONTESTED, Reason.MEMORY_UNREADABLE)
+_HOLDS = (
+    Reason.BRAKED,
+    Reason.LAST_TARGET,
+    Reason.CONTESTED,
+    Reason.MEMORY_UNREADABLE,
+    Reason.HARMS_WORKLOAD,
+    Reason.WORKLOADS_UNREADABLE,
+)
 
 
 class Metrics(Collector):
@@ -37,6 +44,14 @@ class Metrics(Collector):
             "api_failures", "Reads and writes that failed.", "api", "hetzner", "kubernetes"
         )
         self._prompts = Counter("labelprop_prompts", "Times that HCCM was prompted.", registry=self._registry)
+        self._pods_stopped = Counter(
+            "labelprop_pods_stopped",
+            "Pods that our changes made Kubernetes delete or evict.",
+            registry=self._registry,
+        )
+        self._harmful = Counter(
+            "labelprop_harmful_patches", "Node patches that harmed a workload.", registry=self._registry
+        )
         self._last_success = Gauge(
             "labelprop_last_success_timestamp_seconds",
             "When a full pass last succeeded.",
@@ -64,6 +79,8 @@ class Metrics(Collector):
     def count_changes(self, plan: Plan) -> None:
         self._prompts.inc(len(plan.prompts))
         for node_plan in plan.nodes:
+            self._pods_stopped.inc(node_plan.pods_stopped)
+            self._harmful.inc(any(p.reason is Reason.AFFECTS_WORKLOAD for p in node_plan.problems))
             for change in node_plan.writes:
                 self._changes.labels(change.action).inc()
 
@@ -86,6 +103,7 @@ class Metrics(Collector):
                 "Between full passes, once stretched to fit the budget.",
                 gauges.interval,
             ),
+            ("harmed_workloads", "Workloads that held changes would harm.", gauges.harmed_workloads),
             ("services", "LoadBalancer Services that HCCM serves.", gauges.services),
             (
                 "services_in_step",

@@ -1,6 +1,6 @@
 """A project and a cluster held in memory, for the demo. They have no load balancer, and nothing to watch."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NoReturn, Self
 
@@ -9,6 +9,7 @@ from labelprop.core.errors import ApiFailure
 from labelprop.core.installation import Installation
 from labelprop.core.labels.selector import Selector
 from labelprop.core.model import LoadBalancer, Node, Server, Service
+from labelprop.core.pods import Placement, Workloads
 from labelprop.core.reports.events import Event
 from labelprop.core.watching import Progress, no_progress
 
@@ -55,6 +56,7 @@ class SampleCluster:
     held: dict[str, Node]
     events: list[Event] = field(default_factory=list)
     memory: tuple[str | None, str] = (None, "")
+    running: Workloads = field(default_factory=Workloads)
     clock_offset = 0.0
 
     def installation(self) -> Installation:
@@ -96,6 +98,14 @@ class SampleCluster:
         raise ApiFailure("the sample cluster cannot be watched.")
 
     watch_services = watch_nodes
+
+    def workloads(
+        self,
+        matters: Callable[[Placement], bool],
+        nodes: Collection[str] | None,
+        namespaces: Collection[str] | None,
+    ) -> Workloads:
+        return self.running
 
     def publish(self, event: Event) -> None:
         self.events.append(event)

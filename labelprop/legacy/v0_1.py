@@ -16,6 +16,7 @@ from labelprop.core.model import Balancers, Fleet, LoadBalancer, Node, Observed,
 from labelprop.core.plan import NodePlan, Plan
 from labelprop.core.planning.context import GuardContext, Recent
 from labelprop.core.planning.drain import drain_node, undrain_node
+from labelprop.core.pods import Workloads
 from labelprop.core.policy import Policy
 from labelprop.core.problems import Problem
 from labelprop.core.reads import Read
@@ -39,7 +40,7 @@ OldPlanner = Callable[[Observed, Recent], Plan]
 def observe(cloud: Cloud, cluster: Cluster, config: Config, progress: Progress = no_progress) -> Observed:
     command = Command(cloud, cluster, config, dry_run=True, progress=progress)
     command.reader.observe()
-    return replace(command.state.snapshot(), balancers=Balancers())
+    return replace(_result(command), balancers=Balancers())
 
 
 def sync_nodes(
@@ -154,6 +155,7 @@ def _given(seen: Observed, command: Command) -> Command:
     """Fills the command's state with what the caller has read."""
     state = command.state
     state.memory.refresh()
+    state.workloads.take(Workloads(), command.clock.steady())  # 0.1 knew of none.
     state.nodes.take(Listed(seen.nodes))
     if seen.services is None:
         state.services.take(ApiFailure("we may not read Services.", 403))
@@ -165,7 +167,7 @@ def _given(seen: Observed, command: Command) -> Command:
 
 
 def _result(command: Command) -> Observed:
-    return replace(command.state.snapshot(), stamps=Stamps())
+    return replace(command.state.snapshot(), stamps=Stamps(), workloads=Workloads())
 
 
 def _after(plan: Plan, seen: Observed) -> Observed:

@@ -16,6 +16,12 @@ from labelprop.core.reports.doctor import (
     check_right,
     needed_rights,
 )
+from labelprop.core.reports.workload_checks import (
+    WORKLOAD_RIGHTS,
+    check_approvals,
+    check_own_pod,
+    check_workload_rule,
+)
 from labelprop.core.text import count
 from labelprop.usecases.engine.command import Command
 from labelprop.usecases.engine.servers import ReadKind
@@ -58,10 +64,12 @@ def examine(
 
     command = None
     cron_job = None
+    own = []
     try:
         if connection:
             yield from _check_installation(inspector, installation, config or Config())
             cron_job = inspector.cron_schedule(installation)
+            own = inspector.own_workloads(installation)
         if connection and config:  # Under the wrong config, the rest would mislead.
             command = Command(cloud, cluster, config, dry_run=True)
             command.reader.observe(servers=cloud is not None)
@@ -81,6 +89,8 @@ def examine(
         yield check_memory(state.memory.current, installation, state.now(), is_shared=state.memory.is_shared)
         plan = survey(command)
         yield from check_cluster(state.snapshot(), plan, state.config)
+        yield from check_approvals(state.config.policy, state.now())
+        yield from check_own_pod(own, state.snapshot())
 
 
 def _check_config(given: Config, cluster: Cluster | None, parse: ParseConfig | None) -> tuple[Config, Check]:
@@ -93,6 +103,9 @@ def _check_config(given: Config, cluster: Cluster | None, parse: ParseConfig | N
 def _check_installation(inspector: Inspector, installation: Installation, config: Config) -> Iterator[Check]:
     for right in needed_rights(config, installation):
         yield check_right(right, [verb for verb in right.verbs if not inspector.may(verb, right)])
+    yield check_workload_rule(
+        config.policy, [right for right in WORKLOAD_RIGHTS if not inspector.may("list", right)]
+    )
     if installation.names:
         yield check_policy(inspector.admission_policy(installation), installation)
 

@@ -10,7 +10,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 GUIDES = {path.stem: path for path in PAGES if path.parent.name == "guides"}
 _BLOCK = re.compile(r'(?ms)^```(?P<language>\w+)(?: title="(?P<title>\S+)")?\n(?P<body>.*?)^```')
 _COMMAND = re.compile(r"(?m)^\$ (?P<line>(?:.*\\\n)*.*)\n(?P<shown>(?:(?!\$ ).*\n)*)")
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
+_TIME = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.]+Z)?")
 
 
 @dataclass

@@ -10,6 +10,7 @@ from tests.testbed.chart import CHART
 from tests.testbed.kube import GATE
 from tests.testbed.tools import tool
 from tests.testbed.waiting import until
+from tests.testbed.workloads import Workloads
 
 KOPS = "node-label.kops.k8s.io."
 
@@ -101,6 +102,15 @@ def wiped(bed):
     bed.sync(code=1)
 
 
+def selected_by_a_daemon_set(bed):
+    for name in ("pci-1", "pci-2", "web-1"):
+        bed.add(name)
+    bed.sync(
+        "--config", bed.file("before.yaml", 'groups: {pci: {names: ["pci-*"], labels: {team: payments}}}')
+    )
+    Workloads(bed, "pci").daemon_set("agent", ["pci-1", "pci-2"], selector={"team": "payments"})
+
+
 SCENES = {
     "adopt": labelled_by_hand,
     "kops": kops,
@@ -113,4 +123,5 @@ SCENES = {
     "kured": partial(two_targets, selector="rebooting!=true"),
     "gitops": two_pools,
     "brake": wiped,
+    "rename": selected_by_a_daemon_set,
 }

@@ -143,7 +143,9 @@ def test_the_pace_by_fleet_size(servers):
 def test_the_python_examples_print_what_they_show():
     result = doctest.testfile(str(REFERENCE / "python.md"), module_relative=False)
     assert (result.failed, result.attempted > 0) == (0, True)
-    assert set(re.findall(r"(?m)^\| `(\w+)", text("python.md"))) == set(labelprop.__all__)
+    assert set(re.findall(r"(?m)^\| `(\w+)", text("python.md").partition("## Other")[0])) == set(
+        labelprop.__all__
+    )
 
 
 def test_examples_show_the_current_version():

@@ -4,6 +4,7 @@ import pytest
 
 from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
+from labelprop.core.policy import Policy, WorkloadMode
 from labelprop.edges.files.config import parse_config, read_config
 from tests.testbed.bed import labelprop
 from tests.testbed.saving import SAVED_AS
@@ -15,8 +16,9 @@ BOMB = "a0: &a0 [x, x, x, x]\n" + "".join(
 )
 
 
-def test_the_sample_config_is_the_defaults(pytestconfig):
-    assert read_config(pytestconfig.rootpath / "config" / "labelprop.yaml") == Config()
+def test_the_sample_config_is_the_defaults_but_holds_harm(pytestconfig):
+    sample = read_config(pytestconfig.rootpath / "config" / "labelprop.yaml")
+    assert sample == Config(policy=Policy(workloads=WorkloadMode.HOLD))
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_services_among_the_nodes_bring_the_last_target_rule(plan):
         ({"nodes": "NAME  STATUS\na  Ready"}, "kubectl get nodes -o json"),
         ({"nodes": "metadata:\n  name: a\n  name: b"}, '"name" is repeated on line 3'),
         ({"nodes": "items:\n\t- a"}, "n.json:2: this is not valid YAML"),
-        ({"nodes": [{"kind": "Pod"}]}, "this is a Pod"),
+        ({"nodes": [{"kind": "Secret"}]}, "this is a Secret"),
         ({"nodes": [SERVER]}, 'n.json: item 1: "metadata" is missing'),
     ],
 )
@@ -110,4 +110,4 @@ def test_text_from_a_file_cannot_drive_the_terminal(plan):
     )
     assert "a\\x07\\nerror: b" in result.out
     assert "lp.\\x1b[2J" in result.err
-    assert len(result.err.splitlines()) == 1
+    assert [line.partition(":")[0] for line in result.err.splitlines()] == ["warning", "info"]

@@ -55,7 +55,8 @@ def test_it_does_the_whole_job_and_uses_every_right_that_it_has(bed, install, mo
     used = {("get", "nodes", None)} | {
         (verb, resource, name if resource == "leases" and verb != "create" else None)
         for verb, resource, name in bed.requests()
-        if resource not in ("configmaps", "clusterrolebindings")  # A pod has its config, and can do without.
+        # It asks for these, and does without: a pod has its config, and this one says nothing of workloads.
+        if resource not in ("configmaps", "clusterrolebindings", "daemonsets")
     }
     assert used == {
         (verb, resource, name)

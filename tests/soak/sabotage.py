@@ -44,7 +44,7 @@ def forget_earlier_removals():
 
 
 def never_latch():
-    brake._still_latched = lambda _: Latch()
+    brake.still_latched = lambda *_: Latch()
 
 
 def ignore_the_budget():

@@ -83,6 +83,25 @@ class ControlPlane:
         )
         until(self._ready, timeout=120, every=0.1)
 
+    def start_controllers(self):
+        """The real scheduler, and the controllers that make, delete and evict pods. Neither listens on a port."""
+        flags = [
+            f"--kubeconfig={self.kubeconfig(self.tokens['admin'])}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=1000",
+            "--kube-api-burst=1000",
+        ]
+        controllers = "daemonset,deployment,replicaset,taint-eviction-controller,persistentvolume-binder"
+        self._start(
+            "kube-controller-manager",
+            *flags,
+            f"--controllers={controllers}",
+            "--pvclaimbinder-sync-period=1s",
+            f"--flex-volume-plugin-dir={self.folder}/flex",
+        )
+        self._start("kube-scheduler", *flags)
+
     def stop_apiserver(self):
         self._kill("kube-apiserver")
 

@@ -9,6 +9,8 @@ from pathlib import Path
 PACKAGES = {
     "etcd": "etcd",
     "kube-apiserver": "kubernetes-server 1.34.*",
+    "kube-controller-manager": "kubernetes-server 1.34.*",
+    "kube-scheduler": "kubernetes-server 1.34.*",
     "kubectl": "kubernetes-client 1.34.*",
     "helm": "kubernetes-helm",
     "kustomize": "kustomize",

@@ -122,6 +122,7 @@ def test_json_output_describes_each_change(bed):
             | {"old": None, "new": "x", "sources": ["lp-noschedule.db"], "held": None, "applied": True}
         ],
         "problems": [],
+        "impact": [],
         "summary": dict.fromkeys(
             ["change", "remove", "adopt", "release", "held", "failed", "paused", "services"], 0
         )

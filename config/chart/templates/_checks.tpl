@@ -49,6 +49,9 @@ It takes (place, value, schema, definitions). Like labelprop, it reads any scala
 {{- if kindIs "invalid" $value }}
 {{- else if contains "object" $type }}
   {{- if not (kindIs "map" $value) }}{{ fail (printf "%s must be a mapping, one `key: value` a line" $place) }}{{ end }}
+  {{- range $schema.required }}
+    {{- if not (get $value .) }}{{ fail (printf "%s needs %q" $place .) }}{{ end }}
+  {{- end }}
   {{- $known := $schema.properties | default dict }}
   {{- range $key, $inner := $value }}
     {{- $innerSchema := get $known $key | default $schema.additionalProperties }}

@@ -25,6 +25,21 @@
 {{- if ($settings.loadBalancers).enabled | toString | regexMatch "(?i)^(true|yes|on|t|y|1)$" }}yes{{ end }}
 {{- end }}
 
+{{/* Not empty when the config itself asks for pods to be read. An upgrade alone widens no right. */}}
+{{- define "labelprop.readsPods" -}}
+{{- $settings := include "labelprop.settings" . | fromJson }}
+{{- if has ($settings.policy).workloads (list "warn" "hold") }}yes{{ end }}
+{{- end }}
+
+{{/* The keys of the groups' taints, as a JSON list. */}}
+{{- define "labelprop.taintKeys" -}}
+{{- $keys := list }}
+{{- range (include "labelprop.settings" . | fromJson).groups }}
+  {{- range .taints }}{{ $keys = append $keys (regexFind "^[^=:]+" (toString .)) }}{{ end }}
+{{- end }}
+{{- uniq $keys | sortAlpha | toJson }}
+{{- end }}
+
 {{/* The Node annotations that labelprop may write. A JSON list of strings is also a CEL list of the same strings. */}}
 {{- define "labelprop.nodeAnnotations" -}}
 {{- $keys := .Values.retiredAnnotations | default list }}

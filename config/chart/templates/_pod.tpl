@@ -40,6 +40,13 @@ spec:
     # For a while only, so that the pod leaves a dead Node.
     - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 120}
     - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
+    {{- /* A taint of ours must not keep out the pod that could take it off again. */}}
+    {{- range include "labelprop.taintKeys" . | fromJsonArray }}
+    {{- /* Kubernetes' own are left out, or the pod would stay on a dead Node for ever. */}}
+    {{- if not (has . (list "node.kubernetes.io/not-ready" "node.kubernetes.io/unreachable")) }}
+    - {key: {{ quote . }}, operator: Exists}
+    {{- end }}
+    {{- end }}
     {{- with concat (.Values.tolerations | default list) (.Values.extraTolerations | default list) }}
     {{- toYaml . | nindent 4 }}
     {{- end }}

@@ -15,6 +15,15 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  {{- if include "labelprop.readsPods" . }}
+  # For policy.workloads. Listing pods also shows their plain environment variables.
+  - apiGroups: [""]
+    resources: [pods, persistentvolumes]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

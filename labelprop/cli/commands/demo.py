@@ -8,6 +8,8 @@ from labelprop.core.labels.codec import Codec
 from labelprop.core.labels.keys import Key
 from labelprop.core.labels.selector import equal_to
 from labelprop.core.model import Node, Server
+from labelprop.core.pods import DAEMON_SET, Placement, Pods, Term, Workload, Workloads
+from labelprop.core.policy import Policy, WorkloadMode
 from labelprop.edges.sample import SampleCluster, SampleProject
 from labelprop.usecases.sync import sync
 
@@ -15,12 +17,15 @@ _GROUP = Group("db", (Entry(Key("example.com/disk"), "nvme"),), selector=equal_t
 _CONFIG = Config(
     Codec(mappings={"tier": "workloads.platform.example.com/latency-sensitive-scheduling-tier"}),
     groups=(_GROUP,),
+    policy=Policy(workloads=WorkloadMode.HOLD),
 )
 _SERVERS = (
     Server(4711, "web-1", {"lp.team": "payments", "lp/exclude-lb": "true"}),
     Server(4712, "web-2", {"lp/tier": "gold", "node-label.kops.k8s.io.team": "search"}),
     Server(4713, "db-1", {"lp-noschedule.dedicated": "db", "pool": "db"}),
 )
+_AGENT = Workload(DAEMON_SET, "pci", "agent")
+_ON_PAYMENTS = Placement(selection=((Term(equal_to({"team": "payments"}).requirements),),))
 
 
 def demo() -> None:
@@ -44,3 +49,6 @@ def demo() -> None:
     step(3, "lp/exclude-lb is taken off server 4711, and only that label goes.")
     left = ", ".join(f"{key}={value}" for key, value in cluster.held["web-1"].labels.items())
     show([f"web-1 keeps {left}."])
+    cluster.running = Workloads({Pods(_AGENT, "web-1", _ON_PAYMENTS): 1}, {_AGENT: _ON_PAYMENTS})
+    project.update_labels(4711, lambda server: {**server.labels, "lp.team": "paymnets"})
+    step(4, "Someone misspells a value that a DaemonSet selects, and the change is held.")

@@ -8,6 +8,7 @@ from labelprop.cli.connected import connected
 from labelprop.cli.options import Output
 from labelprop.cli.output import show, show_json, styled
 from labelprop.cli.wiring import Connection, connect_hetzner, parse_config
+from labelprop.core.problems import on_one_line
 from labelprop.core.reports.doctor import Result
 from labelprop.usecases.doctor import examine
 
@@ -41,7 +42,7 @@ def doctor(
         checks.append(check)
         if output == "text":
             result = styled(f"{check.result:4}", _COLOURS[check.result])
-            show([f"{result}  {check.name:14}  {styled(check.message)}"])
+            show([f"{result}  {check.name:14}  {styled(on_one_line(check.message))}"])
     if output == "json":
         show_json({"checks": [asdict(check) for check in checks]})
     raise Exit(1 if any(check.result is Result.FAIL for check in checks) else 0)

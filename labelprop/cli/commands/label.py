@@ -13,7 +13,7 @@ from labelprop.cli.options import (
     Output,
 )
 from labelprop.cli.output import progress_bars, show, show_json
-from labelprop.cli.render import diff, failed, plan_json
+from labelprop.cli.render import diff, failed, plan_json, workloads
 from labelprop.cli.server_diff import server_changes_json, server_diff
 from labelprop.cli.wiring import Connection, connect_hetzner
 from labelprop.core.choice import choose_nodes
@@ -28,7 +28,9 @@ from labelprop.usecases.label import label as edit_nodes
 Words = Annotated[
     list[str] | None, Argument(metavar="[NODE]... CHANGE...", help="Nodes, then changes in kubectl's syntax.")
 ]
-Force = Annotated[bool, Option("--force", help="Let these changes, and no others, past the brake.")]
+Force = Annotated[
+    bool, Option("--force", help="Let these changes, and no others, past the brake and the workload rule.")
+]
 Overwrite = Annotated[
     bool,
     Option(
@@ -110,6 +112,7 @@ def _report(result: Labelled, output: str, *, done: bool) -> None:
         document["summary"]["serversChanged"] = changed
         show_json(document)
     elif done and not (changed or any(p.applied for p in plan.nodes)):
+        show(workloads(plan.impact))
         show([] if failed(plan) else [f"No changes needed on {count(plan.total, 'node')}."])
     else:
         show(server_diff(result.servers, written, heading="at Hetzner, on server"))

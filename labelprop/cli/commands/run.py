@@ -48,7 +48,7 @@ def run(
       labelprop run --leader-elect --listen :8080 --config labelprop.yaml
     """
     stop = threading.Event()
-    with deferring_signals(stop), exit_within(_STOP_SECONDS, stop):
+    with exit_within(_STOP_SECONDS), deferring_signals(stop):
         with suppress(KeyboardInterrupt):
             config = wait_unless_stopped(connection.given_config, stop).result()
             # A dry run writes nothing, so it cannot hold the Lease, and must not keep it from a real replica.

@@ -1,6 +1,7 @@
 """`sync` and `plan`."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +16,7 @@ from labelprop.cli.options import (
 from labelprop.cli.output import progress_bars
 from labelprop.cli.render import failed, report
 from labelprop.cli.wiring import Connection, connect_hetzner
+from labelprop.core.approvals import Approval, parse_approval
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure, BadInput
 from labelprop.core.plan import Plan
@@ -22,17 +24,27 @@ from labelprop.core.planning.planner import make_plan
 from labelprop.core.problems import Problem, Reason
 from labelprop.usecases.sync import sync as one_pass
 
+Approve = Annotated[
+    list[str] | None,
+    Option(
+        metavar="CHANGE",
+        help="Let one change, such as team- or gpu=true:NoSchedule, past the brake and the workload rule. "
+        "Can be repeated.",
+    ),
+]
+
 
 @connected
 def sync(
     dry_run: DryRun = False,
     force: Annotated[
         bool,
-        Option("--force", help="Make the changes that the brake is holding. Other safety rules still apply."),
+        Option("--force", help="Approve everything that the brake or the workload rule holds."),
     ] = False,
     strict: Annotated[bool, Option("--strict", help="Exit 1 on warnings too.")] = False,
     output: Output = "text",
     *,
+    approve: Approve = None,
     connection: Connection,
 ) -> None:
     """Bring every Node up to date once, then exit.
@@ -44,10 +56,10 @@ def sync(
     Examples:
       labelprop sync --dry-run
       labelprop sync --config labelprop.yaml -o json
-      labelprop sync --force   # confirm the removals that the brake is holding
+      labelprop sync --approve team-   # let the held removals of this label through
     """
     config = connection.given_config()
-    result = _live(config, connection, dry_run=dry_run, force=force)
+    result = _live(config, connection, _parse(approve), dry_run=dry_run, force=force)
     report(result, output, done=not dry_run)
     raise Exit(1 if failed(result, strict=strict) else 0)
 
@@ -59,10 +71,14 @@ def plan(
         Path | None, Option(metavar="FILE", help="The output of `hcloud server list -o json`.")
     ] = None,
     nodes: Annotated[
-        Path | None, Option(metavar="FILE", help="The output of `kubectl get nodes,services -A -o json`.")
+        Path | None,
+        Option(
+            metavar="FILE", help="The output of `kubectl get nodes,services,pods,daemonsets,pv -A -o json`."
+        ),
     ] = None,
     output: Output = "text",
     *,
+    approve: Approve = None,
     connection: Connection,
 ) -> None:
     """Show what `sync` would do, as a diff.
@@ -76,17 +92,18 @@ def plan(
       labelprop plan --servers servers.json --nodes nodes.json
     """
     config = connection.given_config()
+    approvals = _parse(approve)
     if servers and nodes:
         from labelprop.edges.files.saved import read_snapshots
 
         seen = read_snapshots(servers, nodes, config.server_selector, config.annotation_keys)
-        result = make_plan(seen, config, time.time())
+        result = make_plan(seen, config.approving(approvals), time.time())
     elif servers or nodes:
         raise BadInput(
             "--servers and --nodes go together. Give both to plan offline, or neither to plan live."
         )
     else:
-        result = _live(config, connection, dry_run=True)
+        result = _live(config, connection, approvals, dry_run=True)
     report(result, output, done=False)
     if result.matched and not (result.managed or result.nodes):
         from labelprop.core.reports.cluster_checks import NOTHING_MANAGED
@@ -95,10 +112,24 @@ def plan(
     raise Exit(1 if failed(result) else 3 if check and (any(result.all_changes()) or result.prompts) else 0)
 
 
-def _live(given: Config, connection: Connection, *, dry_run: bool, force: bool = False) -> Plan:
+def _parse(changes: Sequence[str] | None) -> list[Approval]:
+    try:
+        return [parse_approval(change) for change in changes or ()]
+    except BadInput as error:
+        raise BadInput(f"--approve: {error}") from None
+
+
+def _live(
+    given: Config,
+    connection: Connection,
+    approvals: Sequence[Approval],
+    *,
+    dry_run: bool,
+    force: bool = False,
+) -> Plan:
     cloud = connect_hetzner()
     try:
-        config = connection.config(given)
+        config = connection.config(given).approving(approvals)
     except ApiFailure as failure:
         return Plan(problems=(Problem(Reason.KUBERNETES_FAILED, str(failure)),))
     with progress_bars() as progress:

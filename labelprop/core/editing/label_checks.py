@@ -69,7 +69,12 @@ def as_refused(preview: Plan, refused: Iterable[Problem], seen: Observed) -> Pla
         latched = seen.memory.latch.held and any(c.held and c.is_removal for c in preview.all_changes())
         problems.append(_LATCHED if latched else _BRAKED)
     nodes = tuple(
-        replace(plan, problems=tuple(p for p in plan.problems if p.reason is not Reason.OVERWRITTEN))
+        replace(
+            plan,
+            problems=tuple(
+                p for p in plan.problems if p.reason not in (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD)
+            ),
+        )
         for plan in preview.nodes
     )
     return replace(preview, nodes=nodes, problems=(*problems, *refused, _NOTHING_WRITTEN))

@@ -1,11 +1,37 @@
-"""The ways out that a hold on a load balancer's last target offers."""
+"""The ways out that a hold offers."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
 
+from labelprop.core.approvals import approval_for, day_of
 from labelprop.core.balancers.targets import health, is_expected
 from labelprop.core.model import TARGETS_ANNOTATION, Balancers, Service
 from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.context import GuardContext
+
+_MOST_APPROVALS = 12
+
+
+def how_to_approve(held: Iterable[Change], context: GuardContext, *, or_force: bool = False) -> Iterator[str]:
+    """The approvals that would release these changes: for one `sync`, and for the config."""
+    changes = sorted({str(approval_for(change.key, change.new)) for change in held})
+    command = context.seen.installation.labelprop
+    if context.is_edit:
+        yield "If it is meant, add --force."
+        return
+    if 0 < len(changes) <= _MOST_APPROVALS:
+        flags = (word for change in changes for word in ("--approve", change))
+        until = day_of(context.now) + timedelta(weeks=1)
+        entries = ", ".join(f"{{change: {_in_yaml(change)}, until: {until}}}" for change in changes)
+        yield f"If it is meant, run `{command('sync', *flags)}`."
+        yield f"Or approve it in the config, under policy: `approve: [{entries}]`."
+    if or_force or len(changes) > _MOST_APPROVALS:
+        yield f"`{command('sync', '--force')}` approves everything that is held when it runs."
+
+
+def _in_yaml(change: str) -> str:
+    return json.dumps(change) if ":" in change or not change[0].isalpha() else change
 
 
 def by_hand(node_plan: NodePlan, changes: Iterable[Change], context: GuardContext) -> str:

@@ -10,6 +10,7 @@ from labelprop.core.labels.selector import Selector
 from labelprop.core.memory import TakeOut
 from labelprop.core.model import Node, Observed
 from labelprop.core.planning.match import Match, deleted_servers
+from labelprop.core.planning.workloads.impact import Layout
 from labelprop.core.watching import is_older
 
 
@@ -35,11 +36,17 @@ class GuardContext:
     now: float
     recent: Recent = field(default_factory=Recent)
     matches: Mapping[str, Match] = field(default_factory=dict)
+    is_edit: bool = False
+    """Whether the plan is that of `label` or `taint`."""
     _matching: dict[Selector, list[Node]] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def deleted_servers(self) -> frozenset[int]:
         return deleted_servers(self.seen, self.config)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.seen.nodes)
 
     @cached_property
     def _take_outs(self) -> Mapping[str, TakeOut]:

@@ -10,14 +10,14 @@ from math import inf
 
 from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.model import Lookup, Node, Server
-from labelprop.core.plan import BalancerNeed, Needs, NodePlan, Plan
+from labelprop.core.plan import BalancerNeed, NodePlan, Plan
 from labelprop.core.planning.context import GuardContext
 from labelprop.core.planning.match import Unmatched, Why, lookup_for
 from labelprop.core.problems import Reason
 from labelprop.core.stamps import Stamps
 
 FRESH_ENOUGH = 60
-"""No key is removed on an older read of its server than this, in seconds."""
+"""No key is removed on an older read of its server than this, and no change is judged by older pods. In seconds."""
 FRESH_FOR = 5
 """No Node is taken out on an older read of the load balancers, and the brake trips on no older list of Nodes."""
 
@@ -26,7 +26,7 @@ def require_fresh_reads(plan: Plan, context: GuardContext) -> Plan:
     stamps = context.seen.stamps
     waiting = set(plan.waiting)
     servers: set[Lookup | None] = set()
-    deadlines = {}
+    deadlines = dict(plan.deadlines)
     for node_plan in plan.nodes:
         name = node_plan.node.name
         if name in context.recent.resting:
@@ -35,7 +35,7 @@ def require_fresh_reads(plan: Plan, context: GuardContext) -> Plan:
             waiting.add(name)
             servers.add(lookup_for(node_plan.node, context.config))
         elif deadline < inf:
-            deadlines[name] = deadline
+            deadlines[name] = min(deadlines.get(name, inf), deadline)
 
     take_outs = plan.leaving - waiting
     balancers = _balancer_need(plan, context, has_take_outs=bool(take_outs))
@@ -45,7 +45,10 @@ def require_fresh_reads(plan: Plan, context: GuardContext) -> Plan:
         for name in take_outs:
             deadlines[name] = min(deadlines.get(name, inf), stamps.balancer_list.ended + FRESH_FOR)
 
-    needs = Needs(
+    if not waiting.isdisjoint(plan.gains):
+        waiting |= plan.after_gains
+    needs = replace(
+        plan.needs,
         servers=frozenset(lookup for lookup in servers if lookup is not None),
         node_list=_needs_node_list(plan, context),
         balancers=balancers,
@@ -79,6 +82,10 @@ def are_balancers_fresh(stamps: Stamps) -> bool:
 
 def is_server_fresh(server_id: int, stamps: Stamps) -> bool:
     return stamps.now <= stamps.of_server(server_id).ended + FRESH_ENOUGH
+
+
+def workloads_good_until(stamps: Stamps) -> float:
+    return stamps.workloads.ended + FRESH_ENOUGH
 
 
 def predates_latch(server: Server, stamps: Stamps) -> bool:

@@ -2,13 +2,27 @@
 
 from dataclasses import replace
 
+from labelprop.core.approvals import approval_for, in_force
 from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.plan import NodePlan, Plan
 from labelprop.core.planning.brake import brake_removals, brake_take_outs, wait_for_memory
 from labelprop.core.planning.context import GuardContext
 from labelprop.core.planning.freshness import require_fresh_reads
 from labelprop.core.planning.last_target import keep_last_target
+from labelprop.core.planning.workloads.rules import assess_impact, hold_harm
 from labelprop.core.problems import Reason
+
+
+def mark_approved(plan: Plan, context: GuardContext) -> Plan:
+    """The brake and the workload rule then let these changes through, and nobody counts them."""
+    if not (approvals := in_force(context.config.policy.approvals, context.now)):
+        return plan
+
+    def mark(node_plan: NodePlan) -> NodePlan:
+        changes = (c.marked(approved=approval_for(c.key, c.new) in approvals) for c in node_plan.changes)
+        return replace(node_plan, changes=tuple(changes))
+
+    return plan.amend(map(mark, plan.nodes))
 
 
 def yield_contested_keys(plan: Plan, context: GuardContext) -> Plan:
@@ -54,11 +68,14 @@ def keep_gate(plan: Plan, _: GuardContext) -> Plan:
 
 
 RULES = (
+    mark_approved,
+    assess_impact,
     yield_contested_keys,
     wait_for_memory,
     brake_removals,
     brake_take_outs,
     keep_last_target,
+    hold_harm,
     keep_gate,
     require_fresh_reads,
 )

@@ -1,9 +1,10 @@
 """What one process has just seen happen to Nodes, so that the safety rules can judge it with what comes next."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
+from labelprop.core.approvals import Approval, approval_for
 from labelprop.core.labels.keys import Key
 from labelprop.core.labels.ownership import Claim, readable_claims
 from labelprop.core.memory import REMOVAL_WINDOW
@@ -55,7 +56,7 @@ class History:
         server = node_plan.server
         self._replaced(node.name, node, at)
         for change in node_plan.writes:
-            if change.is_take_out and counts_as_take_out(node, wall_time, change):
+            if change.is_take_out and not change.approved and counts_as_take_out(node, wall_time, change):
                 self._take_outs[node.name] = at
             fight = self._fights.pop((node.name, change.key), None) if self._fights else None
             # `saw` knows only the keys that we own. The gate, and what we add on kops's behalf, are not among them.
@@ -68,7 +69,9 @@ class History:
                     last=at, repairs=fight.repairs + 1 if goes_on else 1, repaired=at, evidence=evidence
                 )
 
-    def saw(self, name: str, old: Node | None, new: Node | None, at: float) -> None:
+    def saw(
+        self, name: str, old: Node | None, new: Node | None, at: float, approved: Collection[Approval] = ()
+    ) -> None:
         """Someone else's change."""
         self._replaced(name, old, at)
         if not (old and new and old.uid == new.uid):
@@ -81,7 +84,8 @@ class History:
         for key in before.keys() | after.keys():
             was = (old.get(key), before.get(key))
             rewritten = before.get(key) != after.get(key)
-            if key not in after and Change(key, old.get(key), new.get(key)).is_removal:
+            is_removal = key not in after and Change(key, old.get(key), new.get(key)).is_removal
+            if is_removal and approval_for(key, new.get(key)) not in approved:
                 self._removals[name] = at
             fight = self._fights.get((name, key))
             if not rewritten and old.get(key) == new.get(key):

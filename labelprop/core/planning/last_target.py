@@ -59,6 +59,15 @@ def keep_last_target(plan: Plan, context: GuardContext) -> Plan:
     return replace(plan, leaving=frozenset().union(*leaving.values()))
 
 
+def recount_leaving(plan: Plan, context: GuardContext) -> Plan:
+    """For a later rule that has held some changes: their Nodes may no longer be leaving."""
+    if not plan.leaving:
+        return plan
+    services = context.seen.services
+    leaving = _leaving(plan, [_ANY_SERVICE] if services is None else services)
+    return replace(plan, leaving=plan.leaving & frozenset().union(*leaving.values()))
+
+
 def _why_doubted(balancers: Balancers, context: GuardContext) -> str:
     """To a token of another project, every load balancer of ours looks like someone else's."""
     is_doubted = balancers.foreign and may_be_another_project(context.seen, context.matches)

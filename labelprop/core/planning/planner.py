@@ -62,6 +62,6 @@ def make_plan(
         managed=managed,
         forced=force,
     )
-    context = GuardContext(seen, config, now, recent or Recent(), matches)
+    context = GuardContext(seen, config, now, recent or Recent(), matches, is_edit=only is not None)
     plan = guard(plan, context)
     return ask_for_unread_servers(plan, context) if only is None else plan

@@ -9,17 +9,20 @@ from labelprop.core.planning.diff import lift_gate
 from labelprop.core.planning.drain import why_untouchable
 from labelprop.core.planning.freshness import require_fresh_reads
 from labelprop.core.planning.last_target import keep_last_target
+from labelprop.core.planning.workloads.rules import assess_impact, hold_harm
 from labelprop.core.policy import Policy
 from labelprop.core.problems import Reason
 
 
 def plan_release(context: GuardContext, *, remove: bool) -> Plan:
-    """The brake does not apply, since removing everything is what `remove` asks for. The last target stays."""
+    """It is forced, since removing everything is what `remove` asks for. The last target stays all the same."""
     nodes = context.seen.nodes
     ours = [node for _, node in sorted(nodes.items()) if node.owned is not None or node.gated]
     node_plans = tuple(_release(node, context.config.policy, remove) for node in ours)
-    plan = keep_last_target(Plan(node_plans, total=len(nodes), forced=True), context)
-    return require_fresh_reads(plan, context)
+    plan = Plan(node_plans, total=len(nodes), forced=True)
+    for rule in (assess_impact, keep_last_target, hold_harm, require_fresh_reads):
+        plan = rule(plan, context)
+    return plan
 
 
 def _release(node: Node, policy: Policy, remove: bool) -> NodePlan:

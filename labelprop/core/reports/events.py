@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from labelprop.core.model import Node, Observed, Service
-from labelprop.core.plan import Plan, problem_on
+from labelprop.core.plan import NodePlan, Plan, problem_on
 from labelprop.core.problems import Problem, Reason, Severity
 from labelprop.core.text import count, some
 
@@ -28,6 +28,11 @@ class Event:
     warning: bool = False
 
 
+def describe_writes(node_plan: NodePlan) -> str:
+    text = "; ".join(f"{change} ({change.why})" for change in node_plan.writes)
+    return f"{text}; this stops {count(node_plan.pods_stopped, 'pod')}" if node_plan.pods_stopped else text
+
+
 def change_events(plan: Plan) -> Iterator[Event]:
     changed = [node_plan for node_plan in plan.nodes if node_plan.applied]
     if len(changed) > MOST_EVENTS:
@@ -35,8 +40,7 @@ def change_events(plan: Plan) -> Iterator[Event]:
         yield _event(None, NODES_CHANGED, message, changed[0].node.uid, changed[0].node.version)
     else:
         for node_plan in changed:
-            message = "; ".join(f"{change} ({change.why})" for change in node_plan.writes)
-            yield _event(node_plan.node, NODE_CHANGED, message, node_plan.node.version)
+            yield _event(node_plan.node, NODE_CHANGED, describe_writes(node_plan), node_plan.node.version)
     for prompt in plan.prompts:
         if prompt.applied:
             yield _event(
@@ -47,24 +51,26 @@ def change_events(plan: Plan) -> Iterator[Event]:
 def problem_events(plan: Plan, seen: Observed) -> Iterator[Event]:
     services = {service.name: service for service in seen.services or ()}
     by_reason = defaultdict(list)
-    for problem in (*plan.all_problems(), *_braked_nodes(plan)):
+    for problem in (*plan.all_problems(), *_braked_nodes(plan), *_on_held_nodes(plan, seen)):
         if about := seen.nodes.get(problem.node) or services.get(problem.service):
             by_reason[problem.reason].append((about, problem))
     for reason, found in by_reason.items():
-        warning = reason.severity is not Severity.NOTICE
+        warning = reason.severity is not Severity.NOTICE or reason is Reason.AFFECTS_WORKLOAD
         if len(found) > MOST_EVENTS:
             message = f"{len(found)} problems such as {found[0][1]}"
             tripped = plan.latch.since if plan.latch and reason is Reason.BRAKED else ""
             yield _event(None, reason, message, *filter(None, [str(tripped)]), warning=warning)
         else:
             for about, problem in found:
-                yield _event(about, reason, problem.message, problem.subject, warning=warning)
+                # Each harmful patch has its own Event. Any other problem has one for as long as it lasts.
+                once = [about.version] if reason is Reason.AFFECTS_WORKLOAD else []
+                yield _event(about, reason, problem.message, problem.subject, *once, warning=warning)
 
 
 def _braked_nodes(plan: Plan) -> Iterator[Problem]:
     """The brake is one problem of the cluster, but people look for it on the Node."""
     holds = {problem.subject: problem.message for problem in plan.problems if problem.reason is Reason.BRAKED}
-    advice = {kind: f"{message} Held on this Node: " for kind, message in holds.items()}
+    advice = {kind: f"{message}\nHeld on this Node: " for kind, message in holds.items()}
     braked = (p for p in plan.nodes if any(change.held is Reason.BRAKED for change in p.changes))
     for number, node_plan in enumerate(braked if holds else ()):
         if number > MOST_EVENTS:  # It will only be counted, for the summary.
@@ -75,6 +81,12 @@ def _braked_nodes(plan: Plan) -> Iterator[Problem]:
         text = "; ".join(map(str, held))
         subject = f"{plan.latch.since if plan.latch else ''} {text}"
         yield problem_on(node_plan.node, Reason.BRAKED, advice.get(kind, "") + text, subject)
+
+
+def _on_held_nodes(plan: Plan, seen: Observed) -> Iterator[Problem]:
+    for problem in plan.problems:
+        for name in sorted(problem.nodes & seen.nodes.keys()):
+            yield problem_on(seen.nodes[name], problem.reason, problem.message, problem.subject)
 
 
 def _event(

@@ -24,6 +24,7 @@ class Gauges:
     quota: Quota | None = None
     services: int = 0
     services_in_step: int = 0
+    harmed_workloads: int = 0
 
 
 def leader_gauges(plan: Plan, seen: Observed, interval: float, quota: Quota | None, in_step: int) -> Gauges:
@@ -39,4 +40,5 @@ def leader_gauges(plan: Plan, seen: Observed, interval: float, quota: Quota | No
         quota=quota,
         services=len(seen.services or ()),
         services_in_step=in_step,
+        harmed_workloads=sum(impact.harmed for impact in plan.impact),
     )

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from labelprop.core.approvals import Approval, parse_approval, parse_day
 from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
 from labelprop.core.groups import Group, entry_faults
@@ -13,7 +14,7 @@ from labelprop.core.labels.codec import Codec, check_prefix, mapping_faults
 from labelprop.core.labels.keys import check_key, check_node_key
 from labelprop.core.labels.selector import parse_server_selector
 from labelprop.core.model import FACTS
-from labelprop.core.policy import MaxDisrupted, Policy
+from labelprop.core.policy import MaxDisrupted, Policy, WorkloadMode
 from labelprop.core.schedule import Interval, parse_cron, parse_duration
 from labelprop.core.text import did_you_mean, nearest, quote
 from labelprop.edges.files.document import Reader
@@ -63,6 +64,8 @@ def parse_config(text: str, name: str) -> Config:
             allow=found.get("policy.allow", ()),
             no_execute=found.get("policy.noExecute", False),
             max_disrupted=found.get("policy.maxDisrupted", _DEFAULT.policy.max_disrupted),
+            workloads=WorkloadMode(mode) if (mode := found.get("policy.workloads")) else None,
+            approvals=found.get("policy.approve", ()),
         ),
         follow_targets=found.get("loadBalancers.enabled", False),
         drain_cordoned=found.get("loadBalancers.drainCordoned", False),
@@ -187,6 +190,23 @@ def _read_allow(reader: Reader, parent: Map, key: str) -> tuple[str, ...]:
     return tuple(filter(None, (reader.parsed(pattern, _key_pattern) for pattern in patterns)))
 
 
+def _read_approvals(reader: Reader, parent: Map, key: str) -> tuple[Approval, ...]:
+    example = "{change: team-, until: 2027-01-31}"
+    approvals = []
+    for entry in reader.maps(parent, key, f"[{example}]"):
+        reader.repeats(entry)
+        fields = {name for name, value in entry.items() if not is_null(value)}
+        if fields != {"change", "until"}:
+            message = "an approval has a change and its last day, so that a forgotten one leaves no hole"
+            reader.fault(entry.line, f"{message}. Write it as in {example}, with no other field.")
+            continue
+        approval = reader.parsed(entry["change"], parse_approval)
+        until = reader.parsed(entry["until"], parse_day)
+        if approval and until:
+            approvals.append(approval._replace(until=until))
+    return tuple(approvals)
+
+
 def _key_pattern(text: str) -> str:
     if not re.fullmatch(r"[-\w./*?\[\]!]{1,320}", text, re.ASCII):
         raise BadInput(
@@ -236,6 +256,8 @@ _FILE = Section(
                 "allow": _read_allow,
                 "noExecute": _flag,
                 "maxDisrupted": _scalar(_max_disrupted),
+                "workloads": _choice("warn", "hold", "ignore"),
+                "approve": _read_approvals,
             }
         ),
         "loadBalancers": Section({"enabled": _flag, "drainCordoned": _flag}),

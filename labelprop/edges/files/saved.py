@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -11,20 +11,25 @@ from typing import TypeVar
 from labelprop.core.errors import BadInput
 from labelprop.core.labels.selector import Selector
 from labelprop.core.model import Fleet, Node, Observed, Server, Service
+from labelprop.core.pods import DAEMON_SET, Placement, Workload, Workloads
 from labelprop.core.text import printable, quote
 from labelprop.edges.files.text import MIB, STDIN, file_name, read_text
 from labelprop.edges.files.yaml_tree import Items, Map, Tree, is_null, parse_documents
 from labelprop.edges.hetzner_json import parse_server
-from labelprop.edges.kube_json import parse_node, parse_service
+from labelprop.edges.kube_json import object_name, parse_node, parse_service
 from labelprop.edges.shapes import Json, WrongShape, field
+from labelprop.edges.workloads_json import PodCounter, Volumes, parse_template, parse_volume
 
 MOST_BYTES = 512 * MIB
 MOST_DEPTH = 64
 
 _SERVERS = "hcloud server list -o json"
 _NODES = "kubectl get nodes -o json"
+_EVERYTHING = "kubectl get nodes,services,pods,daemonsets,pv -A -o json"
+_WORKLOAD_KINDS = ("Pod", DAEMON_SET, "PersistentVolume")
 _UNUSED = frozenset(
     {"managedFields", "images", "nodeInfo", "capacity", "allocatable", "runtimeHandlers"}
+    | {"containers", "initContainers", "ephemeralContainers", "containerStatuses", "initContainerStatuses"}
     | {"prices", "locations", "server_types"}
 )
 _JSON = re.compile(r"\s*+(?:[{\[]|null\s*+\Z)")
@@ -45,8 +50,11 @@ def read_snapshots(
             )
     nodes: dict[str, Node] = {}
     services: list[Service] = []
+    others: dict[str, list[Json]] = {kind: [] for kind in _WORKLOAD_KINDS}
     for found in _read(nodes_path, _NODES, "items", partial(_parse_object, annotation_keys)):
-        if isinstance(found, Service):
+        if isinstance(found, dict):
+            others[found["kind"]].append(found)
+        elif isinstance(found, Service):
             services.append(found)
         elif found and nodes.setdefault(found.name, found) != found:
             raise BadInput(
@@ -56,11 +64,44 @@ def read_snapshots(
         nodes,
         Fleet({i: server for i, server in servers.items() if selector.matches(server.labels)}),
         services,
+        workloads=_workloads(others, file_name(nodes_path)),
     )
 
 
-def _parse_object(annotation_keys: Collection[str], raw: object) -> Node | Service | None:
+def _workloads(objects: Mapping[str, list[Json]], name: str) -> Workloads:
+    """A file cannot say that the cluster has none of a kind, so a kind that pods refer to is missed if absent."""
+    volumes: dict[tuple[str, str], Placement] = {}
+    lacks = [] if objects["Pod"] else ["pods"]
+
+    def claimed() -> Volumes:
+        if not objects["PersistentVolume"]:
+            lacks.append("PersistentVolumes")
+        return volumes
+
+    raw: Json = {}
+    try:
+        for raw in objects["PersistentVolume"]:
+            volumes.update(parse_volume(raw))
+        daemon_sets: dict[Workload, Placement] = {}
+        for raw in objects[DAEMON_SET]:
+            daemon_sets.update([parse_template(raw, DAEMON_SET, claimed)])
+        counter = PodCounter(daemon_sets, claimed)
+        for raw in objects["Pod"]:
+            counter.add(raw)
+    except WrongShape as error:
+        what = f"{raw['kind']} {quote(object_name(raw))}"
+        raise BadInput(f"{name}: {what}: {error}. The file must be the output of `{_EVERYTHING}`.") from None
+    if counter.orphans and not daemon_sets:
+        lacks.append("DaemonSets")
+    gap = f"{name} has no {' and no '.join(dict.fromkeys(lacks))}, so what this does to pods is not fully known."
+    return Workloads(counter.pods, daemon_sets, gap=f"{gap} Save `{_EVERYTHING}`." if lacks else "")
+
+
+def _parse_object(annotation_keys: Collection[str], raw: object) -> Node | Service | Json | None:
     kind = field(raw, "kind", str, "Node")
+    if kind in _WORKLOAD_KINDS and isinstance(raw, dict):  # These are read once all of them are known.
+        object_name(raw)
+        return raw
     if kind not in ("Node", "Service"):
         raise WrongShape(f"this is a {printable(kind)}, not a Node")
     return parse_node(raw, annotation_keys) if kind == "Node" else parse_service(raw)
@@ -109,16 +150,16 @@ def _from_yaml(text: str, name: str) -> list[object]:
 
 
 def _as_json(tree: Tree, key: str = "", parent_key: str = "") -> object:
-    """Every scalar is the text as typed, except for null and the two fields that we read as something else."""
+    """Every scalar is the text as typed, except for null and the few fields that we read as something else."""
     if isinstance(tree, Map):
         if tree.repeats:
             raise WrongShape(f"the key {quote(tree.repeats[0])} is repeated on line {tree.repeats[0].line}")
         return {str(name): _as_json(value, name, key) for name, value in tree.items()}
     if isinstance(tree, Items):
         return [_as_json(item) for item in tree]
-    if tree.style or parent_key in ("labels", "annotations"):
+    if tree.style or parent_key in ("labels", "annotations", "nodeSelector"):
         return str(tree)
-    if key == "unschedulable" and tree.lower() in ("true", "false"):
+    if key in ("unschedulable", "controller") and tree.lower() in ("true", "false"):
         return tree.lower() == "true"
     if key == "id" and re.fullmatch("[0-9]{1,19}", tree):
         return int(tree)

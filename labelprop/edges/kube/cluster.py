@@ -1,7 +1,7 @@
 """Nodes, Services and Events, and the Lease and ConfigMap of our installation."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -10,12 +10,14 @@ from typing import Self
 from labelprop.core.errors import ApiFailure
 from labelprop.core.installation import MEMORY_LEASE, Installation
 from labelprop.core.model import TARGETS_ANNOTATION, Node, Service
+from labelprop.core.pods import Placement, Workloads
 from labelprop.core.reports.events import Event
 from labelprop.core.watching import Progress, no_progress
 from labelprop.edges.kube.api import Api, Resource, checked_shapes
 from labelprop.edges.kube.installation import NAME_LABEL, find_installation, read_installed_config
 from labelprop.edges.kube.lease import LEASES
 from labelprop.edges.kube.watch import Watch
+from labelprop.edges.kube.workloads import read_workloads
 from labelprop.edges.kube_json import node_patch, object_name, object_version, parse_node, parse_service
 from labelprop.edges.retry import unless_missing
 from labelprop.edges.shapes import Json, field
@@ -101,6 +103,14 @@ class Cluster:
                 for raw in field(page, "items", list)
                 if TARGETS_ANNOTATION in _annotations(raw)
             ]
+
+    def workloads(
+        self,
+        matters: Callable[[Placement], bool],
+        nodes: Collection[str] | None,
+        namespaces: Collection[str] | None,
+    ) -> Workloads:
+        return read_workloads(self._api, self.installation(), matters, nodes, namespaces)
 
     def publish(self, event: Event) -> None:
         body = _format_event(event)

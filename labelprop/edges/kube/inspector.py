@@ -9,18 +9,20 @@ from loguru import logger
 from labelprop.core.errors import ApiFailure
 from labelprop.core.installation import DEFAULT_NAME, Installation
 from labelprop.core.model import LEASE_NAME
+from labelprop.core.pods import Placement, Workload
 from labelprop.core.reports.doctor import AdmissionPolicy, Right
 from labelprop.edges.kube.api import Api, Query, Resource, checked_shapes
 from labelprop.edges.kube.installation import OURS
 from labelprop.edges.kube.lease import LEASES, parse_lease
+from labelprop.edges.kube.workloads import CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, own_templates
 from labelprop.edges.kube_json import object_name
 from labelprop.edges.retry import unless_missing
 from labelprop.edges.shapes import Json, field
 
 _REVIEWS = Resource("selfsubjectaccessreviews", "authorization.k8s.io")
-_CRON_JOBS = Resource("cronjobs", "batch")
 _POLICIES = Resource("validatingadmissionpolicies", "admissionregistration.k8s.io")
 _POLICY_BINDINGS = Resource("validatingadmissionpolicybindings", _POLICIES.group)
+_GROUPS = {resource.plural: resource.group for resource in (LEASES, DAEMON_SETS)}
 _CLOCK_SKEW = 30
 
 
@@ -41,8 +43,7 @@ class Inspector:
                 "namespace": right.namespace or self._namespace,
                 "name": "" if verb == "create" else right.name,
             }
-        if right.resource == LEASES.plural:
-            asked["group"] = LEASES.group
+        asked["group"] = _GROUPS.get(right.resource, "")
         with checked_shapes():
             review = self._api.request("create", _REVIEWS, body={"spec": {"resourceAttributes": asked}})
             return field(field(review, "status", dict), "allowed", bool, False)
@@ -55,10 +56,10 @@ class Inspector:
                 and time.time() + self._api.clock_offset < lease.renewed + lease.seconds + _CLOCK_SKEW
             ):
                 yield f"a controller holds the Lease {object_name(raw)}"
-        for raw in self._list(Resource("deployments", "apps"), OURS):
+        for raw in self._list(DEPLOYMENTS, OURS):
             if raw["spec"].get("replicas"):
                 yield f"the Deployment {object_name(raw)} is still there"
-        for raw in self._list(_CRON_JOBS, OURS):
+        for raw in self._list(CRON_JOBS, OURS):
             if not raw["spec"].get("suspend"):
                 yield f"the CronJob {object_name(raw)} is still there"
 
@@ -66,10 +67,14 @@ class Inspector:
         """None when no CronJob of ours is running, or we may not look."""
         for name in installation.names or [DEFAULT_NAME]:
             with suppress(_Forbidden), checked_shapes():
-                spec = field(self._get(_CRON_JOBS, f"{installation.namespace}/{name}"), "spec", dict, {})
+                spec = field(self._get(CRON_JOBS, f"{installation.namespace}/{name}"), "spec", dict, {})
                 if spec and not spec.get("suspend"):
                     return field(spec, "schedule", str)
         return None
+
+    def own_workloads(self, installation: Installation) -> list[tuple[Workload, Placement]]:
+        with checked_shapes():
+            return list(own_templates(self._api, installation))
 
     def admission_policy(self, installation: Installation) -> AdmissionPolicy | None:
         """None when we may not look."""

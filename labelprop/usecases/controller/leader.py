@@ -92,6 +92,7 @@ class Leader:
         memory = self._state.memory
         limiter = self._engine.limiter
         self._state.forget_hetzner()
+        self._state.workloads.drop()
         self._engine.discard_plan()
         memory.refresh()
         memory.mention_if_private()
@@ -131,11 +132,12 @@ class Leader:
         self._engine.metrics.show(leader_gauges(result, seen, limiter.pace.interval, limiter.quota, in_step))
 
     def _finish_pass(self) -> None:
-        """A pass is over when its list has come, and no write waits for the load balancers."""
+        """A pass is over when its list has come, and no write waits for the load balancers or the pods."""
         plan = self._plan
         began = self._reader.pass_began
         awaits_balancers = plan.leaving and plan.needs.balancers is BalancerNeed.AWAITED
-        if began is None or self._reader.is_listing or awaits_balancers:
+        awaits_pods = plan.needs.workloads and plan.needs.workloads.is_awaited
+        if began is None or self._reader.is_listing or awaits_balancers or awaits_pods:
             return
         self._reader.pass_began = None
         success = not any(problem.reason in _FAILED_PASS for problem in plan.problems)

@@ -27,6 +27,7 @@ from labelprop.core.reads import Read
 from labelprop.core.schedule import format_duration
 from labelprop.core.text import count
 from labelprop.usecases.controller.follower import Follower
+from labelprop.usecases.controller.pod_reader import PodReader
 from labelprop.usecases.controller.work_queue import WorkQueue
 from labelprop.usecases.engine.balancers import BalancersRead, read_balancers
 from labelprop.usecases.engine.limiter import PROBE_AFTER
@@ -81,6 +82,7 @@ class BackgroundReader(Reader):
         self._next_audit = 0.0
         self._balancer_failure = ""
 
+        self._pods = PodReader(engine, work)
         self._probe = _Slot(Backoff(self._clock, first=PROBE_AFTER, longest=PROBE_AFTER))
 
     @property
@@ -95,13 +97,14 @@ class BackgroundReader(Reader):
             problems.append(Problem(Reason.HETZNER_FAILED, self._balancer_failure, "load balancers"))
         return problems
 
-    def request(self, needs: Needs) -> None:
+    def request(self, needs: Needs, *, has_backlog: bool = False) -> None:
         """Starts what the plan needs and what the clock calls for. Only the list of Nodes is waited for."""
         self._look_up_if_due(needs)
         self._list_if_due()
         self._poll_if_due()
         self._read_balancers_if_due(needs.balancers)
         self._probe_if_due()
+        self._pods.request(needs.workloads)
         if needs.node_list:
             self._list_nodes_again()
 

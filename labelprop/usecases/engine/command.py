@@ -8,6 +8,7 @@ from labelprop.clock import SYSTEM_CLOCK, Clock
 from labelprop.core.config import Config
 from labelprop.core.plan import NodePlan, Plan
 from labelprop.core.planning.context import Recent
+from labelprop.core.pods import harmed_first
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.watching import Progress, no_progress
 from labelprop.signals import deferring_signals
@@ -79,13 +80,19 @@ class Command(Engine):
             return plan
         unfinished = [p for p in plan.nodes if p.writes and p.node.name not in self._finished]
         nodes = {node_plan.node.name: node_plan for node_plan in plan.nodes} | self._finished
-        plan = replace(plan, nodes=tuple(nodes[name] for name in sorted(nodes)))
+        impact = {impact.workload: impact for impact in plan.impact} | self.reporter.impact
+        plan = replace(
+            plan,
+            nodes=tuple(nodes[name] for name in sorted(nodes)),
+            impact=tuple(sorted(impact.values(), key=harmed_first)),
+        )
         if self.stop.is_set():
             return plan.amend(problems=[INTERRUPTED])
-        unread = "what it depends on could not be read again. Run again."
+        unread = "a read, or another Node's patch, that it depends on has failed. Run again."
         busy = "someone else kept changing it, or a Node that it depends on. Run again."
+        waiting = {name for name in plan.waiting if self._conflicts[name] < MOST_CONFLICTS}
         return plan.amend(
-            p.report(Reason.WRITE_FAILED, unread if p.node.name in plan.waiting else busy) for p in unfinished
+            p.report(Reason.WRITE_FAILED, unread if p.node.name in waiting else busy) for p in unfinished
         )
 
     def _start_pass(self) -> None:
@@ -97,13 +104,13 @@ class Command(Engine):
         self._total = 0
 
     def _recent(self) -> Recent:
-        return self.state.recent()  # No Node rests, since a patch that failed is not tried again.
+        """A patch that has failed is not tried again, so that Node rests for good."""
+        failed = {name for name, node_plan in self._finished.items() if not node_plan.applied}
+        given_up = {name for name, conflicts in self._conflicts.items() if conflicts >= MOST_CONFLICTS}
+        return replace(self.state.recent(), resting=failed | given_up)
 
     def _to_write(self, plan: Plan) -> list[NodePlan]:
-        def is_open(name: str) -> bool:
-            return name not in self._finished and self._conflicts[name] < MOST_CONFLICTS
-
-        todo = [node_plan for node_plan in super()._to_write(plan) if is_open(node_plan.node.name)]
+        todo = [p for p in super()._to_write(plan) if p.node.name not in self._finished]
         self._total = len(self._finished) + len(todo)
         self._has_met_conflict = False
         return todo

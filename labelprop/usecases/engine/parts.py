@@ -134,7 +134,17 @@ class Engine:
         batch: list[NodePlan] = []
         while todo and len(batch) < self.batch_size and self._priority(plan, todo[0]) == priority:
             batch.append(todo.popleft())
-        if not self.applier.apply(plan, batch, self._patched) or self._is_plan_spent():
+        outcomes: list[Outcome] = []
+
+        def on_each(outcome: Outcome) -> None:
+            outcomes.append(outcome)
+            self._patched(outcome)
+
+        was_current = self.applier.apply(plan, batch, on_each)
+        if was_current and any(node_plan.node.name in plan.judged for node_plan in batch):
+            self.reporter.note_impact(plan.impact)
+        missed_gain = any(not o.plan.applied and o.plan.node.name in plan.gains for o in outcomes)
+        if not was_current or missed_gain or self._is_plan_spent():
             self.discard_plan()
 
     def outcome(self, plan: Plan) -> Plan:
@@ -142,13 +152,15 @@ class Engine:
         return plan
 
     def _priority(self, plan: Plan, node_plan: NodePlan) -> int:
-        """Joining Nodes come first. Take-outs come next, while the read that they rest on is fresh."""
+        """Joining Nodes, then those that a workload moves to, then take-outs, while their read is fresh."""
         node = node_plan.node
         if node.joining:
             return 0
-        if node.name in plan.leaving:
+        if node.name in plan.gains:
             return 1
-        return 2 if node.name in self.state.touched else 3
+        if node.name in plan.leaving:
+            return 2
+        return 3 if node.name in self.state.touched else 4
 
     def _recent(self) -> Recent:
         return replace(self.state.recent(), resting=self.applier.resting())

@@ -20,6 +20,7 @@ from labelprop.parallel import in_background
 from labelprop.usecases.engine.balancers import read_balancers
 from labelprop.usecases.engine.parts import Engine
 from labelprop.usecases.engine.servers import ReadKind, ServersRead, read_servers
+from labelprop.usecases.engine.workloads import read_workloads
 
 Result = TypeVar("Result")
 
@@ -34,20 +35,24 @@ class Reader:
         self._clock = engine.clock
         self._progress = progress
 
-    def request(self, needs: Needs) -> None:
-        """Makes one of these reads, since the next plan may need fewer. One that has failed is not made again."""
+    def request(self, needs: Needs, *, has_backlog: bool = False) -> None:
+        """Makes one of these reads, since the next plan may need fewer. One that has failed is not made again.
+
+        Reading the pods can take long, so the writes that need none, such as a joining Node's, come first.
+        """
         failures = self._state.servers.failures
         wants_balancers = needs.balancers in (BalancerNeed.OUTDATED, BalancerNeed.AWAITED)
         if needs.node_list:
             self._list_nodes_again()
-        elif not self._limiter.has_cloud:
-            return
-        elif needs.joining and ReadKind.LOOK_UP not in failures:
+        elif needs.joining and ReadKind.LOOK_UP not in failures and self._limiter.has_cloud:
             self.read_servers(self._cheapest(needs.joining, joining=True))
-        elif needs.servers and not failures:
+        elif needs.servers and not failures and self._limiter.has_cloud:
             self.read_servers(self._cheapest(needs.servers, joining=False))
         elif wants_balancers and not self._state.balancers.failure:
             self.read_balancers()
+        elif needs.workloads and needs.workloads.is_awaited and not has_backlog:
+            began = self._clock.steady()
+            self._state.workloads.take(read_workloads(self._cluster, needs.workloads.scope), began)
 
     def observe(self, *, servers: bool = True) -> None:
         """A command's first reads. Raises when Kubernetes fails. When Hetzner does, there is still a plan to make.

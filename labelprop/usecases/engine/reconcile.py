@@ -25,7 +25,8 @@ Follow = Callable[[Plan], Plan]
 def reconcile(engine: Engine, reader: Reader, planner: Planner, follow: Follow) -> Plan | None:
     """Returns what the pass came to, or None when it should be called again at once."""
     plan = engine.plan(planner)
-    reader.request(plan.needs)  # A command waits for these reads. The controller hands them to threads.
+    # A command waits for these reads. The controller hands them to threads.
+    reader.request(plan.needs, has_backlog=engine.has_backlog)
     if not engine.is_plan_current():
         return None
     if not engine.remember_latch(plan):

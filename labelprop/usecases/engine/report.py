@@ -8,8 +8,10 @@ from loguru import logger
 from labelprop.clock import Backoff, Clock
 from labelprop.core.errors import ApiFailure
 from labelprop.core.plan import NodePlan, Plan, Prompt
+from labelprop.core.planning.workloads.messages import describe, spell_causes
+from labelprop.core.pods import Impact, Workload
 from labelprop.core.problems import Problem, Reason, Severity
-from labelprop.core.reports.events import Event, change_events, problem_events
+from labelprop.core.reports.events import Event, change_events, describe_writes, problem_events
 from labelprop.core.text import some
 from labelprop.parallel import in_parallel
 from labelprop.usecases.engine.state import State
@@ -19,6 +21,7 @@ REPUBLISH_AFTER = 15 * 60
 """The API server drops an Event after an hour, and a standing problem should still have one."""
 MOST_QUEUED = 1000
 _MOST_REPEATS = 5
+_FOLDED = (Reason.WRITE_FAILED, Reason.NO_CONFIG, Reason.AFFECTS_WORKLOAD)
 _LEVELS = {Severity.NOTICE: "INFO", Severity.WARNING: "WARNING", Severity.ERROR: "ERROR"}
 
 
@@ -34,6 +37,8 @@ class Reporter:
         self._dry_run = dry_run
         self._logs = logs
         self._last: Plan | None = None
+        self.impact: dict[Workload, Impact] = {}
+        """Of the changes made since the last report. A plan that is made halfway through them shows only the rest."""
         self._applied: list[NodePlan] = []
         self._prompts: list[Prompt] = []
         self._standing: dict[tuple[str, ...], Problem] = {}
@@ -53,11 +58,21 @@ class Reporter:
             for name, text in _lines(plan):
                 logger.bind(object=name).info(f"{name}: {text}")
 
+    def note_impact(self, impacts: Iterable[Impact]) -> None:
+        """For a plan whose changes are being written."""
+        for impact in impacts:
+            if impact.workload not in self.impact:
+                self.impact[impact.workload] = impact
+                if self._logs:
+                    text = f"the plan's impact on {impact.workload}: {describe(impact)} ({spell_causes(impact.causes)})"
+                    logger.bind(workload=str(impact.workload)).info(text)
+
     def report(self, plan: Plan | None) -> None:
         """Reports each problem once, for as long as it lasts. If `plan` is None, keep the problems already reported."""
         if plan is not None and plan is self._last:
             return
         self._last = plan
+        self.impact = {}
         done = Plan(tuple(self._applied), prompts=tuple(self._prompts))
         self._applied = []
         self._prompts = []
@@ -166,7 +181,7 @@ def log_problems(problems: Iterable[Problem]) -> None:
         alike[problem.message, problem.service].append(problem)
     for group in alike.values():
         first = group[0]
-        if len(group) > (1 if first.reason in (Reason.WRITE_FAILED, Reason.NO_CONFIG) else _MOST_REPEATS):
+        if len(group) > (1 if first.reason in _FOLDED else _MOST_REPEATS):
             places = [f"{p.node} (server {p.server_id})" if p.server_id else p.node for p in group]
             group = [Problem(first.reason, f"{some(places, 3)}: {first.message}", first.subject)]
         for problem in group:
@@ -174,5 +189,5 @@ def log_problems(problems: Iterable[Problem]) -> None:
 
 
 def _lines(plan: Plan) -> list[tuple[str, str]]:
-    lines = [(p.node.name, "; ".join(f"{c} ({c.why})" for c in p.writes)) for p in plan.nodes if p.writes]
+    lines = [(p.node.name, describe_writes(p)) for p in plan.nodes if p.writes]
     return lines + [(prompt.service.name, str(prompt)) for prompt in plan.prompts]

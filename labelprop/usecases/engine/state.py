@@ -8,6 +8,7 @@ from collections import deque
 from dataclasses import replace
 
 from labelprop.clock import Clock
+from labelprop.core.approvals import in_force
 from labelprop.core.balancers.targets import hccm_notices
 from labelprop.core.config import Config
 from labelprop.core.labels import kops
@@ -21,6 +22,7 @@ from labelprop.usecases.engine.balancers import BalancerCache
 from labelprop.usecases.engine.cache import Cache
 from labelprop.usecases.engine.memory import SharedMemory
 from labelprop.usecases.engine.servers import ServerCache
+from labelprop.usecases.engine.workloads import WorkloadCache
 from labelprop.usecases.ports import Cluster
 
 
@@ -44,6 +46,7 @@ class State:
         self.nodes: Cache[Node] = Cache()
         self.services: Cache[Service] = Cache()
         self.memory = SharedMemory(cluster, clock)
+        self.workloads = WorkloadCache(clock)
         self.touched: set[str] = set()
         """The Nodes that someone else has just changed. They are written before the rest of a long pass."""
         self.nodes.listeners.append(self._node_changed)
@@ -61,7 +64,8 @@ class State:
 
     def revision(self, *, with_balancers: bool) -> tuple[int, ...]:
         """Changes whenever we learn something that could change a plan. Our own writes do not change it."""
-        counts = (self.nodes.revision, self.services.revision, self.servers.revision, self.memory.revision)
+        parts = (self.nodes, self.services, self.servers, self.memory, self.workloads)
+        counts = tuple(part.revision for part in parts)
         return (*counts, self.balancers.revision) if with_balancers else counts
 
     def snapshot(self) -> Observed:
@@ -75,10 +79,17 @@ class State:
             self.memory.current,
             self.memory.installation,
             self.stamps() if self._writes else Stamps(),
+            self.workloads.current,
         )
 
     def stamps(self) -> Stamps:
-        stamps = Stamps(self._clock.steady(), self.nodes.listed, latch_changed=self.memory.latch_changed)
+        stamps = Stamps(
+            self._clock.steady(),
+            self.nodes.listed,
+            latch_changed=self.memory.latch_changed,
+            workloads=self.workloads.read,
+            reading_workloads_since=self.workloads.reading_since,
+        )
         if not self._has_cloud:
             return stamps
         return replace(
@@ -97,7 +108,10 @@ class State:
             self.balancers.expect_moves()
         if ours:
             return
-        self.history.saw(name, old, new, self._clock.steady())
+        approvals = self.config.policy.approvals
+        self.history.saw(
+            name, old, new, self._clock.steady(), in_force(approvals, self.now()) if approvals else ()
+        )
         was = lookup_for(old, self.config) if old else None
         lookup = lookup_for(new, self.config) if new else None
         if was is not None and was != lookup:

@@ -1,0 +1,98 @@
+"""Which of a plan's changes the workload rules judge, and which pods have to be read for them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+
+from labelprop.core.labels.keys import EXCLUDE
+from labelprop.core.labels.ownership import readable_claims
+from labelprop.core.model import Node
+from labelprop.core.plan import Change, NodePlan, Plan
+from labelprop.core.planning.context import GuardContext
+from labelprop.core.planning.workloads.fit import keeps_pods_off
+from labelprop.core.planning.workloads.impact import Effect, Layout, effects
+from labelprop.core.pods import Edit, Scope, Workload, Workloads
+
+Judged = Mapping[str, frozenset[Edit]]
+"""By Node. An edit stands for its change, whatever the rules have marked that with."""
+
+
+def edit_of(change: Change) -> Edit:
+    return Edit(change.key, change.old, change.new)
+
+
+def judged_edits(plan: Plan, context: GuardContext) -> Judged:
+    """On the Nodes where some change could cost a pod its place.
+
+    A joining Node's first labels, the repair of what we own, and exclusions are never judged.
+    """
+    judged = {}
+    for node_plan in plan.nodes:
+        node = node_plan.node
+        # Someone who runs `label` or `taint` on a new Node is making an edit, which is not part of its joining.
+        if node.joining or (node.has_just_joined(context.now) and node.owned is None and not context.is_edit):
+            continue
+        changes = [c for c in node_plan.changes if c.old != c.new and c.key != EXCLUDE and not c.key.is_gate]
+        if changes:
+            claims = readable_claims(node.owned)
+            edits = [edit_of(c) for c in changes if c.key not in claims or claims[c.key].value != c.new]
+            if any(map(is_risky, edits)):
+                judged[node.name] = frozenset(edits)
+    return judged
+
+
+def is_risky(edit: Edit) -> bool:
+    """Any change of a label is, since a pod can also ask for a label to be absent."""
+    return not edit.key.effect or (edit.new is not None and keeps_pods_off(edit.key))
+
+
+def scope_of(judged: Judged, nodes: Mapping[str, Node]) -> Scope:
+    """The pods on these Nodes. When a label's value leaves its last Node, a pod anywhere may be asking for it."""
+    risky = Counter(edit for edits in judged.values() for edit in edits if is_risky(edit))
+    leaving: Counter[tuple[str, str | None]] = Counter()
+    arriving = set()
+    for (key, old, new), number in risky.items():
+        if not key.effect:
+            arriving.add((key.name, new))
+            if old is not None:
+                leaving[key.name, old] += number
+    having = Counter(label for node in nodes.values() for label in node.labels.items() if label in leaving)
+    is_last = any(leaving[label] >= number and label not in arriving for label, number in having.items())
+    return Scope(frozenset(risky), None if is_last else frozenset(judged))
+
+
+class Preview:
+    """The cluster as it would be after some of a plan's changes."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        judged: Judged,
+        nodes: Mapping[str, Node],
+        chosen: Callable[[NodePlan], Sequence[Change]],
+    ) -> None:
+        after = dict(nodes)
+        self.edits: dict[str, frozenset[Edit]] = {}
+        for node_plan in plan.nodes:
+            name = node_plan.node.name
+            changes = chosen(node_plan)
+            after[name] = replace(node_plan, changes=tuple(changes)).after()
+            if edits := _among(changes, judged.get(name, frozenset())):
+                self.edits[name] = edits
+        self.layout = Layout(after)
+
+    def without(self, earlier: "Preview") -> "Preview":
+        """The same cluster, as reached from one that has some of the edits already."""
+        rest = copy(self)
+        rest.edits = {
+            name: edits - earlier.edits.get(name, frozenset()) for name, edits in self.edits.items()
+        }
+        return rest
+
+    def effects_since(self, before: Layout, workloads: Workloads) -> dict[Workload, Effect]:
+        return effects(workloads, before, self.layout, self.edits)
+
+
+def _among(changes: Iterable[Change], edits: frozenset[Edit]) -> frozenset[Edit]:
+    return edits.intersection(map(edit_of, changes))

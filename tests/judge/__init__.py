@@ -1,0 +1,1 @@
+"""Kubernetes itself is the judge of what a plan says about pods."""
