@@ -20,6 +20,7 @@ MOVED = {
     "cli.wiring": f"connect_api={_OF_0_1}.connect_api connect_cluster={_OF_0_1}.connect_cluster",
     "core.asks": "core.planning.desired Ask=core.planning.desired.Wanted Asks=core.planning.desired.Desired "
     "read_asks=core.planning.desired.desired_by",
+    "core.balancers.prompts": "core.balancers.record",
     "core.brake": "core.planning.brake JUST_JOINED=core.model.JUST_JOINED",
     "core.checks": "core.reports.doctor core.reports.cluster_checks",
     "core.codec": "core.labels.codec",
@@ -38,7 +39,7 @@ MOVED = {
     "core.planning.guards": "wait_for_stale_servers=core.planning.freshness.require_fresh_reads",
     "core.planning.keepers": "needs=core.planning.keepers.keeper_sets",
     "core.progress": "core.watching",
-    "core.prompts": f"core.balancers.prompts sharers={_OF_0_1}.sharers",
+    "core.prompts": f"core.balancers.prompts core.balancers.record sharers={_OF_0_1}.sharers",
     "core.push": "core.editing.push core.editing.relabel",
     "core.push_checks": "core.editing.push_checks",
     "core.quota": "core.budget",

@@ -20,6 +20,8 @@ class Installation:
     kubectl_flags: tuple[str, ...] = ()
     """The --kubeconfig and --context that this process was given."""
     config_flags: tuple[str, ...] = ()
+    bypassed: tuple[str, ...] = ()
+    """Where labelprop is installed, if --namespace names none of those places."""
 
     @property
     def memory(self) -> str:

@@ -17,17 +17,37 @@ MOST_BYTES = 240 * 1024
 RESERVED_FOR = 25
 """A change is recorded before it is made, and lands within this many seconds or not at all."""
 REMOVAL_WINDOW = 10 * 60 + RESERVED_FOR
+_SEEN_WITHIN = 60
+"""A change that is watched this soon after it was recorded is the same one."""
 EVERY_KEY = "*"
 """Stored in place of each latched Node's keys when those do not fit. Any removal on the Node then keeps it latched."""
+
+STOPS_POD = "+"
+"""Before a latched key: it is not removed, but set in a way that stops a pod. No key starts with this."""
+EVICTS = "!"
+"""Before a latched key: it is a NoExecute taint, held as a take-out."""
 
 Value = TypeVar("Value")
 
 
 class Latch(NamedTuple):
-    """The removals that the brake held when it tripped, and that are still pending."""
+    """The changes that the brake has held, and that are still pending: their keys, by Node."""
 
     since: float = 0
     held: Mapping[str, frozenset[str]] = {}
+
+    def holds(self, *, evictions: bool) -> bool:
+        """Removals and NoExecute taints are latched apart: neither kind holds the other."""
+        return any(key.startswith(EVICTS) == evictions for keys in self.held.values() for key in keys)
+
+
+class TakenOut(NamedTuple):
+    """A take-out that the brake counts, for as long as the Node stays out."""
+
+    at: int
+    key: str
+    version: str = ""
+    """The resource version that guards the patch, which may not have landed yet."""
 
 
 class TakeOut(NamedTuple):
@@ -62,11 +82,20 @@ class Memory:
     """The project's hourly limit, which the next controller needs before any reply has told it."""
     fault: str = ""
     """Why the memory cannot be used, and the way out."""
+    taken_out: Mapping[str, TakenOut] = field(default_factory=dict)
+    excused: Mapping[str, int] = field(default_factory=dict)
+    """Nodes with an approved or forced change. A process that watches it happen must not count it."""
+
+    @property
+    def counts_any(self) -> bool:
+        return bool(self.latch.held or self.removals or self.taken_out)
 
     def recent_removals(self, now: float) -> dict[str, int]:
-        """A time in the future counts as now, so that a clock that stepped back prolongs nothing for long."""
-        latest = math.ceil(now)
-        return {node: min(at, latest) for node, at in self.removals.items() if now < at + REMOVAL_WINDOW}
+        return _recent(self.removals, now)
+
+    def recently_taken_out(self, now: float) -> dict[str, TakenOut]:
+        times = _recent({node: out.at for node, out in self.taken_out.items()}, now)
+        return {node: self.taken_out[node]._replace(at=at) for node, at in times.items()}
 
     def recent_take_outs(self, now: float) -> dict[str, TakeOut]:
         return {node: out for node, out in self.take_outs.items() if 0 < out.until - now < 2 * RESERVED_FOR}
@@ -79,15 +108,44 @@ class Memory:
             n: ours.held.get(n, frozenset()) | theirs.held.get(n, frozenset())
             for n in {*ours.held, *theirs.held}
         }
+        excused = _latest(self.excused, other.excused)
+        # A forced `sync` has cleared what either of the two counted before it.
+        removals = _latest(self.removals, other.removals)
         return replace(
             self,
-            removals={
-                n: max(self.removals.get(n, 0), other.removals.get(n, 0))
-                for n in {*self.removals, *other.removals}
-            },
+            removals={n: at for n, at in removals.items() if n in self.removals or at > excused.get(n, 0)},
             latch=Latch(ours.since or theirs.since, held),
             take_outs={**other.take_outs, **self.take_outs},
+            taken_out={**other.taken_out, **self.taken_out},
+            excused=excused,
+            requests={**other.requests, **self.requests},
         )
+
+    def counting(self, taken_out: Mapping[str, TakenOut], excused: Iterable[str], now: float) -> "Memory":
+        return replace(
+            self,
+            taken_out=self.recently_taken_out(now) | dict(taken_out),
+            excused=_recent(self.excused, now) | dict.fromkeys(excused, math.ceil(now)),
+        )
+
+    def having_seen(
+        self, removals: Mapping[str, int], taken_out: Mapping[str, TakenOut], now: float
+    ) -> "Memory":
+        """With changes that we only watched. Those of labelprop 0.1, which keeps no memory, would be missing."""
+        excused = _recent(self.excused, now)
+        lost = {
+            n: at
+            for n, at in removals.items()
+            if n not in excused and self.removals.get(n, 0) < at - _SEEN_WITHIN
+        }
+        known = self.recently_taken_out(now)
+        out = {n: out for n, out in taken_out.items() if n not in excused and n not in known}
+        return replace(self, removals={**self.removals, **lost}, taken_out={**self.taken_out, **out})
+
+    def released(self, now: float) -> "Memory":
+        """After `sync --force`. What was counted is excused, or a slow watch would have it counted again."""
+        cleared = replace(self, latch=Latch(), removals={}, taken_out={})
+        return cleared.counting({}, [*self.removals, *self.taken_out], now)
 
     def reserving(self, removing: Iterable[str], leaving: Mapping[str, str], now: float) -> "Memory":
         """With changes that are about to be made. `leaving` has each Node's resource version."""
@@ -97,6 +155,16 @@ class Memory:
             removals=self.recent_removals(now) | dict.fromkeys(removing, math.ceil(now)),
             take_outs=self.recent_take_outs(now) | {n: TakeOut(until, v) for n, v in leaving.items()},
         )
+
+
+def _recent(times: Mapping[str, int], now: float) -> dict[str, int]:
+    """A time in the future counts as now, so that a clock that stepped back prolongs nothing for long."""
+    latest = math.ceil(now)
+    return {node: min(at, latest) for node, at in times.items() if now < at + REMOVAL_WINDOW}
+
+
+def _latest(ours: Mapping[str, int], theirs: Mapping[str, int]) -> dict[str, int]:
+    return {node: max(ours.get(node, 0), theirs.get(node, 0)) for node in {*ours, *theirs}}
 
 
 class CorruptMemory(ValueError):
@@ -116,8 +184,11 @@ def short_id(uid: str) -> str:
 def format_memory(memory: Memory) -> str:
     text = _format(memory)
     if len(text) > MOST_BYTES:
-        latch = Latch(memory.latch.since, dict.fromkeys(memory.latch.held, frozenset([EVERY_KEY])))
-        text = _format(replace(memory, latch=latch))
+        held = {
+            node: frozenset(key if key.startswith((STOPS_POD, EVICTS)) else EVERY_KEY for key in keys)
+            for node, keys in memory.latch.held.items()
+        }
+        text = _format(replace(memory, latch=Latch(memory.latch.since, held)))
     return text
 
 
@@ -143,6 +214,8 @@ def _format(memory: Memory) -> str:
         "removals": _by_value(memory.removals),
         "latch": held and {"since": int(memory.latch.since), "held": held},
         "takeOuts": _by_value(take_outs),
+        "takenOut": _format_taken_out(memory.taken_out),
+        "excused": _by_value(memory.excused),
         "requests": memory.requests,
         "passCost": memory.pass_cost,
         "limit": memory.limit,
@@ -171,7 +244,25 @@ def _parse(document: dict[str, Any]) -> Memory:
         requests,
         _number(document.get("passCost", 0)),
         _number(document.get("limit", 0)),
+        taken_out=_parse_taken_out(document.get("takenOut", {})),
+        excused=_by_word(document.get("excused", {})),
     )
+
+
+def _format_taken_out(taken_out: Mapping[str, TakenOut]) -> dict[str, dict[int, str]]:
+    by_key: dict[str, dict[str, int]] = defaultdict(dict)
+    for node, out in taken_out.items():
+        by_key[out.key][f"{node}@{out.version}"] = out.at
+    return {key: _by_value(times) for key, times in sorted(by_key.items())}
+
+
+def _parse_taken_out(document: Mapping[str, Mapping[str, str]]) -> dict[str, TakenOut]:
+    taken_out = {}
+    for key, times in document.items():
+        for word, at in _by_word(times).items():
+            node, version = word.split("@")
+            taken_out[node] = TakenOut(at, key, version)
+    return taken_out
 
 
 def _by_value(values: Mapping[str, Value]) -> dict[Value, str]:

@@ -171,6 +171,8 @@ class Balancers:
     stale: bool = False
     """Known to be out of date, however recently they were read."""
     failure: str = ""
+    unsettled: frozenset[str] = frozenset()
+    """Services whose last prompt HCCM may still be acting on."""
 
     def of(self, service: Service) -> tuple[LoadBalancer, ...]:
         return self.by_service.get(service.name, ())

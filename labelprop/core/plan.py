@@ -49,7 +49,7 @@ class Change:
     """The sources that ask for it, or a few words."""
     held: Reason | None = None
     falls_back: bool = False
-    """The source of the old value is gone, and the new one is a weaker source's."""
+    """The source of the old value no longer applies, and the new one is another source's."""
     approved: bool = False
     stops_pod: bool | None = None
     """Known only under `policy.workloads: hold`, once the pods have been read."""

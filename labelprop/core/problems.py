@@ -45,6 +45,7 @@ class Reason(StrEnum):
     GATE_STUCK = "GateStuck"
     OWNERSHIP_UNREADABLE = "OwnershipUnreadable"
     CONTESTED = "Contested"
+    KOPS_APPLIES = "KopsApplies", Severity.NOTICE
     BRAKED = "Braked", Severity.ERROR
     LAST_TARGET = "LastTarget", Severity.ERROR
     WRITE_FAILED = "WriteFailed", Severity.ERROR
@@ -70,6 +71,8 @@ class Reason(StrEnum):
     BALANCER_AMBIGUOUS = "LoadBalancerAmbiguous"
     NOT_HETZNERS = "NotHetzners", Severity.NOTICE
     STILL_TARGETED = "StillTargeted"
+    STILL_SELECTED = "StillSelected", Severity.NOTICE
+    PROMPT_HELD = "PromptHeld", Severity.NOTICE
     TARGETS_GAP = "TargetsGap"
     TARGETS_PENDING = "TargetsPending", Severity.NOTICE
     TARGETS_STUCK = "TargetsStuck"
@@ -78,6 +81,7 @@ class Reason(StrEnum):
     STALE_CLOUD_LABELS = "StaleCloudLabels"
     EXCLUSION_SPARED = "ExclusionSpared"
     WILL_BRAKE = "WillBrake"
+    KOPS_WILL_APPLY = "KopsWillApply"
     LEFT_ALONE = "LeftAlone", Severity.ERROR
     TIMED_OUT = "TimedOut", Severity.ERROR
     UNCONFIRMED = "Unconfirmed", Severity.ERROR

@@ -4,11 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from labelprop.clock import SYSTEM_CLOCK, Clock
-from labelprop.core.balancers.confirm import held_elsewhere, hopeless, unfinished
-from labelprop.core.balancers.targets import server_ids
+from labelprop.core.balancers.confirm import (
+    held_elsewhere,
+    hopeless,
+    in_doubt,
+    unfinished,
+    unidentified,
+    unproven,
+)
+from labelprop.core.balancers.targets import expected_targets, server_ids
 from labelprop.core.choice import NodeChoice
 from labelprop.core.config import Config
-from labelprop.core.errors import Failure
+from labelprop.core.errors import ApiFailure, Failure
 from labelprop.core.model import Balancers, Node, Observed
 from labelprop.core.plan import Plan
 from labelprop.core.planning.context import GuardContext, Recent
@@ -20,6 +27,7 @@ from labelprop.signals import deferring_signals
 from labelprop.usecases.engine.command import INTERRUPTED, Command
 from labelprop.usecases.engine.memory import SharedMemory
 from labelprop.usecases.engine.reader import WHOLE_LIST
+from labelprop.usecases.engine.targets import Prompter
 from labelprop.usecases.ports import Cloud, Cluster
 
 _LONGEST_POLL = 5
@@ -95,16 +103,26 @@ def _wait(
 ) -> list[Problem]:
     deadline = command.clock.steady() + timeout
     pause = 0.5
+    prompter = Prompter(command)
+    doubted: set[str] = set()
     while True:
-        failure = command.reader.read_balancers()
+        reason, failure = _look(command)
         seen = command.state.snapshot()
         balancers = seen.balancers or Balancers()
         if failure:
-            problems = [Problem(Reason.HETZNER_FAILED, str(failure))]
-        elif problems := list(unfinished(nodes, seen, balancers, draining=draining)):
-            progress("Waiting for Hetzner", len(nodes) - len(problems), len(nodes))
-            if causes := hopeless(nodes, seen, balancers, command.config.codec, draining=draining):
+            problems = [Problem(reason, str(failure))]
+        else:
+            services = in_doubt(seen, balancers, command.state.now())
+            doubted.update(service.name for service in services)
+            problems = list(unfinished(nodes, seen, balancers, draining=draining))
+            if problems and (
+                causes := hopeless(nodes, seen, balancers, command.config.codec, draining=draining)
+            ):
                 return causes
+            if problems:
+                _prompt_again(prompter, doubted - {service.name for service in services}, seen)
+            progress("Waiting for Hetzner", len(nodes) - len(problems), len(nodes))
+            problems = problems or list(unproven(nodes, services))
         left = deadline - command.clock.steady()
         if not problems or (failure and not failure.transient) or left <= 0:
             break
@@ -113,9 +131,25 @@ def _wait(
         pause = min(pause * 1.5, _LONGEST_POLL)
     if not draining:
         return problems
+    problems = problems or list(unidentified(nodes, seen, balancers))
     if not problems:
         _close_take_outs(command.state.memory, nodes)
     return [*problems, *held_elsewhere(nodes, balancers.others)]
+
+
+def _look(command: Command) -> tuple[Reason, ApiFailure | None]:
+    """The Services come first: a prompt that is sent after this list is from Nodes that have our change."""
+    try:
+        command.reader.read_services()
+    except ApiFailure as failure:
+        return Reason.KUBERNETES_FAILED, failure
+    return Reason.HETZNER_FAILED, command.reader.read_balancers()
+
+
+def _prompt_again(prompter: Prompter, names: set[str], seen: Observed) -> None:
+    """An earlier prompt has landed, perhaps over our change. Nothing else would make HCCM look again."""
+    services = (service for service in seen.services or () if service.name in names)
+    prompter.compare({s.name: expected_targets(s, seen.nodes.values()) for s in services}, missed=names)
 
 
 def _close_take_outs(memory: SharedMemory, nodes: Sequence[Node]) -> None:

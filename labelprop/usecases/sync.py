@@ -1,11 +1,8 @@
 """`sync` and `plan`: one pass."""
 
-from dataclasses import replace
-
 from labelprop.clock import SYSTEM_CLOCK, Clock
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
-from labelprop.core.memory import Latch
 from labelprop.core.plan import Plan
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.watching import Progress, no_progress
@@ -37,7 +34,7 @@ def sync(
 
     def follow(plan: Plan) -> Plan:
         if force and not dry_run:
-            plan = _release_brake(command.state.memory, plan)
+            plan = _release_brake(command.state.memory, plan, command.state.now())
         return follow_all(command, plan) if config.follow_targets else plan
 
     with deferring_signals(command.stop):
@@ -46,13 +43,13 @@ def sync(
     return plan
 
 
-def _release_brake(memory: SharedMemory, plan: Plan) -> Plan:
+def _release_brake(memory: SharedMemory, plan: Plan, now: float) -> Plan:
     """Only after the removals have been made, so that a forced pass that could not run releases nothing."""
     if any(problem.reason in _UNFINISHED for problem in plan.problems):
         return plan
     memory.refresh()  # A running controller may have tripped the brake on these very removals.
-    while (memory.current.latch.held or memory.current.removals) and not memory.current.fault:
-        if memory.update(lambda current: replace(current, latch=Latch(), removals={})):
+    while memory.current.counts_any and not memory.current.fault:
+        if memory.update(lambda current: current.released(now)):
             memory.mention_if_private()
             break
     if fault := memory.current.fault:

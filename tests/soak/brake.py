@@ -1,4 +1,4 @@
-"""The brake's two promises: the limit on removals, and the latch.
+"""The brake's promises: the limit on removals and on take-outs, and the latch.
 
 Nodes and the memory are watched apart, so what happened first is told by etcd's revisions.
 """
@@ -26,6 +26,8 @@ class BrakeChecks:
         """When each Node last lost a key to labelprop."""
         self._names, self._lost_in, self._revision = {}, {}, 0
         self._held, self._ended = set(), deque()
+        self._evicting = {}
+        """When each Node that has the NoExecute taint got it."""
 
     def saw_node(self, node, lost, revision):
         """Whoever took those keys away. The revision is 0 when it is unknown."""
@@ -35,7 +37,19 @@ class BrakeChecks:
                 self._lost_in.setdefault((name, key), revision)
             self._revision = max(self._revision, revision)
 
+    def saw_taints(self, name, was_evicting, is_evicting):
+        if not is_evicting:
+            self._evicting.pop(name, None)
+        elif not was_evicting:
+            self._evicting[name] = time.monotonic()
+            counted = [node for node, at in self._evicting.items() if at > self._cleared_at() + IN_FLIGHT]
+            if len(counted) > MAX_DISRUPTED:
+                self.breach(
+                    "take-outs", f"{sorted(counted)} got a NoExecute taint, where {MAX_DISRUPTED} Nodes may"
+                )
+
     def saw_deletion(self, name):
+        self._evicting.pop(name, None)
         self._counted.pop(name, None)
 
     def saw_restart(self):
@@ -55,7 +69,10 @@ class BrakeChecks:
     def memory_listed(self, leases, _):
         self._held = self._held_by(leases[0]) if leases else set()
 
-    def memory_changed(self, _, lease, revision):
+    def memory_changed(self, kind, lease, revision):
+        if kind == "DELETED":
+            self._held = set()
+            return
         before, self._held = self._held, self._held_by(lease)
         self.holds += bool(self._held and not before)
         for node, key in before - self._held:
@@ -76,7 +93,7 @@ class BrakeChecks:
                     )
 
     def _cleared_at(self):
-        """A restore takes the memory back, as `--force` clears it."""
+        """A restore takes the memory back, as `--force` clears it. Its Lease may be deleted while no leader runs."""
         return max(self.faults.commands.forced_until, self.faults.restored_at)
 
     def _is_forgiven(self, name, source):

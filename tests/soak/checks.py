@@ -10,7 +10,7 @@ from collections import Counter
 from tests.soak.brake import BrakeChecks
 from tests.soak.faults import LIMIT
 from tests.soak.nodes import claims_of, follow, keys_of, pool_of
-from tests.soak.world import EXCLUDE_ALIAS, SERVICES
+from tests.soak.world import EDGE, EXCLUDE_ALIAS, SERVICES
 from tests.testbed.kube import EXCLUDE, LEASES, NODES, Kube, taints_of
 
 BUDGET = 0.2 * LIMIT
@@ -44,6 +44,7 @@ class Checks:
     def look(self):
         self.brake.look()
         self._look_at_balancers()
+        self._look_at_drain()
         self._look_at_budget()
         for replica in self.faults.ever_started:
             self._look_at_process(replica, (0, -signal.SIGKILL, -signal.SIGTERM))
@@ -69,6 +70,8 @@ class Checks:
             return
         lost = keys_of(old) - keys_of(new)
         self.brake.saw_node(new, lost, revision)
+        if claims_of(old):  # A new Node's first keys are not counted.
+            self.brake.saw_taints(name, "retired" in keys_of(old), "retired" in keys_of(new))
         if theirs := {key for key in lost if key.startswith("theirs-")} - self.world.retired:
             self.breach("others-keys", f"{name} lost {theirs}")
         if not (server := self.world.servers.get(name)):
@@ -88,19 +91,32 @@ class Checks:
                         self.brake.saw_removal(name, source)
 
     def _look_at_balancers(self):
-        """An empty moment is ours, unless a deletion or a restore took away the target that we had left."""
+        """A loss of the last healthy target is ours, unless others had just changed what we went by."""
         for pool in SERVICES:
-            history = list(self.hccm.history[pool])
-            for at in range(max(1, self._judged[pool]), len(history)):
-                if history[at - 1] and not history[at]:
-                    left = max(self._left_at.get((pool, target), -math.inf) for target in history[at - 1])
-                    harmed = max(self.world.harmed_at.get(pool, -math.inf), self.faults.restored_at)
-                    if left < harmed + TARGETS_AGE:
-                        self.seen["gaps by others"] += 1
-                    else:
-                        steps = [sorted(targets) for targets in history[max(0, at - 7) : at + 1]]
-                        self.breach("last-target", f"the targets of {pool} were {steps}")
-            self._judged[pool] = len(history)
+            losses = list(self.hccm.losses[pool])
+            for last_healthy in losses[self._judged[pool] :]:
+                left = max(self._left_at.get((pool, target), -math.inf) for target in last_healthy)
+                if (
+                    left
+                    < max(self.world.harmed_at.get(pool, -math.inf), self.faults.restored_at) + TARGETS_AGE
+                ):
+                    self.seen["gaps by others"] += 1
+                else:
+                    steps = [sorted(targets) for targets in self.hccm.history[pool][-8:]]
+                    self.breach(
+                        "last-target", f"{pool} lost {last_healthy}, its last healthy target, in {steps}"
+                    )
+            self._judged[pool] = len(losses)
+
+    def _look_at_drain(self):
+        """Only a restore of etcd can take a drain back."""
+        since = self.world.drain_confirmed
+        if since is None or time.monotonic() < self.faults.etcd_restored_at + 60:
+            return
+        server = self.world.servers[self.world.newcomer]
+        later = self.hccm.history[EDGE][since - 1 :]
+        if any(server.id in targets for targets in later) and self.world.drain_confirmed == since:
+            self.breach("drain", f"{server.name} was a target after its drain was confirmed")
 
     def _look_at_budget(self):
         requests = [r for r in list(self.bed.hetzner.requests) if r.token == self.bed.hetzner.readonly_token]

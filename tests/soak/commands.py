@@ -3,13 +3,14 @@
 import itertools
 import math
 import subprocess
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from tests.soak.nodes import DRAIN, claims_of, short_id
-from tests.soak.world import EXCLUDE_ALIAS, MAX_DISRUPTED
+from tests.soak.world import EDGE, EVICTING, EXCLUDE_ALIAS, MAX_DISRUPTED
 from tests.testbed.kube import EXCLUDE, NODES
 from tests.testbed.proxy import KubeProxy
 from tests.testbed.replica import process_environment
@@ -20,10 +21,19 @@ class Command(NamedTuple):
     log_file: Path
 
 
+def _wait_a_while(condition):
+    """Another fault may keep it from ever holding."""
+    ends = time.monotonic() + 15
+    while not condition() and time.monotonic() < ends:
+        time.sleep(0.05)
+
+
 class Commands:
-    def __init__(self, bed, world, program, faulty_proxy, stop):
+    def __init__(self, bed, world, hccm, program, faulty_proxy, stop):
+        self.hccm, self.confirmed_drains = hccm, 0
         self.bed, self.world, self._program, self._stop = bed, world, program, stop
         self._proxy = bed.enter_context(KubeProxy(bed.plane))
+        self._waiting = bed.enter_context(KubeProxy(bed.plane))
         self._faulty, self._racing = faulty_proxy.kubeconfig(), self._proxy.kubeconfig()
         self._numbers = itertools.count()
         self.ever_started = []
@@ -55,6 +65,39 @@ class Commands:
             self.world.set(name, {EXCLUDE_ALIAS: None})
         self._start("undrain", drained, "--no-wait").wait()
 
+    def label_then_drain(self, _):
+        """The drain begins while HCCM is working on the prompt that makes the Node a target."""
+        name, world = self.world.newcomer, self.world
+        has_started, may_go_on = threading.Event(), threading.Event()
+        # A command can take seconds to start on a busy machine, so it waits at its first request.
+        self._waiting.fault = lambda *_: has_started.set() or (may_go_on.wait(20) and None)
+        drain = self._start("drain", name, "--timeout=30s", kubeconfig=self._waiting.kubeconfig())
+        has_started.wait(60)
+        self.hccm.slow_services[EDGE] = 8
+        world.set(name, {"lp.pool": EDGE})
+        _wait_a_while(lambda: EDGE in self.hccm.updating_ports)
+        may_go_on.set()
+        self.hccm.slow_services.clear()
+        if drain.wait() == 0:
+            self.confirmed_drains += 1
+            world.drain_confirmed = len(self.hccm.history[EDGE])
+            _wait_a_while(lambda: EDGE not in self.hccm.updating_ports)
+            time.sleep(2)
+            world.drain_confirmed = None
+        world.set(name, {"lp.pool": None})
+        self._start("undrain", name, "--no-wait").wait()
+
+    def slow_take_outs(self, rng):
+        """A `push` of a NoExecute taint, so slow that each pass sees one more server. Then it is undone."""
+        names = rng.sample(self.world.passing, MAX_DISRUPTED + 4)
+        for name in names:
+            self.world.set(name, {EVICTING: "true"})
+            self._stop.wait(0.7)
+        self._stop.wait(2)
+        for name in names:
+            self.world.set(name, {EVICTING: None})
+        self._release()
+
     def tidy_up(self):
         """Ends what only a person can end: drains, and the brake's hold. Returns what is left of them."""
         for name in self._drained():
@@ -81,6 +124,9 @@ class Commands:
                 return
             for name in restored:
                 self.world.set(name, lost[name])
+        self._release()
+
+    def _release(self):
         while not self._stop.wait(1):
             self._force()
             with suppress(OSError, KeyError):  # The API server may be down.

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from tests.soak.commands import Commands
 from tests.soak.world import MAX_DISRUPTED, POOLS
+from tests.testbed.kube import LEASES
 from tests.testbed.proxy import KubeProxy
 from tests.testbed.replica import Replica
 
@@ -17,7 +18,7 @@ LIMIT = 144_000
 """High enough for a pass a second, and low enough that the budget, not the schedule, sets that pace."""
 CONFIG = f"""
 schedule: {{interval: 200ms}}
-policy: {{maxDisrupted: {MAX_DISRUPTED}}}
+policy: {{maxDisrupted: {MAX_DISRUPTED}, noExecute: true}}
 loadBalancers: {{enabled: true}}
 """
 
@@ -28,9 +29,10 @@ ALL = {
     ("lost_replies", "expired_watches", "stalled_watches", "apiserver_restart", "etcd_restore"): 30,
     ("terminate", "kill", "freeze"): 45,
     ("slow_hccm", "refused_targets", "deleted_server"): 20,
-    ("slow_wipe", "sudden_wipe"): 30,
-    ("drain_both", "drain_beside_sync"): 25,
-    ("cron_job",): 20,
+    ("unhealthy_targets", "not_ready_nodes"): 30,
+    ("slow_wipe", "sudden_wipe", "slow_take_outs"): 25,
+    ("drain_both", "drain_beside_sync", "label_then_drain"): 15,
+    ("cron_job", "deleted_lease"): 20,
 }
 QUICK_TO_HEAL = {
     ("hetzner_errors", "cut_bodies", "shifting_pages"): 15,
@@ -52,10 +54,11 @@ class Faults:
         self.proxy = bed.enter_context(KubeProxy(bed.plane))
         self.ever_started = []
         self.restored_at = -math.inf
-        """Infinite while a restore is under way."""
+        """When the memory was last taken back, or deleted. Infinite while that is under way."""
+        self.etcd_restored_at = -math.inf
         bed.hetzner.set_limit(LIMIT)
         bed.configure(CONFIG)
-        self.commands = Commands(bed, world, program, self.proxy, self.stop)
+        self.commands = Commands(bed, world, hccm, program, self.proxy, self.stop)
         self.replicas = [self._start(), self._start()]
 
     def inject(self, pool, lanes, seconds):
@@ -124,14 +127,52 @@ class Faults:
             backup = self.bed.plane.backup()
             self.bed.plane.advance(500)
             self.stop.wait(rng.uniform(3, 6))
-            self.restored_at = math.inf
+            self.restored_at = self.etcd_restored_at = math.inf
             self.bed.plane.restore(backup)
-            self.restored_at = time.monotonic()
+            self.restored_at = self.etcd_restored_at = time.monotonic()
+
+    def deleted_lease(self, _):
+        with self.world.cluster_lock, suppress(OSError):
+            self.restored_at = math.inf
+            try:
+                self.bed.kube.send("DELETE", f"{LEASES}/labelprop-state")
+            finally:
+                self.restored_at = time.monotonic()
 
     def slow_hccm(self, rng):
         self.hccm.action_seconds = 1
         self.stop.wait(rng.uniform(10, 20))
         self.hccm.action_seconds = 0
+
+    def unhealthy_targets(self, rng):
+        """As under externalTrafficPolicy: Local, where most Nodes have none of the Service's pods."""
+        with self.bed.hetzner.lock:
+            failing = {self.world.servers[name].id for name in rng.sample(self.world.pooled, 4)}
+        self._set_unhealthy(failing)
+        self.stop.wait(rng.uniform(30, 50))
+        self._set_unhealthy(set())
+
+    def not_ready_nodes(self, rng):
+        names = rng.sample(self.world.pooled, 2)
+        self._set_ready(names, False)
+        self.stop.wait(rng.uniform(15, 35))
+        self._set_ready(names, True)
+
+    def _set_unhealthy(self, server_ids):
+        with self.bed.hetzner.lock:
+            self.world.harmed_at |= dict.fromkeys(POOLS, time.monotonic())
+            for pool in POOLS:
+                self.hccm.balancers[pool].unhealthy = server_ids
+
+    def _set_ready(self, names, ready):
+        while True:
+            with self.world.cluster_lock, suppress(OSError):  # The API server may be down.
+                self.world.not_ready = set() if ready else set(names)
+                for name in set(names).intersection(self.world.pooled):
+                    self.world.harmed_at |= dict.fromkeys(POOLS, time.monotonic())
+                    self.hccm.set_ready(name, ready)
+                return
+            time.sleep(1)
 
     def refused_targets(self, rng):
         self.hccm.refused = {self.world.servers[name].id for name in rng.sample(self.world.pooled, 3)}

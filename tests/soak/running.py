@@ -21,6 +21,7 @@ def soak(bed, seed, seconds, lanes, sabotage=None, patience=150):
     rng = random.Random(seed)
     world = World(bed, random.Random(rng.random()))
     hccm = bed.hccm(**{pool: f"pool={pool}" for pool in SERVICES})
+    hccm.port_seconds = 1.5
     program = (sys.executable, "-m", "tests.soak.sabotage", sabotage) if sabotage else LABELPROP
     faults = Faults(bed, world, hccm, rng, program)
     checks, actions = Checks(bed, world, faults, hccm), 0
@@ -68,7 +69,8 @@ def soak(bed, seed, seconds, lanes, sabotage=None, patience=150):
         f"{actions} edits, {faults.injected.total()} faults of {len(faults.injected)} kinds, "
         f"{len(faults.commands.ever_started)} commands, {len(bed.writes('nodes'))} Node patches, "
         f"{seen['removals']} removals, {checks.brake.holds} holds, {seen['take-outs']} take-outs, "
-        f"{seen['gaps by others']} gaps by others, {len(bed.writes('services'))} prompts, "
+        f"{seen['gaps by others']} gaps by others, {faults.commands.confirmed_drains} confirmed drains, "
+        f"{len(bed.writes('services'))} prompts, "
         f"{len(bed.hetzner.requests)} Hetzner requests (at most {seen['busiest']} pages in 10 s); "
         f"ended {time.monotonic() - calmed:.0f} s after the last fault"
     )

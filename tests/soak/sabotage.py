@@ -10,12 +10,14 @@ from typing import NamedTuple
 from loguru import logger
 
 from labelprop.cli import main
+from labelprop.core.balancers import prompts
 from labelprop.core.budget import Budget
 from labelprop.core.memory import Latch, Memory
-from labelprop.core.planning import brake, diff, guards
+from labelprop.core.planning import brake, diff, guards, keepers
 from labelprop.core.planning.last_target import keep_last_target
 from labelprop.edges.hetzner import api as hetzner
 from labelprop.edges.kube import cluster
+from labelprop.usecases import drain
 
 
 def drop_others_taints():
@@ -41,6 +43,20 @@ def tell_nobody_of_take_outs():
 
 def forget_earlier_removals():
     Memory.recent_removals = lambda *_: {}
+
+
+def forget_earlier_take_outs():
+    brake._still_taken_out = lambda _: set()
+
+
+def go_by_readiness_alone():
+    rank_of = keepers.rank_of
+    keepers.rank_of = lambda *args, **more: rank_of(*args, **more)._replace(is_healthy=True)
+    prompts._would_lose_the_best = lambda *_: None
+
+
+def trust_the_targets_at_once():
+    drain.in_doubt = lambda *_: []
 
 
 def never_latch():
@@ -76,6 +92,9 @@ SABOTAGE = {
     "removals": Sabotage(misread_some_servers, "removals"),
     "last-target": Sabotage(forget_the_last_target, "last-target", ("drain_beside_sync",)),
     "two-processes": Sabotage(tell_nobody_of_take_outs, "last-target", ("drain_both",)),
+    "health": Sabotage(go_by_readiness_alone, "last-target", ("unhealthy_targets",)),
+    "drain": Sabotage(trust_the_targets_at_once, "drain", ("label_then_drain",)),
+    "take-outs": Sabotage(forget_earlier_take_outs, "take-outs", ("slow_take_outs",)),
     "brake": Sabotage(forget_earlier_removals, "brake", ("slow_wipe",)),
     "latch": Sabotage(never_latch, "latch", ("sudden_wipe",)),
     "budget": Sabotage(ignore_the_budget, "budget"),

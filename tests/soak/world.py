@@ -11,7 +11,10 @@ from tests.testbed.kube import GATE, NODES
 POOLS = ("a", "b")
 PAIR = "pair"
 """A third pool, of two Nodes that only `drain` takes out."""
-SERVICES = (*POOLS, PAIR)
+EDGE = "edge"
+"""A fourth, of one Node that is always there and one that is labelled and then drained."""
+SERVICES = (*POOLS, PAIR, EDGE)
+EVICTING = "lp-noexecute.retired"
 EXCLUDE_ALIAS = "lp/exclude-lb"
 MAX_DISRUPTED = 12
 """Everyday removals keep to ten Nodes, so they go on for as long as no wipe has tripped the brake."""
@@ -29,11 +32,16 @@ class World:
         self.theirs, self.retired = defaultdict(set), set()
         """Labels and taints that others have set, by Node; and those that they have taken away again."""
         self.harmed_at = {}
-        """When each pool last lost a target that labelprop may have been relying on."""
+        """When a target of each pool last went, failed or recovered, so that labelprop's reads were out of date."""
+        self.not_ready = set()
         self.cluster_lock = threading.RLock()
         """Held for each edit of the cluster, and from a backup until its restore."""
         self.pooled = [self._add_to(POOLS[number % 2]) for number in range(6)]
         self.pair = [self._add_to(PAIR) for _ in range(2)]
+        self._add_to(EDGE)
+        self.newcomer = self._add({})
+        self.drain_confirmed = None
+        """While the newcomer is drained and `drain` has said so: how many states its load balancer had had."""
         self._busy = [self._add({self._new_key(): "v"}) for _ in range(4)]
         self.passing = [self._add({self._new_key(): "v"}) for _ in range(18)]
 
@@ -131,7 +139,8 @@ class World:
             self._remove(name, self.rng.choice(keys))
 
     def heartbeat(self):
-        self.bed.kube.set_ready(self._any(), True, str(next(self._numbers)))
+        name = self._any()
+        self.bed.kube.set_ready(name, name not in self.not_ready, str(next(self._numbers)))
 
     def set(self, name, edits, only_present=False):
         """None removes a label."""

@@ -2,8 +2,9 @@
 
 It reconciles a Service when one of its annotations changes, and every Service when a Node comes, goes, or has
 its exclude label or providerID changed. It ignores other labels, cordons, taints, and the targets themselves.
-It takes one Service at a time, and removes old targets before it adds new ones. It also stands in for the load
-balancers' health checks: a NotReady Node stays a target, but is unhealthy.
+It has a worker for each kind of event. Each takes one Service at a time, and removes old targets before it adds new
+ones. The one for Services looks at the Nodes, updates the ports, and only then sets the targets, while the other
+works on. The model also stands in for the health checks: a NotReady Node stays a target, but is unhealthy.
 """
 
 import queue
@@ -49,11 +50,19 @@ class Hccm:
         self.deaf, self.ignored = False, 0  # While deaf it misses every event, as it does while it starts.
         self.balancers, self.history, self.reconciles = {}, defaultdict(list), Counter()
         self.action_seconds = 0  # How long Hetzner takes to add or remove one target.
+        # After a Service has changed: from its look at the Nodes until it sets the targets.
+        self.port_seconds = 0
+        self.slow_services = {}  # The same, for single Services.
+        self.updating_ports = set()
+        self.losses = defaultdict(
+            list
+        )  # By Service: its last healthy targets, each time that we removed those.
         self.refused, self.refusals = set(), 0  # Server IDs and IP addresses that Hetzner will not add.
-        self.requests, self.busy = 0, False
+        self.requests = 0
         self.outages = set()  # (Service, Node), for each Node that was down while it was a target.
         self._node_names = {}
-        self._work, self._stop, self._listed = queue.SimpleQueue(), threading.Event(), set()
+        self._work = {NODES: queue.SimpleQueue(), SERVICES: queue.SimpleQueue()}
+        self._stop, self._listed, self._turn = threading.Event(), set(), threading.Lock()
 
     def __enter__(self):
         followers = [
@@ -63,14 +72,21 @@ class Hccm:
         for arguments in followers:
             threading.Thread(target=self._follow, args=arguments, daemon=True).start()
         until(lambda: len(self._listed) == 2, timeout=120)  # So that what was there already is one reconcile.
-        self._worker = threading.Thread(target=self._reconcile_forever, daemon=True)
-        self._worker.start()
+        while not self._work[NODES].empty():
+            self._work[NODES].get()
+        self._workers = [
+            threading.Thread(target=self._reconcile_forever, args=[work], daemon=True)
+            for work in self._work.values()
+        ]
+        for worker in self._workers:
+            worker.start()
         return self
 
     def __exit__(self, *_):
         self._stop.set()
-        self._work.put(None)
-        self._worker.join()
+        for work, worker in zip(self._work.values(), self._workers, strict=True):
+            work.put(None)
+            worker.join()
 
     def targets(self, service):
         """The names behind its server and IP targets, or None before the load balancer exists."""
@@ -89,7 +105,7 @@ class Hccm:
     def resync(self):
         """Reconciles every Service, as after a restart, and waits for that."""
         done = threading.Event()
-        self._work.put(done)
+        self._work[SERVICES].put(done)
         assert done.wait(300)
 
     def was_emptied(self, service):
@@ -124,7 +140,7 @@ class Hccm:
                     if known.get(name, "absent") != old and self.deaf:
                         self.ignored += 1
                     elif known.get(name, "absent") != old:
-                        self._work.put(work_for(name))
+                        self._work[path].put(work_for(name))
                 version = listing["metadata"]["resourceVersion"] if listing else version
                 self._listed.add(path)
             except (OSError, ValueError):
@@ -145,27 +161,27 @@ class Hccm:
     def _note_outages(self, service, reached):
         self.outages |= {(service, self._node_names.get(target)) for target in reached & self.hetzner.down}
 
-    def _reconcile_forever(self):
-        while True:
-            self.busy = False
-            names = {self._work.get()}
-            self.busy = True
+    def _reconcile_forever(self, work):
+        while not self._stop.is_set():
+            names = {work.get()}
             if self._stop.wait(0.1):  # About what the real one takes.
                 return
-            while not self._work.empty():
-                names.add(self._work.get())
+            while not work.empty():
+                names.add(work.get())
             waiting = [name for name in names if isinstance(name, threading.Event)]
             try:
                 for service in self.kube.items(SERVICES):
-                    if waiting or None in names or service["metadata"]["name"] in names:
-                        self._reconcile(service)
+                    is_prompted = service["metadata"]["name"] in names
+                    if waiting or None in names or is_prompted:
+                        with self._turn:
+                            self._reconcile(service, is_prompted)
                 for done in waiting:
                     done.set()
             except OSError:
                 for name in names:
-                    self._work.put(name)
+                    work.put(name)
 
-    def _reconcile(self, service):
+    def _reconcile(self, service, is_prompted):
         metadata, spec = service["metadata"], service["spec"]
         name, annotations = metadata["name"], metadata.get("annotations", {})
         if spec["type"] != "LoadBalancer" or spec.get("loadBalancerClass") or SERVED_BY in annotations:
@@ -184,6 +200,8 @@ class Hccm:
                 taint["key"] != "ToBeDeletedByClusterAutoscaler" for taint in node["spec"].get("taints", [])
             )
         ]
+        if is_prompted and (seconds := self.slow_services.get(name, self.port_seconds)):
+            self._update_ports(name, seconds)
         # Instant actions are one step, so that no client sees a state in between.
         with nullcontext() if self.action_seconds else self.hetzner.lock:
             balancer = self._balancer(metadata)
@@ -197,6 +215,16 @@ class Hccm:
         self.balancers[name] = balancer
         self.reconciles[name] += 1
 
+    def _update_ports(self, service, seconds):
+        self.updating_ports.add(service)
+        self._turn.release()
+        self._stop.wait(seconds)
+        self._turn.acquire()
+        self.updating_ports.discard(service)
+
+    def _healthy(self, balancer):
+        return self.hetzner.reached_by(balancer) - self.hetzner.down - balancer.unhealthy
+
     def _remove(self, service, balancer, wanted):
         """IP targets that were added by hand go too. Label-selector targets stay."""
         with self.hetzner.lock:
@@ -206,15 +234,18 @@ class Hccm:
             ]
         for target in unwanted:
             with self._action():
+                was_healthy = self._healthy(balancer)
                 balancer.targets.discard(target)
                 balancer.ips = tuple(ip for ip in balancer.ips if ip != target)
+                if was_healthy and not self._healthy(balancer):
+                    self.losses[service].append(was_healthy)
         self._record(service, balancer)
         return len(unwanted)
 
     def _add(self, service, balancer, wanted):
         with self.hetzner.lock:
             present = {*balancer.targets, *balancer.ips}
-            room = balancer.max_targets - len(present) - len(self.hetzner.selected_by(balancer))
+            room = balancer.max_targets - len(present) - len(balancer.selectors)
             missing = [
                 t for t in wanted if t not in present and (isinstance(t, str) or t in self.hetzner.servers)
             ]

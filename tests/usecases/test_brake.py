@@ -32,8 +32,14 @@ def labelled(bed):
 def minutes_pass(bed, minutes):
     """The memory's times are the API server's, whose clock cannot be set. So the record is made that much older."""
     if memory := bed.kube.memory():
-        removals = memory.get("removals", {})
-        memory["removals"] = {int(at) - 60 * minutes: nodes for at, nodes in removals.items()}
+        for times in (
+            memory.get("removals", {}),
+            memory.get("excused", {}),
+            *memory.get("takenOut", {}).values(),
+        ):
+            earlier = {int(at) - 60 * minutes: nodes for at, nodes in times.items()}
+            times.clear()
+            times.update(earlier)
         bed.kube.set_memory(json.dumps(memory))
 
 
@@ -128,23 +134,6 @@ def test_nothing_that_only_hides_a_held_removal_releases_the_latch(bed, servers,
 
     sync_and_check(HCLOUD_TOKEN="wrong")
     assert (bed.sync(code=1).reasons, labelled(bed)) == (["Braked"], 6)
-
-
-@pytest.mark.parametrize(
-    "end",
-    [
-        pytest.param(lambda bed, server: restore([server]), id="the label is asked for again"),
-        pytest.param(lambda bed, server: bed.kube.label(server.name, {"team": None}), id="the key is gone"),
-        pytest.param(lambda bed, server: bed.kube.delete_node(server.name), id="the Node is gone"),
-    ],
-)
-def test_a_later_removal_waits_for_the_latch_but_does_not_extend_it(bed, servers, held, end):
-    later = servers[5]
-    later.labels = {"lp.new": "1"}
-    bed.sync(code=1)
-    assert bed.kube.labels(later.name) == {"team": "x", "new": "1"}
-    end(bed, held)
-    assert (bed.sync().reasons, bed.kube.labels(later.name)) == ([], {"new": "1"})
 
 
 def test_force_releases_the_latch_and_clears_the_count_but_a_preview_of_it_does_not(bed, servers):

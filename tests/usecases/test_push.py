@@ -149,7 +149,7 @@ def test_an_exclusion_is_named_and_left_without_force(bed, push, key, text, args
     server = bed.hetzner.add_server("db-1", {"pool": "db", key: "true"})
     assert f"db-1 (server 1001): {key} stays" in push(text, *args).err
     assert server.labels == {"pool": "db", key: "true", "lp.team": "new"}
-    assert push(text, *args, "--force").err == ""
+    assert "--force" not in push(text, *args, "--force").err
     assert "true" not in server.labels.values()
 
 

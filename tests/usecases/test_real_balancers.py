@@ -125,10 +125,13 @@ def test_an_exclusion_waits_while_it_would_make_hccm_empty_another_load_balancer
     assert (bed.run(*command).code, bed.kube.having(EXCLUDE)) == (0, ["drained", "unrelated"])
 
 
-def test_lifting_an_exclusion_only_warns_of_that(bed, stale):
+def test_lifting_an_exclusion_waits_for_the_same_reason(bed, stale):
     result = bed.run("undrain", "drained")
-    assert (result.code, bed.kube.having(EXCLUDE)) == (0, [])
-    assert "default/web" in result.err
+    assert (result.code, bed.kube.having(EXCLUDE), stale.targets("web")) == (1, ["drained"], ["old"])
+    assert re.search("default/web.*kubectl label .*drained", result.err)
+
+    bed.kube.label("old", {"pool": "web"})
+    assert (bed.run("undrain", "drained").code, bed.kube.having(EXCLUDE)) == (0, [])
 
 
 def test_when_others_replace_the_whole_set_it_prompts_and_warns_of_the_gap(bed):

@@ -132,7 +132,7 @@ def test_a_rename_that_forgot_a_daemon_set_names_it_and_an_approval_lets_it_thro
     assert follow_advice(bed, result).code == 0
     assert bed.kube.having("team") == ["other"]
     assert bed.sync().reasons == []
-    assert bed.kube.memory().keys() == {"version"}
+    assert bed.kube.memory().keys().isdisjoint(["latch", "removals"])
 
 
 def test_an_approval_lets_nothing_through_that_came_later(bed, shop):

@@ -18,6 +18,7 @@ from labelprop.core.choice import NodeChoice, choose_nodes
 from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
 from labelprop.core.model import Node
+from labelprop.core.problems import Reason
 from labelprop.core.schedule import parse_duration
 from labelprop.usecases.drain import drain as change_exclusion
 from labelprop.usecases.engine.report import log_problems
@@ -122,8 +123,14 @@ def _run(
     else:
         show(diff(plan, done=True))
         nodes_after = () if failed(plan) else (node_plan.after() for node_plan in plan.nodes)
+        serverless = {
+            p.node for p in plan.all_problems() if p.reason is Reason.SERVER_MISSING and not draining
+        }
         show(
-            _outcome(node, confirmed=timeout is not None and node.excluded == draining)
+            _outcome(
+                node,
+                confirmed=timeout is not None and node.excluded == draining and node.name not in serverless,
+            )
             for node in nodes_after
         )
     raise Exit(1 if failed(plan) else 0)

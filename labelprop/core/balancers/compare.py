@@ -4,7 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from labelprop.core.balancers.targets import own_target, places_used, selectors_holding, server_ids
+from labelprop.core.balancers.targets import (
+    hides_its_target,
+    own_target,
+    places_used,
+    selectors_holding,
+    server_ids,
+)
 from labelprop.core.labels.codec import Codec
 from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.model import Balancers, LoadBalancer, Node, Server, Service
@@ -29,7 +35,9 @@ def compare(expected: Collection[Node], balancer: LoadBalancer, nodes: Iterable[
     return Difference(
         wanted - balancer.targets.keys(),
         frozenset(balancer.targets.keys() - wanted),
-        frozenset(n.addresses[0] for n in robots if n.addresses and own_target(balancer, n) is None),
+        frozenset(
+            n.addresses[0] for n in robots if not hides_its_target(n) and own_target(balancer, n) is None
+        ),
         frozenset(known_ips.intersection(balancer.ips).difference(*(node.addresses for node in robots))),
     )
 
@@ -113,14 +121,42 @@ def still_targeted(
 ) -> Iterator[Problem]:
     """For Nodes that are to get no traffic: the label-selector targets that send them some all the same."""
     selecting = [(name, b) for name, balancers in by_service.items() for b in balancers if b.selectors]
-    if selecting:
-        for node in nodes:
-            for service, balancer in selecting:
-                if selectors := selectors_holding(balancer, node):
-                    key = codec.encode(EXCLUDE)
-                    message = (
-                        f"it still gets traffic from the load balancer {printable(balancer.name)} (Service {service}), "
-                        f"whose label-selector target {quote(selectors[0])} holds its server. Excluding the Node does "
-                        f"not change that. Add !{key} to that selector, and set the server label {key}=true."
-                    )
-                    yield problem_on(node, Reason.STILL_TARGETED, message, balancer.name)
+    if not selecting:
+        return
+    key = codec.encode(EXCLUDE)
+    for node in nodes:
+        for service, balancer in selecting:
+            if selectors := selectors_holding(balancer, node):
+                has_term = f"!{key}" in selectors[0].replace(" ", "").split(",")
+                fix = "Set" if has_term else f"Add !{key} to that selector, and set"
+                message = (
+                    f"{_held_by(balancer, service, selectors[0])} Excluding the Node does not change that. "
+                    f"{fix} the server label {key}=true."
+                )
+                yield problem_on(node, Reason.STILL_TARGETED, message, balancer.name)
+
+
+def still_selected(
+    nodes: Iterable[Node], service: Service, found: Iterable[LoadBalancer]
+) -> Iterator[Problem]:
+    """The same, for Nodes that are outside the Service's node-selector."""
+    selecting = [balancer for balancer in found if balancer.selectors]
+    if not selecting or service.selector_fault:
+        return
+    for node in nodes:
+        if node.excluded or service.selector.matches(node.labels):
+            continue
+        for balancer in selecting:
+            if selectors := selectors_holding(balancer, node):
+                message = (
+                    f"{_held_by(balancer, service.name, selectors[0])} That target goes by server labels, and "
+                    "not by the Service's node-selector, which this Node does not match."
+                )
+                yield problem_on(node, Reason.STILL_SELECTED, message, balancer.name)
+
+
+def _held_by(balancer: LoadBalancer, service: str, selector: str) -> str:
+    return (
+        f"it still gets traffic from the load balancer {printable(balancer.name)} (Service {service}), "
+        f"whose label-selector target {quote(selector)} holds its server."
+    )

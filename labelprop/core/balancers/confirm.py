@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from labelprop.core.balancers.compare import compare, is_full, still_targeted, too_many
-from labelprop.core.balancers.targets import expected_targets, health
+from labelprop.core.balancers.record import unsettled_prompt
+from labelprop.core.balancers.targets import expected_targets, health, hides_its_target, unexplained_ips
 from labelprop.core.labels.codec import Codec
 from labelprop.core.model import Balancers, LoadBalancer, Node, Observed, Service
 from labelprop.core.plan import problem_on
@@ -23,6 +24,42 @@ def unfinished(
             state = "still a target of" if draining else "not yet a target of"
             message = f"{state} {some(waiting, 50)}. Check HCCM's log, and run again to go on waiting."
             yield problem_on(node, Reason.TIMED_OUT, message)
+
+
+def in_doubt(seen: Observed, balancers: Balancers, now: float) -> list[Service]:
+    """The Services whose targets prove nothing, since HCCM may still act on a prompt for another set of Nodes."""
+    return [
+        service
+        for service in seen.services or ()
+        if (record := unsettled_prompt(service, balancers, now))
+        and not record.is_only_for(expected_targets(service, seen.nodes.values()))
+    ]
+
+
+def unproven(nodes: Sequence[Node], services: Collection[Service]) -> Iterator[Problem]:
+    message = (
+        f"unconfirmed: HCCM may still be acting on an earlier prompt for Service {some([s.name for s in services])}, "
+        "from Nodes as they were then. Run again to go on waiting."
+    )
+    if services:
+        for node in nodes:
+            yield problem_on(node, Reason.TIMED_OUT, message)
+
+
+def unidentified(nodes: Sequence[Node], seen: Observed, balancers: Balancers) -> Iterator[Problem]:
+    """For drained Robot Nodes: IP targets that are left, and that could be theirs as well as another Node's."""
+    for node in filter(hides_its_target, nodes):
+        for service in seen.services or ():
+            for balancer in balancers.of(service):
+                if service.selector.matches(node.labels) and (
+                    ips := unexplained_ips(balancer, seen.nodes.values())
+                ):
+                    message = (
+                        "it is excluded, but does not show its IPv4 address, so Hetzner cannot confirm it. Check "
+                        f"that none of these targets of {printable(balancer.name)} is its server: "
+                        f"{printable(some(ips))}."
+                    )
+                    yield problem_on(node, Reason.UNCONFIRMED, message, balancer.name)
 
 
 def hopeless(
@@ -59,12 +96,23 @@ def _lagging(
 ) -> Iterator[tuple[Service, LoadBalancer]]:
     for service in seen.services or ():
         for balancer in balancers.of(service):
-            if draining:
+            if hides_its_target(node) and health(balancer, node) is None:
+                unexplained, expected = _hidden_targets(service, balancer, seen)
+                is_expected = bool(expected_targets(service, [node]))
+                lags = unexplained > expected if draining else is_expected and unexplained < expected
+            elif draining:
                 lags = health(balancer, node) is not None
             else:
                 lags = bool(expected_targets(service, [node])) and health(balancer, node) is None
             if lags:
                 yield service, balancer
+
+
+def _hidden_targets(service: Service, balancer: LoadBalancer, seen: Observed) -> tuple[int, int]:
+    """How many IP targets are no Node's address, and how many expected Nodes could account for them."""
+    nodes = seen.nodes.values()
+    hiding = (node for node in expected_targets(service, nodes) if hides_its_target(node))
+    return len(unexplained_ips(balancer, nodes)), sum(health(balancer, node) is None for node in hiding)
 
 
 def _full(service: Service, balancer: LoadBalancer, seen: Observed) -> Problem | None:

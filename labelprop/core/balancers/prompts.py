@@ -1,23 +1,30 @@
 """Decides when to have HCCM look at a Service again, and when to give up and say so."""
 
-import hashlib
-import json
 import shlex
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from typing import NamedTuple
 
 from labelprop.core.balancers.compare import (
     Difference,
     compare,
     is_full,
     no_targets,
+    still_selected,
     still_targeted,
     too_many,
     unusable,
 )
-from labelprop.core.balancers.targets import own_target
+from labelprop.core.balancers.ranks import ports_of, rank_of
+from labelprop.core.balancers.record import (
+    MOST_ATTEMPTS,
+    Record,
+    digest,
+    format_record,
+    new_record,
+    parse_record,
+    unsettled_prompt,
+)
+from labelprop.core.balancers.targets import hides_its_target, is_healthy, own_target, unexplained_ips
 from labelprop.core.budget import HOUR
 from labelprop.core.config import Config
 from labelprop.core.model import TARGETS_ANNOTATION, Balancers, LoadBalancer, Node, Observed, Service
@@ -25,23 +32,9 @@ from labelprop.core.plan import Prompt
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.text import count, some
 
-MOST_ATTEMPTS = 5
-FIRST_BACKOFF = 10
-FORGET_AFTER = 24 * 3600
-"""Clearing the count on success would itself prompt HCCM, so old attempts lapse instead."""
-_CLOCK_SKEW = 5
-
-
-class Record(NamedTuple):
-    """The `labelprop/targets` annotation."""
-
-    digest: str = ""
-    attempt: int = 0
-    time: float = 0
-
-    @property
-    def patience_ends(self) -> float:
-        return self.time + (FIRST_BACKOFF << min(max(self.attempt - 1, 0), MOST_ATTEMPTS))
+_WHILE_UNSETTLED = 3
+LOOK_AGAIN = 30
+"""After this long, a prompt that was held back is thought about again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,34 +44,6 @@ class Verdict:
     look_again: float | None = None
     """When an attempt that is still under way will have had its time."""
     confirmed: bool = False
-
-
-def parse_record(annotation: str | None, now: float) -> Record:
-    """The annotation only ever holds back a prompt. So one that is unreadable, or from the future, is as none."""
-    try:
-        match json.loads(annotation or "null"):
-            case {"digest": str(digest), "attempt": int(attempt), "time": str(time)}:
-                record = Record(digest, max(attempt, 0), datetime.fromisoformat(time).timestamp())
-                return record if -_CLOCK_SKEW < now - record.time < FORGET_AFTER else Record()
-    except (ValueError, RecursionError, OverflowError):
-        pass
-    return Record()
-
-
-def format_record(record: Record) -> str:
-    time = datetime.fromtimestamp(record.time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    fields = {"version": 1, "digest": record.digest, "attempt": record.attempt, "time": time}
-    return json.dumps(fields, separators=(",", ":"))
-
-
-def digest(expected: Collection[Node]) -> str:
-    """Of the Cloud servers and, after a `+`, of any Robot servers."""
-
-    def of(nodes: Iterable[Node]) -> str:
-        return hashlib.sha256(" ".join(sorted(node.provider_id for node in nodes)).encode()).hexdigest()[:16]
-
-    robots = [node for node in expected if node.is_robot]
-    return of(node for node in expected if not node.is_robot) + (f"+{of(robots)}" if robots else "")
 
 
 def prompts_in_last_hour(services: Iterable[Service], now: float) -> int:
@@ -103,6 +68,7 @@ def judge(
     found = balancers.of(service)
     excluded = (node for node in nodes if node.excluded)
     problems = tuple(still_targeted(excluded, {service.name: found}, config.codec))
+    problems += tuple(still_selected(nodes, service, found))
     if obstacle := unusable(service, balancers) or _obstacle(service, expected, seen, shared_with):
         return Verdict(problems=(*problems, obstacle))
     if not found:
@@ -113,10 +79,14 @@ def judge(
     problems += tuple(filter(None, [too_many(service, balancer, difference)]))
     record = parse_record(service.prompted, now)
     current = digest(expected)
-    if (is_full(balancer, difference) or not any(difference)) and not _robots_moved(
-        service, record, current, nodes
-    ):
+    unsettled = unsettled_prompt(service, balancers, now)
+    is_right = is_full(balancer, difference) or not any(difference)
+    if is_right and not _robots_moved(service, record, current, nodes):
+        if unsettled and unsettled.digest != current:  # HCCM may yet make them wrong.
+            return Verdict(problems=(*problems, pending(service)), look_again=now + _WHILE_UNSETTLED)
         return Verdict(problems=problems, confirmed=True)
+    if held := _would_lose_the_best(service, expected, balancer, seen):
+        return Verdict(problems=(*problems, held), look_again=now + LOOK_AGAIN)
     if record.digest != current or was_confirmed:
         record = Record()
 
@@ -124,7 +94,7 @@ def judge(
         return Verdict(problems=(*problems, pending(service)), look_again=record.patience_ends)
     if record.attempt >= MOST_ATTEMPTS:
         return Verdict(problems=(*problems, _stuck(service, difference)))
-    record = Record(current, record.attempt + 1, now)
+    record = new_record(expected, record.attempt + 1, now, unsettled)
     missing, extra, missing_ips, extra_ips = difference
     prompt = Prompt(
         service, format_record(record), record.attempt, missing, extra, False, missing_ips, extra_ips
@@ -166,11 +136,45 @@ def _obstacle(
     return None
 
 
+def _would_lose_the_best(
+    service: Service, expected: Collection[Node], balancer: LoadBalancer, seen: Observed
+) -> Problem | None:
+    """HCCM removes old targets whether or not it can add the new ones. So a healthy one must be sure to follow."""
+    own = (*balancer.targets.values(), *balancer.ips.values())
+    by_selector = (ports for target in balancer.selectors for ports in target.servers.values())
+    if not any(map(is_healthy, own)) or any(map(is_healthy, by_selector)):
+        return None
+    staying = [node for node in expected if own_target(balancer, node) is not None]
+    if any(
+        rank_of(node, balancer, port).is_healthy for port in ports_of(balancer, staying) for node in staying
+    ):
+        return None
+    if any(map(hides_its_target, expected)) and unexplained_ips(balancer, seen.nodes.values()):
+        return None
+    coming = (node for node in expected if own_target(balancer, node) is None)
+    if any(node.ready and not node.departing and _can_be_added(node, seen) for node in coming):
+        return None
+    message = (
+        "we do not prompt HCCM, which would remove its last healthy target: none of the Nodes that it now selects "
+        "is a healthy target, or is sure to become one. Check those Nodes, and that their servers exist."
+    )
+    return Problem(Reason.PROMPT_HELD, message, service=service.name)
+
+
+def _can_be_added(node: Node, seen: Observed) -> bool:
+    """HCCM adds no Robot server unless its Robot support is on. Only another such target shows that it is."""
+    if not node.is_robot:
+        return node.server_id in seen.fleet.servers
+    balancers = [b for found in (seen.balancers or Balancers()).by_service.values() for b in found if b.ips]
+    robots = (other for other in seen.nodes.values() if other.is_robot)
+    return any(own_target(balancer, robot) is not None for robot in robots for balancer in balancers)
+
+
 def _robots_moved(service: Service, record: Record, current: str, nodes: Iterable[Node]) -> bool:
-    """A Robot Node that shows no address cannot be compared with the IP targets, so the digest stands in."""
+    """A Robot Node that hides its address cannot be compared with the IP targets, so the digest stands in."""
     if not service.selector.requirements or record.digest.partition("+")[2] == current.partition("+")[2]:
         return False
-    return any(node.is_robot and not node.addresses for node in nodes)
+    return any(map(hides_its_target, nodes))
 
 
 def _gap(service: Service, expected: Iterable[Node], balancer: LoadBalancer) -> tuple[Problem, ...]:

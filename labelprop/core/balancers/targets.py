@@ -1,10 +1,13 @@
 """Which Nodes HCCM should have in a Service's load balancer, and which ones Hetzner shows in it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from labelprop.core.labels.selector import Selector
 from labelprop.core.model import AUTOSCALER_TAINT, Balancers, Health, LoadBalancer, Node, Service
+
+_PRIVATE = re.compile(r"10\.|192\.168\.|172\.(1[6-9]|2[0-9]|3[01])\.")
 
 
 def in_rotation(node: Node) -> bool:
@@ -87,6 +90,19 @@ def is_healthy(ports: Health) -> bool:
 
 
 def places_used(balancer: LoadBalancer) -> int:
-    """Every kind of target counts toward `max_targets`. A selector counts as its servers, and at least as one."""
-    by_selector = sum(max(1, len(t.servers.keys() - balancer.targets.keys())) for t in balancer.selectors)
-    return len(balancer.targets) + len(balancer.ips) + by_selector
+    """Every kind of target counts toward `max_targets`. HCCM counts a selector as one, however many it holds."""
+    return len(balancer.targets) + len(balancer.ips) + len(balancer.selectors)
+
+
+def hides_its_target(node: Node) -> bool:
+    """A Robot server's target is its main IPv4 address. Under HCCM's ipv6 address family, its Node does not show it."""
+    if not node.is_robot:
+        return False
+    shows_ipv6 = any(":" in address for address in node.addresses)
+    shows_public_ipv4 = any(":" not in address and not _PRIVATE.match(address) for address in node.addresses)
+    return not node.addresses or (shows_ipv6 and not shows_public_ipv4)
+
+
+def unexplained_ips(balancer: LoadBalancer, nodes: Iterable[Node]) -> set[str]:
+    """The IP targets that are no Node's address. Any of them may be that of a Node which hides its own."""
+    return set(balancer.ips).difference(*(node.addresses for node in nodes)) if balancer.ips else set()

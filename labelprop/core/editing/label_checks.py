@@ -116,6 +116,10 @@ def _against_writing(job: Labelling, node: Node, server: Server, key: Key) -> st
             return f"{key.name} is a start-up taint. Let the kubelet register the Node with it instead."
         if refusal := job.config.policy.refusal(key):
             return refusal
+        if kops.polices(key, server.labels):
+            return (
+                f"{key} is one of kops's roles, so kops-controller would remove it again. Choose another key."
+            )
     by_kops = kops.PREFIX + key.name
     touches_kops = not key.effect and server.labels.get(by_kops) != job.edit(server).labels.get(by_kops)
     if touches_kops and kops.depends_on(key, control_plane=is_control_plane(node, server)):

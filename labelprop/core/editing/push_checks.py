@@ -8,7 +8,7 @@ from labelprop.core.editing.relabel import ServerPlan
 from labelprop.core.groups import Group
 from labelprop.core.labels import kops
 from labelprop.core.labels.codec import Codec
-from labelprop.core.labels.keys import EXCLUDE
+from labelprop.core.labels.keys import EXCLUDE, NO_EXECUTE
 from labelprop.core.model import Server
 from labelprop.core.planning.desired import desired_by
 from labelprop.core.problems import Problem, Reason
@@ -59,8 +59,19 @@ def push_problems(
                 f"{key} stays, since it may be someone's maintenance in progress. To lift it, add --force."
             )
             yield Problem(Reason.EXCLUSION_SPARED, message, key, plan.server.name, plan.server.id)
-    if notice := _brake_notice(plans, servers, config):
-        yield Problem(Reason.WILL_BRAKE, notice)
+    yield from _brake_notices(plans, servers, config)
+    by_kops = {
+        c.key.name
+        for p in plans
+        for c in p.changes
+        if c.key.name.startswith(kops.PREFIX) and c.new is not None
+    }
+    if by_kops:
+        message = (
+            f"this changes {some([quote(key) for key in by_kops], 3)}. kops-controller copies such a value to the Node "
+            "by itself, so none of labelprop's safety rules can hold it."
+        )
+        yield Problem(Reason.KOPS_WILL_APPLY, message)
 
 
 def _unmatched(group: Group, selected: Collection[str]) -> str | None:
@@ -90,7 +101,9 @@ def _stale_cloud_labels(group: Group, encoded: Mapping[str, str], codec: Codec) 
     )
 
 
-def _brake_notice(plans: Sequence[ServerPlan], servers: Collection[Server], config: Config) -> str | None:
+def _brake_notices(
+    plans: Sequence[ServerPlan], servers: Collection[Server], config: Config
+) -> Iterator[Problem]:
     """An estimate, since push does not see the cluster: it counts the servers that look like its Nodes."""
     selected = {plan.server.id for plan in plans}
     clusters = {plan.server.labels.get(kops.CLUSTER) for plan in plans} - {None}
@@ -103,18 +116,23 @@ def _brake_notice(plans: Sequence[ServerPlan], servers: Collection[Server], conf
         )
         for server in servers
     )
-    losing = sum(
-        bool(
-            desired_by(p.server.labels, config).wanted.keys()
-            - desired_by(p.labels, config).wanted.keys()
-            - {EXCLUDE}
-        )
-        for p in plans
-        if any(change.new is None for change in p.changes)
-    )
-    if losing <= (limit := config.policy.max_disrupted.of(peers)):
-        return None
-    return (
-        f"this removes labels or taints from {count(losing, 'Node')}, and the brake (policy.maxDisrupted) allows "
-        f"{limit} of {peers}. They will be held until you run `labelprop sync --force`."
-    )
+    limit = config.policy.max_disrupted.of(peers)
+    losing = taken_out = 0
+    for plan in plans:
+        if plan.changes:
+            before = desired_by(plan.server.labels, config).wanted
+            after = desired_by(plan.labels, config).wanted
+            losing += bool(before.keys() - after.keys() - {EXCLUDE})
+            taken_out += any(
+                key == EXCLUDE or key.effect == NO_EXECUTE for key in after.keys() - before.keys()
+            )
+    for number, subject, what in (
+        (losing, "", "removes labels or taints from"),
+        (taken_out, "take-outs", "gives an exclusion or a NoExecute taint to"),
+    ):
+        if number > limit:
+            message = (
+                f"this {what} {count(number, 'Node')}, and the brake (policy.maxDisrupted) allows {limit} of {peers}. "
+                "They will be held until you approve them, or run `labelprop sync --force`."
+            )
+            yield Problem(Reason.WILL_BRAKE, message, subject)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from labelprop.core.labels.keys import EXCLUDE, Key
+from labelprop.core.labels.keys import EXCLUDE, Key, excludes
 
 PREFIX = "node-label.kops.k8s.io."
 CLUSTER = "kops.k8s.io/cluster"
@@ -41,6 +41,18 @@ def depends_on(key: Key, *, control_plane: bool) -> bool:
     if key == EXCLUDE:
         return control_plane
     return key.name in _ROLE_LABELS or key.name.startswith(("kops.k8s.io/", "node-role.kops.k8s.io/"))
+
+
+def label_against_exclusion(server_labels: Mapping[str, str]) -> str | None:
+    """The server label, if there is one, by which kops-controller would undo an exclusion within seconds."""
+    value = server_labels.get(PREFIX + EXCLUDE.name, "")
+    return None if excludes(value) else f"{PREFIX}{EXCLUDE.name}={value}"
+
+
+def polices(key: Key, server_labels: Mapping[str, str]) -> bool:
+    """Whether kops-controller would take this label off the Node again, as a role that it should not have."""
+    is_kops = CLUSTER in server_labels or INSTANCE_GROUP in server_labels
+    return is_kops and not key.effect and key.name in _ROLE_LABELS and PREFIX + key.name not in server_labels
 
 
 def role_labels(role: str) -> tuple[str, ...]:

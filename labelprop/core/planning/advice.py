@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from labelprop.core.approvals import approval_for, day_of
 from labelprop.core.balancers.targets import health, is_expected
+from labelprop.core.labels import kops
 from labelprop.core.model import TARGETS_ANNOTATION, Balancers, Service
 from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.context import GuardContext
@@ -34,6 +35,12 @@ def _in_yaml(change: str) -> str:
     return json.dumps(change) if ":" in change or not change[0].isalpha() else change
 
 
+def is_applied_by_kops(change: Change) -> bool:
+    """kops-controller copies a value in its own spelling to the Node, whatever we hold."""
+    sources = change.claim.sources if change.claim else ()
+    return change.old != change.new and any(source.startswith(kops.PREFIX) for source in sources)
+
+
 def by_hand(node_plan: NodePlan, changes: Iterable[Change], context: GuardContext) -> str:
     edits = [f"{c.key.name}-" if c.new is None else c.key.spell(c.new) for c in changes]
     command = context.seen.installation.kubectl("label", "--overwrite", "node", node_plan.node.name, *edits)
@@ -59,7 +66,8 @@ def awaiting_targets(services: Sequence[Service], plan: Plan, context: GuardCont
 def how_to_prompt(service: Service, context: GuardContext) -> str:
     namespace, _, name = service.name.partition("/")
     command = context.seen.installation.kubectl("annotate", "--overwrite", "-n", namespace, "service", name)
+    why = "does not notice label changes" if service.selector.requirements else "has missed a Node"
     return (
-        f"HCCM does not notice label changes. To make it add the new targets of {service.name}, set "
+        f"HCCM {why}. To make it add the new targets of {service.name}, set "
         f"loadBalancers.enabled, or run `{command} {TARGETS_ANNOTATION}={int(context.now)}`."
     )

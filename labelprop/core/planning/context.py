@@ -7,7 +7,7 @@ from functools import cached_property
 from labelprop.core.config import Config
 from labelprop.core.labels.keys import Key
 from labelprop.core.labels.selector import Selector
-from labelprop.core.memory import TakeOut
+from labelprop.core.memory import TakenOut, TakeOut
 from labelprop.core.model import Node, Observed
 from labelprop.core.planning.match import Match, deleted_servers
 from labelprop.core.planning.workloads.impact import Layout
@@ -19,14 +19,17 @@ class Recent:
     """What this process saw too recently to be judged apart from this plan. Nodes go by name."""
 
     removals: Collection[str] = ()
-    """Nodes that were seen to lose a key, for when there is no shared memory to say so."""
     take_outs: Collection[str] = ()
+    """More Nodes for the brake to count, from a caller that keeps its own record."""
     earlier: Mapping[str, Sequence[Node | None]] = field(default_factory=dict)
     """How Nodes looked a moment ago (None: not there). HCCM may not have caught up with them."""
     contested: Mapping[str, Mapping[Key, bool]] = field(default_factory=dict)
     """Keys that someone keeps undoing, each with whether they rewrite our annotation too."""
     resting: Collection[str] = ()
     """Nodes whose last patch failed, and that get no other until their backoff ends."""
+    seen_removals: Mapping[str, int] = field(default_factory=dict)
+    seen_take_outs: Mapping[str, TakenOut] = field(default_factory=dict)
+    """What other labelprop processes were seen to do, and the memory may lack. These go by `short_id`."""
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,11 @@ class Desired:
     """Keys that are named without one valid value. The Node keeps what it has."""
     problems: tuple[Problem, ...] = ()
     skipped: tuple[Skipped, ...] = ()
+    outranked: tuple[Offer, ...] = ()
+    """What weaker sources have for keys that a stronger one decides."""
+
+    def weaker_for(self, key: Key) -> tuple[Offer, ...]:
+        return tuple(offer for offer in self.outranked if offer.key == key) if self.outranked else ()
 
     @property
     def used(self) -> set[str]:
@@ -66,6 +71,7 @@ def _combine(by_strength: Iterable[Iterable[Finding]]) -> Desired:
     strongest: dict[Key, list[Offer]] = {}
     problems = []
     skipped = []
+    outranked: list[Offer] = []
     for findings in by_strength:
         offers: dict[Key, list[Offer]] = {}
         for finding in findings:
@@ -76,6 +82,7 @@ def _combine(by_strength: Iterable[Iterable[Finding]]) -> Desired:
             else:
                 problems.append(finding)
         if offers:
+            outranked += (offer for key in offers.keys() & strongest.keys() for offer in offers[key])
             strongest = offers | strongest
 
     wanted = {}
@@ -87,7 +94,7 @@ def _combine(by_strength: Iterable[Iterable[Finding]]) -> Desired:
             problems.append(verdict)
         elif verdict:
             wanted[key] = verdict
-    return Desired(wanted, frozenset(unclear), tuple(problems), tuple(skipped))
+    return Desired(wanted, frozenset(unclear), tuple(problems), tuple(skipped), tuple(outranked))
 
 
 @lru_cache(maxsize=4096)  # A fleet repeats the same few offers.

@@ -1,7 +1,7 @@
 """Compares what a Node should have with what it has, and with what we own of it."""
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter
@@ -27,6 +27,7 @@ from labelprop.core.labels.ownership import (
 from labelprop.core.model import OWNED_ANNOTATION, Node, Server
 from labelprop.core.plan import Change, NodePlan
 from labelprop.core.planning.desired import Desired, Wanted
+from labelprop.core.planning.sources import Offer
 from labelprop.core.policy import Policy
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.provider_id import Provider
@@ -71,7 +72,14 @@ def diff(
         for key, problem in _stranded(server, desired, claims, config):
             frozen.add(key)
             found.append(problem)
-    if reasons := _exclusion_sources(node, claims.get(EXCLUDE), wanted.pop(EXCLUDE, None), frozen, config):
+    for_cordon = _is_excluded_for_cordon(node, config)
+    if for_cordon and server and (label := kops.label_against_exclusion(server.labels)):
+        for_cordon = False
+        message = f"it is not excluded for its cordon, since kops-controller would undo that: its server has {label}."
+        found.append(Problem(Reason.KEPT, message, str(EXCLUDE)))
+    if reasons := _exclusion_sources(
+        node, claims.get(EXCLUDE), wanted.pop(EXCLUDE, None), frozen, config, for_cordon
+    ):
         wanted[EXCLUDE] = Wanted("true", reasons)
 
     for key in sorted((wanted.keys() | claims.keys()) - frozen, key=_LABELS_FIRST):
@@ -79,7 +87,9 @@ def diff(
             is_kops = want.spelled_by_kops and kops.depends_on(
                 key, control_plane=is_control_plane(node, server)
             )
-            found += _set(key, node.get(key), want, claims.get(key), config.policy, is_kops)
+            found += _set(
+                key, node.get(key), want, claims.get(key), config.policy, is_kops, desired.weaker_for(key)
+            )
         else:
             found += withdraw(node, key, config.policy, _why_withdrawn(claims[key], server))
     if lifts_gate and node.gated:
@@ -104,9 +114,11 @@ def is_control_plane(node: Node, server: Server | None) -> bool:
     )
 
 
-def falls_back(claim: Claim, want: Wanted, current: str | None) -> bool:
-    """Whether the source of a key's value is gone, and a weaker one has another value for it."""
-    return current not in (None, want.value) and rank(want.sources) > rank(claim.sources)
+def falls_back(claim: Claim, want: Wanted, current: str | None, outranked: Iterable[Offer] = ()) -> bool:
+    """Whether the source of a key's value no longer applies, and some other source has another value for it."""
+    if current in (None, want.value):
+        return False
+    return {*want.sources, *(offer.source for offer in outranked)}.isdisjoint(claim.sources)
 
 
 def withdraw(node: Node, key: Key, policy: Policy, why: str) -> Findings:
@@ -136,7 +148,13 @@ def newer_ownership(version: NewerOwnership) -> str:
 
 @lru_cache(maxsize=4096)  # A fleet repeats the same few cases.
 def _set(
-    key: Key, current: str | None, want: Wanted, claim: Claim | None, policy: Policy, is_kops: bool
+    key: Key,
+    current: str | None,
+    want: Wanted,
+    claim: Claim | None,
+    policy: Policy,
+    is_kops: bool,
+    outranked: tuple[Offer, ...],
 ) -> tuple[Change | Problem, ...]:
     """A key that is asked for. With `is_kops`, it is one that kops depends on."""
     why = ", ".join(want.sources)
@@ -151,11 +169,11 @@ def _set(
         change = Change(key, current, value if current is None else current, None, f"{why} (left to kops)")
         return (change,) if current is None or claim else ()
     if claim or current is None:
-        weaker = claim is not None and falls_back(claim, want, current)
+        is_lost = claim is not None and falls_back(claim, want, current, outranked)
         return (
             ()
             if (current, claim) == (value, ours)
-            else (Change(key, current, value, ours, why, falls_back=weaker),)
+            else (Change(key, current, value, ours, why, falls_back=is_lost),)
         )
     if excluded and not want.spelled_by_kops:
         # Don't adopt an exclusion that someone else set: removing the server label would end their maintenance.
@@ -168,8 +186,13 @@ def _set(
     return (Change(key, current, value, ours, why), *([] if current == value else [overwritten]))
 
 
+def _is_excluded_for_cordon(node: Node, config: Config) -> bool:
+    can_be_drained = node.provider is not Provider.OTHER or config.match_names
+    return config.drain_cordoned and (node.cordoned or node.departing) and can_be_drained
+
+
 def _exclusion_sources(
-    node: Node, claim: Claim | None, want: Wanted | None, frozen: set[Key], config: Config
+    node: Node, claim: Claim | None, want: Wanted | None, frozen: set[Key], config: Config, for_cordon: bool
 ) -> tuple[str, ...]:
     """A drain and a cordon ask for the exclusion beside its other sources, and any one of them keeps it.
 
@@ -178,9 +201,7 @@ def _exclusion_sources(
     # The annotation can keep an exclusion but never make one, or a kubelet could label itself through us.
     recorded = claim.sources if claim and node.excluded else ()
     own = [DRAIN] if DRAIN in recorded else []
-    is_cordoned = config.drain_cordoned and (node.cordoned or node.departing)
-    can_be_drained = node.provider is not Provider.OTHER or config.match_names
-    if (is_cordoned and can_be_drained) or (CORDON in recorded and not config.given):
+    if for_cordon or (CORDON in recorded and not config.given):
         own.append(CORDON)
 
     if EXCLUDE not in frozen:

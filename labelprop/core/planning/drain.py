@@ -1,12 +1,11 @@
 """Takes Nodes out of load balancers by hand, and puts them back. Only the drain's own part of the claim changes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 
 from labelprop.core.balancers.compare import unusable
-from labelprop.core.balancers.targets import expected_targets, health
 from labelprop.core.labels import kops
-from labelprop.core.labels.keys import EXCLUDE, excludes
+from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.labels.ownership import (
     DRAIN,
     Claim,
@@ -16,16 +15,13 @@ from labelprop.core.labels.ownership import (
     readable_claims,
 )
 from labelprop.core.model import PAUSED_ANNOTATION, Node, Server
-from labelprop.core.plan import Change, NodePlan, Plan, problem_on
-from labelprop.core.planning.advice import by_hand
+from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.context import GuardContext
 from labelprop.core.planning.desired import desired_by_name, desired_for
 from labelprop.core.planning.diff import is_control_plane, newer_ownership
 from labelprop.core.planning.freshness import require_fresh_reads
 from labelprop.core.planning.last_target import keep_last_target
 from labelprop.core.problems import Reason, Severity
-
-_KOPS_EXCLUDE = kops.PREFIX + EXCLUDE.name
 
 
 def plan_drains(names: Collection[str], context: GuardContext, *, draining: bool) -> Plan:
@@ -44,8 +40,6 @@ def plan_drains(names: Collection[str], context: GuardContext, *, draining: bool
 
     drafts = tuple(plan_node(seen.nodes[name]) for name in names if name in seen.nodes)
     plan = keep_last_target(Plan(drafts, total=len(names), matched=len(names)), context)
-    if draining and not plan.has(Severity.ERROR):
-        plan = _keep_last_healthy(plan, context)
     if seen.balancers and not seen.balancers.failure:
         plan = plan.amend(problems=filter(None, (unusable(s, seen.balancers) for s in seen.services or ())))
     if plan.has(Severity.ERROR):
@@ -70,9 +64,9 @@ def drain_node(draft: NodePlan) -> NodePlan:
     node = draft.node
     claim = readable_claims(node.owned).get(EXCLUDE)
     current = node.get(EXCLUDE)
-    if draft.server and not excludes(value := draft.server.labels.get(_KOPS_EXCLUDE, "")):
+    if draft.server and (label := kops.label_against_exclusion(draft.server.labels)):
         message = (
-            f"its server has the label {_KOPS_EXCLUDE}={value}, so kops-controller would undo a drain within "
+            f"its server has the label {label}, so kops-controller would undo a drain within "
             "seconds. Remove that server label, and take it out of the instance group's nodeLabels."
         )
         return draft.report(Reason.LEFT_ALONE, message)
@@ -110,34 +104,3 @@ def undrain_node(draft: NodePlan, context: GuardContext) -> NodePlan:
         whose = f"for {', '.join(sorted(sources))}" if sources else "since someone else set the label"
         return draft.report(Reason.STILL_EXCLUDED, f"it stays excluded, {whose}. undrain lifts only a drain.")
     return draft
-
-
-def _keep_last_healthy(plan: Plan, context: GuardContext) -> Plan:
-    """Under externalTrafficPolicy: Local, only the Nodes with one of the Service's pods are healthy."""
-    drafts = {p.node.name: p for p in plan.nodes}
-    relied_on = set(plan.relied_on)
-    problems = []
-    for service, port, healthy in _healthy_targets(context):
-        drained = [drafts[node.name] for node in healthy if node.name in drafts]
-        staying = [n.name for n in healthy if n.name not in drafts and not context.is_being_taken_out(n)]
-        if drained and staying:
-            relied_on.add(min(relied_on.intersection(staying) or staying))
-        elif drained:
-            message = (
-                f"Service {service} would have no healthy target on port {port}. Move one of its pods to "
-                f"another Node first. {by_hand(drained[0], drained[0].writes, context)}"
-            )
-            problems.append(problem_on(drained[0].node, Reason.LAST_TARGET, message, service))
-    return replace(plan, relied_on=frozenset(relied_on)).amend(problems=problems)
-
-
-def _healthy_targets(context: GuardContext) -> Iterator[tuple[str, int, list[Node]]]:
-    """For each Service and port, the expected Nodes that are healthy on it."""
-    seen = context.seen
-    for service in seen.services or ():
-        if seen.balancers:
-            for balancer in seen.balancers.of(service):
-                expected = expected_targets(service, seen.nodes.values())
-                states = [(node, health(balancer, node) or {}) for node in expected]
-                for port in sorted({port for _, ports in states for port in ports}):
-                    yield service.name, port, [node for node, ports in states if ports.get(port) == "healthy"]

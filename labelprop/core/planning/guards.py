@@ -5,8 +5,10 @@ from dataclasses import replace
 from labelprop.core.approvals import approval_for, in_force
 from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.plan import NodePlan, Plan
+from labelprop.core.planning.advice import is_applied_by_kops
 from labelprop.core.planning.brake import brake_removals, brake_take_outs, wait_for_memory
 from labelprop.core.planning.context import GuardContext
+from labelprop.core.planning.cordons import let_a_cordoned_node_serve
 from labelprop.core.planning.freshness import require_fresh_reads
 from labelprop.core.planning.last_target import keep_last_target
 from labelprop.core.planning.workloads.rules import assess_impact, hold_harm
@@ -67,6 +69,20 @@ def keep_gate(plan: Plan, _: GuardContext) -> Plan:
     )
 
 
+def mention_kops(plan: Plan, _: GuardContext) -> Plan:
+    def mention(node_plan: NodePlan) -> NodePlan:
+        for change in node_plan.changes:
+            if change.held and is_applied_by_kops(change):
+                message = (
+                    f"our hold does not stop kops-controller, which sets {change.key.spell(change.new or '')} at this "
+                    "Node's next event. Only undoing the server label does."
+                )
+                node_plan = node_plan.report(Reason.KOPS_APPLIES, message, str(change.key))
+        return node_plan
+
+    return plan.amend(mention(p) for p in plan.nodes if len(p.writes) < len(p.changes))
+
+
 RULES = (
     mark_approved,
     assess_impact,
@@ -75,8 +91,10 @@ RULES = (
     brake_removals,
     brake_take_outs,
     keep_last_target,
+    let_a_cordoned_node_serve,
     hold_harm,
     keep_gate,
+    mention_kops,
     require_fresh_reads,
 )
 

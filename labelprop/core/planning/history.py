@@ -2,12 +2,13 @@
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable
+from math import inf
 from typing import NamedTuple
 
 from labelprop.core.approvals import Approval, approval_for
 from labelprop.core.labels.keys import Key
 from labelprop.core.labels.ownership import Claim, readable_claims
-from labelprop.core.memory import REMOVAL_WINDOW
+from labelprop.core.memory import REMOVAL_WINDOW, TakenOut
 from labelprop.core.model import Node
 from labelprop.core.plan import Change, NodePlan
 from labelprop.core.planning.brake import counts_as_take_out
@@ -41,23 +42,21 @@ class _Fight(NamedTuple):
 
 
 class History:
-    """Times are in seconds on any one steady clock."""
+    """`at` and `now` are in seconds on any one steady clock. `wall_time` is on the memory's."""
 
     def __init__(self, same_pass: float = SAME_PASS) -> None:
         self._same_pass = same_pass
-        self._removals: dict[str, float] = {}
-        self._take_outs: dict[str, float] = {}
+        self.seen_removals: dict[str, int] = {}
+        self.seen_take_outs: dict[str, TakenOut] = {}
         self._earlier: deque[tuple[float, str, Node | None]] = deque()
         self._fights: dict[tuple[str, Key], _Fight] = {}
         self._tidied = 0.0
 
-    def wrote(self, node_plan: NodePlan, at: float, wall_time: float) -> None:
+    def wrote(self, node_plan: NodePlan, at: float) -> None:
         node = node_plan.node
         server = node_plan.server
         self._replaced(node.name, node, at)
         for change in node_plan.writes:
-            if change.is_take_out and not change.approved and counts_as_take_out(node, wall_time, change):
-                self._take_outs[node.name] = at
             fight = self._fights.pop((node.name, change.key), None) if self._fights else None
             # `saw` knows only the keys that we own. The gate, and what we add on kops's behalf, are not among them.
             if change.claim is None and change.key not in readable_claims(node.owned):
@@ -69,9 +68,7 @@ class History:
                     last=at, repairs=fight.repairs + 1 if goes_on else 1, repaired=at, evidence=evidence
                 )
 
-    def saw(
-        self, name: str, old: Node | None, new: Node | None, at: float, approved: Collection[Approval] = ()
-    ) -> None:
+    def saw(self, name: str, old: Node | None, new: Node | None, at: float) -> None:
         """Someone else's change."""
         self._replaced(name, old, at)
         if not (old and new and old.uid == new.uid):
@@ -84,9 +81,6 @@ class History:
         for key in before.keys() | after.keys():
             was = (old.get(key), before.get(key))
             rewritten = before.get(key) != after.get(key)
-            is_removal = key not in after and Change(key, old.get(key), new.get(key)).is_removal
-            if is_removal and approval_for(key, new.get(key)) not in approved:
-                self._removals[name] = at
             fight = self._fights.get((name, key))
             if not rewritten and old.get(key) == new.get(key):
                 continue
@@ -99,6 +93,25 @@ class History:
                 )
             self._fights[name, key] = fight
 
+    def count(self, old: Node, new: Node, wall_time: float, approved: Collection[Approval]) -> None:
+        """Notes the removals and take-outs in another labelprop's patch, which changes our record with the keys."""
+        before = readable_claims(old.owned)
+        after = readable_claims(new.owned)
+        for key in before.keys() ^ after.keys():
+            change = Change(key, old.get(key), new.get(key), after.get(key))
+            if approval_for(key, change.new) in approved:
+                continue
+            if key in before and change.is_removal:
+                self.seen_removals[new.short_id] = int(wall_time)
+            elif key in after and counts_as_take_out(old, wall_time, change):
+                self.seen_take_outs[new.short_id] = TakenOut(int(wall_time), str(key))
+
+    def forget_counted(self, wall_time: float = inf) -> None:
+        """Drops what the brake would no longer count at that time."""
+        since = wall_time - REMOVAL_WINDOW
+        self.seen_removals = {node: at for node, at in self.seen_removals.items() if at > since}
+        self.seen_take_outs = {node: out for node, out in self.seen_take_outs.items() if out.at > since}
+
     def recent(self, now: float) -> Recent:
         self._tidy(now)
         earlier = defaultdict(list)
@@ -108,12 +121,15 @@ class History:
         for (name, key), fight in self._fights.items():
             if fight.repairs >= FIGHT_REPAIRS and now < fight.resumes:
                 contested[name][key] = fight.rewrites_record
-        return Recent(self._removals.keys(), self._take_outs.keys(), dict(earlier), dict(contested))
+        return Recent(
+            earlier=dict(earlier),
+            contested=dict(contested),
+            seen_removals=self.seen_removals,
+            seen_take_outs=self.seen_take_outs,
+        )
 
     def _forget(self, name: str) -> None:
         """A Node that registers anew under an old name has no history."""
-        self._removals.pop(name, None)
-        self._take_outs.pop(name, None)
         for place in [place for place in self._fights if place[0] == name]:
             del self._fights[place]
 
@@ -124,8 +140,6 @@ class History:
 
     def _tidy(self, now: float) -> None:
         self._tidied = now
-        self._removals = {name: at for name, at in self._removals.items() if now < at + REMOVAL_WINDOW}
-        self._take_outs = {name: at for name, at in self._take_outs.items() if now < at + self._same_pass}
         self._fights = {
             place: fight
             for place, fight in self._fights.items()

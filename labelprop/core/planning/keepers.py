@@ -1,10 +1,13 @@
 """Chooses the Nodes that must go on serving a load balancer."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations, islice
+from operator import attrgetter
 
-from labelprop.core.balancers.targets import can_be_target, health, in_rotation
+from labelprop.core.balancers.ranks import ports_of, rank_of
+from labelprop.core.balancers.record import unsettled_prompt
+from labelprop.core.balancers.targets import can_be_target, expected_targets, health, in_rotation
 from labelprop.core.model import LoadBalancer, Node, Service
 from labelprop.core.planning.context import GuardContext
 
@@ -30,15 +33,17 @@ def keeper_sets(
         is_shown = balancer is not None and health(balancer, node) is not None
         return node.server_id not in context.deleted_servers or (is_shown and node.name in leaving)
 
-    def is_sure(node: Node) -> bool:
+    unsettled = unsettled_prompt(service, seen.balancers, context.now) if seen.balancers else None
+    at_risk = (
+        unsettled.may_remove(expected_targets(service, context.matching(selector))) if unsettled else set()
+    )
+
+    def may_go(node: Node) -> bool:
+        """A slow HCCM may yet remove a Node that was out for a moment."""
         earlier = context.recent.earlier.get(node.name, ())
-        # A slow HCCM may yet remove a Node that was out for a moment.
         was_out = balancer and context.was_just_taken_out(node) and not context.is_being_taken_out(node)
-        return (
-            node.ready
-            and not was_out
-            and all(state and selector.matches(state.labels) and in_rotation(state) for state in earlier)
-        )
+        was_in = all(state and selector.matches(state.labels) and in_rotation(state) for state in earlier)
+        return bool(was_out) or not was_in or node.name in at_risk
 
     def may_stay(node: Node) -> bool:
         after = labelled.get(node.name)
@@ -61,11 +66,29 @@ def keeper_sets(
         if not (seen.balancers and service.name in seen.balancers.foreign):
             pool = [node for node in pool if node.server_id is not None] or pool
 
-    # The surest kind of Node that there is decides. With no Ready Node at all we still keep one: a
-    # control-plane outage makes every Node NotReady while they all serve.
-    kinds: tuple[Callable[[Node], bool], ...] = (is_sure, lambda node: node.ready, lambda node: True)
-    for kind in kinds:
-        fitting = [node for node in pool if kind(node)]
+    if pool:
+        going = {node.name for node in pool if may_go(node)}
+        for port in ports_of(balancer, pool):
+            ranks = {node.name: rank_of(node, balancer, port, may_go=node.name in going) for node in pool}
+            # One of those that serve best now must stay, and so must one of those that will still be there later.
+            for order in (attrgetter("for_now"), attrgetter("for_later")):
+                yield from _best(pool, {name: order(rank) for name, rank in ranks.items()}, leaving, context)
+        if not all(map(context.is_being_taken_out, pool)):
+            return
+    # Only departing Nodes are left. HCCM has not noticed them yet, and any exclusion would make it look.
+    for node in matching:
+        if node.name in leaving and (health(balancer, node) is not None if balancer else exists(node)):
+            yield frozenset([node.name])
+
+
+def _best(
+    pool: Collection[Node],
+    ranks: Mapping[str, tuple[bool, ...]],
+    leaving: Collection[str],
+    context: GuardContext,
+) -> Iterator[frozenset[str]]:
+    for least in sorted(set(ranks.values()), reverse=True):
+        fitting = [node for node in pool if ranks[node.name] >= least]
         if free := frozenset(node.name for node in fitting if not context.is_being_taken_out(node)):
             yield free
             return
@@ -73,10 +96,6 @@ def keeper_sets(
         # another Node must stay as well.
         if ours := frozenset(node.name for node in fitting if node.name in leaving):
             yield ours
-    # Only departing Nodes are left. HCCM has not noticed them yet, and any exclusion would make it look.
-    for node in matching:
-        if node.name in leaving and (health(balancer, node) is not None if balancer else exists(node)):
-            yield frozenset([node.name])
 
 
 def best_by_nodes_alone(nodes: Iterable[Node], context: GuardContext) -> frozenset[str]:

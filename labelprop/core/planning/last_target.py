@@ -1,19 +1,21 @@
 """The last target stays: no change of ours may leave a load balancer without a node that serves."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from labelprop.core.balancers.compare import still_targeted
+from labelprop.core.balancers.compare import still_selected, still_targeted
+from labelprop.core.balancers.ranks import ports_of, rank_of
+from labelprop.core.balancers.targets import expected_targets
 from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.labels.selector import Selector
 from labelprop.core.model import Balancers, Node, Service
 from labelprop.core.plan import Change, NodePlan, Plan
-from labelprop.core.planning.advice import awaiting_targets, by_hand, how_to_prompt
+from labelprop.core.planning.advice import awaiting_targets, by_hand, how_to_prompt, is_applied_by_kops
 from labelprop.core.planning.context import GuardContext
 from labelprop.core.planning.keepers import best_by_nodes_alone, fewest, keeper_sets
-from labelprop.core.planning.leftover_targets import hold_exclusions, warn_of_lifts
+from labelprop.core.planning.leftover_targets import guard_lifts, hold_exclusions
 from labelprop.core.planning.match import may_be_another_project
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.text import some
@@ -39,7 +41,7 @@ def keep_last_target(plan: Plan, context: GuardContext) -> Plan:
         balancers = Balancers()
     if not services:
         return plan
-    plan = plan.amend(problems=warn_of_lifts(plan, services, context))
+    plan = guard_lifts(plan, services, context)
     plan = _keep_one_joining(plan, services, context)
     if not (leaving := _leaving(plan, services)):
         return plan
@@ -56,6 +58,7 @@ def keep_last_target(plan: Plan, context: GuardContext) -> Plan:
         excluded = (p.node for p in plan.nodes if any(change.is_exclusion for change in p.writes))
         plan = plan.amend(problems=still_targeted(excluded, balancers.by_service, context.config.codec))
         leaving = _leaving(plan, services)
+        plan = plan.amend(problems=_left_in_selector_targets(plan, leaving, balancers))
     return replace(plan, leaving=frozenset().union(*leaving.values()))
 
 
@@ -66,6 +69,12 @@ def recount_leaving(plan: Plan, context: GuardContext) -> Plan:
     services = context.seen.services
     leaving = _leaving(plan, [_ANY_SERVICE] if services is None else services)
     return replace(plan, leaving=plan.leaving & frozenset().union(*leaving.values()))
+
+
+def _left_in_selector_targets(plan: Plan, leaving: Leaving, balancers: Balancers) -> Iterator[Problem]:
+    for service, names in leaving.items():
+        after = (p.after() for p in plan.nodes if p.node.name in names)
+        yield from still_selected(after, service, balancers.of(service))
 
 
 def _why_doubted(balancers: Balancers, context: GuardContext) -> str:
@@ -183,6 +192,11 @@ def _keep(node_plan: NodePlan, services: Sequence[Service], plan: Plan, context:
     names = {service.name for service in services}
     whose = "the cluster's load balancers" if _ANY_SERVICE in services else f"Service {some(names)}"
     sentences = [f"it is the last target of {whose}, and stays one until another ready Node serves."]
+    if any(map(is_applied_by_kops, held)):
+        sentences = [
+            f"it is the last target of {whose}, so we hold this change. kops-controller makes it all the same."
+        ]
+    sentences += islice(_last_healthy(node, services, plan, context), 1)
     others = {
         n.name
         for s in selectors
@@ -193,7 +207,31 @@ def _keep(node_plan: NodePlan, services: Sequence[Service], plan: Plan, context:
         sentences.append(
             f"A labelprop process is taking out {some(others)}, or did so in the last half minute."
         )
+    balancers = context.seen.balancers or Balancers()
+    if not balancers.unsettled.isdisjoint(names):
+        sentences.append("HCCM may still be acting on a prompt, which takes up to half a minute.")
     if not context.config.follow_targets:
         sentences += [how_to_prompt(s, context) for s in islice(awaiting_targets(services, plan, context), 3)]
     message = " ".join([*sentences, by_hand(node_plan, held, context)])
     return node_plan.hold(Reason.LAST_TARGET, held.__contains__).report(Reason.LAST_TARGET, message)
+
+
+def _last_healthy(
+    node: Node, services: Sequence[Service], plan: Plan, context: GuardContext
+) -> Iterator[str]:
+    """Says so where other targets would stay, but fail their health check."""
+    after = plan.nodes_after(context.seen.nodes).values()
+    for service in services:
+        staying = expected_targets(service, after)
+        for balancer in (context.seen.balancers or Balancers()).of(service):
+            for port in ports_of(balancer, [node]):
+                is_last = not any(rank_of(other, balancer, port).is_healthy for other in staying)
+                if (
+                    is_last
+                    and rank_of(node, balancer, port).is_healthy
+                    and ports_of(balancer, staying) != [None]
+                ):
+                    yield (
+                        f"Without it there would be no healthy target on port {port}. Under externalTrafficPolicy: "
+                        "Local, move one of the Service's pods to another Node first."
+                    )

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from labelprop.core.labels.keys import EXCLUDE, Key
 from labelprop.core.labels.ownership import Claim, CorruptOwnership, NewerOwnership, parse_claims
-from labelprop.core.memory import EVERY_KEY, Latch
+from labelprop.core.memory import EVERY_KEY, EVICTS, STOPS_POD, Latch
 from labelprop.core.model import Node, Server
 from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.context import GuardContext
@@ -14,12 +14,25 @@ from labelprop.core.planning.diff import falls_back
 from labelprop.core.planning.freshness import predates_latch
 from labelprop.core.planning.match import Why
 
-_STOPS_POD = "+"
-"""Marks a key that is not removed, but set in a way that stops a pod. No key starts like this."""
-
 
 def record_of(changes: Iterable[Change]) -> frozenset[str]:
-    return _shared(*(str(c.key) if c.loses_value else f"{_STOPS_POD}{c.key}" for c in changes))
+    return _shared(*(str(c.key) if c.loses_value else f"{STOPS_POD}{c.key}" for c in changes))
+
+
+def record_of_evictions(changes: Iterable[Change]) -> frozenset[str]:
+    return _shared(*(f"{EVICTS}{change.key}" for change in changes))
+
+
+def extended(latch: Latch, records: Mapping[str, frozenset[str]], now: float) -> Latch:
+    """With more held changes, by Node."""
+    held = dict(latch.held)
+    for node, keys in records.items():
+        known = held.get(node, frozenset())
+        if EVERY_KEY in known:
+            keys = frozenset(key for key in keys if key.startswith((STOPS_POD, EVICTS)))
+        if not keys <= known:
+            held[node] = _shared(*sorted(known | keys))
+    return Latch(latch.since or int(now), held) if held else Latch()
 
 
 def still_latched(plan: Plan, context: GuardContext) -> Latch:
@@ -30,7 +43,7 @@ def still_latched(plan: Plan, context: GuardContext) -> Latch:
     held = {}
     for node in context.seen.nodes.values():
         if (keys := latch.held.get(node.short_id)) and (left := _pending(node, keys, plans, context)):
-            held[node.short_id] = keys if EVERY_KEY in keys else left
+            held[node.short_id] = left
     return Latch(latch.since, held) if held else Latch()
 
 
@@ -52,13 +65,12 @@ def _pending(
     removals = [
         str(key) for key in recorded if _is_still_removed(node, key, claims[key], desired or Desired())
     ]
-    stops = [
-        entry
-        for entry in keys
-        if entry.startswith(_STOPS_POD)
-        and _may_still_stop(node, _key_of(entry), desired, plans.get(node.name), context)
-    ]
-    return _shared(*removals, *stops)
+    if removals and EVERY_KEY in keys:
+        removals = [EVERY_KEY]
+    changes = plans[node.name].changes if node.name in plans else ()
+    harmless = {f"{STOPS_POD}{change.key}" for change in changes if change.stops_pod is False}
+    settings = (entry for entry in keys - harmless if entry.startswith((STOPS_POD, EVICTS)))
+    return _shared(*removals, *(entry for entry in settings if _is_still_set(node, entry, desired, context)))
 
 
 def _is_still_removed(node: Node, key: Key, claim: Claim, desired: Desired) -> bool:
@@ -67,20 +79,18 @@ def _is_still_removed(node: Node, key: Key, claim: Claim, desired: Desired) -> b
     want = desired.wanted.get(key)
     if current is None or key in desired.unclear:
         return False
-    return want is None or falls_back(claim, want, current)
+    return want is None or falls_back(claim, want, current, desired.weaker_for(key))
 
 
-def _may_still_stop(
-    node: Node, key: Key, desired: Desired | None, node_plan: NodePlan | None, context: GuardContext
-) -> bool:
-    """False once the change is no longer due, or is known to stop no pod, as when the workload has moved."""
+def _is_still_set(node: Node, entry: str, desired: Desired | None, context: GuardContext) -> bool:
+    """Whether this key may still be due to get a value that the Node lacks."""
+    name, _, effect = entry[1:].partition(":")
+    key = Key(name, effect)
     if desired is None:
         return True
     if (want := desired.wanted.get(key)) is None:
         return not context.config.given  # With no config, we cannot know what a group asks for.
-    changes = node_plan.changes if node_plan else ()
-    is_harmless = any(change.key == key and change.stops_pod is False for change in changes)
-    return want.value != node.get(key) and not is_harmless
+    return want.value != node.get(key)
 
 
 def _known_to_be_desired(node: Node, context: GuardContext) -> Desired | None:
@@ -90,11 +100,6 @@ def _known_to_be_desired(node: Node, context: GuardContext) -> Desired | None:
     if isinstance(match, Server):
         return None if is_unsure(match, context) else desired_for(match, context.config)
     return desired_by_name(node.name, context.config) if match.why is Why.NOT_CLOUD else None
-
-
-def _key_of(entry: str) -> Key:
-    name, _, effect = entry[1:].partition(":")
-    return Key(name, effect)
 
 
 @lru_cache(maxsize=1024)  # Most Nodes lose the same keys, and so can share one set.

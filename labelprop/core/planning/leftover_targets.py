@@ -3,20 +3,24 @@
 HCCM removes those the next time that it looks, and any exclusion, of any Node, makes it look at every Service.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from labelprop.core.balancers.targets import (
     can_be_target,
     expected_targets,
+    hides_its_target,
     is_expected,
     is_healthy,
     own_target,
+    unexplained_ips,
 )
 from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.model import Balancers, LoadBalancer, Service
-from labelprop.core.plan import NodePlan, Plan
+from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.advice import awaiting_targets, by_hand, how_to_prompt
 from labelprop.core.planning.context import GuardContext
+from labelprop.core.planning.freshness import are_balancers_fresh
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.text import quote, some
 
@@ -28,17 +32,8 @@ def hold_exclusions(
     excluding = [p for p in plan.nodes if not p.node.joining and any(c.is_exclusion for c in p.writes)]
     if not (excluding and (at_risk := _would_be_emptied(services, balancers, context))):
         return plan
-    message = (
-        "excluding it would make HCCM look at every Service, and remove the last working target of Service "
-        f"{some([service.name for service in at_risk])}: {_why_left_over(at_risk[0], plan, context)}"
-    )
-
-    def hold(node_plan: NodePlan) -> NodePlan:
-        exclusions = [change for change in node_plan.writes if change.is_exclusion]
-        held = node_plan.hold(Reason.LAST_TARGET, exclusions.__contains__)
-        return held.report(Reason.LAST_TARGET, f"{message} {by_hand(node_plan, exclusions, context)}")
-
-    return plan.amend(map(hold, excluding))
+    message = f"excluding it {_consequence(at_risk, plan, context)}"
+    return plan.amend(_hold(p, lambda change: change.is_exclusion, message, context) for p in excluding)
 
 
 def _would_be_emptied(
@@ -48,8 +43,10 @@ def _would_be_emptied(
         if any(is_healthy(ports) for target in balancer.selectors for ports in target.servers.values()):
             return False
         staying = 0
+        hidden = [balancer.ips[ip] for ip in unexplained_ips(balancer, context.seen.nodes.values())]
         for node in context.matching(service.selector):
-            if is_healthy(own_target(balancer, node) or {}) and can_be_target(node):
+            states = hidden if hides_its_target(node) else [own_target(balancer, node) or {}]
+            if any(map(is_healthy, states)) and can_be_target(node):
                 if node.ready:
                     return False
                 staying += 1
@@ -74,20 +71,57 @@ def _why_left_over(service: Service, plan: Plan, context: GuardContext) -> str:
     )
 
 
+def guard_lifts(plan: Plan, services: Sequence[Service], context: GuardContext) -> Plan:
+    """Lifting an exclusion makes HCCM look too. That matters only to a Service that no ready Node fits."""
+    lifting = [p for p in plan.nodes if p.node.excluded and any(map(_is_lift, p.writes))]
+    if not lifting or not (bare := _without_nodes(plan, services, context)):
+        return plan
+    balancers = context.seen.balancers
+    plan = replace(plan, needs_balancers=context.seen.services is not None)
+    if context.seen.services is None:
+        return plan.amend(problems=warn_of_lifts(plan, services, context))
+    if balancers is None or not (balancers.failure or are_balancers_fresh(context.seen.stamps)):
+        return replace(plan, waiting=plan.waiting.union(p.node.name for p in lifting))
+    if balancers.failure:
+        message = f"lifting its exclusion could empty the load balancer of Service {bare[0].name}: {balancers.failure}"
+    elif at_risk := _would_be_emptied(bare, balancers, context):
+        message = f"lifting its exclusion {_consequence(at_risk, plan, context)}"
+    else:  # Without a token, as for `release`, no load balancer is known.
+        return plan.amend(problems=warn_of_lifts(plan, [s for s in bare if not balancers.of(s)], context))
+    return plan.amend(_hold(node_plan, _is_lift, message, context) for node_plan in lifting)
+
+
 def warn_of_lifts(plan: Plan, services: Sequence[Service], context: GuardContext) -> Iterator[Problem]:
-    """Lifting an exclusion makes HCCM look too. It gives capacity back, so it is never held."""
-    if not any(c.key == EXCLUDE and c.new is None for p in plan.nodes if p.node.excluded for c in p.writes):
-        return
     after = plan.nodes_after(context.seen.nodes).values()
-    foreign = context.seen.balancers.foreign if context.seen.balancers else ()
     for service in services:
-        if (
-            service.provisioned
-            and service.name not in foreign
-            and not any(is_expected(service.selector, node) for node in after)
-        ):
+        if not any(is_expected(service.selector, node) for node in after):
             message = (
                 "no Node fits its node-selector. Lifting an exclusion makes HCCM look at every Service, and so "
                 "remove any target that this one still has. Correct the selector, or label a Node."
             )
             yield Problem(Reason.NO_TARGETS, message, service=service.name)
+
+
+def _without_nodes(plan: Plan, services: Sequence[Service], context: GuardContext) -> list[Service]:
+    after = plan.nodes_after(context.seen.nodes).values()
+    foreign = context.seen.balancers.foreign if context.seen.balancers else ()
+    served = (service for service in services if service.provisioned and service.name not in foreign)
+    return [s for s in served if not any(node.ready and is_expected(s.selector, node) for node in after)]
+
+
+def _is_lift(change: Change) -> bool:
+    return change.key == EXCLUDE and change.new is None
+
+
+def _consequence(at_risk: Sequence[Service], plan: Plan, context: GuardContext) -> str:
+    return (
+        "would make HCCM look at every Service, and remove the last working target of Service "
+        f"{some([service.name for service in at_risk])}: {_why_left_over(at_risk[0], plan, context)}"
+    )
+
+
+def _hold(
+    node_plan: NodePlan, which: Callable[[Change], bool], message: str, context: GuardContext
+) -> NodePlan:
+    command = by_hand(node_plan, filter(which, node_plan.writes), context)
+    return node_plan.hold(Reason.LAST_TARGET, which).report(Reason.LAST_TARGET, f"{message} {command}")

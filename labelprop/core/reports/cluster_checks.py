@@ -1,11 +1,12 @@
 """What `doctor` looks for in the Nodes, their servers and the load balancers."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from labelprop.core.balancers.targets import expected_targets
+from labelprop.core.balancers.targets import expected_targets, is_healthy
 from labelprop.core.config import Config
 from labelprop.core.labels.keys import EXCLUDE, GATE
-from labelprop.core.model import PAUSED_ANNOTATION, Node, Observed, Server, Service
+from labelprop.core.model import PAUSED_ANNOTATION, LoadBalancer, Node, Observed, Server, Service
 from labelprop.core.plan import Plan
 from labelprop.core.planning.diff import is_control_plane
 from labelprop.core.planning.match import Match, Unmatched, Why, match_nodes
@@ -29,7 +30,6 @@ _BAD_LABELS = (
 _UNMATCHED = (Reason.NOTHING_MATCHED, Reason.SERVER_MISSING, Reason.SERVER_SHARED, Reason.ADDRESS_MISMATCH)
 _HELD = (Reason.BRAKED, Reason.LAST_TARGET, Reason.HARMS_WORKLOAD, Reason.WORKLOADS_UNREADABLE)
 _BAD_TARGETS = (
-    Reason.STILL_TARGETED,
     Reason.TOO_MANY_TARGETS,
     Reason.BALANCER_AMBIGUOUS,
     Reason.BALANCER_SHARED,
@@ -140,18 +140,39 @@ def _check_services(
     faulty = [service.name for service in services if service.selector_fault]
     fix = "the node-selector of {} does not parse. `labelprop status` says why."
     yield _about("selectors", faulty, Result.FAIL, fix, "all parse")
-    if message := next(filter(None, (_why_empty(service, seen) for service in services)), None):
+    found = seen.balancers.by_service if seen.balancers else {}
+    # kube-hetzner, for one, serves its ingress by a label-selector target on purpose.
+    by_selector = {name for name, balancers in found.items() if any(b.selected for b in balancers)}
+    by_hccm = [service for service in services if service.name not in by_selector]
+    if message := next(filter(None, (_why_empty(service, seen) for service in by_hccm)), None):
         yield Check("targets", Result.FAIL, message)
     elif services and seen.balancers:
         fine = (
             f"nothing is wrong with them{f'; not Hetzner load balancers: {some(foreign)}' if foreign else ''}"
         )
-        served = [
-            p for p in problems if p.reason is Reason.NO_TARGETS and p.service in seen.balancers.by_service
+        empty = [
+            p for p in problems if p.reason is Reason.NO_TARGETS and p.service in found.keys() - by_selector
         ]
-        yield _first_of(
-            "targets", [*served, *(p for p in problems if p.reason in _BAD_TARGETS)], list(Reason), fine
+        check = _first_of(
+            "targets", [*empty, *(p for p in problems if p.reason in _BAD_TARGETS)], list(Reason), fine
         )
+        still = _first_of("targets", problems, [Reason.STILL_TARGETED], fine)
+        yield (
+            replace(still, result=Result.WARN)
+            if check.result is Result.OK and still.result is Result.FAIL
+            else check
+        )
+    if sick := [
+        name for name, balancers in found.items() if any(map(_has_only_unhealthy_targets, balancers))
+    ]:
+        message = f"no target of Service {some(sick)} is healthy. Check its pods, and the Nodes' firewall."
+        yield Check("health", Result.WARN, message)
+
+
+def _has_only_unhealthy_targets(balancer: LoadBalancer) -> bool:
+    by_selector = (ports for target in balancer.selectors for ports in target.servers.values())
+    checked = [ports for ports in (*balancer.targets.values(), *balancer.ips.values(), *by_selector) if ports]
+    return bool(checked) and not any(map(is_healthy, checked))
 
 
 def _why_empty(service: Service, seen: Observed) -> str | None:

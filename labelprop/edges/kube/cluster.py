@@ -121,18 +121,17 @@ class Cluster:
                 raise
 
     def read_memory(self) -> tuple[str | None, str]:
-        """Its text, and the version to write it back with."""
-        with checked_shapes():
-            lease = unless_missing(lambda: self._api.request("get", LEASES, self.installation().memory))
-            return (
-                (_annotations(lease).get(MEMORY_ANNOTATION), object_version(lease)) if lease else (None, "")
-            )
+        """Its text, and the version to write it back with. That names the Lease too, so as to tell a new one."""
+        return self._read_memory(self.installation().namespace)
+
+    def read_memory_in(self, namespace: str) -> str | None:
+        return self._read_memory(namespace)[0]
 
     def write_memory(self, text: str, version: str) -> str:
         """Returns the new version. Raises with status 409 when someone else wrote first."""
         metadata = {
             "name": MEMORY_LEASE,
-            "resourceVersion": version,
+            "resourceVersion": version.rpartition("/")[2],
             "labels": {NAME_LABEL: "labelprop"},
             "annotations": {MEMORY_ANNOTATION: text},
         }
@@ -145,11 +144,18 @@ class Cluster:
                 raise ApiFailure(
                     f"an admission webhook or policy changes its annotation {MEMORY_ANNOTATION}."
                 )
-            return object_version(lease)
+            return _memory_version(lease)
 
     def delete_memory(self) -> None:
         if self.read_memory()[1]:
             unless_missing(lambda: self._api.request("delete", LEASES, self.installation().memory))
+
+    def _read_memory(self, namespace: str) -> tuple[str | None, str]:
+        with checked_shapes():
+            lease = unless_missing(lambda: self._api.request("get", LEASES, f"{namespace}/{MEMORY_LEASE}"))
+            return (
+                (_annotations(lease).get(MEMORY_ANNOTATION), _memory_version(lease)) if lease else (None, "")
+            )
 
     def _parse_node(self, raw: object) -> Node:
         return parse_node(raw, self._annotation_keys)
@@ -160,6 +166,10 @@ class Cluster:
                 check()
 
         return self._api.request("patch", resource, name, patch, fence=fence)
+
+
+def _memory_version(lease: Json) -> str:
+    return f"{field(field(lease, 'metadata', dict), 'uid', str)}/{object_version(lease)}"
 
 
 def _annotations(raw: object) -> Json:

@@ -32,10 +32,12 @@ def find_installation(
             return Installation(own_namespace, found_by="assumed, since we may not list ClusterRoleBindings")
         bound = []
     installed = {place for _, place, _ in bound}
-    if namespace and installed and namespace not in installed:
+    bypassed = tuple(sorted(installed)) if namespace and namespace not in installed else ()
+    if bypassed:
         logger.warning(
             f"labelprop is installed in {some(installed)}, and not in {namespace}. So this command knows nothing "
-            "of that installation's config, nor of what its brake holds. If that is not meant, leave out --namespace."
+            "of that installation's config, nor of what its brake has counted. If that is not meant, leave out "
+            "--namespace."
         )
     namespaces = {namespace} if namespace else installed
     if len(namespaces) > 1:
@@ -48,7 +50,11 @@ def find_installation(
     names = tuple(sorted({name for name, place, _ in bound if place == chosen}))
     accounts = tuple(sorted({account for _, place, account in bound if place == chosen}))
     return Installation(
-        chosen, names, accounts, "as given" if namespace else f"from the ClusterRoleBinding {some(names)}"
+        chosen,
+        names,
+        accounts,
+        "as given" if namespace else f"from the ClusterRoleBinding {some(names)}",
+        bypassed=bypassed,
     )
 
 

@@ -6,7 +6,7 @@ A change to a Node or a Service makes the Service due. The reader then reads its
 from collections.abc import Collection
 from typing import NamedTuple
 
-from labelprop.core.balancers.prompts import parse_record
+from labelprop.core.balancers.record import parse_record
 from labelprop.core.balancers.targets import hccm_notices
 from labelprop.core.model import Node, Service
 from labelprop.core.plan import Prompt

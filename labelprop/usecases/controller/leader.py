@@ -45,6 +45,7 @@ class Leader:
         self._read_problems: list[Problem] = []
         self._review_at = inf
         self._recall_at = 0.0
+        self._share_at = 0.0
         self._save_at = 0.0
         self._saved = engine.limiter.made.total()
         self._has_passed = False
@@ -105,8 +106,28 @@ class Leader:
         if now >= self._recall_at and any(p.reason in _HELD_BY_MEMORY for p in self._plan.problems):
             self._recall_at = now + (RECALL_AFTER_FAULT if memory.current.fault else RECALL_EVERY)
             memory.refresh()
+        if now >= self._share_at:
+            self._share_what_was_seen()
         if now >= self._save_at and not self._reader.is_listing:
             self.save_requests()
+
+    def _share_what_was_seen(self) -> None:
+        """So that commands, and the next leader, count what a labelprop without the memory was seen to do."""
+        history = self._state.history
+        memory = self._state.memory
+        if not (history.seen_removals or history.seen_take_outs):
+            return
+        self._share_at = self._clock.steady() + RECALL_EVERY
+        now = self._state.now()
+        history.forget_counted(now)
+        memory.refresh()  # Every other labelprop records its change before it makes it.
+        counted = memory.current.having_seen(history.seen_removals, history.seen_take_outs, now)
+        if self._engine.dry_run or memory.current.fault:
+            return
+        if counted == memory.current or memory.update(
+            lambda old: old.having_seen(history.seen_removals, history.seen_take_outs, now)
+        ):
+            history.forget_counted()
 
     def _follow(self, plan: Plan) -> Plan:
         """Most turns have no news. They return the same result as before, which is then not reported again."""

@@ -220,6 +220,7 @@ class BackgroundReader(Reader):
         services = self._state.services
         if need is BalancerNeed.NONE:  # Or the next take-out, hours later, would start with an old failure.
             self._state.balancers.set_failure("")
+            self._while_held.reset()
         elif self._read_for_take_outs(is_awaited=need is BalancerNeed.AWAITED):
             return
         if self._follower and services.objects and not services.failure:
@@ -271,7 +272,7 @@ class BackgroundReader(Reader):
     def _balancers_read(self, services: Collection[str], result: BalancersRead | ApiFailure) -> None:
         cache = self._state.balancers
         moved_at = cache.moved_at
-        cache.take(result)
+        self._state.take_balancers(result)
         self._balancer_failure = cache.failure
         if isinstance(result, ApiFailure):
             return

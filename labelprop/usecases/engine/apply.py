@@ -5,14 +5,16 @@ them. Then it checks that the Nodes which are to go on serving have not changed.
 """
 
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from math import inf
+from math import ceil, inf
 
 from labelprop.clock import Backoff, Clock
 from labelprop.core.errors import ApiFailure
+from labelprop.core.memory import TakenOut
 from labelprop.core.model import Node
 from labelprop.core.plan import Force, NodePlan, Plan, is_forced
+from labelprop.core.planning.brake import counts_as_take_out
 from labelprop.core.problems import Problem
 from labelprop.parallel import in_parallel
 from labelprop.usecases.engine.patch import Outcome, failed, patch
@@ -78,14 +80,19 @@ class Applier:
         batch = [self._at_latest_version(node_plan) for node_plan in batch]
         removing = {p.node.short_id for p in batch if _removes(p, plan.forced)}
         leaving = {p.node.short_id: p.node.version for p in batch if p.node.name in plan.leaving}
+        taken_out = dict(_take_outs(batch, plan.forced, now))
+        excused = {p.node.short_id for p in batch if _is_excused(p, plan.forced)}
+        memory = self._state.memory
         cluster = self._cluster
         obstacle = None
-        if removing or leaving:
+        if removing or leaving or taken_out or (excused and not memory.current.fault):
             cluster = cluster.fenced(self._deadline(self._clock.steady() + START_WITHIN))
             # The record comes first. Another process then either sees it, or has its own seen by us.
-            if not self._state.memory.update(lambda memory: memory.reserving(removing, leaving, now)):
+            if not memory.update(
+                lambda old: old.reserving(removing, leaving, now).counting(taken_out, excused, now)
+            ):
                 return False
-            self._state.memory.mention_if_private()
+            memory.mention_if_private()
         try:
             # A patch's version guards its own Node, but not the one that is to go on serving in its place.
             if leaving and not self.are_unchanged(plan.relied_on):
@@ -103,7 +110,7 @@ class Applier:
             return patch(cluster, node_plan)
 
         for outcome in in_parallel(attempt, batch, THREADS, _GATHER):
-            self._note(outcome, now)
+            self._note(outcome)
             on_each(outcome)
         return True
 
@@ -132,12 +139,12 @@ class Applier:
 
         return fence
 
-    def _note(self, outcome: Outcome, now: float) -> None:
+    def _note(self, outcome: Outcome) -> None:
         node_plan = outcome.plan
         failure = outcome.failure
         name = node_plan.node.name
         if node_plan.applied:
-            self._state.history.wrote(node_plan, self._clock.steady(), now)
+            self._state.history.wrote(node_plan, self._clock.steady())
             self._reporter.done(node_plans=[node_plan])
         self._state.nodes.store(name, outcome.node, ours=node_plan.applied or failure is not None)
         if failure:
@@ -166,3 +173,18 @@ class Applier:
 def _removes(node_plan: NodePlan, forced: Force) -> bool:
     """Whether the brake counts this patch."""
     return any(c.is_removal and not is_forced(forced, node_plan.node, c) for c in node_plan.writes)
+
+
+def _take_outs(batch: Sequence[NodePlan], forced: Force, now: float) -> Iterator[tuple[str, TakenOut]]:
+    """Those that the brake counts."""
+    for node_plan in batch:
+        node = node_plan.node
+        for change in node_plan.writes:
+            if counts_as_take_out(node, now, change) and not is_forced(forced, node, change):
+                yield node.short_id, TakenOut(ceil(now), str(change.key), node.version)
+
+
+def _is_excused(node_plan: NodePlan, forced: Force) -> bool:
+    return any(
+        (c.is_removal or c.is_take_out) and is_forced(forced, node_plan.node, c) for c in node_plan.writes
+    )

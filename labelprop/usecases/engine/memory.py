@@ -1,6 +1,7 @@
 """The installation's memory, read from its Lease and written by compare-and-swap."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from math import inf
 
@@ -16,7 +17,9 @@ _MOST_ATTEMPTS = 5
 
 
 class SharedMemory:
-    def __init__(self, cluster: Cluster, clock: Clock) -> None:
+    def __init__(self, cluster: Cluster, clock: Clock, *, writes: bool = True) -> None:
+        self._writes = writes
+        self._is_damaged = False
         self._cluster = cluster
         self._clock = clock
         self._version = ""
@@ -34,16 +37,21 @@ class SharedMemory:
         try:
             self.installation = self._cluster.installation()
             text, version = self._cluster.read_memory()
-            if self.is_shared:
-                self._version = version
-                self._replace(parse_memory(text))
+            stored = parse_memory(text)
+            is_new_lease = _lease_of(self._version) not in ("", _lease_of(version))
+            if is_new_lease or self._is_damaged or not self.is_shared:
+                self._share(stored, version)
             else:
-                self._share(parse_memory(text), version)
+                self._version = version
+                self._replace(stored)
+            self._respect_bypassed()
         except ApiFailure as failure:
             self._fail(failure, "read")
         except CorruptMemory:
+            self._is_damaged = True
             self.set_fault(f"is corrupt. To start it afresh, run `{self.installation.delete_memory}`.")
         except NewerMemory as version:
+            self._is_damaged = True
             self.set_fault(
                 f"has format {version}, from a newer labelprop. Upgrade this one. After a downgrade, "
                 f"run `{self.installation.delete_memory}`."
@@ -86,14 +94,26 @@ class SharedMemory:
         self._replace(replace(self.current, fault=fault))
 
     def _share(self, stored: Memory, version: str) -> None:
-        """We may have been given the right. What we have noted by ourselves must not be lost by that."""
+        """The Lease is gone, made anew, or newly ours to use. What we know must not be lost by that."""
         own = self.current
         merged = own if version == self._version and not own.fault else stored.joined_with(own)
-        self._version = version
         self._replace(merged)
-        if merged != stored:
-            self._version = self._cluster.write_memory(format_memory(merged), version)
+        if merged != stored and self._writes:
+            version = self._cluster.write_memory(format_memory(merged), version)
+        self._version = version
+        self._is_damaged = False
         self.is_shared = True
+
+    def _respect_bypassed(self) -> None:
+        """`--namespace` must not be a way round the brake of the labelprop that is installed."""
+        for namespace in self.installation.bypassed:
+            with suppress(NoRight, CorruptMemory, NewerMemory):
+                if parse_memory(self._cluster.read_memory_in(namespace)).latch.held:
+                    fault = (
+                        "no key is removed, and no Node taken out of service, while the brake of the labelprop in "
+                        f"{namespace} is holding changes. Leave out --namespace, to see them and to approve them."
+                    )
+                    self._replace(replace(self.current, fault=fault))
 
     def _fail(self, failure: ApiFailure, verb: str) -> None:
         if isinstance(failure, NoRight):
@@ -110,3 +130,8 @@ class SharedMemory:
             self.latch_changed = self._clock.steady()
         self.revision += memory != self.current
         self.current = memory
+
+
+def _lease_of(version: str) -> str:
+    """A version starts with its Lease's UID. Empty when there is no Lease."""
+    return version and (version.rpartition("/")[0] or "unnamed")

@@ -141,7 +141,8 @@ class Engine:
             self._patched(outcome)
 
         was_current = self.applier.apply(plan, batch, on_each)
-        if was_current and any(node_plan.node.name in plan.judged for node_plan in batch):
+        # Gains go first. A plan that is made after them would count their Nodes as places that were there before.
+        if was_current and any(p.node.name in plan.judged or p.node.name in plan.gains for p in batch):
             self.reporter.note_impact(plan.impact)
         missed_gain = any(not o.plan.applied and o.plan.node.name in plan.gains for o in outcomes)
         if not was_current or missed_gain or self._is_plan_spent():

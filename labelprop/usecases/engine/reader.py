@@ -97,8 +97,11 @@ class Reader:
 
     def read_balancers(self) -> ApiFailure | None:
         result = _attempt(lambda: read_balancers(self._limiter.cloud(Purpose.SPARE), self._clock))
-        self._state.balancers.take(result)
+        self._state.take_balancers(result)
         return result if isinstance(result, ApiFailure) else None
+
+    def read_services(self) -> None:
+        self._state.services.take(Listed(self._cluster.services()))
 
     def _cheapest(self, lookups: Collection[Lookup], *, joining: bool) -> Read:
         known = self._state.servers.known

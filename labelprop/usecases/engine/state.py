@@ -11,6 +11,7 @@ from labelprop.clock import Clock
 from labelprop.core.approvals import in_force
 from labelprop.core.balancers.targets import hccm_notices
 from labelprop.core.config import Config
+from labelprop.core.errors import ApiFailure
 from labelprop.core.labels import kops
 from labelprop.core.model import Balancers, Node, Observed, Service
 from labelprop.core.planning.context import Recent
@@ -18,7 +19,7 @@ from labelprop.core.planning.history import History
 from labelprop.core.planning.match import lookup_for
 from labelprop.core.planning.pacing import JOINS_COUNT_FOR
 from labelprop.core.stamps import Stamps
-from labelprop.usecases.engine.balancers import BalancerCache
+from labelprop.usecases.engine.balancers import BalancerCache, BalancersRead
 from labelprop.usecases.engine.cache import Cache
 from labelprop.usecases.engine.memory import SharedMemory
 from labelprop.usecases.engine.servers import ServerCache
@@ -45,7 +46,7 @@ class State:
         self.history = history
         self.nodes: Cache[Node] = Cache()
         self.services: Cache[Service] = Cache()
-        self.memory = SharedMemory(cluster, clock)
+        self.memory = SharedMemory(cluster, clock, writes=writes)
         self.workloads = WorkloadCache(clock)
         self.touched: set[str] = set()
         """The Nodes that someone else has just changed. They are written before the rest of a long pass."""
@@ -100,18 +101,25 @@ class State:
         )
 
     def recent(self) -> Recent:
-        recent = self.history.recent(self._clock.steady())
-        return replace(recent, removals=()) if self.memory.is_shared else recent
+        return self.history.recent(self._clock.steady())
+
+    def take_balancers(self, read: BalancersRead | ApiFailure) -> None:
+        """Also notes which prompts this read shows to be over."""
+        self.balancers.take(read)
+        if not isinstance(read, ApiFailure):
+            to_wall = self.now() - self._clock.steady()
+            self.balancers.note_prompts(
+                read, self.services.objects.values(), self.nodes.objects.values(), to_wall
+            )
 
     def _node_changed(self, name: str, old: Node | None, new: Node | None, ours: bool) -> None:
         if hccm_notices(old, new):
             self.balancers.expect_moves()
         if ours:
             return
-        approvals = self.config.policy.approvals
-        self.history.saw(
-            name, old, new, self._clock.steady(), in_force(approvals, self.now()) if approvals else ()
-        )
+        self.history.saw(name, old, new, self._clock.steady())
+        if old and new and old.uid == new.uid and old.owned != new.owned:
+            self.history.count(old, new, self.now(), in_force(self.config.policy.approvals, self.now()))
         was = lookup_for(old, self.config) if old else None
         lookup = lookup_for(new, self.config) if new else None
         if was is not None and was != lookup:
