@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.balancers import balancers
 from benchmarks.commands import label, tick
+from benchmarks.config_edit import config_edit
 from benchmarks.controller import memory, run
 from benchmarks.delays import delays
 from benchmarks.features import features, groups
@@ -33,6 +34,7 @@ PARTS = {
         balancers,
         memory,
         workloads,
+        config_edit,
     )
 }
 

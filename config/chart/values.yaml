@@ -14,8 +14,7 @@ imagePullSecrets: []
 # labelprop's config file, as a mapping, or as text: --set-file config=labelprop.yaml
 config:
 
-# The admission policy lets labelprop write only the Node annotations that the config's groups name.
-# When you take one out of the config, list its key here until it is gone from every Node.
+# No longer needed. Node annotations that the admission policy lets labelprop change, beside those in the config.
 retiredAnnotations: []
 
 # The Secret with the Hetzner token, in labelprop's namespace. A read-only token is enough.

@@ -96,6 +96,11 @@ rules:
     resources: [leases]
     resourceNames: [labelprop, labelprop-state]
     verbs: [get, update]
+  # The mounted copy of the config can lag by a minute or more.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: ["labelprop"]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -212,6 +217,7 @@ spec:
             - --log-format=json
           env:
             - {name: LABELPROP_CONFIG, value: /etc/labelprop/config/labelprop.yaml}
+            - {name: LABELPROP_CONFIG_MAP, value: "labelprop"}
             - {name: HCLOUD_TOKEN_FILE, value: /etc/labelprop/hcloud/token}
             - {name: LABELPROP_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           ports:
@@ -286,9 +292,16 @@ spec:
       expression: oldObject.metadata.?annotations.orValue({})
     - name: after
       expression: object.metadata.?annotations.orValue({})
+    # The annotations that labelprop/owned records, before and after, each as the text "KEY:annotation":
+    - name: recorded
+      expression: >-
+        [variables.before, variables.after].map(a,
+          variables.node ? a[?'labelprop/owned'].orValue('').findAll('"[^"]*:annotation":') : [])
+    # It may remove what it had recorded, so that a revert works. That is why a new entry must be in the config.
     - name: refusedAnnotations
       expression: >-
-        (variables.before.filter(k, !(k in variables.after)) +
+        (variables.before.filter(k, !(k in variables.after) && !(('"' + k + ':annotation":') in variables.recorded[0])) +
+          variables.recorded[1].filter(e, !(e in variables.recorded[0])).map(e, e.substring(1, size(e) - 13)) +
           variables.after.filter(k, !(k in variables.before) || variables.before[k] != variables.after[k]))
         .filter(k, !(k in (variables.node ? variables.nodeAnnotations : ['labelprop/targets'])))
     # Each part before and after, with the keys of it that may differ. Fields that Kubernetes adds later are covered.
@@ -310,7 +323,7 @@ spec:
       reason: Forbidden
       messageExpression: >-
         'labelprop may not change the annotation ' + variables.refusedAnnotations[0] + (variables.node
-        ? '. To let it remove one that the config no longer names, add the key to the chart value retiredAnnotations'
+        ? '. The installed config does not name it'
         : ' of a Service')
     - expression: "!variables.lease || object.metadata.name in ['labelprop', 'labelprop-state']"
       reason: Forbidden

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from labelprop.cli.markdown import markdown
 from labelprop.cli.output import show, show_json, styled
 from labelprop.core.plan import Action, Change, NodePlan, Plan
 from labelprop.core.planning.workloads.messages import describe, spell_causes
@@ -24,6 +25,8 @@ def report(plan: Plan, output: str, *, done: bool) -> None:
     log_problems(plan.all_problems())
     if output == "json":
         show_json(plan_json(plan, done=done))
+    elif output == "markdown":
+        show(markdown(plan))
     elif plan.matched or plan.named or any(plan.all_changes()):
         show([*diff(plan, done=done), summary(plan, done=done)])
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from labelprop.edges.hetzner.api import Hetzner
     from labelprop.edges.kube.api import Api
     from labelprop.edges.kube.cluster import Cluster
+    from labelprop.usecases.controller.live_config import ConfigSources
 
 
 def start(config_file: Path | None, log_format: str, verbose: bool, *, timestamps: bool = False) -> Config:
@@ -88,7 +89,7 @@ class Connection:
         from labelprop.usecases.installed_config import choose_config
 
         cluster = self.cluster
-        if self.is_installed_pod:
+        if self.is_installed_pod or self._config_map:
             return given
         cluster.installation()
         try:
@@ -102,12 +103,36 @@ class Connection:
             logger.info("config: {}.", origin)
         return config
 
+    def config_sources(self) -> "ConfigSources":
+        """What `run` follows. A pipe can be read only once, so it is not followed."""
+        from labelprop.edges.files.text import file_name, read_text
+        from labelprop.edges.files.yaml_tree import MOST_BYTES
+        from labelprop.usecases.controller.live_config import ConfigSources
+
+        def installed() -> tuple[str, str] | None:
+            found = self.cluster.installed_config()
+            return found and (f"ConfigMap {found[0]}", found[1])
+
+        if (path := self.config_file) is None:
+            return ConfigSources(parse_config, installed)
+        return ConfigSources(
+            parse_config,
+            installed if self._config_map else None,
+            (lambda: (file_name(path), read_text(path, MOST_BYTES))) if path.is_file() else None,
+        )
+
+    @property
+    def _config_map(self) -> str:
+        """The chart names the ConfigMap that LABELPROP_CONFIG is a copy of. It says nothing of another --config."""
+        is_the_copy = self.config_file == Path(os.environ.get("LABELPROP_CONFIG", ""))
+        return os.environ.get("LABELPROP_CONFIG_MAP", "") if is_the_copy and self.namespace else ""
+
     def _find_installation(self) -> Installation:
         from labelprop.edges.kube.credentials import own_namespace
         from labelprop.edges.kube.installation import find_installation
 
-        if self.namespace and self.is_installed_pod:
-            return Installation(self.namespace, found_by="as given")
+        if self.namespace and (self.is_installed_pod or self._config_map):
+            return Installation(self.namespace, found_by="as given", config_map=self._config_map)
         fallback = (
             own_namespace(os.environ)
             if self._is_in_pod

@@ -30,12 +30,19 @@ class Config:
     match_names: bool = False
     given: bool = True
     """False when there is no config at all, not even an empty one. What a config once made then stays."""
+    digest: str = field(default="", compare=False)
+    """Of its settings as they were written, whatever their order, layout and comments."""
+    is_proposed: bool = field(default=False, compare=False)
+    """It differs from the installed one, as that of a pull request does."""
 
     def means_the_same_as(self, other: "Config") -> bool:
         """Equal but for the files and lines that its groups were written on."""
 
         def meaning(config: Config) -> object:
-            groups = {g.name: (g.selector, g.names, {e[:2] for e in g.entries}) for g in config.groups}
+            groups = {
+                g.name: (g.selector, g.names, g.node_selector, {e[:2] for e in g.entries})
+                for g in config.groups
+            }
             return replace(config, groups=()), groups
 
         return meaning(self) == meaning(other)

@@ -10,12 +10,13 @@ from typing import NamedTuple
 from labelprop.core.errors import BadInput
 from labelprop.core.labels.keys import Key, check_node_key, check_value
 from labelprop.core.labels.selector import Selector
+from labelprop.core.policy import Policy
 from labelprop.core.text import quote
 
 MOST_ANNOTATION_BYTES = 256 * 1024
 """Kubernetes' limit for all the annotations of one object, keys included."""
 
-_NAME_PATTERN = re.compile(r"(?:[-\w.*?]|\[!?[-\w.]+\]){1,320}", re.ASCII)
+_NAME_PATTERN = re.compile(r"!?(?:[-\w.*?]|\[!?[-\w.]+\]){1,320}", re.ASCII)
 
 
 class Entry(NamedTuple):
@@ -48,7 +49,53 @@ class Group:
     faults: tuple[str, ...] = ()
     """What was wrong with it as written."""
     names: tuple[str, ...] = ()
-    """Glob patterns, one of which a server's name must match."""
+    """Glob patterns. A server's name must match one of them, and none of those that start with `!`."""
+    node_selector: Selector | None = None
+    """On the Node's own labels."""
+
+    @property
+    def patterns(self) -> list[str]:
+        return [name for name in self.names if not name.startswith("!")]
+
+    @property
+    def selects_any(self) -> bool:
+        return bool(self.selector or self.patterns or self.node_selector)
+
+    def admits(
+        self, name: str, labels: Mapping[str, str] | None, node_labels: Mapping[str, str] | None
+    ) -> bool:
+        """All its conditions but the patterns. None stands for labels that there are not, or that are unknown."""
+        if self.selector and (labels is None or not self.selector.matches(labels)):
+            return False
+        if self.node_selector and (node_labels is None or not self.node_selector.matches(node_labels)):
+            return False
+        return not any(pattern[0] == "!" and fnmatchcase(name, pattern[1:]) for pattern in self.names)
+
+    def could_select_nodes(self, policy: Policy) -> bool:
+        """Whether its selector would do as a nodeSelector."""
+        return self.selector is not None and not writable_keys(self.selector, policy)
+
+
+def writable_keys(selector: Selector, policy: Policy) -> list[str]:
+    """Those of its keys that some rule could set. A nodeSelector names none, so that rules cannot feed each other."""
+    return [term.key for term in selector.requirements if not policy.protects(Key(term.key))]
+
+
+def node_selector_faults(group: Group, policy: Policy) -> Iterator[str]:
+    if not group.node_selector:
+        return
+    for name in writable_keys(group.node_selector, policy):
+        yield (
+            f"{group.place}nodeSelector may name only protected labels that policy.allow does not cover, such as "
+            f"kubernetes.io/arch, and not {quote(name)}. To go by a server label, use selector."
+        )
+    for key, _, place in group.entries:
+        if key.is_annotation or (Policy().protects(key) and not key.is_gate):
+            yield (
+                f"{place}a group with a nodeSelector cannot set the {'' if key.is_annotation else 'protected '}"
+                f"{key.kind} {quote(key.name)}, since a kubelet chooses some of its Node's labels. "
+                "Use selector or names."
+            )
 
 
 def check_name_pattern(pattern: str) -> str:
@@ -102,18 +149,20 @@ class GroupIndex:
         self._others: list[Group] = []
         for group in groups:
             terms = [r for r in group.selector.requirements if r.operator == "in"] if group.selector else []
-            if group.names:
-                for pattern in group.names:
+            if group.patterns:
+                for pattern in group.patterns:
                     plain = re.split(r"[*?[\]]", pattern)
                     self._by_ends[plain[0], plain[-1]].append((pattern, group))
             elif terms:
                 for value in terms[-1].values:
                     self._by_label[terms[-1].key, value].append(group)
-            elif group.selector:
+            elif group.selects_any:
                 self._others.append(group)
         self._lengths = {(len(start), len(end)) for start, end in self._by_ends}
 
-    def selecting(self, name: str, labels: Mapping[str, str] | None) -> list[Group]:
+    def selecting(
+        self, name: str, labels: Mapping[str, str] | None, node_labels: Mapping[str, str] | None = None
+    ) -> list[Group]:
         """By name. With no labels, as for a Robot server, only groups without a selector can match."""
         found = [
             group
@@ -121,12 +170,9 @@ class GroupIndex:
             for pattern, group in self._by_ends.get((name[:start], name[len(name) - end :]), ())
             if fnmatchcase(name, pattern)
         ]
-        if labels is None:
-            found = [group for group in found if not group.selector]
-        else:
-            found += self._others
-            if self._by_label:
-                for label in labels.items():
-                    found += self._by_label.get(label, ())
-            found = [group for group in found if not group.selector or group.selector.matches(labels)]
+        found += self._others
+        if labels and self._by_label:
+            for label in labels.items():
+                found += self._by_label.get(label, ())
+        found = [group for group in found if group.admits(name, labels, node_labels)]
         return [group for _, group in sorted({g.name: g for g in found}.items())] if found[1:] else found

@@ -85,6 +85,8 @@ class Memory:
     taken_out: Mapping[str, TakenOut] = field(default_factory=dict)
     excused: Mapping[str, int] = field(default_factory=dict)
     """Nodes with an approved or forced change. A process that watches it happen must not count it."""
+    config: str = field(default="", compare=False)
+    """The digest of the config that the last leader went by, for `doctor`."""
 
     @property
     def counts_any(self) -> bool:
@@ -219,6 +221,7 @@ def _format(memory: Memory) -> str:
         "requests": memory.requests,
         "passCost": memory.pass_cost,
         "limit": memory.limit,
+        "config": memory.config,
     }
     return json.dumps({name: value for name, value in fields.items() if value}, separators=(",", ":"))
 
@@ -246,6 +249,7 @@ def _parse(document: dict[str, Any]) -> Memory:
         _number(document.get("limit", 0)),
         taken_out=_parse_taken_out(document.get("takenOut", {})),
         excused=_by_word(document.get("excused", {})),
+        config=_typed(document.get("config", ""), str),
     )
 
 

@@ -220,6 +220,8 @@ class Observed:
     stamps: Stamps = field(default_factory=Stamps)
     workloads: Workloads | None = field(default_factory=Workloads)
     """None until they have been read."""
+    is_preview: bool = False
+    """No plan that is made from this will be applied, or remembered."""
 
 
 LEASE_NAME = "labelprop"

@@ -109,6 +109,8 @@ class NodePlan:
     applied: bool = False
     server: Server | None = None
     pods_stopped: int = 0
+    groups: tuple[str, ...] | None = field(default=None, compare=False)
+    """Those that reach the Node, where its draft has worked that out."""
     writes: Sequence[Change] = field(init=False, compare=False)
     """The changes that are not held."""
     disrupts: bool = field(init=False, compare=False)

@@ -45,6 +45,9 @@ class Reason(StrEnum):
     GATE_STUCK = "GateStuck"
     OWNERSHIP_UNREADABLE = "OwnershipUnreadable"
     CONTESTED = "Contested"
+    OVERRIDDEN = "Overridden", Severity.NOTICE
+    GROUP_UNUSED = "GroupUnused", Severity.NOTICE
+    BAD_CONFIG = "BadConfig", Severity.ERROR
     KOPS_APPLIES = "KopsApplies", Severity.NOTICE
     BRAKED = "Braked", Severity.ERROR
     LAST_TARGET = "LastTarget", Severity.ERROR

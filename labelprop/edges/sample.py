@@ -68,6 +68,9 @@ class SampleCluster:
     def fenced(self, fence: Callable[[], None]) -> Self:
         return self
 
+    def keep(self, annotation_keys: frozenset[str]) -> None:
+        """Its Nodes always show all their annotations."""
+
     def keeping(self, annotation_keys: frozenset[str]) -> Self:
         return self
 

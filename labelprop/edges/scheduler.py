@@ -17,8 +17,10 @@ CLOCK_CHECK_SECONDS = 1
 
 
 @contextmanager
-def scheduled(schedule: Interval | Cron, tick: Callable[[], None]) -> Iterator[None]:
-    """`tick` must return at once. Several missed ticks run as one."""
+def scheduled(
+    schedule: Interval | Cron, tick: Callable[[], None], latest: Callable[[], Interval | Cron] | None = None
+) -> Iterator[None]:
+    """`tick` must return at once. Several missed ticks run as one. `latest` gives the schedule if it can change."""
     scheduler = BackgroundScheduler(timezone=UTC)
     # By default, APScheduler drops a job that is more than a second late.
     job = scheduler.add_job(tick, trigger_for(schedule), coalesce=True, misfire_grace_time=None)
@@ -26,10 +28,11 @@ def scheduled(schedule: Interval | Cron, tick: Callable[[], None]) -> Iterator[N
 
     def follow_the_clock() -> None:
         """APScheduler plans by the wall clock, so it stalls for as long as that has stepped back."""
+        current = schedule
         while not stop.wait(CLOCK_CHECK_SECONDS):
-            planned = job.next_run_time
-            trigger = trigger_for(schedule)
-            if planned > trigger.get_next_fire_time(None, datetime.now(UTC)):
+            earlier, current = current, latest() if latest else schedule
+            trigger = trigger_for(current)
+            if current != earlier or job.next_run_time > trigger.get_next_fire_time(None, datetime.now(UTC)):
                 job.reschedule(trigger)
             scheduler.wakeup()  # Or it would sleep through a step forward.
 

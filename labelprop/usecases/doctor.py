@@ -10,6 +10,7 @@ from labelprop.core.reports.doctor import (
     Check,
     Result,
     check_budget,
+    check_leader_config,
     check_memory,
     check_policy,
     check_quota,
@@ -87,6 +88,10 @@ def examine(
     if command:
         state = command.state
         yield check_memory(state.memory.current, installation, state.now(), is_shared=state.memory.is_shared)
+        if parse_config and not cron_job:
+            yield from check_leader_config(
+                state.memory.current, _installed_digest(cluster, parse_config), state.now()
+            )
         plan = survey(command)
         yield from check_cluster(state.snapshot(), plan, state.config)
         yield from check_approvals(state.config.policy, state.now())
@@ -97,7 +102,20 @@ def _check_config(given: Config, cluster: Cluster | None, parse: ParseConfig | N
     if not (cluster and parse):
         return given, Check("config", Result.OK, "the one given" if given.given else "none")
     config, origin, is_notable = choose_config(cluster, given, parse)
-    return config, Check("config", Result.WARN if is_notable and config is given else Result.OK, origin)
+    return config, Check(
+        "config", Result.WARN if is_notable and (config is given or config.is_proposed) else Result.OK, origin
+    )
+
+
+def _installed_digest(cluster: Cluster, parse: ParseConfig) -> str | None:
+    """None when there is none, or we may not read it. One that does not parse has a digest that nothing matches."""
+    try:
+        found = cluster.installed_config()
+        return found and parse(found[1], found[0]).digest
+    except ApiFailure:
+        return None
+    except BadInput:
+        return "unusable"
 
 
 def _check_installation(inspector: Inspector, installation: Installation, config: Config) -> Iterator[Check]:

@@ -1,6 +1,7 @@
 """Chooses between the config that a command was given and the one that is installed in the cluster."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from labelprop.core.config import Config
@@ -39,7 +40,11 @@ def choose_config(cluster: Cluster, given: Config, parse: ParseConfig) -> Chosen
     except BadInput:
         if not given.given:
             raise
-        return Chosen(given, "the one given; the installed one cannot be used", is_notable=True)
+        return Chosen(
+            replace(given, is_proposed=True),
+            "the one given; the installed one cannot be used",
+            is_notable=True,
+        )
     if not given.given:
         return Chosen(installed, f"the installed one, from the ConfigMap {place}", is_notable=True)
     if given.means_the_same_as(installed):
@@ -48,4 +53,4 @@ def choose_config(cluster: Cluster, given: Config, parse: ParseConfig) -> Chosen
         f"the one given, which differs from the installed one (ConfigMap {place}). The installed labelprop may "
         "undo what this command does"
     )
-    return Chosen(given, origin, is_notable=True)
+    return Chosen(replace(given, is_proposed=True), origin, is_notable=True)

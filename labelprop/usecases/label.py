@@ -11,7 +11,7 @@ from labelprop.clock import SYSTEM_CLOCK, Clock
 from labelprop.core.budget import Purpose
 from labelprop.core.choice import NodeChoice
 from labelprop.core.config import Config
-from labelprop.core.editing.edits import Edits, is_done
+from labelprop.core.editing.edits import Edits
 from labelprop.core.editing.encode import encode_entries
 from labelprop.core.editing.label import Labelling
 from labelprop.core.editing.label_checks import as_refused, is_held, refusals, unaffordable, unreachable
@@ -61,7 +61,9 @@ def label(
     state = command.state
     command.reader.observe(servers=False)
     servers, refused = _find_servers(command, choice.pick(state.nodes.objects), edits)
-    job = Labelling(edits, servers, config, force)
+    job = Labelling(
+        edits, servers, config, force, {name: state.nodes.objects[name].labels for name in servers}
+    )
     changing = [plan for plan in map(job.edit, servers.values()) if plan.changes]
 
     preview = command.preview(job.preview)
@@ -131,7 +133,7 @@ def _with_unfinished(plan: Plan, job: Labelling, nodes: Mapping[str, Node], unwr
         for name, server in job.servers.items()
         if server.id in unwritten
         or name not in nodes
-        or not all(is_done(nodes[name], key, value) for key, value in job.edits.items())
+        or not all(job.is_done_on(nodes[name], key) for key in job.edits)
     ]
     message = f"not finished on {some(unfinished, 20)}. Run the same command again to finish."
     problem = Problem(Reason.WRITE_FAILED, message, "unfinished")

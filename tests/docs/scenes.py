@@ -5,6 +5,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from labelprop import __version__
 from tests.docs.pages import ROOT, save_files
 from tests.testbed.chart import CHART
 from tests.testbed.kube import GATE
@@ -28,7 +29,12 @@ def set_up(bed, page):
         (programs / name).symlink_to(tool(name))
     Path(bed.environment["KUBECONFIG"]).chmod(0o600)  # Or Helm warns about it.
     path = f"{programs}:{Path(sys.executable).parent}"
-    return folder, bed.environment | {"HCLOUD_TOKEN": bed.hetzner.token, "CHART": str(CHART), "PATH": path}
+    return folder, bed.environment | {
+        "HCLOUD_TOKEN": bed.hetzner.token,
+        "CHART": str(CHART),
+        "VERSION": __version__,
+        "PATH": path,
+    }
 
 
 def add_ingress(bed, selector=None):

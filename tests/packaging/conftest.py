@@ -1,5 +1,6 @@
 """Manifests applied to the real API server, with their service account's own token."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -40,7 +41,7 @@ class Installed:
                 (folder / name).write_text(content)
         fields = {"metadata.namespace": self.namespace}
         settings = {
-            entry["name"]: f"{self.bed.folder}{entry['value']}"
+            entry["name"]: re.sub("^/", f"{self.bed.folder}/", entry["value"])
             if "value" in entry
             else fields[entry["valueFrom"]["fieldRef"]["fieldPath"]]
             for entry in container["env"]

@@ -66,7 +66,8 @@ def test_the_account_can_write_what_labelprop_writes_and_nothing_else(bed, insta
         ("may change only", "PATCH", A, {"metadata": {"finalizers": ["example.com/x"]}}),
         ("may change only", "PATCH", web, {"spec": {"selector": {"app": "other"}}}),
         ("may change only", "PATCH", web, {"metadata": {"labels": {"a": "b"}}}),
-        ("retiredAnnotations", *annotating(A, {"theirs": None})),
+        ("annotation theirs.", *annotating(A, {"theirs": None})),
+        ("annotation theirs.", *annotating(A, {OWNED: '{"version":2,"keys":{"theirs:annotation":{}}}'})),
         ("annotation theirs.", *annotating(A, {"theirs": "2"})),
         ("annotation labelprop/paused.", *annotating(A, {"labelprop/paused": "false"})),
         ("annotation labelprop/targets.", *annotating(A, {TARGETS: "{}"})),
@@ -76,7 +77,7 @@ def test_the_account_can_write_what_labelprop_writes_and_nothing_else(bed, insta
         assert words in (refusal(account, *request) or "it was allowed"), request
 
 
-def test_a_groups_annotation_is_written_and_can_be_removed_once_it_is_listed_as_retired(bed, install):
+def test_a_groups_annotation_is_written_and_a_revert_removes_it(bed, install):
     bed.add("metal-1")
     installed = install(render(mode="cronjob", config=STORAGE))
     args, settings = installed.container()
@@ -90,12 +91,7 @@ def test_a_groups_annotation_is_written_and_can_be_removed_once_it_is_listed_as_
 
     settings["LABELPROP_CONFIG"] = bed.file("empty.yaml", "")
     upgrade()
-    until(lambda: refusal(installed.account, *annotating(node, {key: None})))
-    refused = bed.run(*args, **settings)
-    assert (refused.code, "retiredAnnotations" in refused.out + refused.err) == (1, True)
-
-    upgrade(retiredAnnotations=[key, "on"])
-    until(lambda: not refusal(installed.account, *annotating(node, {key: None})))
+    until(lambda: refusal(installed.account, *annotating(node, {key: "another value"})))
     assert bed.run(*args, **settings).code == 0
     assert bed.kube.annotations("metal-1") == {}
 

@@ -53,10 +53,10 @@ def test_it_does_the_whole_job_and_uses_every_right_that_it_has(bed, install, mo
 
     # Nodes are read one by one only after a conflict, or to confirm a remaining target.
     used = {("get", "nodes", None)} | {
-        (verb, resource, name if resource == "leases" and verb != "create" else None)
+        (verb, resource, name if resource in ("leases", "configmaps") and verb != "create" else None)
         for verb, resource, name in bed.requests()
-        # It asks for these, and does without: a pod has its config, and this one says nothing of workloads.
-        if resource not in ("configmaps", "clusterrolebindings", "daemonsets")
+        # It asks for these, and does without: this config says nothing of workloads.
+        if resource != "daemonsets"
     }
     assert used == {
         (verb, resource, name)

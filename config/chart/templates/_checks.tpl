@@ -17,7 +17,7 @@
 {{- end }}
 {{- range $name, $group := .settings.groups }}
   {{- $place := print "config.groups." $name }}
-  {{- if not (or ($group).selector ($group).names) }}
+  {{- if not (or ($group).selector ($group).names ($group).nodeSelector) }}
     {{- fail (printf "%s: give it a selector or names, to say which servers it is for" $place) }}
   {{- end }}
   {{- range keys ($group.labels | default dict) ($group.annotations | default dict) }}

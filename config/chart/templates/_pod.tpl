@@ -78,6 +78,7 @@ spec:
         {{- end }}
       env:
         - {name: LABELPROP_CONFIG, value: /etc/labelprop/config/labelprop.yaml}
+        - {name: LABELPROP_CONFIG_MAP, value: {{ .Values.name | quote }}}
         - {name: HCLOUD_TOKEN_FILE, value: /etc/labelprop/hcloud/token}
         - {name: LABELPROP_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
         {{- if and $controller (eq $host "$(POD_IP)") }}

@@ -146,7 +146,7 @@ def _checked(groups: Sequence[Group], config: Config, faults: Iterable[str]) -> 
     for group in groups:
         for warning in group_warnings(group, config.policy, encoded=False):
             logger.warning(warning)
-        if not (group.selector or group.names):
+        if not group.selects_any:
             logger.warning(f"{group.place}add a selector or names, or it will find no server.")
     return checked
 

@@ -41,6 +41,7 @@ def run(
     """Stay up as a controller.
 
     It reads the servers on a schedule. In between, it labels each joining Node and repairs drift at once.
+    It follows changes to its config, with no restart.
 
     \b
     Examples:
@@ -85,9 +86,17 @@ def _control(
         # Replicas of 0.1 elect in their pod's namespace, and an upgrade must find them there.
         namespace = connection.namespace or own_namespace(os.environ, installation.namespace)
         election = Election(Leases(connection.api, namespace), identity) if elect else None
-        controller = Controller(cloud, cluster, config, metrics, election, dry_run=dry_run)
+        controller = Controller(
+            cloud,
+            cluster,
+            config,
+            metrics,
+            election,
+            dry_run=dry_run,
+            config_sources=connection.config_sources(),
+        )
         checks.update({"/healthz": controller.is_alive, "/readyz": controller.is_ready})
-        with scheduled(config.schedule, controller.request_pass):
+        with scheduled(config.schedule, controller.request_pass, lambda: controller.engine.config.schedule):
             try:
                 running = wait_unless_stopped(controller.run, stop)
             finally:

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from loguru import logger
 from typer import Exit, Option
@@ -76,7 +77,10 @@ def plan(
             metavar="FILE", help="The output of `kubectl get nodes,services,pods,daemonsets,pv -A -o json`."
         ),
     ] = None,
-    output: Output = "text",
+    output: Annotated[
+        Literal["text", "json", "markdown"],
+        Option("--output", "-o", help="The format of the result. markdown suits a pull request's comment."),
+    ] = "text",
     *,
     approve: Approve = None,
     connection: Connection,
@@ -89,6 +93,7 @@ def plan(
     Examples:
       labelprop plan
       labelprop plan --check -o json
+      labelprop plan --config labelprop.yaml -o markdown
       labelprop plan --servers servers.json --nodes nodes.json
     """
     config = connection.given_config()
@@ -97,7 +102,7 @@ def plan(
         from labelprop.edges.files.saved import read_snapshots
 
         seen = read_snapshots(servers, nodes, config.server_selector, config.annotation_keys)
-        result = make_plan(seen, config.approving(approvals), time.time())
+        result = make_plan(replace(seen, is_preview=True), config.approving(approvals), time.time())
     elif servers or nodes:
         raise BadInput(
             "--servers and --nodes go together. Give both to plan offline, or neither to plan live."

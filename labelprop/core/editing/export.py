@@ -36,7 +36,12 @@ class Machine(NamedTuple):
         return self.server.name if self.server else self.node.name
 
     def desired(self, config: Config) -> Desired:
-        return desired_for(self.server, config) if self.server else desired_by_name(self.name, config)
+        labels = self.node.labels
+        return (
+            desired_for(self.server, config, labels)
+            if self.server
+            else desired_by_name(self.name, config, labels)
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,16 +1,16 @@
 """Plans `label` and `taint`: the edit of each server, and what the Nodes get from it."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from labelprop.core.config import Config
-from labelprop.core.editing.edits import Edits
+from labelprop.core.editing.edits import Edits, is_done
 from labelprop.core.editing.relabel import ServerPlan, meaning, relabelled
 from labelprop.core.labels.keys import EXCLUDE, Key
 from labelprop.core.model import Node, Observed, Server
 from labelprop.core.plan import Action, NodePlan, Plan
 from labelprop.core.planning.context import Recent
-from labelprop.core.planning.desired import desired_for
+from labelprop.core.planning.desired import Wanted, desired_for
 from labelprop.core.planning.planner import make_plan, plan_node
 from labelprop.core.problems import Reason
 from labelprop.core.text import some
@@ -25,6 +25,23 @@ class Labelling:
     """The chosen Nodes by name, each with its server as it was before the edit."""
     config: Config
     force: bool = False
+    node_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By Node name, for groups with a nodeSelector."""
+
+    def wanted(self, name: str, server: Server) -> Mapping[Key, Wanted]:
+        return desired_for(server, self.config, self.node_labels.get(name)).wanted
+
+    def is_done_on(self, node: Node, key: Key) -> bool:
+        """To take away a server's own label is also done when the config's value has taken its place."""
+        server = self.servers[node.name]
+        had_own = any(meaning(server_key, self.config.codec) == key for server_key in server.labels)
+        if (
+            self.edits[key] is None
+            and had_own
+            and (left := self.wanted(node.name, self.edited(server)).get(key))
+        ):
+            return is_done(node, key, left.value)
+        return is_done(node, key, self.edits[key])
 
     def edit(self, server: Server) -> ServerPlan:
         return ServerPlan(server, (), relabelled(server.labels, self.edits, self.config.codec))
@@ -35,7 +52,7 @@ class Labelling:
     def own_keys(self, name: str) -> set[Key]:
         """The edited keys, and those that follow because a selector or copy rule reads an edited server label."""
         server = self.servers[name]
-        before, after = (desired_for(s, self.config).wanted for s in (server, self.edited(server)))
+        before, after = (self.wanted(name, s) for s in (server, self.edited(server)))
         return {*self.edits, *(key for key, _ in before.items() ^ after.items())}
 
     def only(self, names: Collection[str]) -> "Labelling":
@@ -57,7 +74,7 @@ class Labelling:
         """
 
         def plan(node: Node, server: Server, config: Config) -> NodePlan:
-            stays = desired_for(self.edited(server), config).wanted
+            stays = self.wanted(node.name, self.edited(server))
             changes = plan_node(node, self._agreeing_with(node, server), config).changes
             adoptions = (c for c in changes if c.action is Action.ADOPT)
             leaving = tuple(c for c in adoptions if c.key in self.edits and c.key not in stays)

@@ -1,12 +1,10 @@
 """Why `label` or `taint` must write nothing."""
 
 import math
-import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from labelprop.core.budget import HOUR, RESERVE, Quota, pages
-from labelprop.core.editing.edits import is_done
 from labelprop.core.editing.label import Labelling
 from labelprop.core.editing.relabel import meaning, under_other_prefix
 from labelprop.core.labels import kops
@@ -14,7 +12,6 @@ from labelprop.core.labels.keys import Key
 from labelprop.core.labels.ownership import CORDON, DRAIN, describe, rank, readable_claims
 from labelprop.core.model import Node, Observed, Server
 from labelprop.core.plan import NodePlan, Plan, problem_on
-from labelprop.core.planning.desired import desired_for
 from labelprop.core.planning.diff import is_control_plane
 from labelprop.core.policy import how_to_allow, is_startup_taint
 from labelprop.core.problems import Problem, Reason
@@ -102,9 +99,9 @@ def _of_node(job: Labelling, plan: NodePlan, server: Server, seen: Observed) -> 
         yield "", f"its server would no longer match hetzner.labelSelector ({selector.text})."
     held = {change.key for change in plan.changes if change.held}
     after = plan.after()
-    for key, value in job.edits.items():
+    for key in job.edits:
         why = _against_writing(job, plan.node, server, key)
-        if not (why or key in held or is_done(after, key, value)):
+        if not (why or key in held or job.is_done_on(after, key)):
             why = _why_it_stays(job, after, server, key, seen)
         if why:
             yield str(key), why
@@ -139,7 +136,7 @@ def _why_it_stays(job: Labelling, after: Node, server: Server, key: Key, seen: O
     claim = readable_claims(after.owned).get(key)
     value = job.edits[key]
     sources = claim.sources if claim else ()
-    if wanted := desired_for(job.edited(server), job.config).wanted.get(key):
+    if wanted := job.wanted(after.name, job.edited(server)).get(key):
         sources = (*sources, *wanted.sources)
     if DRAIN in sources:
         return (
@@ -150,7 +147,7 @@ def _why_it_stays(job: Labelling, after: Node, server: Server, key: Key, seen: O
             f"{key} comes from a cordon. Lift it with `{seen.installation.kubectl('uncordon', after.name)}`."
         )
     if source := next((source for source in sources if rank([source])), None):
-        return f"{key} comes from {describe(source)} in the config. Remove it there.{_override(job, server, key)}"
+        return f"{key} comes from {describe(source)} in the config. Remove it there."
     if job.config.policy.protects(key):
         return how_to_allow(key)
     by_hand = seen.installation.kubectl(key.kind, "node", after.name, f"{key}-")
@@ -165,9 +162,3 @@ def _why_it_stays(job: Labelling, after: Node, server: Server, key: Key, seen: O
 
 def _spellings(job: Labelling, server: Server, key: Key) -> list[str]:
     return [server_key for server_key in server.labels if meaning(server_key, job.config.codec) == key]
-
-
-def _override(job: Labelling, server: Server, key: Key) -> str:
-    spellings = _spellings(job, server, key)
-    command = shlex.join(["hcloud", "server", "remove-label", str(server.id), *spellings])
-    return f" To drop only the server's own value, which overrides it: {command}" if spellings else ""

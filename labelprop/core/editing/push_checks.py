@@ -28,9 +28,7 @@ def push_faults(groups: Iterable[Group], *, prune: bool) -> Iterator[str]:
                 f"{group.place}--prune needs its Cluster document, or cluster-wide labels would be stripped. "
                 "Add the output of `kops get cluster -o yaml`."
             )
-        elif not (
-            group.selector or group.names or any("selector" in f or "names" in f for f in group.faults)
-        ):
+        elif not (group.selects_any or any("selector" in f or "names" in f for f in group.faults)):
             yield (
                 f"{group.place}push needs a selector or names to find its servers. Add `selector: pool=db`, "
                 "say, or `names: [db-*]`."
@@ -77,7 +75,9 @@ def push_problems(
 def _unmatched(group: Group, selected: Collection[str]) -> str | None:
     """A pattern may well match nothing while its neighbours do, but a plain name stands for one server."""
     names = [
-        name for name in group.names if not selected or (set(name).isdisjoint("*?[") and name not in selected)
+        name
+        for name in group.patterns
+        if not selected or (set(name).isdisjoint("*?[") and name not in selected)
     ]
     if selected and not names:
         return None

@@ -12,6 +12,7 @@ from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.context import GuardContext
 
 _MOST_APPROVALS = 12
+_MOST_IN_CONFIG = 60
 
 
 def how_to_approve(held: Iterable[Change], context: GuardContext, *, or_force: bool = False) -> Iterator[str]:
@@ -21,12 +22,18 @@ def how_to_approve(held: Iterable[Change], context: GuardContext, *, or_force: b
     if context.is_edit:
         yield "If it is meant, add --force."
         return
+    until = day_of(context.now) + timedelta(weeks=1)
+    entries = ", ".join(f"{{change: {_in_yaml(c)}, until: {until}}}" for c in changes[:_MOST_IN_CONFIG])
+    in_config = f"under policy: `approve: [{entries}]`."
+    if context.config.is_proposed:  # A `sync` with this config would be undone, and would skip its review.
+        if changes:
+            yield f"If it is meant, approve it in the same commit, {in_config}"
+        return
     if 0 < len(changes) <= _MOST_APPROVALS:
         flags = (word for change in changes for word in ("--approve", change))
-        until = day_of(context.now) + timedelta(weeks=1)
-        entries = ", ".join(f"{{change: {_in_yaml(change)}, until: {until}}}" for change in changes)
         yield f"If it is meant, run `{command('sync', *flags)}`."
-        yield f"Or approve it in the config, under policy: `approve: [{entries}]`."
+        edit = context.seen.installation.edit_config
+        yield f"Or approve it in the config{f' (`{edit}`)' if edit else ''}, {in_config}"
     if or_force or len(changes) > _MOST_APPROVALS:
         yield f"`{command('sync', '--force')}` approves everything that is held when it runs."
 

@@ -60,8 +60,11 @@ def brake_removals(plan: Plan, context: GuardContext) -> Plan:
         return plan
     why = excess or _STILL_PENDING.format(count(len(latch.held), "Node"))
     held = [change for node_plan in pending for change in _counted(node_plan, counts)]
+    has_tripped = not context.seen.is_preview or context.seen.memory.latch.holds(evictions=False)
     message = with_ways_out(
-        f"removals are held: {_what(held, why)} The brake tripped at {format_time(latch.since)}.",
+        f"removals {context.are_held}: {_what(held, why)} The brake tripped at {format_time(latch.since)}."
+        if has_tripped
+        else f"removals would be held: {_what(held, why)}",
         *_how_to_restore(pending, context),
         *how_to_approve(held, context, or_force=True),
     )
@@ -93,7 +96,7 @@ def brake_take_outs(plan: Plan, context: GuardContext) -> Plan:
     held = [change for node_plan in pending for change in _counted(node_plan, holds)]
     why = excess or _STILL_PENDING.format(count(len(latch.held), "Node"))
     message = with_ways_out(
-        f"take-outs are held: {_what(held, why)}",
+        f"take-outs {context.are_held}: {_what(held, why)}",
         "If they are a mistake, undo what asks for them: a server label, a group or a cordon.",
         *how_to_approve(held, context, or_force=True),
     )

@@ -47,6 +47,11 @@ class GuardContext:
     def deleted_servers(self) -> frozenset[int]:
         return deleted_servers(self.seen, self.config)
 
+    @property
+    def are_held(self) -> str:
+        """Under a config that is not the installed one, nothing is held yet."""
+        return "would be held" if self.config.is_proposed and self.seen.is_preview else "are held"
+
     @cached_property
     def layout(self) -> Layout:
         return Layout(self.seen.nodes)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
+from labelprop.core.groups import Group
 from labelprop.core.labels import kops
 from labelprop.core.labels.keys import EXCLUDE, Key, check_value, excludes
-from labelprop.core.labels.ownership import describe, server_key_of
+from labelprop.core.labels.ownership import GROUP, describe, server_key_of
 from labelprop.core.model import Server
 from labelprop.core.planning import sources
 from labelprop.core.planning.sources import Finding, Offer, Skipped
@@ -35,6 +36,8 @@ class Desired:
     skipped: tuple[Skipped, ...] = ()
     outranked: tuple[Offer, ...] = ()
     """What weaker sources have for keys that a stronger one decides."""
+    groups: tuple[str, ...] = ()
+    """Those that reach the Node."""
 
     def weaker_for(self, key: Key) -> tuple[Offer, ...]:
         return tuple(offer for offer in self.outranked if offer.key == key) if self.outranked else ()
@@ -45,13 +48,20 @@ class Desired:
         return {key for want in self.wanted.values() for key in map(server_key_of, want.sources) if key}
 
 
-def desired_for(server: Server, config: Config) -> Desired:
-    return _combine(source(server, config) for source in sources.SOURCES)
+def desired_for(server: Server, config: Config, node_labels: Mapping[str, str] | None = None) -> Desired:
+    """Without its Node's labels, no group with a nodeSelector applies."""
+    groups = config.group_index.selecting(server.name, server.labels, node_labels) if config.groups else []
+    findings = (
+        sources.offers_of(groups) if source is sources.grouped else source(server, config)
+        for source in sources.SOURCES
+    )
+    return _combine(findings, groups)
 
 
-def desired_by_name(name: str, config: Config) -> Desired:
+def desired_by_name(name: str, config: Config, node_labels: Mapping[str, str] | None = None) -> Desired:
     """For a Node that is no Hetzner Cloud server."""
-    return _combine([sources.offers_of(config.group_index.selecting(name, None))])
+    groups = config.group_index.selecting(name, None, node_labels)
+    return _combine([sources.offers_of(groups)], groups)
 
 
 def desired_by(labels: Mapping[str, str], config: Config) -> Desired:
@@ -67,7 +77,7 @@ def node_value(key: Key, value: str) -> str | None:
     return value
 
 
-def _combine(by_strength: Iterable[Iterable[Finding]]) -> Desired:
+def _combine(by_strength: Iterable[Iterable[Finding]], groups: Iterable[Group] = ()) -> Desired:
     strongest: dict[Key, list[Offer]] = {}
     problems = []
     skipped = []
@@ -94,7 +104,24 @@ def _combine(by_strength: Iterable[Iterable[Finding]]) -> Desired:
             problems.append(verdict)
         elif verdict:
             wanted[key] = verdict
-    return Desired(wanted, frozenset(unclear), tuple(problems), tuple(skipped), tuple(outranked))
+    for offer in outranked:
+        if offer.source.startswith(GROUP) and offer.key not in unclear:
+            problems += filter(None, [_overridden(offer, strongest[offer.key][0])])
+    names = tuple(group.name for group in groups)
+    return Desired(wanted, frozenset(unclear), tuple(problems), tuple(skipped), tuple(outranked), names)
+
+
+@lru_cache(maxsize=4096)
+def _overridden(loser: Offer, winner: Offer) -> Problem | None:
+    key = loser.key
+    if node_value(key, loser.value) == node_value(key, winner.value):
+        return None
+    message = (
+        f"{describe(loser.source)} has {key.spell(loser.value)}, but the server label "
+        f"{quote(f'{winner.source}={winner.value}')} wins. To let the group apply, run "
+        f"`labelprop {key.kind} NODE {key}-`."
+    )
+    return Problem(Reason.OVERRIDDEN, message, f"{key} {loser.source}")
 
 
 @lru_cache(maxsize=4096)  # A fleet repeats the same few offers.

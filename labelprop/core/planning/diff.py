@@ -101,6 +101,7 @@ def diff(
         tuple(item for item in found if isinstance(item, Change)),
         tuple(replace(p, node=node.name, server_id=server_id) for p in found if isinstance(p, Problem)),
         server=server,
+        groups=desired.groups,
     )
 
 

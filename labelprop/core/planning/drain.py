@@ -91,7 +91,11 @@ def undrain_node(draft: NodePlan, context: GuardContext) -> NodePlan:
     sources = set(claim.sources) if claim else set()
     if DRAIN in sources:
         # Its other sources are asked now, since no pass may have run after one began to want the exclusion.
-        desired = desired_for(server, config) if server else desired_by_name(node.name, config)
+        desired = (
+            desired_for(server, config, node.labels)
+            if server
+            else desired_by_name(node.name, config, node.labels)
+        )
         want = desired.wanted.get(EXCLUDE)
         sources = (sources - {DRAIN}) | set(want.sources if want else ())
         control_plane = is_control_plane(node, server)

@@ -98,8 +98,8 @@ def _known_to_be_desired(node: Node, context: GuardContext) -> Desired | None:
     if node.paused:
         return None
     if isinstance(match, Server):
-        return None if is_unsure(match, context) else desired_for(match, context.config)
-    return desired_by_name(node.name, context.config) if match.why is Why.NOT_CLOUD else None
+        return None if is_unsure(match, context) else desired_for(match, context.config, node.labels)
+    return desired_by_name(node.name, context.config, node.labels) if match.why is Why.NOT_CLOUD else None
 
 
 @lru_cache(maxsize=1024)  # Most Nodes lose the same keys, and so can share one set.

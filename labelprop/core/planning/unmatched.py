@@ -1,5 +1,7 @@
 """Plans a Node that has no server to go by."""
 
+from collections.abc import Mapping
+
 from labelprop.core.config import Config
 from labelprop.core.labels.ownership import GROUP, Claim, server_sources
 from labelprop.core.model import Node
@@ -18,10 +20,10 @@ _REASONS = {
 }
 
 
-def is_named(name: str, match: Match, config: Config) -> bool:
+def is_named(name: str, match: Match, config: Config, node_labels: Mapping[str, str] | None = None) -> bool:
     """Whether a group reaches this Node by its own name."""
     has_no_server = isinstance(match, Unmatched) and match.why is Why.NOT_CLOUD
-    return has_no_server and bool(config.group_index.selecting(name, None))
+    return has_no_server and bool(config.group_index.selecting(name, None, node_labels))
 
 
 def plan_unmatched(
@@ -48,4 +50,4 @@ def _plan_by_name(node: Node, config: Config) -> NodePlan:
         by_selector = {GROUP + group.name for group in config.groups if group.selector and not node.is_robot}
         return any(source in by_selector or not source.startswith(GROUP) for source in server_sources(claim))
 
-    return diff(node, desired_by_name(node.name, config), config, undecided=needs_a_server)
+    return diff(node, desired_by_name(node.name, config, node.labels), config, undecided=needs_a_server)

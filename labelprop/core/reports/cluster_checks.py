@@ -6,14 +6,14 @@ from dataclasses import replace
 from labelprop.core.balancers.targets import expected_targets, is_healthy
 from labelprop.core.config import Config
 from labelprop.core.labels.keys import EXCLUDE, GATE
-from labelprop.core.model import PAUSED_ANNOTATION, LoadBalancer, Node, Observed, Server, Service
+from labelprop.core.model import PAUSED_ANNOTATION, LoadBalancer, Node, Observed, Service
 from labelprop.core.plan import Plan
 from labelprop.core.planning.diff import is_control_plane
-from labelprop.core.planning.match import Match, Unmatched, Why, match_nodes
+from labelprop.core.planning.match import Match, Unmatched, match_nodes
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.provider_id import Provider
 from labelprop.core.reports.doctor import Check, Result
-from labelprop.core.text import count, printable, some
+from labelprop.core.text import count, some
 
 NOTHING_MANAGED = (
     "labelprop manages no key on any Node yet. To take over the labels and taints that they have, "
@@ -49,7 +49,7 @@ def check_cluster(seen: Observed, plan: Plan, config: Config) -> Iterator[Check]
         )
         yield _first_of("server labels", problems, _BAD_LABELS, "all are valid and allowed")
         if config.groups:
-            yield _check_groups(matches, config)
+            yield from _check_groups(problems)
         owned = "every annotation is readable" if plan.managed or any(plan.all_changes()) else NOTHING_MANAGED
         yield _first_of("ownership", problems, [Reason.OWNERSHIP_UNREADABLE], owned)
     yield _first_of("held changes", problems, _HELD, "none")
@@ -85,16 +85,14 @@ def _check_provider_ids(nodes: Collection[Node], matches: Mapping[str, Match], c
     return Check("providerID", Result.OK, message)
 
 
-def _check_groups(matches: Mapping[str, Match], config: Config) -> Check:
-    used = set()
-    for name, match in matches.items():
-        if isinstance(match, Server):
-            used |= {group.name for group in config.group_index.selecting(match.name, match.labels)}
-        elif match.why is Why.NOT_CLOUD:
-            used |= {group.name for group in config.group_index.selecting(name, None)}
-    idle = [printable(group.name) for group in config.groups if group.name not in used]
-    fix = "no Node is in {}. Unless the pool is empty for now, check its selector and names."
-    return _about("groups", idle, Result.WARN, fix, "each reaches a Node")
+def _check_groups(problems: Sequence[Problem]) -> Iterator[Check]:
+    unused = [problem for problem in problems if problem.reason is Reason.GROUP_UNUSED]
+    overridden = [problem for problem in problems if problem.reason is Reason.OVERRIDDEN]
+    for found in filter(None, (unused, overridden)):
+        more = f" There are {len(found) - 1} more like it, which `labelprop plan` shows." if found[1:] else ""
+        yield Check("groups", Result.WARN, f"{found[0]}{more}")
+    if not (unused or overridden):
+        yield Check("groups", Result.OK, "each reaches a Node")
 
 
 def _check_gate(nodes: Collection[Node], plan: Plan, matches: Mapping[str, Match], config: Config) -> Check:

@@ -1,11 +1,11 @@
 """What `doctor` looks for in the installation: its rights, its share of requests, and its admission policy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from labelprop.core.budget import SLOW_DOWN_AT, Budget, Quota, pages, running_low
+from labelprop.core.budget import HOUR, SLOW_DOWN_AT, Budget, Quota, pages, running_low
 from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
 from labelprop.core.installation import MEMORY_LEASE, Installation
@@ -82,6 +82,17 @@ def check_memory(memory: Memory, installation: Installation, now: float, *, is_s
     return Check(
         "memory", Result.OK, f"the Lease {installation.memory}; {lately} lost a key in the last ten minutes"
     )
+
+
+def check_leader_config(memory: Memory, installed_digest: str | None, now: float) -> Iterator[Check]:
+    """A leader notes its config with its requests, so old requests mean that it is gone."""
+    is_running = any(now - spent.last < HOUR for rows in memory.requests.values() for spent in rows)
+    if is_running and memory.config and installed_digest not in (None, memory.config):
+        message = (
+            "the controller does not run with the installed config, so it may undo what commands do. Look for "
+            "BadConfig in its log, or restart it."
+        )
+        yield Check("leader", Result.WARN, message)
 
 
 def check_policy(policy: AdmissionPolicy | None, installation: Installation) -> Check:

@@ -5,6 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from labelprop.core.installation import Installation
+from labelprop.core.labels.keys import EXCLUDE
+from labelprop.core.labels.ownership import DRAIN, readable_claims
 from labelprop.core.model import Node, Observed, Service
 from labelprop.core.plan import NodePlan, Plan, problem_on
 from labelprop.core.problems import Problem, Reason, Severity
@@ -13,8 +16,12 @@ from labelprop.core.text import count, some
 MOST_EVENTS = 50
 """Of one reason in one pass. Past that, one summary stands for them all."""
 
+_LONGEST_MESSAGE = 4096
+"""A hold's message must keep its approvals. Kubernetes' limit of 1,024 is only for Events with an `eventTime`."""
+
 NODE_CHANGED = "NodeChanged"
 NODES_CHANGED = "NodesChanged"
+STILL_DRAINED = "StillDrained"
 TARGETS_PROMPTED = "TargetsPrompted"
 
 
@@ -46,6 +53,18 @@ def change_events(plan: Plan) -> Iterator[Event]:
             yield _event(
                 prompt.service, TARGETS_PROMPTED, f"asked HCCM to update {prompt}", prompt.annotation
             )
+
+
+def uncordon_events(old: Node, new: Node, installation: Installation) -> Iterator[Event]:
+    """`kubectl uncordon` looks like the end of maintenance, but it does not lift a drain."""
+    claim = readable_claims(new.owned).get(EXCLUDE) if old.cordoned and not new.cordoned else None
+    if claim and DRAIN in claim.sources and new.excluded:
+        message = (
+            "it is uncordoned, but still drained, so it gets no traffic from load balancers. Run "
+            f"`{installation.labelprop('undrain', new.name)}`, or "
+            f"`{installation.kubectl('label', 'node', new.name, f'{EXCLUDE.name}-')}`."
+        )
+        yield _event(new, STILL_DRAINED, message, new.version, warning=True)
 
 
 def problem_events(plan: Plan, seen: Observed) -> Iterator[Event]:
@@ -94,4 +113,4 @@ def _event(
 ) -> Event:
     digest = hashlib.sha256(repr((about.uid if about else "", str(reason), facts)).encode()).hexdigest()
     stem = about.name.rpartition("/")[2][:200].rstrip(".-") if about else "labelprop"
-    return Event(f"{stem}.{digest[:16]}", about, str(reason), message[:1024], warning)
+    return Event(f"{stem}.{digest[:16]}", about, str(reason), message[:_LONGEST_MESSAGE], warning)

@@ -139,8 +139,10 @@ def make_status(nodes: Sequence[Node], seen: Observed, plan: Plan, config: Confi
 
 def _node_status(plan: NodePlan, match: Match, config: Config) -> NodeStatus:
     server = None if isinstance(match, Unmatched) else match
-    labels, desired = (server.labels, desired_for(server, config)) if server else ({}, Desired())
-    groups = config.group_index.selecting(server.name, labels) if server else ()
+    labels, desired = (
+        (server.labels, desired_for(server, config, plan.node.labels)) if server else ({}, Desired())
+    )
+    groups = config.group_index.selecting(server.name, labels, plan.node.labels) if server else ()
     used = desired.used | {term.key for g in groups if g.selector for term in g.selector.requirements}
     return NodeStatus(
         plan,

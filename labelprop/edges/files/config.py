@@ -1,5 +1,7 @@
 """Reads the config file."""
 
+import hashlib
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -9,7 +11,7 @@ from typing import Any, NamedTuple
 from labelprop.core.approvals import Approval, parse_approval, parse_day
 from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
-from labelprop.core.groups import Group, entry_faults
+from labelprop.core.groups import Group, entry_faults, node_selector_faults
 from labelprop.core.labels.codec import Codec, check_prefix, mapping_faults
 from labelprop.core.labels.keys import check_key, check_node_key
 from labelprop.core.labels.selector import parse_server_selector
@@ -45,6 +47,8 @@ def parse_config(text: str, name: str) -> Config:
     faults: list[str] = []
     tree = documents[0] if documents else Map()
     found = dict(_read_section(Reader(name, faults=faults), tree, _FILE, (), tree.line))
+    policy = Policy(allow=found.get("policy.allow", ()))
+    faults += (fault for group in found.get("groups", ()) for fault in node_selector_faults(group, policy))
     if faults:
         by_line = sorted(
             set(faults), key=lambda fault: (int(fault[len(name) + 1 :].partition(":")[0]), fault)
@@ -69,6 +73,7 @@ def parse_config(text: str, name: str) -> Config:
         ),
         follow_targets=found.get("loadBalancers.enabled", False),
         drain_cordoned=found.get("loadBalancers.drainCordoned", False),
+        digest=hashlib.sha256(json.dumps(tree, sort_keys=True).encode()).hexdigest()[:12],
     )
 
 
@@ -177,7 +182,7 @@ def _read_groups(reader: Reader, parent: Map, key: str) -> tuple[Group, ...]:
     groups = read_groups(Reader(reader.file, faults=reader.faults), parent)
     for group in groups:
         reader.faults += [*group.faults, *entry_faults(group.entries)]
-        if not (group.selector or group.names or group.faults):
+        if not (group.selects_any or group.faults):
             reader.faults.append(
                 f"{group.place}say which servers it is for. Add a selector, such as "
                 '`selector: hcloud/node-group=db`, or names, such as `names: ["db-*"]` (["*"] for all).'

@@ -2,12 +2,12 @@
 
 from labelprop.core.groups import Entry, Group, check_name_pattern
 from labelprop.core.labels.keys import ANNOTATION, Key
-from labelprop.core.labels.selector import parse_server_selector
+from labelprop.core.labels.selector import parse_selector, parse_server_selector
 from labelprop.core.text import did_you_mean, quote
 from labelprop.edges.files.document import Reader
-from labelprop.edges.files.yaml_tree import TEMPLATE, UNRENDERED, Items, Map, Text
+from labelprop.edges.files.yaml_tree import TEMPLATE, UNRENDERED, Items, Map, Text, is_null
 
-FIELDS = ("selector", "names", "labels", "taints", "annotations")
+FIELDS = ("selector", "names", "nodeSelector", "labels", "taints", "annotations")
 
 
 def read_groups(reader: Reader, parent: Map) -> list[Group]:
@@ -28,7 +28,7 @@ def _read_group(file: str, parent: Map, name: str) -> Group:
         hint = did_you_mean(key, FIELDS) or " Check the indentation."
         reader.fault(
             written.line_of(key),
-            f"a group has a selector, names, labels, taints and annotations, but no {quote(key)}.{hint}",
+            f"a group has selector, names, nodeSelector, labels, taints and annotations, but no {quote(key)}.{hint}",
         )
     group = Map({key: value for key, value in written.items() if key in FIELDS})
     group.repeats = written.repeats
@@ -41,7 +41,21 @@ def _read_group(file: str, parent: Map, name: str) -> Group:
     has_selector = reader.text(group, "selector").strip()
     selector = reader.parsed(group["selector"], parse_server_selector) if has_selector else None
     names = _names(reader, group)
-    return Group(str(name), entries, reader.place(line), selector, faults=tuple(reader.faults), names=names)
+    node_selector = None
+    if not is_null(group.get("nodeSelector")):
+        example = "this must be a selector in one line, such as kubernetes.io/arch=arm64."
+        node_selector = reader.parsed(group["nodeSelector"], parse_selector, example)
+        if node_selector and not node_selector.requirements:
+            reader.fault(group.line_of("nodeSelector"), example)
+    return Group(
+        str(name),
+        entries,
+        reader.place(line),
+        selector,
+        faults=tuple(reader.faults),
+        names=names,
+        node_selector=node_selector,
+    )
 
 
 def _names(reader: Reader, group: Map) -> tuple[str, ...]:

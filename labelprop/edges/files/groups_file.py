@@ -1,6 +1,7 @@
 """Reads our own groups file: its groups, and the `prefix` and `mappings` that spell them on servers."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from loguru import logger
@@ -41,7 +42,17 @@ def read_groups(document: Document, faults: list[str]) -> list[Group]:
             logger.warning(
                 f'{place}{quote(name)} is outside "groups", so it is ignored. Indent it if it belongs.'
             )
-    return groups.read_groups(reader, tree)
+    return [_for_servers(group) for group in groups.read_groups(reader, tree)]
+
+
+def _for_servers(group: Group) -> Group:
+    if not group.node_selector:
+        return group
+    fault = (
+        f"{group.place}nodeSelector works only in the config, since servers know nothing of their Nodes. "
+        "Choose the other groups with --group."
+    )
+    return replace(group, faults=(*group.faults, fault))
 
 
 def read_spellings(document: Document) -> Iterator[Spelling]:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Self
@@ -29,12 +29,17 @@ SERVICES = Resource("services")
 EVENTS = Resource("events")
 
 
+@dataclass
+class _Kept:
+    keys: frozenset[str] = frozenset()
+
+
 class Cluster:
     def __init__(self, api: Api, installation: Callable[[], Installation] | None = None) -> None:
         self._api = api
         self._installation = cache(installation or partial(find_installation, api))
         self._fences: tuple[Callable[[], None], ...] = ()
-        self._annotation_keys: frozenset[str] = frozenset()
+        self._kept = _Kept()
 
     @property
     def clock_offset(self) -> float:
@@ -56,8 +61,12 @@ class Cluster:
     def keeping(self, annotation_keys: frozenset[str]) -> Self:
         """A view whose Nodes show these annotations."""
         view = copy.copy(self)
-        view._annotation_keys = annotation_keys
+        view._kept = _Kept(annotation_keys)
         return view
+
+    def keep(self, annotation_keys: frozenset[str]) -> None:
+        """Changes those annotations, for this view's watches and fenced views too."""
+        self._kept.keys = annotation_keys
 
     def watch_nodes(self) -> Watch[Node]:
         return Watch(self._api, NODES, self._parse_node)
@@ -78,7 +87,7 @@ class Cluster:
     def patch_node(self, before: Node, after: Node) -> Node:
         """The Node as the reply shows it. Raises with status 409 when it is no longer `before`."""
         # The reply must show an annotation that we remove, should a webhook have kept it.
-        keys = self._annotation_keys.union(before.annotations.keys() - after.annotations.keys())
+        keys = self._kept.keys.union(before.annotations.keys() - after.annotations.keys())
         with checked_shapes():
             return parse_node(self._patch(NODES, before.name, node_patch(before, after)), keys)
 
@@ -158,7 +167,7 @@ class Cluster:
             )
 
     def _parse_node(self, raw: object) -> Node:
-        return parse_node(raw, self._annotation_keys)
+        return parse_node(raw, self._kept.keys)
 
     def _patch(self, resource: Resource, name: str, patch: Json) -> Json:
         def fence() -> None:

@@ -60,7 +60,7 @@ def find_installation(
 
 def read_installed_config(api: Api, installation: Installation) -> tuple[str, str] | None:
     found = {}
-    for name in installation.names or [DEFAULT_NAME]:
+    for name in installation.names or [installation.config_map or DEFAULT_NAME]:
         place = f"{installation.namespace}/{name}"
         with checked_shapes():
             config_map = unless_missing(partial(api.request, "get", _CONFIG_MAPS, place))

@@ -3,7 +3,7 @@
 Nothing that was read from Hetzner outlives a term, since another replica may have acted in between.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import inf
 
@@ -12,6 +12,7 @@ from loguru import logger
 from labelprop.core.model import Node, Service
 from labelprop.core.plan import BalancerNeed, Plan
 from labelprop.core.problems import Problem, Reason
+from labelprop.core.reports.events import uncordon_events
 from labelprop.core.reports.gauges import leader_gauges
 from labelprop.core.text import count
 from labelprop.usecases.controller.follower import Follower
@@ -43,6 +44,7 @@ class Leader:
         self._result = self._plan
         """That plan, with what the reader, the applier and the follower had to add."""
         self._read_problems: list[Problem] = []
+        self.config_problems: Sequence[Problem] = ()
         self._review_at = inf
         self._recall_at = 0.0
         self._share_at = 0.0
@@ -69,6 +71,8 @@ class Leader:
         self._reader.is_pass_due = True
 
     def node_changed(self, name: str, old: Node | None, new: Node | None, ours: bool) -> None:
+        if old and new:
+            self._engine.reporter.announce(uncordon_events(old, new, self._state.memory.installation))
         if self._follower:
             self._follower.node_changed(name, old, new)
 
@@ -84,8 +88,11 @@ class Leader:
         if self._engine.dry_run or made == self._saved:
             return
         self._save_at = self._clock.steady() + SAVE_EVERY
+        digest = self._engine.config.digest
         for _ in range(2):
-            if self._state.memory.update(lambda memory: limiter.noted_in(memory, self._state.now())):
+            if self._state.memory.update(
+                lambda old: replace(limiter.noted_in(old, self._state.now()), config=digest)
+            ):
                 self._saved = made
                 break
 
@@ -133,14 +140,15 @@ class Leader:
         """Most turns have no news. They return the same result as before, which is then not reported again."""
         follower = self._follower
         has_judged = bool(follower and not self._state.services.failure and follower.step())
+        read_problems = [*self._reader.problems, *self.config_problems]
         if has_judged:
             self._work.wake_at(0)
-        elif plan is self._plan and self._reader.problems == self._read_problems:
+        elif plan is self._plan and read_problems == self._read_problems:
             return self._result
         if plan is not self._plan:
             self._review_at = self._clock.steady() + plan.requeue_after
         self._plan = plan
-        self._read_problems = self._reader.problems
+        self._read_problems = read_problems
         self._result = plan.amend(problems=[*self._read_problems, *self._engine.applier.problems])
         if follower:
             self._result = replace(self._result, prompts=follower.prompts).amend(problems=follower.problems)

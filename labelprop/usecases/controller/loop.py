@@ -15,12 +15,15 @@ from loguru import logger
 from labelprop.clock import SYSTEM_CLOCK, Backoff, Clock
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
+from labelprop.core.model import Node
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.reports.events import Event
 from labelprop.core.reports.gauges import Gauges
+from labelprop.core.watching import Listed
 from labelprop.parallel import in_background
 from labelprop.usecases.controller.election import Election
 from labelprop.usecases.controller.leader import Leader
+from labelprop.usecases.controller.live_config import ConfigSources, LiveConfig
 from labelprop.usecases.controller.watches import keep_watching
 from labelprop.usecases.controller.work_queue import WorkQueue
 from labelprop.usecases.engine.parts import Engine
@@ -61,6 +64,7 @@ class Controller:
         dry_run: bool = False,
         clock: Clock = SYSTEM_CLOCK,
         work: WorkQueue | None = None,
+        config_sources: ConfigSources | None = None,
     ) -> None:
         self.engine = Engine(
             cloud, cluster, config, dry_run=dry_run, clock=clock, metrics=monitor, fence=self._fence
@@ -75,9 +79,9 @@ class Controller:
         self._term: int | None = None
         self._beat = clock.steady()
         self._publishing = False
-        self._state.nodes.listeners.append(
-            lambda *change: self.leader.node_changed(*change) if self.leader else None
-        )
+        self._live = LiveConfig(config, config_sources, clock) if config_sources else None
+        self._is_switching = False
+        self._state.nodes.listeners.append(self._node_changed)
         self._state.services.listeners.append(
             lambda *change: self.leader.service_changed(*change) if self.leader else None
         )
@@ -134,6 +138,8 @@ class Controller:
         if (term := self._current_term()) != self._term:
             self._end_term()
             self._term = term
+            if self._live:
+                self._live.doubt()
             if self._election and not engine.stop.is_set():
                 logger.info("leading." if term else "no longer leading.")
         outage = self._outage(is_leading=term is not None)
@@ -144,8 +150,43 @@ class Controller:
             engine.metrics.show(Gauges(term is not None, len(self._state.nodes.objects), problems=problems))
             engine.discard_plan()
             return
+        if self._live and not self._has_current_config(self._live):
+            return
         self.leader = self.leader or Leader(engine, self._work, self._fence)
+        self.leader.config_problems = self._live.problems if self._live else ()
         self.leader.step()
+
+    def _node_changed(self, name: str, old: Node | None, new: Node | None, ours: bool) -> None:
+        if self._live and not ours and new and new.owned != (old.owned if old else None):
+            self._live.doubt()
+        if self.leader:
+            self.leader.node_changed(name, old, new, ours)
+
+    def _has_current_config(self, live: LiveConfig) -> bool:
+        """False while nothing may be written, because our config is out of date, or may be."""
+        if self._is_switching:
+            return False
+        live.look_if_due()
+        self._work.wake_at(live.next_look)
+        if live.current is not self.engine.config:
+            self._is_switching = True
+            self._end_term()
+            self.engine.cluster.keep(live.current.annotation_keys | self.engine.config.annotation_keys)
+            # Behind the watch events that are in the queue, whose Nodes lack any newly named annotation.
+            self._work.post(partial(self._switch_to, live.current))
+        return not (self._is_switching or live.is_in_doubt)
+
+    def _switch_to(self, config: Config) -> None:
+        self._is_switching = False
+        if config.annotation_keys - self.engine.config.annotation_keys:
+            try:
+                self._state.nodes.take(Listed(self.engine.cluster.nodes()))
+            except ApiFailure as failure:
+                logger.warning("the new config waits until the Nodes can be listed: {}", failure)
+                self.engine.stop.wait(1)
+                return
+        self.engine.use(config)
+        logger.info("the config has changed, and the new one is in use.")
 
     def _outage(self, *, is_leading: bool) -> list[Problem]:
         """Why Kubernetes cannot be read, if it cannot."""

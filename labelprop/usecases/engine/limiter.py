@@ -36,7 +36,7 @@ class RateLimiter:
     ) -> None:
         """A command that is not `paced` makes one pass whatever it costs, and keeps to the budget for the rest."""
         self._cloud = cloud
-        self._config = config
+        self.config = config
         self._clock = clock
         self._metrics = metrics
         self._paced = paced
@@ -59,13 +59,13 @@ class RateLimiter:
 
     @property
     def budget(self) -> Budget:
-        return Budget(self._config.budget, self.quota.limit if self.quota else self._recalled_limit)
+        return Budget(self.config.budget, self.quota.limit if self.quota else self._recalled_limit)
 
     @property
     def pace(self) -> Pace:
         if not self._paced:
             return Pace(self.pass_cost, HOUR)
-        return self.budget.pace(self.pass_cost, self._config.schedule.seconds)
+        return self.budget.pace(self.pass_cost, self.config.schedule.seconds)
 
     @property
     def probe_at(self) -> float:

@@ -78,6 +78,12 @@ class Engine:
     def has_backlog(self) -> bool:
         return bool(self._backlog and self._backlog.nodes)
 
+    def use(self, config: Config) -> None:
+        """The caller makes new planners, and reads the servers again. The budget and the memory go on."""
+        self.state.config = config
+        self.limiter.config = config
+        self.discard_plan()
+
     def recall_requests(self) -> None:
         """A dry run does not, since beside a real controller it would then show nothing for a long time."""
         if not self.dry_run:

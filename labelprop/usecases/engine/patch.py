@@ -39,10 +39,8 @@ def patch(cluster: Cluster, node_plan: NodePlan) -> Outcome:
     if outcome.failure not in (None, refusal) or outcome.node is None or outcome.is_conflict:
         return outcome
     message = f"the annotation {some([c.key.name for c in annotations])} was not written: {refusal}"
-    if removed := [change.key.name for change in annotations if change.new is None]:
-        message += (
-            f" If the chart's admission policy refused that, list {some(removed)} in retiredAnnotations."
-        )
+    if any(change.new is None for change in annotations):
+        message += " If the chart's admission policy refused that, upgrade the chart."
     return Outcome(outcome.plan.report(Reason.WRITE_FAILED, message), outcome.node, refusal)
 
 

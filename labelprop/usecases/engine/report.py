@@ -1,7 +1,7 @@
 """The one reporter: log lines, Events and counts. A failed Event never fails a pass."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from loguru import logger
 
@@ -21,7 +21,7 @@ REPUBLISH_AFTER = 15 * 60
 """The API server drops an Event after an hour, and a standing problem should still have one."""
 MOST_QUEUED = 1000
 _MOST_REPEATS = 5
-_FOLDED = (Reason.WRITE_FAILED, Reason.NO_CONFIG, Reason.AFFECTS_WORKLOAD)
+_FOLDED = (Reason.WRITE_FAILED, Reason.NO_CONFIG, Reason.AFFECTS_WORKLOAD, Reason.OVERRIDDEN)
 _LEVELS = {Severity.NOTICE: "INFO", Severity.WARNING: "WARNING", Severity.ERROR: "ERROR"}
 
 
@@ -92,6 +92,11 @@ class Reporter:
             if len(self._queued) < MOST_QUEUED:
                 self._queued[event.name] = event
                 self._published[event.name] = now
+
+    def announce(self, events: Iterable[Event]) -> None:
+        """For what happens once, and belongs to no plan."""
+        if not self._dry_run and len(self._queued) < MOST_QUEUED:
+            self._queued.update((event.name, event) for event in events)
 
     def report_outage(self, failures: Iterable[Problem]) -> None:
         """While Kubernetes cannot be read nothing is planned, so only that failure can come or go."""
@@ -175,7 +180,13 @@ def log_problem(problem: Problem) -> None:
 
 
 def log_problems(problems: Iterable[Problem]) -> None:
-    """For a command's whole result. A problem that many Nodes share takes one line."""
+    """For a command's whole result."""
+    for problem in folded(problems):
+        log_problem(problem)
+
+
+def folded(problems: Iterable[Problem]) -> Iterator[Problem]:
+    """A problem that many Nodes share comes once."""
     alike = defaultdict(list)
     for problem in problems:
         alike[problem.message, problem.service].append(problem)
@@ -184,8 +195,7 @@ def log_problems(problems: Iterable[Problem]) -> None:
         if len(group) > (1 if first.reason in _FOLDED else _MOST_REPEATS):
             places = [f"{p.node} (server {p.server_id})" if p.server_id else p.node for p in group]
             group = [Problem(first.reason, f"{some(places, 3)}: {first.message}", first.subject)]
-        for problem in group:
-            log_problem(problem)
+        yield from group
 
 
 def _lines(plan: Plan) -> list[tuple[str, str]]:

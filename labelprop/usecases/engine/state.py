@@ -81,6 +81,7 @@ class State:
             self.memory.installation,
             self.stamps() if self._writes else Stamps(),
             self.workloads.current,
+            is_preview=not self._writes,
         )
 
     def stamps(self) -> Stamps:

@@ -69,7 +69,7 @@ def harm_held(harms: Iterable[Effect], plan: Plan, context: GuardContext) -> Ite
         named = [f"{impact.workload} ({describe(impact)})" for impact in impacts[:_NAMED]]
         more = f" and {len(impacts) - _NAMED} more" if len(impacts) > _NAMED else ""
         message = with_ways_out(
-            f"changes to {count(len(lost), 'Node')} are held, because they would harm "
+            f"changes to {count(len(lost), 'Node')} {context.are_held}, because they would harm "
             f"{', '.join(named)}{more}. The cause is {causes}.",
             "Move the workload: change its node selector, affinity or tolerations. The hold then ends by itself.",
             "Undo the change, on the servers or in the config.",
