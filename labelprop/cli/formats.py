@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from labelprop.core.groups import Group
+from labelprop.core.labels.keys import Key
 from labelprop.core.text import is_text_in_yaml, printable
 
 Labels = Mapping[str, str]
@@ -52,7 +53,10 @@ def format_groups(groups: Mapping[str, Labels], output: str) -> Iterator[str]:
 
 
 def format_groups_file(
-    groups: Sequence[Group], prefix: str = "", mappings: Labels | None = None
+    groups: Sequence[Group],
+    prefix: str = "",
+    mappings: Labels | None = None,
+    notes: Mapping[tuple[str, Key | None], str] = {},
 ) -> Iterator[str]:
     """YAML that reads the same in a file for `-f`, in the config and in Helm values."""
     if prefix:
@@ -60,17 +64,22 @@ def format_groups_file(
     yield from _block("mappings", _yaml(mappings or {}))
     yield "groups:" if groups else "groups: {}"
     for group in groups:
+        if note := notes.get((group.name, None)):
+            yield f"  # {printable(note)}"
         yield from _indented(
-            _block(_yaml_key(group.name), _group(group)) or [f"{_yaml_key(group.name)}: {{}}"]
+            _block(_yaml_key(group.name), _group(group, notes)) or [f"{_yaml_key(group.name)}: {{}}"]
         )
 
 
-def _group(group: Group) -> Iterator[str]:
+def _group(group: Group, notes: Mapping[tuple[str, Key | None], str]) -> Iterator[str]:
     if group.selector:
         yield f"selector: {_yaml_string(group.selector.text)}"
     yield from _block("names", (f"- {_yaml_string(name)}" for name in group.names))
     values = {entry.key: entry.value for entry in group.entries}
-    yield from _block("labels", _yaml({k.name: v for k, v in values.items() if not k.effect}))
+    labels = {k.name: v for k, v in values.items() if not k.effect}
+    remarks = (notes.get((group.name, Key(name))) for name in labels)
+    lines = zip(_yaml(labels), remarks, strict=True)
+    yield from _block("labels", (f"{line}  # {printable(note)}" if note else line for line, note in lines))
     yield from _block("taints", (f"- {_yaml_string(k.spell(v))}" for k, v in values.items() if k.is_taint))
     yield from _block("annotations", _yaml({k.name: v for k, v in values.items() if k.is_annotation}))
 

@@ -52,6 +52,8 @@ class Group:
     """Glob patterns. A server's name must match one of them, and none of those that start with `!`."""
     node_selector: Selector | None = None
     """On the Node's own labels."""
+    wider_selector: Selector | None = None
+    """Also finds the servers of an older hetzner-k3s. Safe only in the config, where no other cluster is reached."""
 
     @property
     def patterns(self) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NoReturn, Self
 
 from labelprop.core.budget import Meter
+from labelprop.core.editing.exportable import Evidence
 from labelprop.core.errors import ApiFailure
 from labelprop.core.installation import Installation
 from labelprop.core.labels.selector import Selector
@@ -67,6 +68,9 @@ class SampleCluster:
 
     def fenced(self, fence: Callable[[], None]) -> Self:
         return self
+
+    def evidence(self) -> tuple[dict[str, Evidence], str]:
+        return {}, ""
 
     def keep(self, annotation_keys: frozenset[str]) -> None:
         """Its Nodes always show all their annotations."""

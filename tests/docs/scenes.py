@@ -51,10 +51,10 @@ def two_pools(bed):
 
 def labelled_by_hand(bed):
     def add(name, labels, taints=()):
-        bed.add(name, labels={"kubernetes.io/hostname": name, **labels}, taints=taints)
+        bed.add(name, {"pool": name[:-2]}, labels={"kubernetes.io/hostname": name, **labels}, taints=taints)
 
     add("web-1", {"team": "payments"})
-    add("web-2", {"team": "payments"})
+    add("web-2", {"team": "payments", "canary": "true"})
     add("db-1", {"example.com/disk": "nvme"}, ["dedicated=db:NoSchedule"])
 
 

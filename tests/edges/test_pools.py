@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from labelprop.core.errors import BadInput
 from labelprop.edges.files.config import parse_config
 from tests.testbed.bed import labelprop
 from tests.testbed.saving import SAVED_AS
@@ -58,7 +59,7 @@ def test_hetzner_k3s_pools_give_their_labels_and_taints(how):
         ("shop-pool-metal-worker1", None, []),
         ("shop-pool-db-worker1-backup", SHOP, []),
         ("shop-pool-db-worker1", {"cluster": "other"}, []),
-        ("ci-5f3a", {"hcloud/node-group": "ci"}, []),
+        ("ci-5f3a", {"hcloud/node-group": "other-ci"}, []),
     ],
 )
 def test_each_hetzner_k3s_pool_finds_its_servers_and_no_others(name, labels, pools):
@@ -111,7 +112,8 @@ def pool(**fields):
         (POOL.replace("name: db", "name: db*"), ":3", "letters, digits"),
         (POOL + "- instance_type: cx23", ":5", '"name" is missing'),
         (POOL + "- {name: db, instance_type: cx23}", ":5", "also at"),
-        (POOL + "  labels: {a: b}", ":5", "must be a list, such as [{key: tier, value: db}]"),
+        (POOL + "  labels: {key: a}", ":5", "must be a list, such as [{key: tier, value: db}]"),
+        (POOL + "  labels: [{key: a, value: b,c}]", ":5", 'but no "c"'),
         (POOL + "  labels: [a=b]", ":5", "must be a mapping"),
         (POOL + "  taints: [{key: a, value: b, effect: NoExecute}]", ":5", "Put it in the value"),
         (POOL + "  taints: [{key: a, value: 'b:Noschedule'}]", ":5", 'Did you mean "NoSchedule"?'),
@@ -149,3 +151,73 @@ def test_given_to_the_wrong_option_they_show_no_secret_either(name):
     ):
         result = labelprop(*arguments)
         assert (result.code, "SECRET" in result.out + result.err) == (2, False)
+
+
+def as_groups(text):
+    return {group.name: group for group in parse_config(encode(text, "groups").out, "config").groups}
+
+
+def test_an_autoscaled_pool_is_found_under_the_label_of_its_release():
+    pool = POOL + "  autoscaling: {enabled: true}\n"
+    assert as_groups(pool + "public_ssh_key_path: a")["db"].selector.text == "hcloud/node-group=db"
+    assert as_groups(pool)["db"].selector.text == "hcloud/node-group in (shop-db,db)"
+    assert "before 2.2" in encode(pool, "groups").err
+    said = pool + "  include_cluster_name_as_prefix: true"
+    assert as_groups(said)["db"].selector.text == "hcloud/node-group=shop-db"
+    rivals = pool + "- {name: shop-db, autoscaling: {enabled: true}}"
+    assert finding(rivals, "x", {"hcloud/node-group": "shop-db"}) == ["db"]
+
+
+def test_a_file_of_hetzner_k3s_0_has_masters_and_labels_as_a_map():
+    text = "cluster_name: shop\nmasters: {instance_type: cx21, labels: {a: b}, taints: {c: 'd:NoExecute'}}"
+    assert json.loads(encode(text).out) == {"masters": {"lp.a": "b", "lp-noexecute.c": "d"}}
+    assert finding(text, "shop-cx21-master1", SHOP) == ["masters"]
+
+
+@pytest.mark.parametrize("extra", ["effect: NoSchedule", "comment: for the database"])
+def test_a_harmless_extra_field_is_accepted(extra):
+    result = encode(POOL + f"  taints: [{{key: a, value: b, {extra}}}]")
+    assert json.loads(result.out) == {"db": {"lp-noschedule.a": "b"}}
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ('{"nodeConfigs": {"ci": {"taints:": []}}}', '"taints:"'),
+        ('{"nodeConfigs": {"ci": {"lables": {}}}}', '"lables"'),
+        (POOL + "  tains: []", '"tains"'),
+        (POOL + "  autoscaling: {labels: []}", '"labels"'),
+        (POOL + "groups: {}", '"worker_node_pools"'),
+    ],
+)
+def test_no_field_or_section_is_dropped_without_a_word(text, named):
+    assert named in encode(text).err
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        {"extraEnv": {"HCLOUD_TOKEN": "SECRET", "HCLOUD_CLUSTER_CONFIG": BASE64}},
+        {"kind": "Deployment", "spec": {"env": [{"name": "HCLOUD_CLUSTER_CONFIG", "value": BASE64}]}},
+        {"kind": "Secret", "data": {"HCLOUD_CLUSTER_CONFIG": base64.b64encode(BASE64.encode()).decode()}},
+        {"kind": "ConfigMap", "data": {"config.json": AUTOSCALER}},
+        {"kind": "HelmChart", "spec": {"valuesContent": f"extraEnv: {{HCLOUD_CLUSTER_CONFIG: {BASE64}}}"}},
+    ],
+    ids=["values", "Deployment", "Secret", "ConfigMap", "HelmChart"],
+)
+def test_the_autoscalers_config_is_found_where_people_keep_it(wrapper):
+    assert json.loads(encode(json.dumps(wrapper)).out) == json.loads(encode(AUTOSCALER).out)
+
+
+@pytest.mark.parametrize("wrapper", ["config:", "config: |", "kind: ConfigMap\ndata:\n labelprop.yaml: |"])
+def test_our_own_config_is_found_in_helm_values_and_in_its_config_map(wrapper):
+    text = f"{wrapper}\n  groups:\n    db: {{names: [a], labels: {{v: 1.10}}}}\n"
+    assert json.loads(encode(text).out) == {"db": {"lp.v": "1.10"}}
+    assert [group.name for group in parse_config(text, "values").groups] == ["db"]
+    with pytest.raises(BadInput, match=f"^values:{text.count(chr(10)) + 1}: "):
+        parse_config(text + "  prefx: a\n", "values")
+
+
+def test_a_json_files_error_says_json(save):
+    result = labelprop("encode", "-f", save('// pools\n{\n\t"nodeConfigs": {"a": 1 "b"}}', "pools.json"))
+    assert (result.code, "not valid JSON" in result.err, "YAML" in result.err) == (2, True, False)

@@ -79,6 +79,7 @@ class Kube:
         self.kubeconfig = plane.kubeconfig(token)
         self.http = requests.Session()
         self.http.trust_env, self.http.verify = False, plane.ca
+        self.http.headers["User-Agent"] = "kubectl/tests"  # It plays a person, and managedFields says so.
         self.http.headers["Authorization"] = f"Bearer {token}"
 
     def send(self, method, path, body=None, **params):

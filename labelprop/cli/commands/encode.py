@@ -1,6 +1,7 @@
 """`encode` and `decode`."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -142,10 +143,15 @@ def _encode_files(files: Sequence[Path], names: Sequence[str], output: str, conf
 
 
 def _checked(groups: Sequence[Group], config: Config, faults: Iterable[str]) -> list[Group]:
-    checked = printable_groups(groups, faults)
+    checked = [replace(g, selector=g.wider_selector or g.selector) for g in printable_groups(groups, faults)]
     for group in groups:
         for warning in group_warnings(group, config.policy, encoded=False):
             logger.warning(warning)
+        if group.wider_selector:
+            logger.info(
+                f"{group.place}its selector has two spellings, since hetzner-k3s before 2.2 left the cluster's name "
+                "out. In the config, that is safe. For `push`, keep only the one that your servers have."
+            )
         if not group.selects_any:
             logger.warning(f"{group.place}add a selector or names, or it will find no server.")
     return checked

@@ -38,6 +38,13 @@ def export(
         bool, Option("--owned", help="Only the keys that labelprop took from server labels.")
     ] = False,
     *,
+    by: Annotated[
+        str | None,
+        Option(
+            metavar="SERVER-LABEL",
+            help="One group for each value of this label, which reaches future Nodes too.",
+        ),
+    ] = None,
     connection: Connection,
 ) -> None:
     """Print the Nodes' labels and taints as a groups file.
@@ -47,6 +54,7 @@ def export(
 
     \b
     Examples:
+      labelprop export --by hcloud/node-group > labelprop.yaml
       labelprop export > groups.yaml && labelprop push -f groups.yaml && labelprop sync
       labelprop export -l pool=db --key 'example.com/*'
       labelprop export --owned | labelprop push -f -   # undo a wipe that the brake is holding
@@ -57,7 +65,7 @@ def export(
     config = connection.config(given)
     with progress_bars() as progress:
         result, problems = export_nodes(
-            cloud, connection.cluster, config, choice, patterns or [], owned=owned, progress=progress
+            cloud, connection.cluster, config, choice, patterns or [], owned=owned, progress=progress, by=by
         )
     log_problems(problems)
     show(_groups_file(result, config))
@@ -66,4 +74,4 @@ def export(
 def _groups_file(result: Export, config: Config) -> Iterator[str]:
     if new_aliases(result, config):
         yield "# Copy these mappings into labelprop's config: without them, sync cannot read the aliases."
-    yield from format_groups_file(result.groups, result.codec.prefix, result.codec.mappings)
+    yield from format_groups_file(result.groups, result.codec.prefix, result.codec.mappings, result.notes)

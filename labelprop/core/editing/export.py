@@ -3,17 +3,20 @@
 import glob
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
 from typing import NamedTuple
 
 from labelprop.core.config import Config
 from labelprop.core.editing.aliases import spelling, with_aliases
-from labelprop.core.editing.exportable import Candidate, matches_any, why_left_out
+from labelprop.core.editing.exportable import Candidate, Evidence, matches_any, why_left_out
+from labelprop.core.editing.pools import Entries, best_divider, divide
 from labelprop.core.groups import Entry, Group
+from labelprop.core.labels import kops
 from labelprop.core.labels.codec import Codec
 from labelprop.core.labels.keys import EXCLUDE, Key
 from labelprop.core.labels.ownership import readable_claims, server_sources
+from labelprop.core.labels.selector import equal_to
 from labelprop.core.model import Node, Observed, Server
 from labelprop.core.plan import problem_on
 from labelprop.core.planning.desired import Desired, desired_by_name, desired_for
@@ -21,6 +24,9 @@ from labelprop.core.planning.diff import is_control_plane
 from labelprop.core.planning.match import Why, match_nodes
 from labelprop.core.policy import Policy
 from labelprop.core.problems import Problem, Reason
+from labelprop.core.text import some
+
+_NO_EVIDENCE = Evidence({}, {})
 
 
 class Machine(NamedTuple):
@@ -53,6 +59,10 @@ class Export:
     """What was exported, by Node."""
     left_out: Mapping[str, Counter[Key]] = field(default_factory=dict)
     """For each reason, the keys, and on how many Nodes."""
+    notes: Mapping[tuple[str, Key | None], str] = field(default_factory=dict)
+    """Comments for whoever reviews the file, by group and key. With no key, it is on the whole group."""
+    divider: str | None = None
+    """A server label that would divide these Nodes into pools well."""
 
 
 def reachable(nodes: Sequence[Node], seen: Observed, config: Config) -> tuple[list[Machine], list[Problem]]:
@@ -76,8 +86,16 @@ def reachable(nodes: Sequence[Node], seen: Observed, config: Config) -> tuple[li
 
 
 def export_groups(
-    machines: Sequence[Machine], config: Config, patterns: Sequence[str] = (), *, owned: bool = False
+    machines: Sequence[Machine],
+    config: Config,
+    patterns: Sequence[str] = (),
+    *,
+    owned: bool = False,
+    by: str | None = None,
+    others: Sequence[Server] = (),
+    evidence: Mapping[str, Evidence] = {},
 ) -> Export:
+    """`by` is the server label that names a pool. `others` are the servers of Nodes that no group may reach."""
     left_out: dict[str, Counter[Key]] = defaultdict(Counter)
     values: dict[str, dict[Key, str]] = {}
     recorded: set[tuple[Key, str]] = set()
@@ -85,7 +103,7 @@ def export_groups(
     policy = Policy(allow=("*",), no_execute=True) if owned else config.policy
     for machine in machines:
         chosen = values[machine.node.name] = {}
-        for candidate in _candidates(machine, config):
+        for candidate in _candidates(machine, config, evidence.get(machine.node.name, _NO_EVIDENCE)):
             key = candidate.key
             if (patterns and not matches_any(key.name, patterns)) or (owned and not candidate.is_spelled):
                 continue
@@ -105,11 +123,28 @@ def export_groups(
 
     names = {key.name for key in keys - unfit}
     used = {alias: name for alias, name in sorted(codec.mappings.items()) if name in names}
-    groups = _grouped(machines, values, taken={group.name for group in config.groups})
-    return Export(list(groups), Codec(codec.prefix, used), values, left_out)
+    writer = _GroupWriter({group.name for group in config.groups}, evidence)
+    entries = {m.node.name: frozenset(Entry(*pair) for pair in values[m.node.name].items()) for m in machines}
+    pooled = [m for m in machines if by and m.server and by in m.server.labels]
+    if by:
+        writer.add_pools(by, pooled, entries, others)
+    in_pools = {machine.node.name for machine in pooled}
+    writer.add_by_name([m for m in machines if m.node.name not in in_pools], entries)
+    divider = None if by or owned else _divider(machines, entries, config)
+    return Export(writer.groups, Codec(codec.prefix, used), values, left_out, writer.notes, divider)
 
 
-def _candidates(machine: Machine, config: Config) -> Iterator[Candidate]:
+def _divider(machines: Sequence[Machine], entries: Mapping[str, Entries], config: Config) -> str | None:
+    def is_plain(key: str) -> bool:
+        return not (config.codec.is_ours(key) or key.startswith(kops.PREFIX))
+
+    labels = {
+        m.node.name: {k: v for k, v in m.server.labels.items() if is_plain(k)} for m in machines if m.server
+    }
+    return best_divider(entries, labels)
+
+
+def _candidates(machine: Machine, config: Config, evidence: Evidence) -> Iterator[Candidate]:
     node = machine.node
     claims = readable_claims(node.owned)
     wanted = machine.desired(config).wanted
@@ -118,24 +153,66 @@ def _candidates(machine: Machine, config: Config) -> Iterator[Candidate]:
         t.key: t.value for t in node.taints
     }
     for key, value in present.items():
-        yield Candidate(key, value, claims.get(key), wanted.get(key), control_plane)
+        yield Candidate(
+            key,
+            value,
+            claims.get(key),
+            wanted.get(key),
+            control_plane,
+            evidence.keepers.get((key.name, key.is_taint)),
+        )
 
 
-def _grouped(
-    machines: Sequence[Machine], values: Mapping[str, Mapping[Key, str]], taken: set[str]
-) -> Iterator[Group]:
-    """Machines without a server get groups of their own, since those have to go into the config."""
-    alike: dict[tuple[bool, tuple[Entry, ...]], list[str]] = defaultdict(list)
-    for machine in sorted(machines, key=lambda machine: (machine.server is None, machine.name)):
-        if entries := tuple(Entry(*pair) for pair in sorted(values[machine.node.name].items())):
-            alike[machine.server is None, entries].append(machine.name)
-    numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
-    for (_, entries), names in alike.items():
-        title = stem = _stem(names)
-        while title in taken:
-            title = f"{stem}-group-{next(numbers[stem])}"
-        taken.add(title)
-        yield Group(title, entries, names=tuple(map(glob.escape, names)))
+class _GroupWriter:
+    """Collects groups, each with a name of its own, and their comments. `entries` always go by Node name."""
+
+    def __init__(self, taken: set[str], evidence: Mapping[str, Evidence]) -> None:
+        self._taken = taken
+        self._evidence = evidence
+        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
+        self.groups: list[Group] = []
+        self.notes: dict[tuple[str, Key | None], str] = {}
+
+    def add_pools(
+        self, by: str, machines: Sequence[Machine], entries: Mapping[str, Entries], others: Sequence[Server]
+    ) -> None:
+        named = {machine.name: machine for machine in machines}
+        values = {machine.name: machine.server.labels[by] for machine in machines if machine.server}
+        for pool in divide({name: entries[m.node.name] for name, m in named.items()}, values):
+            title = pool.value or "unnamed"
+            left_out = sorted(f"!{glob.escape(s.name)}" for s in others if s.labels.get(by) == pool.value)
+            shared = Group(
+                title, tuple(sorted(pool.shared)), selector=equal_to({by: pool.value}), names=tuple(left_out)
+            )
+            self._add(shared, [named[name] for name, value in values.items() if value == pool.value])
+            for names, odd in pool.odd.items():
+                stem = names[0] if len(names) == 1 else f"{title}-some"
+                group = Group(stem, tuple(odd), names=tuple(map(glob.escape, names)))
+                note = f"{len(names)} of the {pool.size} Nodes of {title} {'has' if len(names) == 1 else 'have'} this"
+                self._add(group, [named[name] for name in names], note)
+
+    def add_by_name(self, machines: Sequence[Machine], entries: Mapping[str, Entries]) -> None:
+        """Machines without a server get groups of their own, since those have to go into the config."""
+        alike: dict[tuple[bool, Entries], list[Machine]] = defaultdict(list)
+        for machine in sorted(machines, key=lambda machine: (machine.server is None, machine.name)):
+            if own := entries[machine.node.name]:
+                alike[machine.server is None, own].append(machine)
+        for (_, own), members in alike.items():
+            names = [machine.name for machine in members]
+            self._add(Group(_stem(names), tuple(sorted(own)), names=tuple(map(glob.escape, names))), members)
+
+    def _add(self, group: Group, members: Sequence[Machine], note: str = "") -> None:
+        title = group.name
+        while title in self._taken:
+            title = f"{group.name}-group-{next(self._numbers[group.name])}"
+        self._taken.add(title)
+        self.groups.append(replace(group, name=title))
+        if note:
+            self.notes[title, None] = note
+        written = [self._evidence.get(machine.node.name, _NO_EVIDENCE).writers for machine in members]
+        for key in (entry.key for entry in group.entries if not entry.key.effect):
+            if writers := {labels[key.name] for labels in written if key.name in labels}:
+                self.notes[title, key] = f"last set by {some(writers, 3)}"
 
 
 def _stem(names: Sequence[str]) -> str:

@@ -1,5 +1,6 @@
 """What the user of an export should know: what it lacks, and what else must be done for it to work."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from labelprop.core.config import Config
@@ -35,6 +36,12 @@ def export_problems(
     yield from (
         _beyond_restoring(machines, config) if owned else _not_ours_afterwards(export, machines, config)
     )
+    if export.divider:
+        message = (
+            "these groups name each server, so they reach no future Node. For one group to a pool, add "
+            f"`--by {shlex.quote(export.divider)}`."
+        )
+        yield Problem(Reason.EXPORT_INCOMPLETE, message)
     yield from _other_prefix(machines, config)
     if aliases := new_aliases(export, config):
         entries = ", ".join(f'"{alias}": "{name}"' for alias, name in aliases.items())

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import NamedTuple
 
 from labelprop.core.labels import kops
 from labelprop.core.labels.keys import EXCLUDE, Key, excludes
@@ -25,6 +26,9 @@ PASSING_TAINTS = (
     "kops.k8s.io/scheduled-for-update",
     "node.cluster.x-k8s.io/outdated-revision",
     "weave.works/kured-*",
+    "kured.dev/*",
+    "drbd.linbit.com/*",
+    "status-taint.cluster-autoscaler.kubernetes.io/*",
     "medik8s.io/*",
     "*.medik8s.io/*",
 )
@@ -40,7 +44,8 @@ KEPT_BY = {
     ),
     "NVIDIA's GPU operator": (
         "nvidia.com/gpu.*",
-        "nvidia.com/gpu-driver-*",
+        "nvidia.com/gpu-*",
+        "nvidia.com/*.state",
         "nvidia.com/cuda*",
         "nvidia.com/gfd.*",
         "nvidia.com/mig*",
@@ -52,10 +57,14 @@ KEPT_BY = {
     "k3s or RKE2": (
         "k3s.io/*",
         "egress.k3s.io/*",
-        "egress.rke2.io/*",
+        "rke2.io/*",
+        "*.rke2.io/*",
+        "*.rke2.cattle.io/*",
+        "rke.cattle.io/*",
         "p2p.k3s.cattle.io/*",
         "node-role.kubernetes.io/etcd",
     ),
+    "kured": ("kured", "rebooting", "kured.dev/*", "weave.works/kured*"),
     "system-upgrade-controller": ("plan.upgrade.cattle.io/*",),
     "Talos": ("*.talos.dev/*",),
     "Flatcar's update operator": ("flatcar-linux-update.v1.flatcar-linux.net/*",),
@@ -77,6 +86,15 @@ _SET_BY_PEOPLE = ("nvidia.com/mig.config", "nvidia.com/gpu.workload.config")
 """The patterns above match these, but they are how people tell the GPU operator what to do with a Node."""
 
 
+class Evidence(NamedTuple):
+    """What the cluster says about other programs' keys on one Node."""
+
+    keepers: dict[tuple[str, bool], str]
+    """The programs that list a key as their own, by its name and whether it is a taint."""
+    writers: dict[str, str]
+    """The programs that last set a label. Some set it once and some keep it, so only a person can judge."""
+
+
 @dataclass(frozen=True, slots=True)
 class Candidate:
     """A label or taint on a Node."""
@@ -87,6 +105,8 @@ class Candidate:
     wanted: Wanted | None
     """What its server and the config ask for now."""
     control_plane: bool
+    keeper: str | None = None
+    """The program that lists it as its own."""
 
     @property
     def is_spelled(self) -> bool:
@@ -122,7 +142,7 @@ def why_left_out(candidate: Candidate, policy: Policy, patterns: Sequence[str]) 
         return "an exclusion from load balancers, which may be someone's maintenance"
     if source := _config_source(candidate):
         return f"the config gives it, through {describe(source)}"
-    keeper = None if patterns or candidate.is_spelled else _keeper(key.name)
+    keeper = None if patterns or candidate.is_spelled else candidate.keeper or _keeper(key.name)
     return f"{keeper} keeps it" if keeper else None
 
 

@@ -83,7 +83,8 @@ def _unmatched(group: Group, selected: Collection[str]) -> str | None:
         return None
     terms = [group.selector.text] if group.selector else []
     if not names:
-        return f"{group.place}no server matches {''.join(terms)}."
+        old = " If hetzner-k3s is older than 2.2, give the pool include_cluster_name_as_prefix: false."
+        return f"{group.place}no server matches {''.join(terms)}.{old if group.wider_selector else ''}"
     return (
         f"{group.place}no server matches {' and '.join([*terms, some([quote(name) for name in names])])}. "
         "For a Robot server, which has no labels, put the group in the config instead."

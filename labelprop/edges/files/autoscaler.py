@@ -2,11 +2,12 @@
 
 import base64
 import re
+from collections.abc import Sequence
 
 from labelprop.core.errors import BadInput
 from labelprop.core.groups import Entry, Group
 from labelprop.core.labels.keys import EFFECTS, Key, check_value
-from labelprop.core.labels.selector import Selector, equal_to
+from labelprop.core.labels.selector import Selector, equal_to, parse_selector
 from labelprop.core.text import did_you_mean, quote
 from labelprop.edges.files.document import Document, Reader
 from labelprop.edges.files.yaml_tree import Map, Text
@@ -51,6 +52,11 @@ def node_group(reader: Reader, name: str, line: int) -> Selector:
     except BadInput as error:
         reader.fault(line, f"its servers cannot have the label {_NODE_GROUP}, since {error}")
     return equal_to({_NODE_GROUP: name})
+
+
+def any_node_group(names: Sequence[str]) -> Selector:
+    """The names must be valid label values."""
+    return parse_selector(f"{_NODE_GROUP} in ({','.join(names)})")
 
 
 def _read_pool(file: str, parent: Map, name: str) -> Group:

@@ -22,6 +22,7 @@ from labelprop.core.text import did_you_mean, nearest, quote
 from labelprop.edges.files.document import Reader
 from labelprop.edges.files.groups import read_groups
 from labelprop.edges.files.text import file_name, read_text
+from labelprop.edges.files.wrapped import our_config
 from labelprop.edges.files.yaml_tree import MOST_BYTES, Map, Tree, is_null, parse_documents
 
 _DEFAULT = Config()
@@ -42,6 +43,8 @@ def read_config(path: Path) -> Config:
 def parse_config(text: str, name: str) -> Config:
     """`name` stands for the file in messages."""
     documents = parse_documents(text, name)
+    if len(documents) == 1 and (inner := our_config(documents[0], name)) is not None:
+        documents = inner
     if len(documents) > 1:
         raise BadInput(f"{name}:{documents[1].line}: the config is one document. Remove the `---` above.")
     faults: list[str] = []

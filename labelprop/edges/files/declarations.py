@@ -11,7 +11,7 @@ from labelprop.core.errors import BadInput
 from labelprop.core.groups import Group
 from labelprop.core.labels.codec import Codec
 from labelprop.core.text import did_you_mean, quote, some
-from labelprop.edges.files import autoscaler, hetzner_k3s
+from labelprop.edges.files import autoscaler, hetzner_k3s, wrapped
 from labelprop.edges.files.document import Document
 from labelprop.edges.files.groups_file import Spelling, read_groups, read_spellings
 from labelprop.edges.files.kops_reader import read_kops_groups
@@ -104,8 +104,15 @@ def read_declarations(paths: Sequence[Path]) -> Declarations:
             documents += _documents(file_name(path), read_documents(path), faults)
         except BadInput as error:
             faults += error.messages
-    groups = [group for d in documents if (read := _reader_of(d.tree)) for group in read(d, faults)]
-    groups += read_kops_groups(documents, faults)
+    groups = [*_groups_in(documents, faults), *read_kops_groups(documents, faults)]
+    if (
+        not groups
+    ):  # Beside other groups, as in a folder of manifests, a ConfigMap or a Deployment is not meant.
+        inside = [
+            inner for d in documents if "kind" in d.tree for inner in _unwrapped(d.file, d.tree, faults)
+        ]
+        groups = list(_groups_in(inside, faults))
+        documents += inside
 
     first: dict[str, Group] = {}
     for group in groups:
@@ -129,6 +136,31 @@ def read_declarations(paths: Sequence[Path]) -> Declarations:
     spellings = _agreed([spelling for document in ours for spelling in read_spellings(document)], faults)
     prefix = next((spelling for spelling in spellings if not spelling.alias), None)
     return Declarations(groups, documents, faults, prefix, [s for s in spellings if s.alias])
+
+
+def _groups_in(documents: Sequence[Document], faults: list[str]) -> Iterator[Group]:
+    for document in documents:
+        if read := _reader_of(document.tree):
+            yield from read(document, faults)
+        if read is read_groups:
+            for key in document.tree.keys() & {*hetzner_k3s.POOLS[:2], autoscaler.POOLS}:
+                place = f"{document.file}:{document.tree.line_of(key)}"
+                logger.warning(
+                    f'{place}: {quote(key)} is ignored beside "groups". Give it a file of its own.'
+                )
+
+
+def _unwrapped(name: str, tree: Tree, faults: list[str]) -> list[Document]:
+    """Other charts have a value `config` too, so only one with groups counts as ours."""
+    try:
+        inner = list(wrapped.autoscaler_configs(tree, name))
+        inner = inner or [
+            t for t in wrapped.our_config(tree, name) or () if isinstance(t, Map) and "groups" in t
+        ]
+        return list(_documents(name, inner, faults)) if inner else []
+    except BadInput as error:
+        faults += error.messages
+        return []
 
 
 def _reader_of(tree: Map) -> Callable[[Document, list[str]], list[Group]] | None:
@@ -205,6 +237,8 @@ def _documents(name: str, trees: Sequence[Tree], faults: list[str]) -> Iterator[
         elif isinstance(tree, Text) and (text := autoscaler.decoded(tree, where)):
             inner = name.removesuffix(" (decoded)") + " (decoded)"
             yield from _documents(inner, parse_documents(text, inner), faults)
+        elif inside := _unwrapped(name, tree, faults):
+            yield from inside
         else:
             known = ["groups", "kind", *hetzner_k3s.POOLS, autoscaler.POOLS]
             hints = (did_you_mean(key, known) for key in (list(tree)[:20] if isinstance(tree, Map) else ()))

@@ -1,7 +1,9 @@
 """Reads the parts of one YAML document, and collects what is wrong with them instead of stopping."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TypeVar
 
 from labelprop.core.errors import BadInput
@@ -46,7 +48,7 @@ class Reader:
         # kops would ignore `nodelabels`, and so would we, and then --prune would strip its labels.
         if key not in parent:
             for other in parent:
-                if other.lower().replace("_", "").rstrip("s") == key.lower().rstrip("s"):
+                if _is_slip(other, key):
                     self.fault(
                         parent.line_of(other), f"there is no field {quote(other)}. Did you mean {quote(key)}?"
                     )
@@ -135,3 +137,15 @@ class Reader:
     def wrong(self, tree: Tree, message: str, line: int = 0) -> None:
         is_template = isinstance(tree, Text) and TEMPLATE.search(tree)
         self.fault(line or tree.line, UNRENDERED if is_template else message)
+
+
+def _is_slip(written: str, meant: str) -> bool:
+    """Case, punctuation and a plural aside, they are the same. In a longer word, one letter may be wrong too."""
+    return not _near(written).isdisjoint(_near(meant))
+
+
+@lru_cache(maxsize=4096)
+def _near(field_name: str) -> frozenset[str]:
+    word = re.sub("[^a-z0-9]", "", field_name[:80].lower())
+    shorter = (word[:i] + word[i + 1 :] for i in range(len(word)) if len(word) > 5)
+    return frozenset([word, word.rstrip("s"), *shorter])

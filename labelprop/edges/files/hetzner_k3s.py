@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from loguru import logger
 
@@ -10,11 +11,13 @@ from labelprop.core.groups import Entry, Group
 from labelprop.core.labels.keys import Key, check_value, parse_taint
 from labelprop.core.labels.selector import Selector, equal_to
 from labelprop.core.text import did_you_mean, quote
-from labelprop.edges.files.autoscaler import node_group
+from labelprop.edges.files.autoscaler import any_node_group, node_group
 from labelprop.edges.files.document import Document, Reader
-from labelprop.edges.files.yaml_tree import Map
+from labelprop.edges.files.yaml_tree import Map, Text
 
-POOLS = ("masters_pool", "worker_node_pools")
+POOLS = ("masters_pool", "worker_node_pools", "masters")
+"""The last is from before release 1."""
+_PREFIXED = "include_cluster_name_as_prefix"
 _MOST_DIGITS = 3
 
 
@@ -24,31 +27,46 @@ def read_pools(document: Document, faults: list[str]) -> list[Group]:
     cluster = reader.required(tree, "cluster_name") and reader.parsed(tree["cluster_name"], check_value)
     if not cluster:
         return []
-    # Release 1, the only one with this key, always put the instance type in a server's name.
-    is_old = "public_ssh_key_path" in tree
+    # Before release 2, a server's name always had the instance type, and a node group's never had the cluster's.
+    is_old = any(key in tree for key in ("public_ssh_key_path", "ssh_key_path", "masters"))
     typed = reader.flag(tree, "include_instance_type_in_instance_name", default=is_old)
     pools = reader.maps(tree, "worker_node_pools", "[{name: db, instance_type: cpx32}]")
     workers = [(name, pool) for pool in pools if (name := _word(reader, pool, "name"))]
 
     groups = []
-    if masters := reader.map(tree, "masters_pool"):
+    if masters := reader.map(tree, "masters" if "masters" in tree else "masters_pool"):
         name = "masters_pool" if "masters" in dict(workers) else "masters"
         own = Reader(document.file, f"group {name}")
         names = _numbered(_stems(own, masters, cluster, "master", typed=typed))
         groups.append(_group(own, name, masters, equal_to({"cluster": cluster}), names))
     for name, pool in workers:
         own = Reader(document.file, f"group {name}")
-        groups.append(_group(own, name, pool, *_worker_servers(own, pool, cluster, name, typed=typed)))
+        if not _is_autoscaled(own, pool):
+            groups.append(_group(own, name, pool, *_static_servers(own, pool, cluster, name, typed=typed)))
+            continue
+        # The autoscaler creates these servers, and gives them no `cluster` label.
+        prefixed = own.flag(pool, _PREFIXED, default=not is_old)
+        selector = node_group(own, f"{cluster}-{name}" if prefixed else name, pool.line)
+        group = _group(own, name, pool, selector, ())
+        is_unambiguous = all(f"{cluster}-{other}" != name for other, _ in workers)
+        if prefixed and _PREFIXED not in pool and is_unambiguous and not group.faults:
+            group = replace(group, wider_selector=any_node_group([f"{cluster}-{name}", name]))
+        groups.append(group)
     return groups
 
 
-def _worker_servers(
+def _is_autoscaled(reader: Reader, pool: Map) -> bool:
+    autoscaling = reader.map(pool, "autoscaling")
+    for key in autoscaling.keys() & {"labels", "taints"}:
+        reader.fault(
+            autoscaling.line_of(key), f'{quote(key)} is inside "autoscaling". Check the indentation.'
+        )
+    return reader.flag(autoscaling, "enabled", default=False)
+
+
+def _static_servers(
     reader: Reader, pool: Map, cluster: str, name: str, *, typed: bool
 ) -> tuple[Selector | None, tuple[str, ...]]:
-    if reader.flag(reader.map(pool, "autoscaling"), "enabled", default=False):
-        # The autoscaler creates these servers, and gives them no `cluster` label.
-        prefixed = reader.flag(pool, "include_cluster_name_as_prefix", default=True)
-        return node_group(reader, f"{cluster}-{name}" if prefixed else name, pool.line), ()
     stems = _stems(reader, pool, cluster, f"pool-{name}-worker", typed=typed)
     if reader.text(pool, "instance_type") == "external":
         # These are no Cloud servers, so they have no labels to select by.
@@ -95,14 +113,33 @@ def _group(reader: Reader, name: str, pool: Map, selector: Selector | None, name
 
 
 def _pairs(reader: Reader, pool: Map, key: str) -> Iterator[tuple[str, str, int]]:
+    written = pool.get(key)
+    # Before release 1, labels and taints were a mapping, and no list.
+    if isinstance(written, Map) and written.keys().isdisjoint(("key", "value")):
+        for label, entry in reader.labels(pool, key).items():
+            yield label, entry.value, written.line_of(label)
+        return
     for item in reader.maps(pool, key, "[{key: tier, value: db}]"):
-        # hetzner-k3s ignores other fields, so to follow `effect:` would differ from what its Nodes have.
+        name = reader.required(item, "key")
+        value = reader.literal(item, "value")
         for other in (field for field in item if field not in ("key", "value")):
-            fix = ' Put it in the value, as in "db:NoSchedule".' if other == "effect" else ""
-            hint = fix or did_you_mean(other, ["key", "value"]) or " Check the indentation."
-            reader.fault(item.line_of(other), f"an entry has a key and a value, but no {quote(other)}.{hint}")
-        if name := reader.required(item, "key"):
-            yield name, reader.literal(item, "value"), item.line
+            _check_other_field(reader, item, other, value)
+        if name:
+            yield name, value, item.line
+
+
+def _check_other_field(reader: Reader, item: Map, other: str, value: str) -> None:
+    """hetzner-k3s ignores it. That is harmless, unless its Nodes then differ from what the file seems to say."""
+    message = f"an entry has a key and a value, but no {quote(other)}."
+    line = item.line_of(other)
+    if other == "effect":
+        if item[other] != (value.partition(":")[2] or "NoSchedule"):
+            reader.fault(line, f'{message} Put it in the value, as in "db:NoSchedule".')
+    elif "value" in item and isinstance(item[other], Text) and item[other]:
+        # A field with no value is the rest of a value that a comma cut short, as in `{value: a,b}`.
+        logger.warning(f"{reader.place(line)}{message} It is ignored.")
+    else:
+        reader.fault(line, message + (did_you_mean(other, ["key", "value"]) or " Check the indentation."))
 
 
 def _word(reader: Reader, parent: Map, key: str) -> str:

@@ -143,7 +143,8 @@ class _Builder:
                 return self.error(
                     near + 1, f"replace the character U+{ord(odd[0]):04X} with a plain space or quote."
                 )
-        if "\t" in line[: len(line) - len(line.lstrip())]:
+        is_json = self._is_json or self._name.lower().endswith(".json")
+        if not is_json and "\t" in line[: len(line) - len(line.lstrip())]:
             fix = "Indent with spaces, not tabs."
         elif line.startswith("```"):
             fix = "Remove the Markdown fence."
@@ -153,7 +154,7 @@ class _Builder:
             fix = "Put a value that starts with * in quotes."
         else:
             fix = "Check the indentation, quotes and brackets here."
-        expected = expected or ("valid JSON" if self._is_json else "valid YAML")
+        expected = expected or ("valid JSON" if is_json else "valid YAML")
         return self.error(number + 1, f"this is not {expected}: {printable(f'{error.problem}')}. {fix}")
 
     def _tree(self, event: Any, depth: int) -> Tree:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Self
 
+from labelprop.core.editing.exportable import Evidence
 from labelprop.core.errors import ApiFailure
 from labelprop.core.installation import MEMORY_LEASE, Installation
 from labelprop.core.model import TARGETS_ANNOTATION, Node, Service
@@ -14,6 +15,7 @@ from labelprop.core.pods import Placement, Workloads
 from labelprop.core.reports.events import Event
 from labelprop.core.watching import Progress, no_progress
 from labelprop.edges.kube.api import Api, Resource, checked_shapes
+from labelprop.edges.kube.evidence import read_evidence
 from labelprop.edges.kube.installation import NAME_LABEL, find_installation, read_installed_config
 from labelprop.edges.kube.lease import LEASES
 from labelprop.edges.kube.watch import Watch
@@ -120,6 +122,9 @@ class Cluster:
         namespaces: Collection[str] | None,
     ) -> Workloads:
         return read_workloads(self._api, self.installation(), matters, nodes, namespaces)
+
+    def evidence(self) -> tuple[dict[str, Evidence], str]:
+        return read_evidence(self._api)
 
     def publish(self, event: Event) -> None:
         body = _format_event(event)
