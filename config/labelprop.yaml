@@ -1,5 +1,5 @@
 # labelprop's config, with every default but one: policy.workloads. Every key is optional, and so is the file.
-# Pass it with --config FILE or LABELPROP_CONFIG, or install it with the chart. It is read once, at start.
+# Pass it with --config FILE or LABELPROP_CONFIG, or install it with the chart. `run` follows changes to it.
 
 # Server labels that start with "lp." or "lp/" (or "lp-noschedule" and the like) are ours.
 prefix: lp
@@ -19,7 +19,7 @@ facts: {}
 #  cpuType: example.com/cpu-type
 
 # Labels, taints and annotations for whole pools, with no server relabelled. A group finds its servers by a
-# selector on their labels, or by glob patterns on their names. If it has both, both must hold.
+# selector on their labels, by glob patterns on their names, or by a nodeSelector. All that it has must hold.
 groups: {}
 #  db:
 #    selector: hcloud/node-group=db
@@ -49,7 +49,7 @@ policy:
   allow: []
   # Permits NoExecute taints, which evict running pods.
   noExecute: false
-  # The brake: removals, or take-outs, that would reach more Nodes than this are held.
+  # The brake: removals, or exclusions and NoExecute taints, that would reach more Nodes than this are held.
   # A percentage of the matched Nodes (always at least 5), or an exact count.
   maxDisrupted: 30%
   # A change that would harm a workload: "hold" holds it, "warn" reports it, and "ignore" reads no pod.

@@ -2,7 +2,7 @@
 
 from labelprop import moved
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = ["BadInput", "decode", "encode", "load_config"]
 

@@ -21,3 +21,12 @@ jobs:
         with:
           python-version: "3.13"
       - run: .ci/run
+
+  image:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: make image

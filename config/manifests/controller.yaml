@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -25,7 +25,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -35,7 +35,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 data:
   labelprop.yaml: |
     {}
@@ -47,7 +47,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -67,7 +67,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -85,7 +85,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # RBAC cannot narrow "create" by name.
   - apiGroups: [coordination.k8s.io]
@@ -110,7 +110,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -128,7 +128,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   clusterIP: None
   selector:
@@ -145,7 +145,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 2
   revisionHistoryLimit: 3
@@ -160,7 +160,7 @@ spec:
       labels:
         app.kubernetes.io/instance: labelprop
         app.kubernetes.io/name: labelprop
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
       annotations:
         checksum/config: 44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a
     spec:
@@ -208,7 +208,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: labelprop
-          image: "labelprop:0.2.0"
+          image: "labelprop:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - run
@@ -264,7 +264,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -337,7 +337,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -368,7 +368,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: "labelprop"
   validationActions: [Deny]
@@ -380,7 +380,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: "labelprop-kubelets"
   validationActions: [Deny]

@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -18,7 +18,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 data:
   labelprop.yaml: |
     {}
@@ -30,7 +30,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -50,7 +50,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -68,7 +68,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # RBAC cannot narrow "create" by name.
   - apiGroups: [coordination.k8s.io]
@@ -88,7 +88,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -106,7 +106,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   schedule: "* * * * *"
   timeZone: Etc/UTC
@@ -124,7 +124,7 @@ spec:
           labels:
             app.kubernetes.io/instance: labelprop
             app.kubernetes.io/name: labelprop
-            app.kubernetes.io/version: 0.2.0
+            app.kubernetes.io/version: 0.3.0
           annotations:
             checksum/config: 44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a
         spec:
@@ -165,7 +165,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: labelprop
-              image: "labelprop:0.2.0"
+              image: "labelprop:0.3.0"
               imagePullPolicy: IfNotPresent
               args:
                 - sync
@@ -207,7 +207,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -280,7 +280,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -311,7 +311,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: "labelprop"
   validationActions: [Deny]
@@ -323,7 +323,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: "labelprop-kubelets"
   validationActions: [Deny]

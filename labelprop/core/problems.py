@@ -11,7 +11,7 @@ class Severity(StrEnum):
     NOTICE = "notice"
     """Working as asked, and worth knowing."""
     WARNING = "warning"
-    """Someone should fix this, but running again will not."""
+    """Someone should fix this, but running again will not. It exits 0, so that a CronJob does not retry."""
     ERROR = "error"
     """The pass could not finish, or held changes back."""
 

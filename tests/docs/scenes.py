@@ -18,7 +18,7 @@ KOPS = "node-label.kops.k8s.io."
 
 def set_up(bed, page):
     """Arranges the page's scene. Returns a folder with the page's files, and the variables for a shell."""
-    SCENES.get(page.stem if page.parent.name == "guides" else None, two_pools)(bed)
+    SCENES.get(page.stem, two_pools)(bed)
     (folder := bed.folder / "work").mkdir()
     save_files(page, folder)
     (programs := bed.folder / "bin").mkdir()
@@ -47,6 +47,19 @@ def two_pools(bed):
     for name in ("web-1", "web-2", "db-1", "db-2"):
         bed.add(name, {"pool": name[:-2]})
     add_ingress(bed)
+
+
+def mistyped(bed):
+    """One server has just been given a tier, and another's was mistyped."""
+    key = "scheduling.platform.example.com/tier"
+    database = bed.add("db-1", {"lp/tier": "gold"})
+    web = bed.add("web-1")
+    bed.add("web-2")
+    bed.sync("--config", bed.file("before.yaml", f"mappings: {{tier: {key}}}"))
+    Workloads(bed, "shop").deployment("postgres", ["db-1"], selector={key: "gold"})
+    add_ingress(bed)
+    database.labels["lp/tier"] = "glod"
+    web.labels["lp/tier"] = "silver"
 
 
 def labelled_by_hand(bed):
@@ -118,6 +131,7 @@ def selected_by_a_daemon_set(bed):
 
 
 SCENES = {
+    "README": mistyped,
     "adopt": labelled_by_hand,
     "kops": kops,
     "hetzner-k3s": hetzner_k3s,

@@ -119,8 +119,8 @@ def test_every_metric_event_reason_and_alert_is_listed():
     listed = re.findall(r"\| `(\w+)` \| (notice|warning|error) \|", text("problems.md"))
     assert sorted(listed) == sorted((reason, reason.severity) for reason in Reason)
     alerts = set(re.findall(r"alert: (\w+)", (ROOT / "config" / "chart" / "alerts.yaml").read_text()))
-    for page in (GUIDES["brake"], ROOT / "docs" / "troubleshooting.md"):
-        assert set(re.findall(r"`(Labelprop\w+)`", page.read_text())) == alerts
+    assert set(re.findall(r"`(Labelprop\w+)`", (ROOT / "docs" / "troubleshooting.md").read_text())) == alerts
+    assert "troubleshooting.md#alerts" in GUIDES["brake"].read_text()  # Every alert links to that guide.
 
 
 def test_every_json_field_is_listed(bed):
@@ -150,5 +150,5 @@ def test_the_python_examples_print_what_they_show():
 
 def test_examples_show_the_current_version():
     shown = re.findall(r"(?:targetRevision|version): (\S+)", GUIDES["gitops"].read_text())
-    shown += re.findall(r"This version, (\S+),", (ROOT / "README.md").read_text())
+    shown += re.findall(r"NAME@v(\S+)", GUIDES["gitops"].read_text())
     assert shown == [labelprop.__version__] * 3

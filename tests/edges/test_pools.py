@@ -11,7 +11,7 @@ from labelprop.edges.files.config import parse_config
 from tests.testbed.bed import labelprop
 from tests.testbed.saving import SAVED_AS
 
-FIXTURES = Path(__file__).parents[1] / "fixtures" / "current"
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "other-tools"
 K3S = (FIXTURES / "hetzner-k3s.yaml").read_text()
 AUTOSCALER = (FIXTURES / "autoscaler.json").read_text()
 BASE64 = base64.b64encode(AUTOSCALER.encode()).decode()

@@ -93,7 +93,7 @@ def test_services_among_the_nodes_bring_the_last_target_rule(plan):
         ({"nodes": "null"}, "there is no list of items"),
         ({"nodes": "NAME  STATUS\na  Ready"}, "kubectl get nodes -o json"),
         ({"nodes": "metadata:\n  name: a\n  name: b"}, '"name" is repeated on line 3'),
-        ({"nodes": "items:\n\t- a"}, "n.json:2: this is not valid YAML"),
+        ({"nodes": "items:\n\t- a"}, "n.json:2: this is not valid JSON"),
         ({"nodes": [{"kind": "Secret"}]}, "this is a Secret"),
         ({"nodes": [SERVER]}, 'n.json: item 1: "metadata" is missing'),
     ],

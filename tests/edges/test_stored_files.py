@@ -42,8 +42,8 @@ def test_a_groups_file_of_the_first_release_may_use_todays_keys_for_something_el
     assert [" ignored" in line for line in result.err.splitlines()] == [True] * 5
 
 
-def test_a_current_config():
-    config = read_config(FIXTURES / "current" / "config.yaml")
+def test_a_config_of_the_second_release():
+    config = read_config(FIXTURES / "0.2.0" / "config.yaml")
     assert config.copy == {"hcloud/node-group": "example.com/node-group", "team-*": "example.com/team-*"}
     assert config.facts == {"cpuType": "example.com/cpu-type", "image": "example.com/image"}
     assert config.match_names
@@ -65,8 +65,8 @@ def test_a_current_config():
     ]
 
 
-def test_a_current_groups_file():
-    result = labelprop("encode", "-f", FIXTURES / "current" / "groups.yaml", "-o", "json")
+def test_a_groups_file_of_the_second_release():
+    result = labelprop("encode", "-f", FIXTURES / "0.2.0" / "groups.yaml", "-o", "json")
     assert result.json == {
         "db": {"acme/tier": "gold", "acme.spot": "false", "acme-noschedule.dedicated": "db"}
     }

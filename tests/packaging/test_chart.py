@@ -14,7 +14,7 @@ from labelprop import __version__
 from tests.testbed.chart import (
     CHART,
     MODES,
-    RELEASED_CHART,
+    RELEASED_CHARTS,
     ROOT,
     by_kind,
     generated_files,
@@ -147,7 +147,8 @@ def test_it_works_as_a_subchart(tmp_path):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_the_released_charts_names_and_selectors_stay(mode):
+@pytest.mark.parametrize("version", RELEASED_CHARTS)
+def test_the_released_charts_names_and_selectors_stay(mode, version):
     def identities(chart):
         objects = by_kind(render("--namespace=ops", chart=chart, mode=mode, name="labels"))
         return {
@@ -155,7 +156,7 @@ def test_the_released_charts_names_and_selectors_stay(mode):
             for kind, o in objects.items()
         }
 
-    old, new = identities(RELEASED_CHART), identities(CHART)
+    old, new = identities(RELEASED_CHARTS[version]), identities(CHART)
     assert {kind: new[kind] for kind in old} == old
 
 

@@ -4,7 +4,7 @@ import pytest
 from kubernetes.config import incluster_config
 
 from labelprop import __version__
-from tests.testbed.chart import CHART, MODES, RELEASED_CHART, helm, render
+from tests.testbed.chart import CHART, MODES, RELEASED_CHARTS, helm, render
 from tests.testbed.kube import GATE, LEASES, NODES, Kube
 from tests.testbed.replica import Replica
 from tests.testbed.waiting import until
@@ -73,12 +73,14 @@ def test_it_does_the_whole_job_and_uses_every_right_that_it_has(bed, install, mo
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_it_does_the_whole_job_with_the_rights_that_the_released_chart_gave(bed, install, mode):
-    _, settings = do_the_whole_job(bed, install, mode, RELEASED_CHART)
+@pytest.mark.parametrize("version", RELEASED_CHARTS)
+def test_it_does_the_whole_job_with_the_rights_that_a_released_chart_gave(bed, install, mode, version):
+    _, settings = do_the_whole_job(bed, install, mode, RELEASED_CHARTS[version])
     assert bed.run("doctor", **settings).code == 0
 
 
-def test_helm_upgrades_the_released_chart_and_a_pod_finds_its_own_credentials(bed, monkeypatch):
+@pytest.mark.parametrize("version", RELEASED_CHARTS)
+def test_helm_upgrades_a_released_chart_and_a_pod_finds_its_own_credentials(bed, monkeypatch, version):
     def release(verb, *args):
         done = helm(verb, "labelprop", *args, "-n", "kube-system", kubeconfig=bed.kube.kubeconfig)
         assert done.returncode == 0, done.stderr
@@ -92,7 +94,8 @@ def test_helm_upgrades_the_released_chart_and_a_pod_finds_its_own_credentials(be
         return set(bed.kube.kubectl("get", kinds, *flags, "-o", "jsonpath={.items[*].metadata.uid}").split())
 
     bed.add("a", {"lp.team": "x"})
-    release("install", RELEASED_CHART, "--set=controller.replicas=1,image.repository=example.com/labelprop")
+    values = "--set=controller.replicas=1,image.repository=example.com/labelprop"
+    release("install", RELEASED_CHARTS[version], values)
     bed.callback(release, "uninstall")
     token = bed.kube.call("POST", f"{SYSTEM}/serviceaccounts/labelprop/token", {})["status"]["token"]
     before, old = objects(), bed.kube.call("GET", DEPLOYMENT)["spec"]
@@ -100,9 +103,9 @@ def test_helm_upgrades_the_released_chart_and_a_pod_finds_its_own_credentials(be
     # This flag keeps the released chart's defaults, so none of the newer values is there.
     assert "labelprop doctor" in release("upgrade", CHART, "--reuse-values")
     new = bed.kube.call("GET", DEPLOYMENT)["spec"]
-    assert before < objects()
+    assert before <= objects()
     assert new["template"]["spec"]["containers"][0]["image"] == f"example.com/labelprop:{__version__}"
-    # The released pod lets no other start on its Node, so it has to stop first. Its successor does not.
+    # 0.1.0's pod lets no other start on its Node, so it has to stop first. Its successors do not.
     assert (new["selector"], new["strategy"]) == (old["selector"], old["strategy"])
     release("upgrade", CHART, "--reset-then-reuse-values")
     assert bed.kube.call("GET", DEPLOYMENT)["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"] == 0

@@ -7,11 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.testbed.replica import process_environment
 
 
 def test_the_dockerfiles_steps_give_a_working_entry_point(bed, pytestconfig):
-    """No image is built: its steps run in a folder, with this Python for the base image."""
+    """`make image` builds the real thing. Here the first stage runs in a folder, on this Python."""
     text = (pytestconfig.rootpath / "Dockerfile").read_text().replace("\\\n", " ")
     text = text.replace("/opt/", f"{bed.folder}/opt/").replace("/src", f"{bed.folder}/src")
     steps = [line.split(maxsplit=1) for line in text.splitlines() if line and not line.startswith("#")]
@@ -21,8 +23,8 @@ def test_the_dockerfiles_steps_give_a_working_entry_point(bed, pytestconfig):
         {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "PIP_COMPILE": "no"}
     )
     allowed = (pytestconfig.rootpath / ".dockerignore").read_text().split()
-    for instruction, argument in steps:
-        if instruction == "COPY" and not argument.startswith("--from"):
+    for instruction, argument in steps[: steps.index(["FROM", "$BASE"])]:
+        if instruction == "COPY":
             *sources, destination = argument.split()
             for source in sources:
                 assert f"!{source}" in allowed
@@ -32,7 +34,6 @@ def test_the_dockerfiles_steps_give_a_working_entry_point(bed, pytestconfig):
             subprocess.run(argument, shell=True, cwd=work, env=environment, check=True)
     shutil.rmtree(work)
 
-    assert [instruction for instruction, _ in steps].count("FROM") == 2
     assert all(int(number) > 0 for number in settings["USER"].split(":"))
     [entry_point] = json.loads(settings["ENTRYPOINT"])
     path = settings["ENV"].removeprefix("PATH=").removesuffix(":$PATH")
@@ -45,22 +46,27 @@ def test_the_dockerfiles_steps_give_a_working_entry_point(bed, pytestconfig):
     assert bed.kube.labels("a") == {"team": "x"}
 
 
-def test_it_installs_from_a_git_url(tmp_path, pytestconfig):
+@pytest.mark.parametrize("source", ["git URL", "wheel"])
+def test_it_installs_and_labels_a_node(bed, tmp_path, pytestconfig, source):
     """It borrows this environment's dependencies: the test above shows that they are all declared."""
-    repository, target = tmp_path / "repository", tmp_path / "installed"
+    repository = tmp_path / "repository"
+    target = tmp_path / "installed"
     git = ["git", f"--git-dir={repository}", "-c", "user.name=test", "-c", "user.email=test@example.com"]
     subprocess.run([*git, "init", "-q", "--bare"], check=True)
     for command in (["add", "."], ["commit", "-qm", "test", "--no-gpg-sign"]):
         subprocess.run([*git, "--work-tree=.", *command], cwd=pytestconfig.rootpath, check=True)
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--no-deps", "--target", target]
-    subprocess.run([*pip, f"git+{repository.as_uri()}"], check=True)
+    pip = [sys.executable, "-m", "pip", "-q"]
+    package = f"git+{repository.as_uri()}"
+    if source == "wheel":
+        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, package], check=True)
+        [package] = tmp_path.glob("*.whl")
+    subprocess.run([*pip, "install", "--no-compile", "--no-deps", "--target", target, package], check=True)
 
     def sources(folder):
         return {path.relative_to(folder) for path in folder.rglob("*.*") if path.suffix != ".pyc"}
 
     assert sources(target / "labelprop") == sources(pytestconfig.rootpath / "labelprop")
-    environment = process_environment({"PYTHONPATH": str(target)})
-    demo = subprocess.check_output(
-        [target / "bin" / "labelprop", "demo"], cwd=tmp_path, env=environment, text=True
-    )
-    assert "removed" in demo
+    bed.add("a", {"lp.team": "x"})
+    environment = process_environment(bed.environment | {"PYTHONPATH": str(target)})
+    subprocess.run([target / "bin" / "labelprop", "sync"], cwd=tmp_path, env=environment, check=True)
+    assert bed.kube.labels("a") == {"team": "x"}

@@ -80,8 +80,8 @@ class Bed(ExitStack):
         path.write_text(text)
         return str(path)
 
-    def configure(self, text):
-        self.environment["LABELPROP_CONFIG"] = self.file("config.yaml", text)
+    def configure(self, text, name="config.yaml"):
+        self.environment["LABELPROP_CONFIG"] = self.file(name, text)
 
     def install(self, config_text, namespace="kube-system", name="labelprop"):
         """What a command finds an installation by: its labelled binding and, unless None, its config."""

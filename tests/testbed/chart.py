@@ -14,7 +14,9 @@ from tests.testbed.tools import tool
 ROOT = Path(__file__).parents[2]
 CONFIG = ROOT / "config"
 CHART = CONFIG / "chart"
-RELEASED_CHART = ROOT / "tests" / "fixtures" / "chart-0.1.0"
+RELEASED_CHARTS = {
+    version: ROOT / "tests" / "fixtures" / f"chart-{version}" for version in ("0.1.0", "0.2.0")
+}
 MODES = ("controller", "cronjob")
 
 

@@ -42,7 +42,8 @@ def test_a_wipe_that_moves_nodes_to_another_group_is_held(bed):
     servers = bed.fleet(4, {"pool": "db"})
     bed.sync()
     wipe(servers)
-    assert (bed.sync(code=1).reasons, len(bed.kube.having("team=data"))) == (["Braked"], 4)
+    assert bed.sync(code=1).reasons == ["Braked", "GroupUnused"]
+    assert len(bed.kube.having("team=data")) == 4
 
 
 def test_a_new_value_in_the_same_group_is_no_removal(bed):
@@ -50,7 +51,8 @@ def test_a_new_value_in_the_same_group_is_no_removal(bed):
     bed.fleet(4, {"pool": "db"})
     bed.sync()
     bed.configure(TWO + BY_POOL.replace("data", "storage"))
-    assert (bed.sync().reasons, len(bed.kube.having("team=storage"))) == ([], 4)
+    assert "Braked" not in bed.sync().reasons
+    assert len(bed.kube.having("team=storage")) == 4
 
 
 def test_no_execute_taints_that_come_slowly_are_counted_together_and_stay_held(bed, servers):

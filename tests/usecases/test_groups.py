@@ -78,13 +78,13 @@ def test_a_group_labels_ungates_and_later_relabels_its_nodes(bed, configure, clu
 def test_a_hetzner_k3s_cluster_is_labelled_from_its_own_config_file(bed, configure):
     def apply(text):
         bed.configure(bed.run("encode", "-f", "-", "-o", "groups", stdin=text).out)
-        assert bed.sync().reasons == []
+        assert bed.sync().reasons == ["GroupUnused"]  # One pool has no server here.
 
     for name in ("shop-master1", "shop-pool-db-worker1", "shop-pool-db-worker2-worker1"):
         bed.add(name, {"cluster": "shop"}, taints=[GATE])
     bed.add("shop-ci-5f3a", {"hcloud/node-group": "shop-ci"}, taints=[AUTOSCALERS_GATE])
     bed.add_robot("shop-pool-metal-worker2", taints=[GATE])
-    apply(text := (FIXTURES / "current" / "hetzner-k3s.yaml").read_text())
+    apply(text := (FIXTURES / "other-tools" / "hetzner-k3s.yaml").read_text())
     assert {name: state(bed, name) for name in bed.kube.all_labels()} == {
         "shop-master1": ({"example.com/etcd": "true"}, []),
         "shop-pool-db-worker1": ({"example.com/disk": "nvme"}, ["dedicated=db:PreferNoSchedule"]),
@@ -207,7 +207,7 @@ def test_the_strongest_source_wins(bed, configure):
     for weakest in range(5):
         bed.add(f"n{weakest}", dict(list(EVERY_LABEL.items())[weakest:]))
     configure(**EVERY_SOURCE)
-    assert bed.sync().reasons == []
+    assert bed.sync().reasons == ["Overridden"]
     assert [(bed.kube.labels(f"n{n}")["zone"], *bed.kube.owned(f"n{n}")["zone"]) for n in range(5)] == [
         ("own", "lp.zone"),
         ("group", "group:db"),
@@ -269,7 +269,7 @@ def test_the_brake_holds_when_a_wipe_takes_the_selectors_label(bed, configure):
     bed.sync()
     for server in servers:
         server.labels = {}
-    assert bed.sync(code=1).reasons == ["Braked"]
+    assert bed.sync(code=1).reasons == ["Braked", "GroupUnused"]
     assert (len(bed.kube.having("disk")), TAGS in bed.kube.annotations(servers[0].name)) == (6, True)
     for server in servers:
         server.labels = dict(DB)

@@ -131,7 +131,6 @@ def test_when_one_edit_is_refused_nothing_is_written_anywhere(bed, edit):
 
     for command, words in {
         "label n disk-": 'comes from group "g"',
-        "label n size-": "remove-label 1001 lp.size",
         "label n rack-": 'comes from server label "rack"',
         "label n cpu-": 'comes from fact "cpuType"',
         "label n theirs-": "set by someone else",

@@ -375,7 +375,7 @@ def test_take_outs_are_counted_by_themselves_and_departing_nodes_are_not(bed):
     bed.sync()
     first.labels["lp/exclude-lb"] = leaving.labels["lp/exclude-lb"] = second.labels["lp-noexecute.x"] = "true"
     third.labels = {}
-    assert "take-outs are held: they would reach 2 Nodes" in bed.sync(code=1).err
+    assert "exclusions and NoExecute taints are held: they would reach 2 Nodes" in bed.sync(code=1).err
     assert (bed.kube.having(EXCLUDE), bed.kube.taints(second.name)) == (["leaving"], [])
     assert bed.kube.labels(third.name) == {}
 

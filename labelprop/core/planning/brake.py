@@ -96,7 +96,7 @@ def brake_take_outs(plan: Plan, context: GuardContext) -> Plan:
     held = [change for node_plan in pending for change in _counted(node_plan, holds)]
     why = excess or _STILL_PENDING.format(count(len(latch.held), "Node"))
     message = with_ways_out(
-        f"take-outs {context.are_held}: {_what(held, why)}",
+        f"exclusions and NoExecute taints {context.are_held}: {_what(held, why)}",
         "If they are a mistake, undo what asks for them: a server label, a group or a cordon.",
         *how_to_approve(held, context, or_force=True),
     )

@@ -8,10 +8,10 @@ HOURLY = "schedule: {interval: 1h}\n"
 
 @pytest.fixture
 def start(bed):
-    def start(config="", *args, fast=False, limit=3_600_000, **environment):
+    def start(config="", *args, fast=False, limit=3_600_000, file="config.yaml", **environment):
         if limit:
             bed.hetzner.set_limit(limit)
-        bed.configure((FAST if fast else HOURLY) + config)
+        bed.configure((FAST if fast else HOURLY) + config, file)
         return bed.controller(*args, **environment).started()
 
     return start

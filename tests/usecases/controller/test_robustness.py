@@ -105,7 +105,10 @@ def test_the_budget_holds_across_restarts_and_leaders(bed):
 
 def test_two_controllers_that_disagree_back_off_and_say_why(bed, start):
     bed.add("a", TEAM)
-    replicas = [start(f"loadBalancers: {{drainCordoned: {on}}}", fast=True) for on in ("true", "false")]
+    replicas = [
+        start(f"loadBalancers: {{drainCordoned: {on}}}", fast=True, file=f"{on}.yaml")
+        for on in ("true", "false")
+    ]
     bed.forget_requests()
     bed.kube.patch("a", spec={"unschedulable": True})
     most = 20  # Five repairs each, and as many that lose to a conflict.
