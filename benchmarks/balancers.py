@@ -21,7 +21,7 @@ def take_out(bed, hccm, number):
     """Seconds from a Node's label to its target's end."""
     name, started = f"node-{number:04}", time.perf_counter()
     bed.kube.label(name, {"rebooting": "true"})
-    until(lambda: name not in hccm.targets(f"s{number // POOL_SIZE}"))
+    until(lambda: name not in hccm.targets(f"s{number // POOL_SIZE}"), every=0.02)
     return time.perf_counter() - started
 
 

@@ -28,7 +28,7 @@ def first_pages(bed):
 
 def change(bed, name, key, value):
     """Returns when Hetzner last answered without it. A change made just then has the longest wait."""
-    until(lambda: time.monotonic() > first_pages(bed)[-1].time + 4 * LATENCY)
+    until(lambda: time.monotonic() > first_pages(bed)[-1].time + 4 * LATENCY, every=0.02)
     server = bed.servers[name]
     server.labels = {k: v for k, v in (server.labels | {key: value}).items() if v is not None}
     return first_pages(bed)[-1].time + LATENCY

@@ -35,6 +35,7 @@ def test_no_node_is_written_and_the_hold_stands_until_it_is_approved(upgraded):
 
     upgraded.sync("--approve", "team-")
     assert [name for name in HELD if "team" in upgraded.kube.labels(name)] == []
+    upgraded.sync()
     assert "latch" not in upgraded.kube.memory()
 
 

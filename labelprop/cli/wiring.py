@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from labelprop.edges.hetzner.api import Hetzner
     from labelprop.edges.kube.api import Api
     from labelprop.edges.kube.cluster import Cluster
-    from labelprop.usecases.controller.live_config import ConfigSources
+    from labelprop.usecases.installed_config import ConfigSources
 
 
 def start(config_file: Path | None, log_format: str, verbose: bool, *, timestamps: bool = False) -> Config:
@@ -107,7 +107,7 @@ class Connection:
         """What `run` follows. A pipe can be read only once, so it is not followed."""
         from labelprop.edges.files.text import file_name, read_text
         from labelprop.edges.files.yaml_tree import MOST_BYTES
-        from labelprop.usecases.controller.live_config import ConfigSources
+        from labelprop.usecases.installed_config import ConfigSources
 
         def installed() -> tuple[str, str] | None:
             found = self.cluster.installed_config()

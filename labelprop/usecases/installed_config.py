@@ -10,6 +10,17 @@ from labelprop.usecases.ports import Cluster
 
 ParseConfig = Callable[[str, str], Config]
 """Takes a config's text, and what to call it in messages."""
+ReadConfig = Callable[[], tuple[str, str] | None]
+"""Gives a config's name and its text, or None when there is none."""
+
+
+class ConfigSources(NamedTuple):
+    """Where `run` looks for a newer config."""
+
+    parse: ParseConfig
+    installed: ReadConfig | None = None
+    file: ReadConfig | None = None
+    """Used where there is no `installed`, or no right to read it."""
 
 
 class Chosen(NamedTuple):

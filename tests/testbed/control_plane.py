@@ -79,6 +79,7 @@ class ControlPlane:
             "--disable-admission-plugins=TaintNodesByCondition",
             f"--audit-policy-file={self.folder}/audit-policy.json",
             f"--audit-log-path={self.folder}/audit.log",
+            "--delete-collection-workers=8",
             "--audit-log-maxsize=100000",
         )
         until(self._ready, timeout=120, every=0.1)

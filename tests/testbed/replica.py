@@ -72,7 +72,7 @@ class Replica:
         until(lambda: self.metric("passes_total", result="success") >= goal, timeout)
 
     def started(self, timeout=30):
-        until(lambda: self.metric("passes_total"), timeout, every=0.05)
+        until(lambda: self.metric("passes_total"), timeout)
         return self
 
     def logs(self, containing=""):

@@ -4,14 +4,15 @@ import socket
 import time
 
 
-def until(condition, timeout=30, every=0.02):
-    """The condition's first true value."""
-    deadline = time.monotonic() + timeout
+def until(condition, timeout=30, every=None):
+    """The condition's first true value. Unless told how often, it looks ever less often, to leave the CPU free."""
+    started = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - started
+        if waited > timeout:
             code = condition.__code__
             raise AssertionError(f"still false after {timeout}s: {code.co_filename}:{code.co_firstlineno}")
-        time.sleep(every)
+        time.sleep(every or min(0.02 + waited / 4, 0.4))
     return value
 
 

@@ -1,30 +1,18 @@
 """Follows the config, in the installed ConfigMap or in a file. The last good one stands while a new one is unusable."""
 
-from collections.abc import Callable
 from math import inf
-from typing import NamedTuple
 
 from labelprop.clock import Clock
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure, BadInput
 from labelprop.core.problems import Problem, Reason
-from labelprop.usecases.installed_config import ParseConfig
+from labelprop.usecases.installed_config import ConfigSources
 
 LOOK_EVERY = 2
 _WHILE_ABSENT = 30
 """For a ConfigMap that we may not read, or that has never been there."""
 _MOST_WAIT = 10
 """Writes wait this long for a ConfigMap that cannot be read. A joining Node must not wait for ever."""
-
-ReadConfig = Callable[[], tuple[str, str] | None]
-"""Gives a config's name and its text, or None when there is none."""
-
-
-class ConfigSources(NamedTuple):
-    parse: ParseConfig
-    installed: ReadConfig | None = None
-    file: ReadConfig | None = None
-    """Used where there is no `installed`, or no right to read it."""
 
 
 class LiveConfig:

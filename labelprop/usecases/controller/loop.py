@@ -23,11 +23,12 @@ from labelprop.core.watching import Listed
 from labelprop.parallel import in_background
 from labelprop.usecases.controller.election import Election
 from labelprop.usecases.controller.leader import Leader
-from labelprop.usecases.controller.live_config import ConfigSources, LiveConfig
+from labelprop.usecases.controller.live_config import LiveConfig
 from labelprop.usecases.controller.watches import keep_watching
 from labelprop.usecases.controller.work_queue import WorkQueue
 from labelprop.usecases.engine.parts import Engine
 from labelprop.usecases.engine.report import log_problem
+from labelprop.usecases.installed_config import ConfigSources
 from labelprop.usecases.ports import Cloud, Cluster, Metrics
 
 STUCK_AFTER = 180
