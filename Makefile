@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 # Most tests wait on a server, so more workers than cores still helps. Each starts one control plane.
-WORKERS ?= 5
+WORKERS ?= 4
 
 .PHONY: help demo test lint format sandbox bench soak judge image manifests dist pins clean
 

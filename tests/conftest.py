@@ -28,7 +28,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def plane(tmp_path_factory):
     # Both servers are small here, so they can collect garbage less often and leave the CPU to the tests.
-    with ControlPlane(tmp_path_factory.mktemp("control-plane"), {"GOGC": "300"}) as plane:
+    with ControlPlane(tmp_path_factory.mktemp("control-plane"), {"GOGC": "300"}).with_quick_tls() as plane:
         yield plane
 
 

@@ -9,7 +9,8 @@ from subprocess import PIPE, Popen
 
 from typer.testing import CliRunner
 
-from labelprop.cli import app
+from labelprop.cli import COMMANDS
+from labelprop.cli.application import build_app
 from tests.testbed.hccm import Hccm
 from tests.testbed.hetzner import Hetzner
 from tests.testbed.kube import RBAC, Kube
@@ -40,6 +41,9 @@ def labelprop(*args, stdin=None, **environment):
     """Runs a command in this process. An exception that would be a traceback fails the test."""
     unset = dict.fromkeys(name for name in os.environ if is_setting(name) and name != "KUBEBUILDER_ASSETS")
     settings = unset | EMPTY_HOME | OFFLINE | environment
+    app = build_app(
+        {args[0]: COMMANDS[args[0]]} if args and args[0] in COMMANDS else COMMANDS
+    )  # As `main` does.
     result = CliRunner().invoke(app, list(map(str, args)), stdin, settings, catch_exceptions=False)
     return Result(result.exit_code, result.stdout, result.stderr)
 

@@ -60,6 +60,18 @@ class ControlPlane:
         for name in list(self._processes):
             self._kill(name)
 
+    def with_quick_tls(self):
+        """Call it before the start. Handshakes with the API server's own RSA key take much of a short test."""
+        extensions = (
+            "subjectAltName=IP:127.0.0.1,DNS:localhost,DNS:kubernetes",
+            "keyUsage=critical,digitalSignature,keyCertSign",
+        )
+        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=apiserver"
+        files = ["-keyout", self.folder / "apiserver.key", "-out", self.ca]
+        additions = [word for extension in extensions for word in ("-addext", extension)]
+        subprocess.run([*command.split(), *files, *additions], check=True, capture_output=True)
+        return self
+
     def start_apiserver(self):
         self._start(
             "kube-apiserver",
