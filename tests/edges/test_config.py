@@ -77,6 +77,7 @@ def test_aliases_and_keys_are_the_text_as_typed(save):
         ("policy:\n\tnoExecute: true", 2, "spaces, not tabs"),
         ("prefix: a\n---\nprefix: b", 3, "one document"),
         ("prefix:\u00a0a\ncopy: {}", 1, "U+00A0"),
+        ("mappings:\n  a:\u00a0b", 2, "U+00A0"),
         ("```yaml\nprefix: a\n```", 1, "Markdown fence"),
         ("just words", 1, "must be a mapping"),
         ("prefix: \x1b[2J", 1, "control character"),

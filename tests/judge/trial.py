@@ -49,7 +49,11 @@ class Trial:
             for node, labels in case.after.items():
                 bed.servers[node].labels = labels
         impact = bed.run("plan", "-o", "json").json["impact"]
-        assert bed.run("sync", "-o", "json").json["impact"] == impact
+        applied = bed.run("sync", "-o", "json").json["impact"]
+        differences = [
+            [each for each in a if each not in b] for a, b in ((impact, applied), (applied, impact))
+        ]
+        assert applied == impact, f"only in the plan, and only in sync: {differences}"
         self._catch_up()
         after = self._fitting()
         self._catch_up()

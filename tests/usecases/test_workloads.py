@@ -230,6 +230,19 @@ def test_the_node_that_a_workload_moves_to_is_written_first(bed, shop, gain):
         assert bed.kube.having("team=payments") == ["a-old"]
 
 
+def test_sync_counts_from_the_same_cluster_as_its_plan_when_a_taint_is_lifted_too(bed, shop):
+    bed.configure("policy: {workloads: hold, maxDisrupted: 100%}")
+    tainted = bed.fleet(3, {"lp.team": "payments", "lp-noschedule.new": ""})
+    serving = bed.fleet(4, {"lp.team": "payments"})
+    bed.sync()
+    shop.daemon_set("agent", names(serving), selector=PAYMENTS)
+    relabel(tainted, {"lp.team": "payments"})
+    relabel(serving, {"lp.team": "search"})
+    planned = impact(bed.run("plan", "-o", "json"))
+    assert list(planned.values()) == [(4, 3, 4, 0, False)]
+    assert impact(bed.sync()) == planned
+
+
 def test_slow_harm_trips_the_brake_and_moving_the_workload_releases_it(bed, shop):
     bed.configure("policy: {workloads: hold, maxDisrupted: 1}")
     servers = bed.fleet(5, {"lp.team": "payments"})

@@ -135,6 +135,11 @@ class Reader:
         return False
 
     def wrong(self, tree: Tree, message: str, line: int = 0) -> None:
+        if (
+            isinstance(tree, Text) and ":\u00a0" in tree
+        ):  # It looks like `key: value`, and is one piece of text.
+            self.fault(tree.line, "replace the character U+00A0 with a plain space.")
+            return
         is_template = isinstance(tree, Text) and TEMPLATE.search(tree)
         self.fault(line or tree.line, UNRENDERED if is_template else message)
 

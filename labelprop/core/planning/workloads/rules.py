@@ -101,6 +101,8 @@ def _await_pods(plan: Plan, context: GuardContext) -> Plan:
     split = []
     for node_plan in plan.nodes:
         if not (judged := _judged_writes(node_plan, plan.judged)):
+            if _lifts_taint(node_plan) and not is_slow:
+                waiting.add(node_plan.node.name)
             continue
         others = (c for c in node_plan.writes if c.old != c.new and c not in judged and not c.key.is_gate)
         if is_slow and any(others):
@@ -109,6 +111,12 @@ def _await_pods(plan: Plan, context: GuardContext) -> Plan:
             waiting.add(node_plan.node.name)
     needs = replace(plan.needs, workloads=plan.needs.workloads._replace(is_awaited=True))
     return replace(plan, waiting=frozenset(waiting), needs=needs).amend(split)
+
+
+def _lifts_taint(node_plan: NodePlan) -> bool:
+    """That harms nothing. But if it were written first, the Node would count as a place that pods had before."""
+    lifts = (change.key.effect and change.new is None for change in node_plan.writes)
+    return not node_plan.node.gated and any(lifts)
 
 
 def _without_pods(plan: Plan, workloads: Workloads, context: GuardContext) -> Plan:
