@@ -142,7 +142,20 @@ class Commands:
         """With room for the everyday removals. The brake still counts the Nodes that a wipe has reached."""
         memory = self.bed.kube.memory() or {}
         counted = " ".join(memory.get("removals", {}).values()).split()
-        return "latch" not in memory and not set(counted) & self._short_ids(self.world.passing)
+        if "latch" in memory or set(counted) & self._short_ids(self.world.passing):
+            return False
+        return not self._has_unseen_wipe()
+
+    def _has_unseen_wipe(self):
+        """One that no replica has read yet, as when Hetzner was failing. It would trip the brake later."""
+        with self.bed.hetzner.lock:
+            labels = {name: set(server.labels) for name, server in self.world.servers.items()}
+        return any(
+            labels[name].isdisjoint(claim["from"])
+            for node in self.bed.kube.items(NODES)
+            if (name := node["metadata"]["name"]) in self.world.passing and name in labels
+            for claim in claims_of(node).values()
+        )
 
     def _short_ids(self, names):
         return {short_id(node) for node in self.bed.kube.items(NODES) if node["metadata"]["name"] in names}
