@@ -38,9 +38,7 @@ PARTS = {
     )
 }
 
-parser = argparse.ArgumentParser(
-    "make bench", description="All parts take about a quarter of an hour on two cores."
-)
+parser = argparse.ArgumentParser("make bench", description="All parts take about 45 minutes on two cores.")
 parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
 parser.add_argument("--sizes", nargs="+", type=int, default=[100, 500, 5000], metavar="NODES")
 parser.add_argument("--rounds", type=int, default=3, help="of each comparison; quick ones get more")

@@ -17,7 +17,7 @@ from types import SimpleNamespace
 
 from tests.testbed.bed import Bed
 from tests.testbed.control_plane import ControlPlane
-from tests.testbed.kube import NODES
+from tests.testbed.kube import NODES, OWNED
 from tests.testbed.replica import LABELPROP, process_environment
 
 LATENCY = 0.05
@@ -63,6 +63,11 @@ def add_node(bed, server, **details):
     return bed.kube.add_node(server.name, f"hcloud://{server.id}", labels=labels, images=20, **details)
 
 
+def add_old_node(bed, server):
+    """A new Node with no record is spared the workload rules. This one is judged, however long the benchmark takes."""
+    add_node(bed, server, annotations={OWNED: '{"version":1,"keys":{}}'})
+
+
 @contextmanager
 def cluster(size, labelled=False, **project):
     """A control plane of its own, started from a copy of etcd, so that all measurements begin alike."""
@@ -79,7 +84,7 @@ def _saved_etcd(size, labelled):
                 sync_once(bed)
             else:
                 with ThreadPoolExecutor(4) as pool:
-                    list(pool.map(lambda server: add_node(bed, server)["kind"], bed.servers.values()))
+                    list(pool.map(lambda server: add_old_node(bed, server), bed.servers.values()))
             time.sleep(0.5)  # etcd commits to its file ten times a second.
             bed.plane.backup().rename(path)
     return path

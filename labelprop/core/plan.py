@@ -1,10 +1,10 @@
 """A plan is a value: it can be printed, guarded and applied, and a dry run simply does not apply it."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from labelprop.core.labels.keys import EXCLUDE, NO_EXECUTE, Key, excludes
 from labelprop.core.labels.ownership import Claim, format_claims, readable_claims
@@ -21,6 +21,8 @@ REQUEUE = 30
 REQUEUE_SOON = 1
 _LASTING = (Reason.BRAKED, Reason.HARMS_WORKLOAD, Reason.WORKLOADS_UNREADABLE)
 """Holds that only a new read can end."""
+
+Result = TypeVar("Result")
 
 
 class Action(StrEnum):
@@ -115,6 +117,7 @@ class NodePlan:
     """The changes that are not held."""
     disrupts: bool = field(init=False, compare=False)
     """Whether any of those is a removal or a take-out."""
+    _derived: dict[object, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "writes", [change for change in self.changes if not change.held])
@@ -123,6 +126,14 @@ class NodePlan:
     @property
     def server_id(self) -> int | None:
         return self.server.id if self.server else self.node.server_id
+
+    def derive(self, work: Callable[..., Result], *args: Hashable) -> Result:
+        """`work(self, *args)`, worked out once. In a large pass, every join makes a new plan from the same parts."""
+        key = (work, *args)
+        if key not in self._derived:
+            self._derived[key] = work(self, *args)
+        result: Result = self._derived[key]
+        return result
 
     def hold(self, reason: Reason, which: Callable[[Change], bool]) -> "NodePlan":
         changes = (c.marked(held=reason) if not c.held and which(c) else c for c in self.changes)

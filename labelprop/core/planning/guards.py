@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from labelprop.core.approvals import approval_for, in_force
+from labelprop.core.approvals import Approval, approval_for, in_force
 from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.plan import NodePlan, Plan
 from labelprop.core.planning.advice import is_applied_by_kops
@@ -19,12 +19,12 @@ def mark_approved(plan: Plan, context: GuardContext) -> Plan:
     """The brake and the workload rule then let these changes through, and nobody counts them."""
     if not (approvals := in_force(context.config.policy.approvals, context.now)):
         return plan
+    return plan.amend(node_plan.derive(_with_approvals, approvals) for node_plan in plan.nodes)
 
-    def mark(node_plan: NodePlan) -> NodePlan:
-        changes = (c.marked(approved=approval_for(c.key, c.new) in approvals) for c in node_plan.changes)
-        return replace(node_plan, changes=tuple(changes))
 
-    return plan.amend(map(mark, plan.nodes))
+def _with_approvals(node_plan: NodePlan, approvals: frozenset[Approval]) -> NodePlan:
+    changes = (c.marked(approved=approval_for(c.key, c.new) in approvals) for c in node_plan.changes)
+    return replace(node_plan, changes=tuple(changes))
 
 
 def yield_contested_keys(plan: Plan, context: GuardContext) -> Plan:

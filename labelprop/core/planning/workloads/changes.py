@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import lru_cache
+from itertools import chain
 
 from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.labels.ownership import readable_claims
@@ -18,8 +20,12 @@ Judged = Mapping[str, frozenset[Edit]]
 """By Node. An edit stands for its change, whatever the rules have marked that with."""
 
 
+_shared_edit = lru_cache(maxsize=4096)(Edit)
+"""Most Nodes of a pool have the same edits."""
+
+
 def edit_of(change: Change) -> Edit:
-    return Edit(change.key, change.old, change.new)
+    return _shared_edit(change.key, change.old, change.new)
 
 
 def judged_edits(plan: Plan, context: GuardContext) -> Judged:
@@ -33,13 +39,16 @@ def judged_edits(plan: Plan, context: GuardContext) -> Judged:
         # Someone who runs `label` or `taint` on a new Node is making an edit, which is not part of its joining.
         if node.joining or (node.has_just_joined(context.now) and node.owned is None and not context.is_edit):
             continue
-        changes = [c for c in node_plan.changes if c.old != c.new and c.key != EXCLUDE and not c.key.is_gate]
-        if changes:
-            claims = readable_claims(node.owned)
-            edits = [edit_of(c) for c in changes if c.key not in claims or claims[c.key].value != c.new]
-            if any(map(is_risky, edits)):
-                judged[node.name] = frozenset(edits)
+        if edits := node_plan.derive(_edits_to_judge):
+            judged[node.name] = edits
     return judged
+
+
+def _edits_to_judge(node_plan: NodePlan) -> frozenset[Edit]:
+    changes = [c for c in node_plan.changes if c.old != c.new and c.key != EXCLUDE and not c.key.is_gate]
+    claims = readable_claims(node_plan.node.owned) if changes else {}
+    edits = [edit_of(c) for c in changes if c.key not in claims or claims[c.key].value != c.new]
+    return frozenset(edits if any(map(is_risky, edits)) else ())
 
 
 def is_risky(edit: Edit) -> bool:
@@ -49,7 +58,8 @@ def is_risky(edit: Edit) -> bool:
 
 def scope_of(judged: Judged, nodes: Mapping[str, Node]) -> Scope:
     """The pods on these Nodes. When a label's value leaves its last Node, a pod anywhere may be asking for it."""
-    risky = Counter(edit for edits in judged.values() for edit in edits if is_risky(edit))
+    every = Counter(chain.from_iterable(judged.values()))
+    risky = {edit: number for edit, number in every.items() if is_risky(edit)}
     leaving: Counter[tuple[str, str | None]] = Counter()
     arriving = set()
     for (key, old, new), number in risky.items():
@@ -77,8 +87,13 @@ class Preview:
         for node_plan in plan.nodes:
             name = node_plan.node.name
             changes = chosen(node_plan)
-            after[name] = replace(node_plan, changes=tuple(changes)).after()
-            if edits := _among(changes, judged.get(name, frozenset())):
+            edits = judged.get(name, frozenset())
+            if len(changes) == len(node_plan.changes):
+                after[name] = node_plan.derive(NodePlan.after)
+            else:
+                after[name] = replace(node_plan, changes=tuple(changes)).after()
+                edits = _among(changes, edits)
+            if edits:
                 self.edits[name] = edits
         self.layout = Layout(after)
 

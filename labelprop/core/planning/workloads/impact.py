@@ -19,7 +19,6 @@ class Layout:
 
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self.nodes = nodes
-        self._refuges = [node for node in nodes.values() if not (node.departing or node.joining)]
         self._fitting: dict[Placement, Names] = {}
         self._distinct: dict[Names, Names] = {}
 
@@ -39,6 +38,10 @@ class Layout:
                     having = [node for value in set(values) for node in self._by_label.get((key, value), ())]
                     candidates = min(candidates, having, key=len)
         return candidates
+
+    @cached_property
+    def _refuges(self) -> list[Node]:
+        return [node for node in self.nodes.values() if not (node.departing or node.joining)]
 
     @cached_property
     def _by_label(self) -> Mapping[tuple[str, str], list[Node]]:

@@ -54,7 +54,7 @@ def hold_harm(plan: Plan, context: GuardContext) -> Plan:
     judge = _without_pods if workloads.failure else _with_pods
     plan = judge(plan, workloads, context)
 
-    writing = [p.node.name for p in plan.nodes if _judged_writes(p, plan.judged)]
+    writing = [p.node.name for p in plan.nodes if _has_judged_write(p, plan.judged)]
     deadline = workloads_good_until(context.seen.stamps)
     if writing and deadline < context.seen.stamps.now:
         plan = _await_pods(plan, context)
@@ -79,17 +79,19 @@ def _mark_stops(plan: Plan, found: Effects, workloads: Workloads) -> Plan:
         for name in effect.stopped:
             stopping[name].update(causes)
 
-    def mark(node_plan: NodePlan) -> NodePlan:
-        name = node_plan.node.name
-        changes = (
-            change.marked(stops_pod=edit_of(change) in stopping[name])
-            if edit_of(change) in plan.judged[name]
-            else change
-            for change in node_plan.changes
-        )
-        return replace(node_plan, changes=tuple(changes))
+    return plan.amend(
+        p.derive(_with_stops, plan.judged[p.node.name], frozenset(stopping.get(p.node.name, ())))
+        for p in plan.nodes
+        if p.node.name in plan.judged
+    )
 
-    return plan.amend(mark(node_plan) for node_plan in plan.nodes if node_plan.node.name in plan.judged)
+
+def _with_stops(node_plan: NodePlan, judged: frozenset[Edit], stopping: frozenset[Edit]) -> NodePlan:
+    changes = (
+        change.marked(stops_pod=edit_of(change) in stopping) if edit_of(change) in judged else change
+        for change in node_plan.changes
+    )
+    return replace(node_plan, changes=tuple(changes))
 
 
 def _await_pods(plan: Plan, context: GuardContext) -> Plan:
@@ -249,6 +251,12 @@ def _recheck(plan: Plan, namespaces: frozenset[str] | None) -> Plan:
 def _judged_writes(node_plan: NodePlan, judged: Judged) -> list[Change]:
     edits = judged.get(node_plan.node.name)
     return [change for change in node_plan.writes if edit_of(change) in edits] if edits else []
+
+
+def _has_judged_write(node_plan: NodePlan, judged: Judged) -> bool:
+    if len(node_plan.writes) == len(node_plan.changes):
+        return node_plan.node.name in judged
+    return bool(_judged_writes(node_plan, judged))
 
 
 def _holdable(node_plan: NodePlan, plan: Plan) -> list[Change]:
