@@ -103,7 +103,7 @@ def test_helm_upgrades_a_released_chart_and_a_pod_finds_its_own_credentials(bed,
     # This flag keeps the released chart's defaults, so none of the newer values is there.
     assert "labelprop doctor" in release("upgrade", CHART, "--reuse-values")
     new = bed.kube.call("GET", DEPLOYMENT)["spec"]
-    assert before <= objects()
+    assert before < objects() if version == "0.1.0" else before == objects()
     assert new["template"]["spec"]["containers"][0]["image"] == f"example.com/labelprop:{__version__}"
     # 0.1.0's pod lets no other start on its Node, so it has to stop first. Its successors do not.
     assert (new["selector"], new["strategy"]) == (old["selector"], old["strategy"])

@@ -34,6 +34,7 @@ def test_the_dockerfiles_steps_give_a_working_entry_point(bed, pytestconfig):
             subprocess.run(argument, shell=True, cwd=work, env=environment, check=True)
     shutil.rmtree(work)
 
+    assert [instruction for instruction, _ in steps].count("FROM") == 2
     assert all(int(number) > 0 for number in settings["USER"].split(":"))
     [entry_point] = json.loads(settings["ENTRYPOINT"])
     path = settings["ENV"].removeprefix("PATH=").removesuffix(":$PATH")

@@ -51,7 +51,7 @@ def test_a_new_value_in_the_same_group_is_no_removal(bed):
     bed.fleet(4, {"pool": "db"})
     bed.sync()
     bed.configure(TWO + BY_POOL.replace("data", "storage"))
-    assert "Braked" not in bed.sync().reasons
+    assert bed.sync().reasons == ["GroupUnused"]
     assert len(bed.kube.having("team=storage")) == 4
 
 

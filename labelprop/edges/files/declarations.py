@@ -105,9 +105,8 @@ def read_declarations(paths: Sequence[Path]) -> Declarations:
         except BadInput as error:
             faults += error.messages
     groups = [*_groups_in(documents, faults), *read_kops_groups(documents, faults)]
-    if (
-        not groups
-    ):  # Beside other groups, as in a folder of manifests, a ConfigMap or a Deployment is not meant.
+    # Look inside ConfigMaps and Deployments only as a last resort: a folder of manifests can hold unrelated ones.
+    if not groups:
         inside = [
             inner for d in documents if "kind" in d.tree for inner in _unwrapped(d.file, d.tree, faults)
         ]

@@ -135,9 +135,8 @@ class Reader:
         return False
 
     def wrong(self, tree: Tree, message: str, line: int = 0) -> None:
-        if (
-            isinstance(tree, Text) and ":\u00a0" in tree
-        ):  # It looks like `key: value`, and is one piece of text.
+        # With a no-break space after the colon, YAML reads `key: value` as one piece of text.
+        if isinstance(tree, Text) and ":\u00a0" in tree:
             self.fault(tree.line, "replace the character U+00A0 with a plain space.")
             return
         is_template = isinstance(tree, Text) and TEMPLATE.search(tree)

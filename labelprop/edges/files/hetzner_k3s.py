@@ -136,9 +136,9 @@ def _check_other_field(reader: Reader, item: Map, other: str, value: str) -> Non
         if item[other] != (value.partition(":")[2] or "NoSchedule"):
             reader.fault(line, f'{message} Put it in the value, as in "db:NoSchedule".')
     elif "value" in item and isinstance(item[other], Text) and item[other]:
-        # A field with no value is the rest of a value that a comma cut short, as in `{value: a,b}`.
         logger.warning(f"{reader.place(line)}{message} It is ignored.")
     else:
+        # This includes a field with no value, which is what a comma leaves behind in `{value: a,b}`.
         reader.fault(line, message + (did_you_mean(other, ["key", "value"]) or " Check the indentation."))
 
 

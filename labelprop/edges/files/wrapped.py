@@ -43,9 +43,8 @@ def autoscaler_configs(tree: Tree, name: str) -> Iterator[Tree]:
         for key, value in tree.items():
             if not isinstance(value, Text):
                 yield from autoscaler_configs(value, name)
-            elif (
-                key == "valuesContent" or f'"{autoscaler.POOLS}"' in value
-            ):  # k3s's HelmChart, or a mounted file.
+            elif key == "valuesContent" or f'"{autoscaler.POOLS}"' in value:
+                # A whole file as text: the values in k3s's HelmChart, or a file in a ConfigMap.
                 for inner in _parse_in_place(value, name):
                     is_config = isinstance(inner, Map) and autoscaler.is_autoscalers(inner)
                     yield from [inner] if is_config else autoscaler_configs(inner, name)

@@ -116,7 +116,7 @@ def _await_pods(plan: Plan, context: GuardContext) -> Plan:
 
 
 def _lifts_taint(node_plan: NodePlan) -> bool:
-    """That harms nothing. But if it were written first, the Node would count as a place that pods had before."""
+    """Such a Node waits for the pods to be read too. If written first, it would raise the impact's "before" count."""
     lifts = (change.key.effect and change.new is None for change in node_plan.writes)
     return not node_plan.node.gated and any(lifts)
 
