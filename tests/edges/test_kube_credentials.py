@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,9 +15,10 @@ import pytest
 import yaml
 from kubernetes.config import incluster_config
 
+from labelprop.core.errors import ApiFailure
 from labelprop.edges.kube.api import Api, Resource
 from labelprop.edges.kube.credentials import load_credentials
-from labelprop.edges.kube.login import oidc, plugins
+from labelprop.edges.kube.login import plugins, session
 from tests.testbed.bed import Bed
 from tests.testbed.control_plane import ControlPlane
 from tests.testbed.issuer import Issuer
@@ -243,14 +243,13 @@ def test_a_redirect_is_not_followed(bed):
     assert elsewhere.requests == []
 
 
-def oidc_login(bed, secret="hush", seconds=-60, **settings):
+def oidc_login(bed, seconds=-60, **settings):
     """An issuer, a kubeconfig whose ID token has that long to live, and the proxy that sees the tokens."""
-    issuer, proxy = bed.enter_context(Issuer(bed.plane, secret)), bed.proxy()
+    issuer, proxy = bed.enter_context(Issuer(bed.plane)), bed.proxy()
     config = {
         "idp-issuer-url": issuer.url,
         "idp-certificate-authority": bed.plane.ca,
         "client-id": "laptop",
-        **({"client-secret": secret} if secret else {}),
         "id-token": issuer.id_token(seconds),
         "refresh-token": issuer.refresh_token,
     }
@@ -260,76 +259,35 @@ def oidc_login(bed, secret="hush", seconds=-60, **settings):
     return issuer, kubeconfig(bed, user, {"server": proxy.url})
 
 
-@pytest.mark.parametrize("secret", ["hush", None])
-def test_an_oidc_login_is_renewed_and_kubectl_can_still_renew_it_afterwards(bed, secret):
-    issuer, path = oidc_login(bed, secret)
-    Path(path).chmod(0o600)
-    issuer.lifetime = 5  # So that kubectl needs the refresh token too.
-    bed.sync(KUBECONFIG=path)
-    assert bed.kube.labels("a") == {"team": "x"}
-    assert Path(path).stat().st_mode & 0o777 == 0o600
-
-    renewals = issuer.renewals
-    done = kubectl(path)
-    assert done.returncode == 0, done.stderr
-    assert issuer.renewals == renewals + 1
-
-
-def test_an_oidc_token_that_is_still_valid_is_not_renewed(bed):
-    issuer, path = oidc_login(bed, seconds=120)
-    before = Path(path).read_text()
-    bed.sync(KUBECONFIG=path)
-    assert issuer.renewals == 0
-    assert Path(path).read_text() == before
-
-
-def test_commands_that_start_together_spend_one_refresh_token(bed):
-    issuer, path = oidc_login(bed)
-    with ThreadPoolExecutor(4) as pool:
-        users = list(pool.map(lambda _: who(connect(path))["username"], range(4)))
-    assert users == ["labelprop"] * 4
-    assert issuer.renewals == 1
-
-
-def test_a_refresh_token_is_not_spent_when_its_successor_could_not_be_saved(bed):
-    issuer, path = oidc_login(bed)
-    reader, writer = os.pipe()
-    bed.callback(os.close, reader)
-    with os.fdopen(writer, "w") as pipe:
-        pipe.write(Path(path).read_text())
-    result = bed.run("sync", KUBECONFIG=f"/dev/fd/{reader}")
-    assert "could not be saved in this file. Run `kubectl get nodes` first" in result.err
-    assert issuer.renewals == 0
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"refresh-token": SECRET},
-        {"refresh-token": None},
-        {"id-token": None},
-        {"idp-certificate-authority": None},
-    ],
-)
-def test_an_oidc_login_that_cannot_be_renewed_says_to_run_kubectl_and_changes_nothing(bed, settings):
+@pytest.mark.parametrize("settings", [{}, {"id-token": None}, {"id-token": SECRET}])
+def test_without_a_valid_oidc_token_it_asks_for_kubectl_and_leaves_the_kubeconfig_alone(bed, settings):
     issuer, path = oidc_login(bed, **settings)
     before = Path(path).read_text()
-    result = bed.run("sync", KUBECONFIG=path, REQUESTS_CA_BUNDLE=None, CURL_CA_BUNDLE=None)
-    [line] = result.err.splitlines()
-    assert result.code == 1
-    assert "Run `kubectl get nodes` first" in line
-    assert SECRET not in line
+    result = bed.run("plan", KUBECONFIG=path)
     assert Path(path).read_text() == before
-    assert bool(issuer.paths) == (
-        "refresh-token" in settings
-    )  # An issuer that we cannot verify is asked nothing.
+    assert issuer.paths == []
+    assert result.code == 1
+    [line] = result.err.splitlines()
+    assert "Run `kubectl get nodes` once" in line
+    assert SECRET not in line
 
 
-def test_an_issuer_that_hangs_is_given_up(bed, monkeypatch):
-    monkeypatch.setattr(oidc, "RENEWAL_SECONDS", 0.2)
-    issuer, path = oidc_login(bed)
-    issuer.handle = lambda _: issuer.closing.wait()
-    assert "could not be renewed (TimeoutError)" in bed.run("sync", KUBECONFIG=path).err
+def test_an_oidc_token_that_is_still_valid_is_used(bed):
+    issuer, path = oidc_login(bed, seconds=120)
+    bed.sync(KUBECONFIG=path)
+    assert bed.kube.labels("a") == {"team": "x"}
+    assert issuer.paths == []
+
+
+def test_a_running_process_takes_up_the_oidc_token_that_kubectl_has_renewed(bed, monkeypatch):
+    monkeypatch.setattr(session, "_PAUSE_AFTER_FAILURE", 0)
+    _, path = oidc_login(bed)
+    api = connect(path)
+    with pytest.raises(ApiFailure, match="OIDC token"):
+        who(api)
+    done = kubectl(path)
+    assert done.returncode == 0, done.stderr
+    assert who(api)["username"] == "labelprop"
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,6 @@ def read_context(paths: str, context: str | None) -> tuple[Entry, Entry]:
 
 
 def entries(document: Json, kind: str, file: Path) -> list[Entry]:
-    """Their settings are the document's own dicts, so a change to one can be saved."""
     return [
         Entry(file, _name(raw, "name"), field(raw, kind, dict, {}))
         for raw in field(document, f"{kind}s", list, [])
