@@ -124,6 +124,14 @@ def test_a_files_prefix_and_mappings_count_unless_the_config_disagrees(save, con
     )
 
 
+@pytest.mark.parametrize("output", ["text", "groups"])
+@pytest.mark.parametrize("spelling", ["prefix: prod_", "mappings: {bad_: team}"])
+def test_an_invalid_prefix_or_alias_is_refused(spelling, output):
+    result = labelprop("encode", "-f", "-", "-o", output, stdin=f"{spelling}\n{GROUPS}")
+    assert (result.code, result.out) == (2, "")
+    assert "is not meant for labelprop, rename it." in result.err
+
+
 def test_values_are_the_text_as_typed():
     text = (
         "groups:\n  010:\n    labels: {spot: true, version: 1.10, zone: no, rack: 010, none: null, empty: }"

@@ -27,8 +27,16 @@ def test_a_config_of_the_first_release():
     )
 
 
-def test_a_groups_file_of_the_first_release_may_use_todays_keys_for_something_else():
-    result = labelprop("encode", "-f", FIXTURES / "0.1.0" / "groups.yaml", "-o", "json")
+def test_a_groups_file_of_the_first_release_opens_once_its_own_prefix_and_mappings_are_renamed():
+    path = FIXTURES / "0.1.0" / "groups.yaml"
+    refused = labelprop("encode", "-f", path, "-o", "json")
+    assert (refused.code, refused.out) == (2, "")
+    text = path.read_text()
+    for key in ("prefix", "mappings"):
+        assert f'If "{key}" is not meant for labelprop, rename it.' in refused.err
+        text = text.replace(f"\n{key}:", f"\nour-{key}:")
+
+    result = labelprop("encode", "-f", "-", "-o", "json", stdin=text)
     assert result.json == {
         "web": {"lp.team": "payments", "lp.version": "1.10"},
         "db": {
@@ -39,7 +47,7 @@ def test_a_groups_file_of_the_first_release_may_use_todays_keys_for_something_el
         },
         "spare": {},
     }
-    assert [" ignored" in line for line in result.err.splitlines()] == [True] * 5
+    assert [" ignored" in line for line in result.err.splitlines()] == [True] * 3
 
 
 def test_a_config_of_the_second_release():

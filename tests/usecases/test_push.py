@@ -309,3 +309,11 @@ def test_it_waits_for_a_rival_that_read_before_it_wrote(bed, pool):
     group = Group("db", (Entry(Key("team"), "new"),), names=("db-0",))
     result = push_groups(cloud, Config(), [group], {"db": {"lp.team": "new"}}, clock=RivalOnItsWay())
     assert (result.written.failures, pool[0].labels) == ([], {"pool": "db", "theirs": "1", "lp.team": "new"})
+
+
+@pytest.mark.parametrize("spelling", ["prefix: prod_", "mappings: {bad_: team}", "mappings: [staging]"])
+def test_an_invalid_prefix_or_alias_in_the_file_stops_a_prune_before_it_writes(bed, push, spelling):
+    server = bed.hetzner.add_server("db-1", {"pool": "db", "lp.keep": "me"})
+    result = push(f"{spelling}\n{DB}", "--prune", code=2)
+    assert server.labels == {"pool": "db", "lp.keep": "me"}
+    assert f'If "{spelling.partition(":")[0]}" is not meant for labelprop, rename it.' in result.err

@@ -132,7 +132,8 @@ def read_declarations(paths: Sequence[Path]) -> Declarations:
             'with pools, or a file with "groups:".'
         )
     ours = [document for document in documents if _reader_of(document.tree) is read_groups]
-    spellings = _agreed([spelling for document in ours for spelling in read_spellings(document)], faults)
+    written = [spelling for document in ours for spelling in read_spellings(document, faults)]
+    spellings = _agreed(written, faults)
     prefix = next((spelling for spelling in spellings if not spelling.alias), None)
     return Declarations(groups, documents, faults, prefix, [s for s in spellings if s.alias])
 

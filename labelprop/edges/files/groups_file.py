@@ -55,8 +55,8 @@ def _for_servers(group: Group) -> Group:
     return replace(group, faults=(*group.faults, fault))
 
 
-def read_spellings(document: Document) -> Iterator[Spelling]:
-    """Release 0.1 ignored these two keys, so files may use them for something else. Such a file must open."""
+def read_spellings(document: Document, faults: list[str]) -> Iterator[Spelling]:
+    """Release 0.1 ignored these two keys, so a file may use them for something else. A fault says so."""
     tree = document.tree
     for key in ("prefix", "mappings"):
         if is_null(tree.get(key)):
@@ -75,7 +75,7 @@ def read_spellings(document: Document) -> Iterator[Spelling]:
                 Spelling(alias, name, f"{reader.file}:{lines[alias]}") for alias, name in mappings.items()
             ]
         for fault in reader.faults:
-            logger.warning(f"{fault} Until then, this file's {quote(key)} is ignored.")
+            faults.append(f"{fault} If {quote(key)} is not meant for labelprop, rename it.")
         if not reader.faults:
             yield from found
 
