@@ -54,3 +54,11 @@ GroupNames = Annotated[
     list[str] | None,
     Option("--group", metavar="NAME", help="Use only this group of the files. Can be repeated."),
 ]
+Approve = Annotated[
+    list[str] | None,
+    Option(
+        metavar="CHANGE",
+        help="Let one change, such as team- or gpu=true:NoSchedule, past the brake and the workload rule. "
+        "Can be repeated.",
+    ),
+]

@@ -32,7 +32,12 @@ def load_config(config_file: Path | None) -> Config:
         return NO_CONFIG
     from labelprop.edges.files.config import read_config
 
-    return read_config(config_file)
+    config = read_config(config_file)
+    if not config.given:
+        logger.warning(
+            "{} is empty, so it counts as no config. To have no settings, write {{}}.", config_file
+        )
+    return config
 
 
 def connect_hetzner() -> "Hetzner":
@@ -84,24 +89,19 @@ class Connection:
     def given_config(self) -> Config:
         return load_config(self.config_file)
 
-    def config(self, given: Config, *, lenient: bool = False) -> Config:
+    def config(self, given: Config, *, writes: bool = False, lenient: bool = False) -> Config:
         """The given config, or else the installed one. With `lenient`, one that does not parse is as none."""
         from labelprop.usecases.installed_config import choose_config
 
-        cluster = self.cluster
         if self.is_installed_pod or self._config_map:
             return given
-        cluster.installation()
-        try:
-            config, origin, is_notable = choose_config(cluster, given, parse_config)
-        except BadInput as error:
-            if not lenient:
-                raise
-            logger.warning("going on without the installed config: {}", error.messages[0])
-            return given
-        if is_notable:
-            logger.info("config: {}.", origin)
-        return config
+        self.cluster.installation()
+        chosen = choose_config(self.cluster, given, parse_config, lenient=lenient)
+        if writes and chosen.refusal:
+            raise chosen.refusal
+        if chosen.is_notable:
+            logger.info("config: {}.", chosen.origin.rstrip("."))
+        return chosen.config
 
     def config_sources(self) -> "ConfigSources":
         """What `run` follows. A pipe can be read only once, so it is not followed."""

@@ -64,6 +64,14 @@ def parse_approval(text: str) -> Approval:
     return Approval(key, value)
 
 
+def parse_approvals(changes: Iterable[str] | None) -> list[Approval]:
+    """Those of `--approve`."""
+    try:
+        return [parse_approval(change) for change in changes or ()]
+    except BadInput as error:
+        raise BadInput(f"--approve: {error}") from None
+
+
 def parse_day(text: str) -> date:
     # A tool that rewrites YAML may have turned the day into midnight of that day.
     if found := re.fullmatch(r"([0-9]{4}-[0-9]{2}-[0-9]{2})(T00:00:00Z)?", text):

@@ -29,7 +29,7 @@ class Config:
     """Facts about a server, each to the Node key that gets it."""
     match_names: bool = False
     given: bool = True
-    """False when there is no config at all, not even an empty one. What a config once made then stays."""
+    """False when there is no config, or only an empty file. What a config once made then stays."""
     digest: str = field(default="", compare=False)
     """Of its settings as they were written, whatever their order, layout and comments."""
     is_proposed: bool = field(default=False, compare=False)

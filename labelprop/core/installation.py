@@ -20,15 +20,8 @@ class Installation:
     kubectl_flags: tuple[str, ...] = ()
     """The --kubeconfig and --context that this process was given."""
     config_flags: tuple[str, ...] = ()
-    bypassed: tuple[str, ...] = ()
-    """Where labelprop is installed, if --namespace names none of those places."""
     config_map: str = ""
     """The ConfigMap that this pod's config file is a copy of, if the chart has told us."""
-
-    @property
-    def edit_config(self) -> str:
-        """For someone who reads a pod's message in an Event, and has only kubectl."""
-        return self.config_map and self.kubectl("-n", self.namespace, "edit", "configmap", self.config_map)
 
     @property
     def memory(self) -> str:

@@ -19,7 +19,7 @@ Force = bool | Collection[tuple[str, Key]]
 
 REQUEUE = 30
 REQUEUE_SOON = 1
-_LASTING = (Reason.BRAKED, Reason.HARMS_WORKLOAD, Reason.WORKLOADS_UNREADABLE)
+_LASTING = (Reason.BRAKED, Reason.GATE_HELD, Reason.HARMS_WORKLOAD, Reason.WORKLOADS_UNREADABLE)
 """Holds that only a new read can end."""
 
 Result = TypeVar("Result")

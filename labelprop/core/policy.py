@@ -111,8 +111,7 @@ class Policy:
     allow: tuple[str, ...] = ()
     no_execute: bool = False
     max_disrupted: MaxDisrupted = MaxDisrupted()
-    workloads: WorkloadMode | None = None
-    """None is as `warn`, but with no word of a missing right: the config may be from before this setting."""
+    workloads: WorkloadMode = WorkloadMode.HOLD
     approvals: tuple[Approval, ...] = ()
 
     @property

@@ -43,6 +43,7 @@ class Reason(StrEnum):
     ADDRESS_MISMATCH = "AddressMismatch"
     NO_CONFIG = "NoConfig", Severity.NOTICE
     GATE_STUCK = "GateStuck"
+    GATE_HELD = "GateHeld", Severity.ERROR
     OWNERSHIP_UNREADABLE = "OwnershipUnreadable"
     CONTESTED = "Contested"
     OVERRIDDEN = "Overridden", Severity.NOTICE

@@ -120,9 +120,6 @@ class SampleCluster:
     def read_memory(self) -> tuple[str | None, str]:
         return self.memory
 
-    def read_memory_in(self, namespace: str) -> None:
-        return None
-
     def write_memory(self, text: str, version: str) -> str:
         if version != self.memory[1]:
             raise ApiFailure("the memory has changed.", 409)

@@ -47,7 +47,9 @@ class PodCounter:
         spec = field(raw, "spec", dict)
         is_static = "kubernetes.io/config.mirror" in field(metadata, "annotations", dict, {})
         is_finished = field(raw, "status", dict, {}).get("phase") in _FINISHED
-        if is_static or is_finished or metadata.get("deletionTimestamp"):
+        if (
+            is_static or is_finished
+        ):  # A terminating pod counts: its replacement may not exist until it is gone.
             return
         workload = _owner(metadata)
         if workload.kind != DAEMON_SET:

@@ -101,7 +101,7 @@ def examine(
 def _check_config(given: Config, cluster: Cluster | None, parse: ParseConfig | None) -> tuple[Config, Check]:
     if not (cluster and parse):
         return given, Check("config", Result.OK, "the one given" if given.given else "none")
-    config, origin, is_notable = choose_config(cluster, given, parse)
+    config, origin, is_notable, _ = choose_config(cluster, given, parse)
     return config, Check(
         "config", Result.WARN if is_notable and (config is given or config.is_proposed) else Result.OK, origin
     )

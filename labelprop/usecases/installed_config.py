@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from labelprop.core.config import Config
-from labelprop.core.errors import ApiFailure, BadInput
+from labelprop.core.errors import BadInput, Failure, NoRight
 from labelprop.usecases.ports import Cluster
 
 ParseConfig = Callable[[str, str], Config]
@@ -29,39 +29,47 @@ class Chosen(NamedTuple):
     """Which one it is, in words."""
     is_notable: bool = False
     """Whether the user should be told."""
+    refusal: Failure | None = None
+    """Why it may be used for a preview only."""
 
 
-def choose_config(cluster: Cluster, given: Config, parse: ParseConfig) -> Chosen:
-    """Raises `BadInput` when none is given, and the installed one does not parse."""
-    installation = cluster.installation()
-    plain = Chosen(given, "the one given" if given.given else "none is given, and none is installed")
+def choose_config(cluster: Cluster, given: Config, parse: ParseConfig, *, lenient: bool = False) -> Chosen:
+    """Raises `BadInput` when none is given and the installed one does not parse, unless it is `lenient`."""
     try:
-        if not (found := cluster.installed_config()):
-            return plain
-        place, text = found
+        place, text = cluster.installed_config() or ("", "")
         installed = parse(text, f"ConfigMap {place}")
-    except ApiFailure as failure:
-        if failure.status != 403:
-            raise
-        origin = (
-            f"none, since we may not get ConfigMaps in {installation.namespace}. Keys that a config made stay as "
-            "they are. Grant that right, or give the config with --config"
-        )
-        return plain if given.given else Chosen(given, origin, is_notable=bool(installation.names))
-    except BadInput:
+    except NoRight as failure:
+        return _without_the_installed_one(given, failure, cluster.installation().namespace)
+    except BadInput as error:
+        if lenient:
+            return Chosen(
+                given, f"not the installed one, which is unusable: {error.messages[0]}", is_notable=True
+            )
         if not given.given:
             raise
-        return Chosen(
-            replace(given, is_proposed=True),
-            "the one given; the installed one cannot be used",
-            is_notable=True,
-        )
+        return _proposed(given, "the installed one, which is unusable")
+    if not installed.given:
+        return Chosen(given, "the one given" if given.given else "none is given, and none is installed")
     if not given.given:
         return Chosen(installed, f"the installed one, from the ConfigMap {place}", is_notable=True)
     if given.means_the_same_as(installed):
         return Chosen(given, f"the one given, which is the same as the installed one (ConfigMap {place})")
-    origin = (
-        f"the one given, which differs from the installed one (ConfigMap {place}). The installed labelprop may "
-        "undo what this command does"
+    return _proposed(given, f"the installed one (ConfigMap {place})")
+
+
+def _proposed(given: Config, installed: str) -> Chosen:
+    refusal = BadInput(
+        f"the given config differs from {installed}, so nothing is written: the two would undo each other's "
+        "changes. Install it first, or leave out --config and LABELPROP_CONFIG. `labelprop plan` previews it."
     )
-    return Chosen(replace(given, is_proposed=True), origin, is_notable=True)
+    origin = f"the one given, which differs from {installed}"
+    return Chosen(replace(given, is_proposed=True), origin, is_notable=True, refusal=refusal)
+
+
+def _without_the_installed_one(given: Config, failure: NoRight, namespace: str) -> Chosen:
+    refusal = NoRight(
+        f"nothing is written, because the installed config in the namespace {namespace} cannot be read: {failure}",
+        failure.status,
+    )
+    origin = f"{'the one given' if given.given else 'none'}, since we may not get configmaps in {namespace}"
+    return Chosen(given, origin, is_notable=True, refusal=refusal)

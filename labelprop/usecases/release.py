@@ -27,6 +27,7 @@ def release(
     *,
     remove: bool,
     dry_run: bool,
+    force: bool = False,
     progress: Progress = no_progress,
     clock: Clock = SYSTEM_CLOCK,
 ) -> tuple[Plan, list[str]]:
@@ -40,7 +41,8 @@ def release(
     ]
 
     def planner(seen: Observed, config: Config, now: float, recent: Recent) -> Plan:
-        return plan_release(GuardContext(seen, config, now, recent), remove=remove)
+        context = GuardContext(seen, config, now, recent, command=("release", "--remove"))
+        return plan_release(context, remove=remove, force=force)
 
     command = Command(None, cluster, config, dry_run=dry_run, clock=clock, progress=progress)
     command.reader.observe(servers=False)

@@ -10,8 +10,6 @@ from tests.testbed.kube import EXCLUDE, RBAC
 from tests.testbed.waiting import until
 from tests.testbed.webhook import drop_label
 
-FIRST_RELEASES_RIGHTS = {"nodes": "get list patch", "services": "list", "events": "create"}
-
 
 def copy_to(key):
     return f"copy: {{pool: {key}}}\n"
@@ -70,15 +68,6 @@ def test_with_no_binding_it_is_kube_system_whatever_a_tenant_has_created(bed):
     assert (bed.kube.labels("a"), remembering(bed)) == ({"kube-system": "web"}, ["kube-system"])
 
 
-def test_a_given_config_wins_with_a_notice_when_it_differs(bed):
-    bed.install(copy_to("installed"), name="our-labels")
-    bed.add("a", {"pool": "web"})
-    same = bed.run("plan", "--config", bed.file("same.yaml", copy_to("installed")))
-    different = bed.sync("--config", bed.file("different.yaml", copy_to("given")))
-    assert bed.kube.labels("a") == {"given": "web"}
-    assert (same.err, "installed" in different.err) == ("", True)
-
-
 def test_an_installed_config_that_does_not_parse_stops_a_pass_but_no_way_out(bed):
     bed.add("a", {"lp.team": "x"})
     bed.install("prefx: a")
@@ -131,27 +120,6 @@ def test_doctor_says_when_the_cronjob_would_overspend_the_budget(bed, schedule, 
     assert any(check["result"] != "ok" and "CronJob" in check["message"] for check in checks) == overspends
 
 
-def test_with_the_first_releases_rights_every_command_works_as_it_did(bed):
-    bed.install(copy_to("unreadable"))
-    servers = bed.fleet(7, {"lp.team": "x", "pool": "web"})
-    bed.environment["KUBECONFIG"] = bed.kube.grant(**FIRST_RELEASES_RIGHTS)
-    bed.sync()
-    servers[0].labels = {}
-    removal = bed.sync()
-    assert (removal.reasons, bed.kube.labels(servers[0].name), bed.kube.memory()) == ([], {}, None)
-
-    for server in servers:
-        server.labels = {}
-    assert bed.sync(code=1).reasons == ["Braked"]
-    bed.sync("--force")
-    for command in (["plan"], ["status"], ["drain", "node-0000"], ["undrain", "node-0000"], ["release"]):
-        assert bed.run(*command).code == 0, command
-
-    doctor = bed.run("doctor")
-    assert (doctor.code, "leases" in doctor.out, "labelprop-state" in doctor.out) == (0, True, True)
-    assert "lease" in removal.err.lower()
-
-
 def test_a_process_that_dies_in_a_take_out_holds_the_others_up_for_half_a_minute_at_most(bed):
     bed.add("a")
     bed.add("b")
@@ -185,12 +153,6 @@ def test_a_label_that_a_webhook_drops_is_not_reported_as_applied(bed):
     assert (result.code, result.reasons) == (1, ["WriteFailed"])
     assert "dropped" in result.json["problems"][0]["message"]
     assert [change["key"] for change in result.json["changes"] if change["applied"]] == ["team"]
-
-
-def test_a_namespace_that_is_not_the_installations_gets_a_warning(bed):
-    bed.install("")
-    bed.add("a")
-    assert "installed in kube-system, and not in default" in bed.run("plan", "--namespace", "default").err
 
 
 def test_a_preview_of_a_removal_says_when_it_cannot_see_the_memory(bed):

@@ -315,18 +315,6 @@ def test_when_pods_cannot_be_read(bed, pool, cause, mode, flags, reasons):
     assert bed.kube.labels(pool[0].name) == {EXCLUDE: "true"} | (PAYMENTS if waits else {})
 
 
-def test_a_config_that_says_nothing_hears_of_the_missing_right_only_from_doctor(bed, pool):
-    bed.configure("")
-    bed.environment["KUBECONFIG"] = bed.kube.grant(**OLD_RIGHTS)
-    pool[0].labels = {}
-    result = bed.sync("--strict")
-    assert (result.reasons, result.err) == ([], "")
-    [check] = [c for c in bed.run("doctor", "-o", "json").json["checks"] if c["name"] == "workloads"]
-    assert check["result"] == "ok"
-    assert "may not list pods" in check["message"]
-    assert "policy.workloads: hold" in check["message"]
-
-
 def test_label_and_taint_are_refused_whole_and_force_exempts_them(bed, shop):
     server = bed.add("a")
     shop.deployment("checkout", ["a"])
@@ -341,14 +329,6 @@ def test_label_and_taint_are_refused_whole_and_force_exempts_them(bed, shop):
     assert forced.code == 0
     assert impact(forced) == {"Deployment checkout": (1, 0, 1, 0, True)}
     assert bed.kube.taints("a") == ["gpu=true:NoExecute"]
-
-
-def test_release_reports_its_impact_and_is_never_held(bed, shop, pool):
-    shop.daemon_set("agent", names(pool), selector=PAYMENTS)
-    result = bed.run("release", "--remove", "-o", "json")
-    assert result.code == 0
-    assert impact(result) == {"DaemonSet agent": (3, 0, 3, 0, True)}
-    assert bed.kube.having("team") == []
 
 
 def test_an_owners_name_stays_text(bed, shop, pool):

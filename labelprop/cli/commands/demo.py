@@ -9,7 +9,6 @@ from labelprop.core.labels.keys import Key
 from labelprop.core.labels.selector import equal_to
 from labelprop.core.model import Node, Server
 from labelprop.core.pods import DAEMON_SET, Placement, Pods, Term, Workload, Workloads
-from labelprop.core.policy import Policy, WorkloadMode
 from labelprop.edges.sample import SampleCluster, SampleProject
 from labelprop.usecases.sync import sync
 
@@ -17,7 +16,6 @@ _GROUP = Group("db", (Entry(Key("example.com/disk"), "nvme"),), selector=equal_t
 _CONFIG = Config(
     Codec(mappings={"tier": "workloads.platform.example.com/latency-sensitive-scheduling-tier"}),
     groups=(_GROUP,),
-    policy=Policy(workloads=WorkloadMode.HOLD),
 )
 _SERVERS = (
     Server(4711, "web-1", {"lp.team": "payments", "lp/exclude-lb": "true"}),

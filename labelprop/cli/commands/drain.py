@@ -103,7 +103,7 @@ def _run(
     dry_run: bool,
 ) -> None:
     cloud = connect_hetzner()
-    config = connection.config(given, lenient=True)
+    config = connection.config(given, writes=not dry_run, lenient=True)
     with progress_bars() as progress:
         plan = change_exclusion(
             cloud,

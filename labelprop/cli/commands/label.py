@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 from labelprop.cli.connected import connected
 from labelprop.cli.options import (
     AllNodes,
+    Approve,
     DryRun,
     NodeSelector,
     Output,
@@ -16,6 +17,7 @@ from labelprop.cli.output import progress_bars, show, show_json
 from labelprop.cli.render import diff, failed, plan_json, workloads
 from labelprop.cli.server_diff import server_changes_json, server_diff
 from labelprop.cli.wiring import Connection, connect_hetzner
+from labelprop.core.approvals import parse_approvals
 from labelprop.core.choice import choose_nodes
 from labelprop.core.editing.edits import parse_edits
 from labelprop.core.plan import Plan
@@ -51,13 +53,14 @@ def _command(kind: str, description: str) -> Callable[..., None]:
         overwrite: Overwrite = False,
         output: Output = "text",
         *,
+        approve: Approve = None,
         connection: Connection,
     ) -> None:
         given = connection.given_config()
         names, edits = parse_edits(words or (), kind, chosen=everything or selector is not None)
         choice = choose_nodes(names, selector, everything)
         cloud = connect_hetzner()
-        config = connection.config(given)
+        config = connection.config(given, writes=not dry_run).approving(parse_approvals(approve))
         cluster = connection.cluster
         with signals_interrupt(), progress_bars() as progress:
             result = edit_nodes(

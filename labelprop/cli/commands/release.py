@@ -6,12 +6,14 @@ from typer import Exit, Option
 
 from labelprop.cli.connected import connected
 from labelprop.cli.options import (
+    Approve,
     DryRun,
     Output,
 )
 from labelprop.cli.output import progress_bars, show, show_json
 from labelprop.cli.render import block, diff, failed, plan_json, summary
 from labelprop.cli.wiring import Connection
+from labelprop.core.approvals import parse_approvals
 from labelprop.core.model import TARGETS_ANNOTATION
 from labelprop.usecases.engine.report import log_problems
 from labelprop.usecases.release import release as give_up
@@ -30,12 +32,16 @@ def release(
     dry_run: DryRun = False,
     output: Output = "text",
     *,
+    approve: Approve = None,
+    force: Annotated[
+        bool, Option("--force", help="Approve every removal that the workload rule holds.")
+    ] = False,
     connection: Connection,
 ) -> None:
     """Give up ownership of every Node, to uninstall labelprop.
 
     It removes labelprop's annotations, lifts start-up gates, ends drains, and deletes the Lease labelprop-state.
-    The Nodes keep their labels and taints unless you give --remove.
+    The Nodes keep their labels and taints unless you give --remove, which holds what would harm a workload.
     Stop the controller or CronJob first. No Hetzner token is needed.
 
     \b
@@ -45,13 +51,17 @@ def release(
     """
     from labelprop.edges.kube.inspector import Inspector
 
-    config = connection.config(connection.given_config(), lenient=True)
+    approvals = parse_approvals(approve)
+    config = connection.config(connection.given_config(), writes=not dry_run, lenient=True).approving(
+        approvals
+    )
     with progress_bars() as progress:
         plan, services = give_up(
             connection.cluster,
             Inspector(connection.api),
             config,
             remove=remove,
+            force=force,
             dry_run=dry_run,
             progress=progress,
         )

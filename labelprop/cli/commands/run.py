@@ -80,8 +80,9 @@ def _control(
         logger.info(
             f"labelprop {__version__} started as {identity}{' (dry run)' if dry_run else ''}, on {listen}."
         )
+        find_config = partial(connection.config, given, writes=not dry_run)
         config, installation = wait_unless_stopped(
-            lambda: once_reachable(lambda: (connection.config(given), cluster.installation()), metrics), stop
+            lambda: once_reachable(lambda: (find_config(), cluster.installation()), metrics), stop
         ).result()
         # Replicas of 0.1 elect in their pod's namespace, and an upgrade must find them there.
         namespace = connection.namespace or own_namespace(os.environ, installation.namespace)

@@ -11,28 +11,20 @@ from typer import Exit, Option
 
 from labelprop.cli.connected import connected
 from labelprop.cli.options import (
+    Approve,
     DryRun,
     Output,
 )
 from labelprop.cli.output import progress_bars
 from labelprop.cli.render import failed, report
 from labelprop.cli.wiring import Connection, connect_hetzner
-from labelprop.core.approvals import Approval, parse_approval
+from labelprop.core.approvals import Approval, parse_approvals
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure, BadInput
 from labelprop.core.plan import Plan
 from labelprop.core.planning.planner import make_plan
 from labelprop.core.problems import Problem, Reason
 from labelprop.usecases.sync import sync as one_pass
-
-Approve = Annotated[
-    list[str] | None,
-    Option(
-        metavar="CHANGE",
-        help="Let one change, such as team- or gpu=true:NoSchedule, past the brake and the workload rule. "
-        "Can be repeated.",
-    ),
-]
 
 
 @connected
@@ -60,7 +52,7 @@ def sync(
       labelprop sync --approve team-   # let the held removals of this label through
     """
     config = connection.given_config()
-    result = _live(config, connection, _parse(approve), dry_run=dry_run, force=force)
+    result = _live(config, connection, parse_approvals(approve), dry_run=dry_run, force=force)
     report(result, output, done=not dry_run)
     raise Exit(1 if failed(result, strict=strict) else 0)
 
@@ -97,7 +89,7 @@ def plan(
       labelprop plan --servers servers.json --nodes nodes.json
     """
     config = connection.given_config()
-    approvals = _parse(approve)
+    approvals = parse_approvals(approve)
     if servers and nodes:
         from labelprop.edges.files.saved import read_snapshots
 
@@ -117,13 +109,6 @@ def plan(
     raise Exit(1 if failed(result) else 3 if check and (any(result.all_changes()) or result.prompts) else 0)
 
 
-def _parse(changes: Sequence[str] | None) -> list[Approval]:
-    try:
-        return [parse_approval(change) for change in changes or ()]
-    except BadInput as error:
-        raise BadInput(f"--approve: {error}") from None
-
-
 def _live(
     given: Config,
     connection: Connection,
@@ -134,7 +119,7 @@ def _live(
 ) -> Plan:
     cloud = connect_hetzner()
     try:
-        config = connection.config(given).approving(approvals)
+        config = connection.config(given, writes=not dry_run).approving(approvals)
     except ApiFailure as failure:
         return Plan(problems=(Problem(Reason.KUBERNETES_FAILED, str(failure)),))
     with progress_bars() as progress:

@@ -1,9 +1,11 @@
 """Why `label` or `taint` must write nothing."""
 
 import math
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from labelprop.core.approvals import approval_for
 from labelprop.core.budget import HOUR, RESERVE, Quota, pages
 from labelprop.core.editing.label import Labelling
 from labelprop.core.editing.relabel import meaning, under_other_prefix
@@ -12,22 +14,17 @@ from labelprop.core.labels.keys import Key
 from labelprop.core.labels.ownership import CORDON, DRAIN, describe, rank, readable_claims
 from labelprop.core.model import Node, Observed, Server
 from labelprop.core.plan import NodePlan, Plan, problem_on
-from labelprop.core.planning.diff import is_control_plane
+from labelprop.core.planning.desired import desired_for
+from labelprop.core.planning.diff import is_control_plane, why_taint_stays
 from labelprop.core.policy import how_to_allow, is_startup_taint
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.schedule import format_duration
 from labelprop.core.text import count, quote
 
-_BRAKED = Problem(
-    Reason.BRAKED,
-    "the brake would hold this: with recent changes, it reaches more Nodes than policy.maxDisrupted allows. "
-    "If it is meant, add --force.",
+_BRAKED = (
+    "the brake would hold this: with recent changes, it reaches more Nodes than policy.maxDisrupted allows."
 )
-_LATCHED = Problem(
-    Reason.BRAKED,
-    "the brake would hold this: it has tripped, and all removals wait (see `labelprop plan`). "
-    "To let just this change through, add --force.",
-)
+_LATCHED = "the brake would hold this: it has tripped, and all removals wait (see `labelprop plan`)."
 _NOTHING_WRITTEN = Problem(Reason.EDIT_REFUSED, "nothing was written, to any server or Node.")
 
 
@@ -64,7 +61,11 @@ def as_refused(preview: Plan, refused: Iterable[Problem], seen: Observed) -> Pla
     problems = [problem for problem in preview.problems if problem.reason is not Reason.BRAKED]
     if len(problems) < len(preview.problems):
         latched = seen.memory.latch.held and any(c.held and c.is_removal for c in preview.all_changes())
-        problems.append(_LATCHED if latched else _BRAKED)
+        braked = (change for change in preview.all_changes() if change.held is Reason.BRAKED)
+        approvals = sorted({str(approval_for(change.key, change.new)) for change in braked})
+        flags = shlex.join(word for approval in approvals for word in ("--approve", approval))
+        message = f"{_LATCHED if latched else _BRAKED} If it is meant, add `{flags}`."
+        problems.append(Problem(Reason.BRAKED, message))
     nodes = tuple(
         replace(
             plan,
@@ -111,12 +112,8 @@ def _against_writing(job: Labelling, node: Node, server: Server, key: Key) -> st
     if job.edits[key] is not None:
         if is_startup_taint(key):
             return f"{key.name} is a start-up taint. Let the kubelet register the Node with it instead."
-        if refusal := job.config.policy.refusal(key):
+        if refusal := job.config.policy.refusal(key) or kops.refusal(key, server.labels):
             return refusal
-        if kops.polices(key, server.labels):
-            return (
-                f"{key} is one of kops's roles, so kops-controller would remove it again. Choose another key."
-            )
     by_kops = kops.PREFIX + key.name
     touches_kops = not key.effect and server.labels.get(by_kops) != job.edit(server).labels.get(by_kops)
     if touches_kops and kops.depends_on(key, control_plane=is_control_plane(node, server)):
@@ -148,6 +145,9 @@ def _why_it_stays(job: Labelling, after: Node, server: Server, key: Key, seen: O
         )
     if source := next((source for source in sources if rank([source])), None):
         return f"{key} comes from {describe(source)} in the config. Remove it there."
+    misspelt = desired_for(job.edited(server), job.config).misspelt
+    if claim and key.is_taint and misspelt:
+        return why_taint_stays(key, misspelt[0])
     if job.config.policy.protects(key):
         return how_to_allow(key)
     by_hand = seen.installation.kubectl(key.kind, "node", after.name, f"{key}-")

@@ -54,7 +54,8 @@ def push_problems(
     for plan in plans:
         for key in plan.spared:
             message = (
-                f"{key} stays, since it may be someone's maintenance in progress. To lift it, add --force."
+                f"{key} stays, since it may be someone's maintenance in progress. To lift it, run "
+                f"`labelprop label NODE {EXCLUDE}-`."
             )
             yield Problem(Reason.EXCLUSION_SPARED, message, key, plan.server.name, plan.server.id)
     yield from _brake_notices(plans, servers, config)
@@ -134,6 +135,6 @@ def _brake_notices(
         if number > limit:
             message = (
                 f"this {what} {count(number, 'Node')}, and the brake (policy.maxDisrupted) allows {limit} of {peers}. "
-                "They will be held until you approve them, or run `labelprop sync --force`."
+                "They will be held until you approve them. `labelprop plan` then prints how."
             )
             yield Problem(Reason.WILL_BRAKE, message, subject)

@@ -111,6 +111,11 @@ class Codec:
         rest = tail[1 + len(word) :]
         return self._stems[meant] + rest if meant and rest else None
 
+    def looks_like_taint(self, server_key: str) -> bool:
+        """Whether a server key is spelled as a taint, or nearly so."""
+        meant = self.near_miss(server_key) or server_key
+        return self.is_ours(meant) and bool(self._split(meant)[0])
+
     def suggest_aliases(self, keys: Collection[Key]) -> dict[str, str]:
         """New `mappings` entries that make all these keys fit, and clash with nothing."""
         room: dict[str, int] = {}

@@ -49,10 +49,12 @@ def label_against_exclusion(server_labels: Mapping[str, str]) -> str | None:
     return None if excludes(value) else f"{PREFIX}{EXCLUDE.name}={value}"
 
 
-def polices(key: Key, server_labels: Mapping[str, str]) -> bool:
-    """Whether kops-controller would take this label off the Node again, as a role that it should not have."""
+def refusal(key: Key, server_labels: Mapping[str, str]) -> str | None:
+    """Why not to set a label that kops-controller would take off again, as a role that the Node should not have."""
     is_kops = CLUSTER in server_labels or INSTANCE_GROUP in server_labels
-    return is_kops and not key.effect and key.name in _ROLE_LABELS and PREFIX + key.name not in server_labels
+    if is_kops and not key.effect and key.name in _ROLE_LABELS and PREFIX + key.name not in server_labels:
+        return f"{key} is one of kops's roles, so kops-controller would remove it again. Choose another key."
+    return None
 
 
 def role_labels(role: str) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """The ways out that a hold offers."""
 
 import json
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 
@@ -11,31 +12,28 @@ from labelprop.core.model import TARGETS_ANNOTATION, Balancers, Service
 from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.context import GuardContext
 
-_MOST_APPROVALS = 12
-_MOST_IN_CONFIG = 60
+_MOST_APPROVALS = 60
 
 
-def how_to_approve(held: Iterable[Change], context: GuardContext, *, or_force: bool = False) -> Iterator[str]:
-    """The approvals that would release these changes: for one `sync`, and for the config."""
-    changes = sorted({str(approval_for(change.key, change.new)) for change in held})
-    command = context.seen.installation.labelprop
-    if context.is_edit:
-        yield "If it is meant, add --force."
+def how_to_approve(held: Iterable[Change], context: GuardContext) -> Iterator[str]:
+    """The approvals that would release these changes: for one run, and for the config."""
+    every = sorted({str(approval_for(change.key, change.new)) for change in held})
+    if not (changes := every[:_MOST_APPROVALS]):
         return
+    flags = [word for change in changes for word in ("--approve", change)]
     until = day_of(context.now) + timedelta(weeks=1)
-    entries = ", ".join(f"{{change: {_in_yaml(c)}, until: {until}}}" for c in changes[:_MOST_IN_CONFIG])
+    entries = ", ".join(f"{{change: {_in_yaml(change)}, until: {until}}}" for change in changes)
     in_config = f"under policy: `approve: [{entries}]`."
-    if context.config.is_proposed:  # A `sync` with this config would be undone, and would skip its review.
-        if changes:
-            yield f"If it is meant, approve it in the same commit, {in_config}"
-        return
-    if 0 < len(changes) <= _MOST_APPROVALS:
-        flags = (word for change in changes for word in ("--approve", change))
-        yield f"If it is meant, run `{command('sync', *flags)}`."
-        edit = context.seen.installation.edit_config
-        yield f"Or approve it in the config{f' (`{edit}`)' if edit else ''}, {in_config}"
-    if or_force or len(changes) > _MOST_APPROVALS:
-        yield f"`{command('sync', '--force')}` approves everything that is held when it runs."
+    if context.is_edit:
+        yield f"If it is meant, add `{shlex.join(flags)}`."
+    elif context.config.is_proposed:  # It cannot write until it is installed.
+        yield f"If it is meant, approve it in the same commit, {in_config}"
+    else:
+        yield f"If it is meant, run `{context.seen.installation.labelprop(*context.command, *flags)}`."
+        if context.command == ("sync",):
+            yield f"Or approve it in the config, {in_config}"
+    if len(every) > len(changes):
+        yield f"The next run prints the approvals for the other {len(every) - len(changes)} changes."
 
 
 def _in_yaml(change: str) -> str:

@@ -66,7 +66,7 @@ def brake_removals(plan: Plan, context: GuardContext) -> Plan:
         if has_tripped
         else f"removals would be held: {_what(held, why)}",
         *_how_to_restore(pending, context),
-        *how_to_approve(held, context, or_force=True),
+        *how_to_approve(held, context),
     )
     return _hold(plan, pending, counts, Problem(Reason.BRAKED, message, "removals"))
 
@@ -98,7 +98,7 @@ def brake_take_outs(plan: Plan, context: GuardContext) -> Plan:
     message = with_ways_out(
         f"exclusions and NoExecute taints {context.are_held}: {_what(held, why)}",
         "If they are a mistake, undo what asks for them: a server label, a group or a cordon.",
-        *how_to_approve(held, context, or_force=True),
+        *how_to_approve(held, context),
     )
     return _hold(plan, pending, holds, Problem(Reason.BRAKED, message, "take-outs"))
 

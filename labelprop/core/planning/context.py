@@ -41,6 +41,8 @@ class GuardContext:
     matches: Mapping[str, Match] = field(default_factory=dict)
     is_edit: bool = False
     """Whether the plan is that of `label` or `taint`."""
+    command: tuple[str, ...] = ("sync",)
+    """What a hold tells the user to run again, with its approvals."""
     _matching: dict[Selector, list[Node]] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property

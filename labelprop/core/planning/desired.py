@@ -43,6 +43,11 @@ class Desired:
         return tuple(offer for offer in self.outranked if offer.key == key) if self.outranked else ()
 
     @property
+    def misspelt(self) -> list[str]:
+        """The server keys that look like ours, but probably do not say what was meant."""
+        return [p.subject for p in self.problems if p.reason in (Reason.NEAR_MISS, Reason.UNKNOWN_ALIAS)]
+
+    @property
     def used(self) -> set[str]:
         """The server keys that ask for something."""
         return {key for want in self.wanted.values() for key in map(server_key_of, want.sources) if key}

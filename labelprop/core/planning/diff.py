@@ -28,10 +28,10 @@ from labelprop.core.model import OWNED_ANNOTATION, Node, Server
 from labelprop.core.plan import Change, NodePlan
 from labelprop.core.planning.desired import Desired, Wanted
 from labelprop.core.planning.sources import Offer
-from labelprop.core.policy import Policy
+from labelprop.core.policy import Policy, is_startup_taint
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.provider_id import Provider
-from labelprop.core.text import quote, shorten
+from labelprop.core.text import quote, shorten, some
 
 Findings = Iterator[Change | Problem]
 
@@ -82,18 +82,36 @@ def diff(
     ):
         wanted[EXCLUDE] = Wanted("true", reasons)
 
+    refused: set[Key] = set()
     for key in sorted((wanted.keys() | claims.keys()) - frozen, key=_LABELS_FIRST):
         if want := wanted.get(key):
             is_kops = want.spelled_by_kops and kops.depends_on(
                 key, control_plane=is_control_plane(node, server)
             )
-            found += _set(
-                key, node.get(key), want, claims.get(key), config.policy, is_kops, desired.weaker_for(key)
-            )
+            refusal = config.policy.refusal(key) or kops.refusal(key, server.labels if server else {})
+            if not refusal:
+                weaker = desired.weaker_for(key)
+                found += _set(key, node.get(key), want, claims.get(key), config.policy, is_kops, weaker)
+            elif not _has(node, key, want.value):
+                found.append(Problem(Reason.REFUSED, f"{describe(want.sources[0])}: {refusal}", str(key)))
+                refused.add(key)
+        elif key.is_taint and desired.misspelt and node.get(key) is not None:
+            found.append(Problem(Reason.STRANDED, why_taint_stays(key, desired.misspelt[0]), str(key)))
         else:
             found += withdraw(node, key, config.policy, _why_withdrawn(claims[key], server))
     if lifts_gate and node.gated:
-        found += lift_gate(node, "start-up gate" if server else "not a Hetzner Cloud server")
+        lifts = lift_gate(node, "start-up gate" if server else "not a Hetzner Cloud server")
+        if unset := _taints_not_set(desired, refused, config):
+            message = (
+                f"it keeps its start-up gate, because a taint cannot be set ({some(unset)}), and other pods would "
+                "land here without it. The warning about that taint has the fix."
+            )
+            found += [
+                *(lift.marked(held=Reason.GATE_HELD) for lift in lifts),
+                Problem(Reason.GATE_HELD, message),
+            ]
+        else:
+            found += lifts
 
     server_id = server.id if server else node.server_id
     return NodePlan(
@@ -107,6 +125,23 @@ def diff(
 
 def lift_gate(node: Node, why: str = "start-up gate") -> tuple[Change, ...]:
     return tuple(Change(t.key, t.value, None, why=why) for t in node.taints if t.key.is_gate)
+
+
+def why_taint_stays(key: Key, server_key: str) -> str:
+    return (
+        f"the taint {key} stays, because the server label {quote(server_key)} may be this taint, misspelt. "
+        "Correct or remove that label."
+    )
+
+
+def _taints_not_set(desired: Desired, refused: Iterable[Key], config: Config) -> list[str]:
+    """The taints that are asked for and that we cannot set, by key or by server label."""
+    keys = (key for key in (*desired.unclear, *refused) if key.is_taint and not is_startup_taint(key))
+    return [*map(str, keys), *(quote(key) for key in desired.misspelt if config.codec.looks_like_taint(key))]
+
+
+def _has(node: Node, key: Key, value: str) -> bool:
+    return node.excluded if key == EXCLUDE else node.get(key) == value
 
 
 def is_control_plane(node: Node, server: Server | None) -> bool:
@@ -163,9 +198,6 @@ def _set(
     value = current if excluded else want.value
     ours = claim_on(key, want.value, want.sources)
 
-    if refusal := policy.refusal(key):
-        problem = Problem(Reason.REFUSED, f"{describe(want.sources[0])}: {refusal}", str(key))
-        return () if current == value else (problem,)
     if is_kops:
         change = Change(key, current, value if current is None else current, None, f"{why} (left to kops)")
         return (change,) if current is None or claim else ()

@@ -1,5 +1,7 @@
 """Gives up everything of ours on the Nodes."""
 
+from dataclasses import replace
+
 from labelprop.core.labels.keys import Key
 from labelprop.core.labels.ownership import readable_claims, server_sources
 from labelprop.core.model import OWNED_ANNOTATION, Node
@@ -8,21 +10,22 @@ from labelprop.core.planning.context import GuardContext
 from labelprop.core.planning.diff import lift_gate
 from labelprop.core.planning.drain import why_untouchable
 from labelprop.core.planning.freshness import require_fresh_reads
+from labelprop.core.planning.guards import mark_approved
 from labelprop.core.planning.last_target import keep_last_target
 from labelprop.core.planning.workloads.rules import assess_impact, hold_harm
 from labelprop.core.policy import Policy
 from labelprop.core.problems import Reason
 
 
-def plan_release(context: GuardContext, *, remove: bool) -> Plan:
-    """It is forced, since removing everything is what `remove` asks for. The last target stays all the same."""
+def plan_release(context: GuardContext, *, remove: bool, force: bool = False) -> Plan:
+    """Removing everything is what `remove` asks for, so the brake has no say. Pods and traffic are still guarded."""
     nodes = context.seen.nodes
     ours = [node for _, node in sorted(nodes.items()) if node.owned is not None or node.gated]
     node_plans = tuple(_release(node, context.config.policy, remove) for node in ours)
-    plan = Plan(node_plans, total=len(nodes), forced=True)
-    for rule in (assess_impact, keep_last_target, hold_harm, require_fresh_reads):
+    plan = Plan(node_plans, total=len(nodes), forced=force)
+    for rule in (mark_approved, assess_impact, keep_last_target, hold_harm, require_fresh_reads):
         plan = rule(plan, context)
-    return plan
+    return replace(plan, forced=True)  # So that the brake counts none of it.
 
 
 def _release(node: Node, policy: Policy, remove: bool) -> NodePlan:

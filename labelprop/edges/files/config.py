@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from labelprop.core.approvals import Approval, parse_approval, parse_day
-from labelprop.core.config import Config
+from labelprop.core.config import NO_CONFIG, Config
 from labelprop.core.errors import BadInput
 from labelprop.core.groups import Group, entry_faults, node_selector_faults
 from labelprop.core.labels.codec import Codec, check_prefix, mapping_faults
@@ -47,8 +47,12 @@ def parse_config(text: str, name: str) -> Config:
         documents = inner
     if len(documents) > 1:
         raise BadInput(f"{name}:{documents[1].line}: the config is one document. Remove the `---` above.")
+    if (
+        not documents
+    ):  # As after a failed `encode > labelprop.yaml`. It must not remove what the last config made.
+        return NO_CONFIG
     faults: list[str] = []
-    tree = documents[0] if documents else Map()
+    [tree] = documents
     found = dict(_read_section(Reader(name, faults=faults), tree, _FILE, (), tree.line))
     policy = Policy(allow=found.get("policy.allow", ()))
     faults += (fault for group in found.get("groups", ()) for fault in node_selector_faults(group, policy))
@@ -71,7 +75,7 @@ def parse_config(text: str, name: str) -> Config:
             allow=found.get("policy.allow", ()),
             no_execute=found.get("policy.noExecute", False),
             max_disrupted=found.get("policy.maxDisrupted", _DEFAULT.policy.max_disrupted),
-            workloads=WorkloadMode(mode) if (mode := found.get("policy.workloads")) else None,
+            workloads=WorkloadMode(found.get("policy.workloads") or _DEFAULT.policy.workloads),
             approvals=found.get("policy.approve", ()),
         ),
         follow_targets=found.get("loadBalancers.enabled", False),

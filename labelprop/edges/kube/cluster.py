@@ -138,9 +138,6 @@ class Cluster:
         """Its text, and the version to write it back with. That names the Lease too, so as to tell a new one."""
         return self._read_memory(self.installation().namespace)
 
-    def read_memory_in(self, namespace: str) -> str | None:
-        return self._read_memory(namespace)[0]
-
     def write_memory(self, text: str, version: str) -> str:
         """Returns the new version. Raises with status 409 when someone else wrote first."""
         metadata = {

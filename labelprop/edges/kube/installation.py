@@ -2,8 +2,6 @@
 
 from functools import partial
 
-from loguru import logger
-
 from labelprop.core.errors import ApiFailure, BadInput
 from labelprop.core.installation import CONFIG_KEY, DEFAULT_NAME, DEFAULT_NAMESPACE, Installation
 from labelprop.core.text import some
@@ -32,12 +30,10 @@ def find_installation(
             return Installation(own_namespace, found_by="assumed, since we may not list ClusterRoleBindings")
         bound = []
     installed = {place for _, place, _ in bound}
-    bypassed = tuple(sorted(installed)) if namespace and namespace not in installed else ()
-    if bypassed:
-        logger.warning(
-            f"labelprop is installed in {some(installed)}, and not in {namespace}. So this command knows nothing "
-            "of that installation's config, nor of what its brake has counted. If that is not meant, leave out "
-            "--namespace."
+    if namespace and installed and namespace not in installed:
+        raise BadInput(
+            f"labelprop is installed in {some(installed)}, and not in {namespace}. Correct --namespace or "
+            "LABELPROP_NAMESPACE, or leave it out."
         )
     namespaces = {namespace} if namespace else installed
     if len(namespaces) > 1:
@@ -54,7 +50,6 @@ def find_installation(
         names,
         accounts,
         "as given" if namespace else f"from the ClusterRoleBinding {some(names)}",
-        bypassed=bypassed,
     )
 
 

@@ -96,7 +96,7 @@ class LiveConfig:
     def _check_is_whole(self, config: Config, text: str, name: str) -> None:
         if config.digest == self.current.digest or not self.current.given:
             return
-        if all(line.lstrip().startswith("#") for line in text.split("\n") if line.strip()):
+        if not config.given:
             raise BadInput(f"{name} is empty, as a half-written file is. To have no settings, write {{}}.")
         if self._good_text.startswith(text) and not text.endswith("\n"):
             raise BadInput(f"{name} looks cut off. If it is whole, end it with a line break.")

@@ -1,7 +1,6 @@
 """The installation's memory, read from its Lease and written by compare-and-swap."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from math import inf
 
@@ -44,7 +43,6 @@ class SharedMemory:
             else:
                 self._version = version
                 self._replace(stored)
-            self._respect_bypassed()
         except ApiFailure as failure:
             self._fail(failure, "read")
         except CorruptMemory:
@@ -103,17 +101,6 @@ class SharedMemory:
         self._version = version
         self._is_damaged = False
         self.is_shared = True
-
-    def _respect_bypassed(self) -> None:
-        """`--namespace` must not be a way round the brake of the labelprop that is installed."""
-        for namespace in self.installation.bypassed:
-            with suppress(NoRight, CorruptMemory, NewerMemory):
-                if parse_memory(self._cluster.read_memory_in(namespace)).latch.held:
-                    fault = (
-                        "no key is removed, and no Node taken out of service, while the brake of the labelprop in "
-                        f"{namespace} is holding changes. Leave out --namespace, to see them and to approve them."
-                    )
-                    self._replace(replace(self.current, fault=fault))
 
     def _fail(self, failure: ApiFailure, verb: str) -> None:
         if isinstance(failure, NoRight):

@@ -28,24 +28,28 @@ def edit_of(change: Change) -> Edit:
     return _shared_edit(change.key, change.old, change.new)
 
 
-def judged_edits(plan: Plan, context: GuardContext) -> Judged:
+def judged_edits(plan: Plan, context: GuardContext, *, with_joins: bool = False) -> Judged:
     """On the Nodes where some change could cost a pod its place.
 
-    A joining Node's first labels, the repair of what we own, and exclusions are never judged.
+    Exclusions and the repair of what we own are never judged. Nor is anything on a gated Node, or what is only added
+    to a young one, unless `with_joins` asks for those too.
     """
     judged = {}
     for node_plan in plan.nodes:
         node = node_plan.node
-        # Someone who runs `label` or `taint` on a new Node is making an edit, which is not part of its joining.
-        if node.joining or (node.has_just_joined(context.now) and node.owned is None and not context.is_edit):
+        if node.gated and not with_joins:
             continue
-        if edits := node_plan.derive(_edits_to_judge):
+        # Someone who runs `label` or `taint` on a new Node is making an edit, which is not part of its joining.
+        spares_additions = node.has_just_joined(context.now) and not (context.is_edit or with_joins)
+        if edits := node_plan.derive(_edits_to_judge, spares_additions):
             judged[node.name] = edits
     return judged
 
 
-def _edits_to_judge(node_plan: NodePlan) -> frozenset[Edit]:
+def _edits_to_judge(node_plan: NodePlan, spares_additions: bool) -> frozenset[Edit]:
     changes = [c for c in node_plan.changes if c.old != c.new and c.key != EXCLUDE and not c.key.is_gate]
+    if spares_additions:
+        changes = [change for change in changes if change.old is not None]
     claims = readable_claims(node_plan.node.owned) if changes else {}
     edits = [edit_of(c) for c in changes if c.key not in claims or claims[c.key].value != c.new]
     return frozenset(edits if any(map(is_risky, edits)) else ())

@@ -28,14 +28,19 @@ _SLOW_READ = 1.5
 
 def assess_impact(plan: Plan, context: GuardContext) -> Plan:
     """The impact is that of the whole plan, so this runs before anything is held."""
-    if context.config.policy.workloads is WorkloadMode.IGNORE or not (judged := judged_edits(plan, context)):
+    if context.config.policy.workloads is WorkloadMode.IGNORE:
         return plan
-    scope = scope_of(judged, context.seen.nodes)
+    judged = judged_edits(plan, context)
+    # A preview has time to read the pods, so it also shows what a joining Node's first keys do to them.
+    shown = judged_edits(plan, context, with_joins=True) if context.seen.is_preview else judged
+    if not shown:
+        return plan
+    scope = scope_of(shown, context.seen.nodes)
     plan = replace(plan, judged=judged, needs=replace(plan.needs, workloads=WorkloadNeed(scope)))
     workloads = _read_for(scope, context)
     if workloads is None or workloads.failure:
         return plan
-    whole = Preview(plan, judged, context.seen.nodes, lambda node_plan: node_plan.changes)
+    whole = Preview(plan, shown, context.seen.nodes, lambda node_plan: node_plan.changes)
     found = whole.effects_since(context.layout, workloads)
     impacts = (effect.impact for effect in found.values())
     listed = (impact for impact in impacts if impact.harmed or impact.pods_stopped or impact.pods_at_risk)
@@ -123,8 +128,6 @@ def _lifts_taint(node_plan: NodePlan) -> bool:
 
 def _without_pods(plan: Plan, workloads: Workloads, context: GuardContext) -> Plan:
     policy = context.config.policy
-    if workloads.is_forbidden and policy.workloads is None:
-        return plan  # An installation from before this feature has no such right. Only `doctor` mentions it.
     held = {p.node.name: changes for p in plan.nodes if (changes := _holdable(p, plan))}
     if not (held and policy.holds_harm):
         return plan.amend(problems=[messages.impact_unknown(workloads)])
