@@ -1,4 +1,4 @@
-# labelprop's config, with every default but one: policy.workloads. Every key is optional, and so is the file.
+# labelprop's config, with every default. Every key is optional, and so is the file.
 # Pass it with --config FILE or LABELPROP_CONFIG, or install it with the chart. `run` follows changes to it.
 
 # Server labels that start with "lp." or "lp/" (or "lp-noschedule" and the like) are ours.
@@ -53,7 +53,6 @@ policy:
   # A percentage of the matched Nodes (always at least 5), or an exact count.
   maxDisrupted: 30%
   # A change that would harm a workload: "hold" holds it, "warn" reports it, and "ignore" reads no pod.
-  # The default is "warn", so that exit codes stay as they were. We recommend "hold".
   workloads: hold
   # Changes that may pass the brake and the workload rule, each until its last day in UTC.
   approve: []

@@ -28,7 +28,7 @@ namespace: ""
 name: labelprop
 
 controller:
-  # Each on its own Node. A cluster of one Node needs 1.
+  # They prefer separate Nodes. Under hostNetwork each needs its own, so a cluster of one Node then needs 1.
   replicas: 2
   # For metrics and probes. Empty means 8080, or 19780 under hostNetwork, where NodeLocal DNS may have 8080.
   port:

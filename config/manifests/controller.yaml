@@ -59,6 +59,13 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # Left out under policy.workloads: ignore. Listing pods also shows their plain environment variables.
+  - apiGroups: [""]
+    resources: [pods, persistentvolumes]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -194,12 +201,23 @@ spec:
                 operator: Exists
             weight: 100
         podAntiAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-          - labelSelector:
-              matchLabels:
-                app.kubernetes.io/instance: labelprop
-                app.kubernetes.io/name: labelprop
-            topologyKey: kubernetes.io/hostname
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/instance: labelprop
+                  app.kubernetes.io/name: labelprop
+              topologyKey: kubernetes.io/hostname
+            weight: 100
+      # The scheduler scores anti-affinity no higher than the preference for the control plane. This breaks the tie.
+      topologySpreadConstraints:
+        - maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          topologyKey: kubernetes.io/hostname
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: labelprop
+              app.kubernetes.io/instance: "labelprop"
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

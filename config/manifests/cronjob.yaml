@@ -42,6 +42,13 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # Left out under policy.workloads: ignore. Listing pods also shows their plain environment variables.
+  - apiGroups: [""]
+    resources: [pods, persistentvolumes]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -79,6 +86,11 @@ rules:
     resources: [leases]
     resourceNames: [labelprop-state]
     verbs: [get, update]
+  # The mounted copy of the config can lag by a minute or more.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: ["labelprop"]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -89,7 +89,7 @@ def test_a_groups_annotation_is_written_and_a_revert_removes_it(bed, install):
     def upgrade(**values):
         bed.kube.kubectl("replace", "-f", "-", stdin=render("-s", "templates/admission.yaml", **values))
 
-    settings["LABELPROP_CONFIG"] = bed.file("empty.yaml", "")
+    settings["LABELPROP_CONFIG"] = bed.file("no-settings.yaml", "{}")
     upgrade()
     until(lambda: refusal(installed.account, *annotating(node, {key: "another value"})))
     assert bed.run(*args, **settings).code == 0

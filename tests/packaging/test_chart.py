@@ -194,12 +194,19 @@ def test_where_the_metrics_port_listens(host_network, controller, listen, probed
     assert {probe["httpGet"].get("host") for probe in probes} == {probed}
 
 
-@pytest.mark.parametrize(("replicas", "surge", "apart"), [(1, 1, False), (2, 0, True)])
-def test_a_rollout_keeps_an_old_pod_until_a_new_one_is_ready_and_has_room_for_that(replicas, surge, apart):
-    objects = by_kind(render(controller={"replicas": replicas}))
+@pytest.mark.parametrize(
+    ("replicas", "host_network", "surge", "apart"),
+    [(1, False, 1, []), (2, False, 0, ["preferred"]), (2, True, 0, ["required"])],
+)
+def test_a_rollout_keeps_an_old_pod_until_a_new_one_is_ready_and_has_room_for_that(
+    replicas, host_network, surge, apart
+):
+    objects = by_kind(render(controller={"replicas": replicas}, hostNetwork=host_network))
     update = objects["Deployment"]["spec"]["strategy"]["rollingUpdate"]
     assert update["maxUnavailable"] < replicas
-    assert (update["maxSurge"], "podAntiAffinity" in pod_of(objects)["spec"]["affinity"]) == (surge, apart)
+    assert update["maxSurge"] == surge
+    rules = pod_of(objects)["spec"]["affinity"].get("podAntiAffinity", {})
+    assert [rule.removesuffix("DuringSchedulingIgnoredDuringExecution") for rule in rules] == apart
 
 
 def test_each_alert_links_to_the_guide():

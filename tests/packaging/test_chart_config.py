@@ -48,7 +48,7 @@ def test_the_config_value_is_the_config_file_and_changing_it_rolls_the_pods(save
     for config in (None, FULL, yaml.safe_load(FULL)):
         objects = by_kind(render(config=config))
         installed = meaning(save(objects["ConfigMap"]["data"]["labelprop.yaml"]))
-        assert installed == meaning(save(FULL if config else ""))
+        assert installed == meaning(save(FULL if config else "{}"))
         assert ("patch" in objects["ClusterRole"]["rules"][1]["verbs"]) == bool(config)
         assert permitted_annotations(objects) == ["labelprop/owned", *([TAGS] if config else [])]
         checksums.add(pod_of(objects)["metadata"]["annotations"]["checksum/config"])
@@ -125,3 +125,35 @@ def test_a_file_that_helm_would_misread_is_refused(save, content, words):
     done = helm("template", CHART, f"--set-file=config={save(content)}")
     assert done.returncode != 0
     assert words in done.stderr
+
+
+KEYED_BY_THE_USER = {
+    "mappings": "{mappings: {KEY: example.com/a}}",
+    "copy": "{copy: {KEY: example.com/a}}",
+    "groups": "{groups: {KEY: {selector: a}}}",
+    "groups.db.labels": "{groups: {db: {selector: a, labels: {KEY: a}}}}",
+    "groups.db.annotations": "{groups: {db: {selector: a, annotations: {KEY: a}}}}",
+}
+
+
+@pytest.mark.parametrize("place", KEYED_BY_THE_USER)
+@pytest.mark.parametrize(("key", "misread"), [("on", "true"), ("n", "false"), ("1.10", "1.1"), ("010", "8")])
+def test_a_key_that_helm_has_changed_in_a_values_file_is_refused(save, place, key, misread):
+    text = KEYED_BY_THE_USER[place].replace("KEY", key)
+    done = helm("template", CHART, "--values", save(f"config: {text}"))
+    assert done.returncode != 0
+    assert f"config.{place}: Helm read a key as {misread}," in done.stderr
+    assert "in quotes" in done.stderr
+    assert "--set-file" in done.stderr
+
+
+@pytest.mark.parametrize("place", KEYED_BY_THE_USER)
+@pytest.mark.parametrize(
+    ("keys", "as_text"), [(["'on'", "'1.10'", "'010'", "1.2.3"], False), (["'true'", "'1.1'", "8"], True)]
+)
+def test_either_fix_for_such_a_key_installs_it_as_it_was_typed(save, place, keys, as_text):
+    for key in keys:
+        text = KEYED_BY_THE_USER[place].replace("KEY", key)
+        rendered = render(config=text) if as_text else render("--values", save(f"config: {text}"))
+        installed = by_kind(rendered)["ConfigMap"]["data"]["labelprop.yaml"]
+        assert meaning(save(installed)) == meaning(save(text))

@@ -85,7 +85,7 @@ def test_a_rename_is_previewed_merged_and_reverted_with_no_force_and_no_restart(
         approval = printed_approval(preview(config("team")).out)
         merge(config("team"))  # Without it, someone who has only kubectl can read the hold, and release it.
         [message, *_] = until(lambda: [event["message"] for event in bed.kube.events("Braked")])
-        assert "`kubectl -n kube-system edit configmap labelprop`" in message
+        assert "edit configmap" not in message
         assert printed_approval(message) == approval
         merge(config("team", approval))
         until(lambda: len(bed.kube.having("team,!owner")) == 3)

@@ -1,4 +1,4 @@
-"""labelprop must not lock itself out, and gets the right to read pods only when the config asks for it."""
+"""labelprop must not lock itself out, and gets the right to read pods unless the config ignores them."""
 
 import re
 import shlex
@@ -12,13 +12,33 @@ HOLD = {"policy": {"workloads": "hold", "noExecute": True}}
 
 
 @pytest.mark.parametrize(
-    ("mode", "granted"), [(None, False), ("ignore", False), ("warn", True), ("hold", True)]
+    ("mode", "granted"), [(None, True), ("ignore", False), ("warn", True), ("hold", True)]
 )
 def test_the_right_to_read_pods_follows_the_config(mode, granted):
     rules = by_kind(render(config={"policy": {"workloads": mode}} if mode else {}))["ClusterRole"]["rules"]
     rights = {(resource, verb) for rule in rules for resource in rule["resources"] for verb in rule["verbs"]}
     reads = {(resource, "list") for resource in ("pods", "daemonsets", "persistentvolumes")}
     assert {right for right in rights if right[0] in dict(reads)} == (reads if granted else set())
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("config", [None, "{}", "policy:", "policy: {workloads: ~}", {"policy": {}}])
+def test_leaving_the_workload_rule_out_grants_the_same_as_writing_its_default(mode, config):
+    written = by_kind(render(mode=mode, config={"policy": {"workloads": "hold"}}))
+    left_out = by_kind(render(mode=mode, config=config))
+    for kind in ("ClusterRole", "Role"):
+        assert left_out[kind] == written[kind]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_pod_is_told_of_its_config_map_and_may_get_no_other(mode):
+    objects = by_kind(render(mode=mode, name="labels"))
+    [container] = pod_of(objects)["spec"]["containers"]
+    assert {"name": "LABELPROP_CONFIG_MAP", "value": "labels"} in container["env"]
+    rules = objects["ClusterRole"]["rules"] + objects["Role"]["rules"]
+    assert [rule for rule in rules if "configmaps" in rule["resources"]] == [
+        {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["labels"], "verbs": ["get"]}
+    ]
 
 
 def test_the_pod_tolerates_the_groups_taints_by_key():

@@ -32,6 +32,23 @@
 {{- end }}
 {{- end }}
 
+{{/*
+In a values file, Helm reads the keys `on`, `1.10` and `010` as true, 1.1 and 8 before any template runs.
+What was typed is lost, so this refuses every key that is spelled as Helm prints a boolean or a number.
+A config that comes as text is installed as it was typed, and needs no such check. It takes (place, mapping).
+*/}}
+{{- define "labelprop.checkKeys" -}}
+{{- $place := first . }}
+{{- range $key, $inner := last . }}
+  {{- if regexMatch `^(true|false|\.nan|-?\.inf|-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?(e[-+][0-9]+)?)$` $key }}
+    {{- $cause := "which may not be what you typed: without quotes, on becomes true and 1.10 becomes 1.1" }}
+    {{- $fix := printf "Put the key in quotes. If you do mean %s, give the config as text: --set-file config=labelprop.yaml" $key }}
+    {{- fail (printf "%s: Helm read a key as %s, %s. %s" $place $key $cause $fix) }}
+  {{- end }}
+  {{- if kindIs "map" $inner }}{{ include "labelprop.checkKeys" (list (print $place "." $key) $inner) }}{{ end }}
+{{- end }}
+{{- end }}
+
 {{- define "labelprop.checkNotReserved" -}}
 {{- if hasPrefix "labelprop/" (last .) }}
   {{- fail (printf "%s: %q is reserved, like every key under labelprop/" (first .) (last .)) }}

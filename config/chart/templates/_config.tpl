@@ -15,6 +15,7 @@
   {{- if and $settings $document }}{{ fail "config must be one YAML document. Remove the --- in it." }}{{ end }}
   {{- $settings = $document | default $settings }}
 {{- end }}
+{{- if kindIs "map" .Values.config }}{{ include "labelprop.checkKeys" (list "config" .Values.config) }}{{ end }}
 {{- include "labelprop.checkConfig" (dict "settings" $settings "text" $text "files" .Files) }}
 {{- toJson $settings }}
 {{- end }}
@@ -25,10 +26,10 @@
 {{- if ($settings.loadBalancers).enabled | toString | regexMatch "(?i)^(true|yes|on|t|y|1)$" }}yes{{ end }}
 {{- end }}
 
-{{/* Not empty when the config itself asks for pods to be read. An upgrade alone widens no right. */}}
+{{/* Not empty unless the config says that no pod is to be read. */}}
 {{- define "labelprop.readsPods" -}}
 {{- $settings := include "labelprop.settings" . | fromJson }}
-{{- if has ($settings.policy).workloads (list "warn" "hold") }}yes{{ end }}
+{{- if ne (toString ($settings.policy).workloads) "ignore" }}yes{{ end }}
 {{- end }}
 
 {{/* The keys of the groups' taints, as a JSON list. */}}

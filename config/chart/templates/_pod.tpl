@@ -54,6 +54,13 @@ spec:
     {{- $affinity := include "labelprop.affinity" . | fromYaml }}
     {{- range $kind, $rules := .Values.affinity }}{{ $_ := set $affinity $kind $rules }}{{ end }}
     {{- toYaml $affinity | nindent 4 }}
+  {{- if and $controller (gt (int .Values.controller.replicas) 1) (not (hasKey (.Values.affinity | default dict) "podAntiAffinity")) }}
+  # The scheduler scores anti-affinity no higher than the preference for the control plane. This breaks the tie.
+  topologySpreadConstraints:
+    - maxSkew: 1
+      whenUnsatisfiable: ScheduleAnyway
+      {{- include "labelprop.replicasByNode" . | nindent 6 }}
+  {{- end }}
   securityContext:
     runAsNonRoot: true
     runAsUser: 65532
@@ -147,10 +154,22 @@ nodeAffinity:
 {{- /* A lone replica's successor must be able to start beside it. */}}
 {{- if and (eq .Values.mode "controller") (ne (int .Values.controller.replicas) 1) }}
 podAntiAffinity:
+  {{- /* Under hostNetwork two replicas need the same port. Otherwise they may share a cluster's only Node. */}}
+  {{- if .Values.hostNetwork }}
   requiredDuringSchedulingIgnoredDuringExecution:
-    - topologyKey: kubernetes.io/hostname
-      labelSelector:
-        matchLabels:
-          {{- include "labelprop.selector" . | nindent 10 }}
+    - {{- include "labelprop.replicasByNode" . | nindent 6 }}
+  {{- else }}
+  preferredDuringSchedulingIgnoredDuringExecution:
+    - weight: 100
+      podAffinityTerm:
+        {{- include "labelprop.replicasByNode" . | nindent 8 }}
+  {{- end }}
 {{- end }}
+{{- end }}
+
+{{- define "labelprop.replicasByNode" -}}
+topologyKey: kubernetes.io/hostname
+labelSelector:
+  matchLabels:
+    {{- include "labelprop.selector" . | nindent 4 }}
 {{- end }}

@@ -1,7 +1,7 @@
 {{- if eq .Values.mode "controller" -}}
 {{- /*
 A pod with a bad config never becomes ready, so a rollout must keep an old pod until a new one is.
-Of several replicas, one stops first: each needs its own Node, so an extra pod may have nowhere to go.
+Of several replicas, one stops first: if each needs its own Node, an extra pod may have nowhere to go.
 A lone replica stays until its successor is ready, unless the two could not share a Node.
 */}}
 {{- $running := lookup "apps/v1" "Deployment" (include "labelprop.namespace" .) .Values.name }}

@@ -16,7 +16,7 @@ rules:
     resources: [events]
     verbs: [create]
   {{- if include "labelprop.readsPods" . }}
-  # For policy.workloads. Listing pods also shows their plain environment variables.
+  # Left out under policy.workloads: ignore. Listing pods also shows their plain environment variables.
   - apiGroups: [""]
     resources: [pods, persistentvolumes]
     verbs: [list]
@@ -39,13 +39,11 @@ rules:
     resources: [leases]
     resourceNames: [{{ if $controller }}labelprop, {{ end }}labelprop-state]
     verbs: [get, update]
-  {{- if $controller }}
   # The mounted copy of the config can lag by a minute or more.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [{{ .Values.name | quote }}]
     verbs: [get]
-  {{- end }}
 {{- /* Commands find the installation by the ClusterRoleBinding: its label, its subject's namespace, and its name, which the ConfigMap shares. */}}
 {{- range $kind := list "ClusterRole" "Role" }}
 ---
