@@ -1,14 +1,24 @@
 """`doctor`: runs every check that the ones before it leave possible, and writes nothing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure, BadInput, Failure
 from labelprop.core.installation import Installation
+from labelprop.core.pods import Workload
+from labelprop.core.policy import Policy
 from labelprop.core.reports.cluster_checks import check_cluster
 from labelprop.core.reports.doctor import (
+    ASK_ABOUT_OTHERS,
+    LIST_BINDINGS,
     Check,
     Result,
+    Right,
+    account_not_checked,
+    account_rights,
+    check_account,
     check_budget,
     check_leader_config,
     check_memory,
@@ -71,6 +81,10 @@ def examine(
             yield from _check_installation(inspector, installation, config or Config())
             cron_job = inspector.cron_schedule(installation)
             own = inspector.own_workloads(installation)
+            pods_config = _config_of_the_pods(cluster, parse_config) or config or Config()
+            yield from _check_accounts(
+                inspector, installation, pods_config, [workload for workload, _ in own]
+            )
         if connection and config:  # Under the wrong config, the rest would mislead.
             command = Command(cloud, cluster, config, dry_run=True)
             command.reader.observe(servers=cloud is not None)
@@ -118,14 +132,48 @@ def _installed_digest(cluster: Cluster, parse: ParseConfig) -> str | None:
         return "unusable"
 
 
+def _config_of_the_pods(cluster: Cluster, parse: ParseConfig | None) -> Config | None:
+    """The installed one, if we can use it. A config that was given may differ, and need other rights."""
+    with suppress(ApiFailure, BadInput):
+        if parse and (found := cluster.installed_config()):
+            place, text = found
+            return parse(text, place)
+    return None
+
+
 def _check_installation(inspector: Inspector, installation: Installation, config: Config) -> Iterator[Check]:
-    for right in needed_rights(config, installation):
-        yield check_right(right, [verb for verb in right.verbs if not inspector.may(verb, right)])
-    yield check_workload_rule(
-        config.policy, [right for right in WORKLOAD_RIGHTS if not inspector.may("list", right)]
-    )
+    yield from _check_rights(inspector.may, needed_rights(config, installation), config.policy)
     if installation.names:
         yield check_policy(inspector.admission_policy(installation), installation)
+
+
+def _check_accounts(
+    inspector: Inspector, installation: Installation, config: Config, own: Sequence[Workload]
+) -> Iterator[Check]:
+    """The pods may lack a right that the user has."""
+    if installation.config_map:  # This is one of the pods, so its rights have been checked.
+        return
+    if not installation.accounts:
+        if not inspector.may("list", LIST_BINDINGS):
+            yield account_not_checked(LIST_BINDINGS)
+        return
+    if not inspector.may("create", ASK_ABOUT_OTHERS):
+        yield account_not_checked(ASK_ABOUT_OTHERS)
+        return
+    is_controller = any(workload.kind == "Deployment" for workload in own)
+    rights = account_rights(config, installation, is_controller=is_controller)
+    for account in installation.accounts:
+        may = partial(inspector.account_may, installation.namespace, account)
+        checks = list(_check_rights(may, rights, config.policy))
+        yield from check_account(f"{installation.namespace}/{account}", checks, is_in_use=bool(own))
+
+
+def _check_rights(
+    may: Callable[[str, Right], bool], rights: Sequence[Right], policy: Policy
+) -> Iterator[Check]:
+    for right in rights:
+        yield check_right(right, [verb for verb in right.verbs if not may(verb, right)])
+    yield check_workload_rule(policy, [right for right in WORKLOAD_RIGHTS if not may("list", right)])
 
 
 def _check_hetzner(

@@ -2,9 +2,20 @@
 
 import pytest
 
-from tests.testbed.kube import GATE
+from tests.packaging.conftest import Installed
+from tests.testbed.chart import MODES, render
+from tests.testbed.kube import GATE, RBAC
+from tests.testbed.waiting import until
 
-SYNC_RIGHTS = {"nodes": "get list patch", "services": "list", "events": "create"}
+SYNC_RIGHTS = {
+    "nodes": "get list patch",
+    "services": "list",
+    "events": "create",
+    "pods": "list",
+    "daemonsets": "list",
+    "persistentvolumes": "list",
+    "configmaps": "get",
+}
 
 
 def findings(result):
@@ -60,6 +71,61 @@ def test_rights_depend_on_the_config(bed):
     result = bed.run("doctor", KUBECONFIG=bed.kube.grant(**SYNC_RIGHTS))
     [failure] = [line for line in result.out.splitlines() if line.startswith("fail")]
     assert "may not patch services" in failure
+
+
+def about_the_account(result):
+    return [check for check in result.json["checks"] if "service account" in check["message"]]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("resource", "words"),
+    [("pods", "may not list pods, persistentvolumes, so changes"), ("events", "may not create events")],
+)
+def test_a_right_that_only_the_installed_account_lacks_is_a_failure(bed, mode, resource, words):
+    bed.add("a")
+    installed = Installed(bed, render(mode=mode))
+    healthy = bed.run("doctor", "-o", "json")
+    assert findings(healthy) == set()
+
+    rules = [rule for rule in installed.objects["ClusterRole"]["rules"] if resource not in rule["resources"]]
+    bed.kube.call("PATCH", f"{RBAC}/clusterroles/labelprop", {"rules": rules})
+    until(lambda: bed.run("doctor").code == 1)
+    [check] = about_the_account(bed.run("doctor", "-o", "json"))
+    assert check["result"] == "fail"
+    assert f"kube-system/labelprop {words}" in check["message"]
+
+
+def test_the_account_is_checked_against_the_installed_config_and_not_a_proposed_one(bed):
+    bed.add("a")
+    Installed(bed, render(config={"policy": {"workloads": "ignore"}}))
+    bed.configure("loadBalancers: {enabled: true}")
+    [check] = about_the_account(bed.run("doctor", "-o", "json"))
+    assert check["result"] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("rights", "words"),
+    [
+        ({"clusterrolebindings": "list"}, "may not create subjectaccessreviews"),
+        ({}, "may not list clusterrolebindings"),
+    ],
+)
+def test_a_user_who_may_not_ask_about_the_account_is_told_so(bed, rights, words):
+    bed.add("a")
+    Installed(bed, render())
+    kubeconfig = bed.kube.grant(**SYNC_RIGHTS, **rights)
+    [check] = about_the_account(bed.run("doctor", "-o", "json", KUBECONFIG=kubeconfig))
+    assert check["result"] == "warn"
+    assert words in check["message"]
+
+
+@pytest.mark.parametrize("mode", ["warn", "ignore"])
+def test_a_workload_rule_that_was_chosen_is_reported_with_no_advice(bed, mode):
+    bed.configure(f"policy: {{workloads: {mode}}}")
+    [check] = [c for c in bed.run("doctor", "-o", "json").json["checks"] if c["name"] == "workloads"]
+    assert check["result"] == "ok"
+    assert "hold" not in check["message"]
 
 
 def test_a_gate_that_keeps_hccm_from_starting(bed):

@@ -48,18 +48,45 @@ class AdmissionPolicy(NamedTuple):
     conditions: tuple[str, ...]
 
 
+LIST_BINDINGS = Right("clusterrolebindings", ("list",))
+ASK_ABOUT_OTHERS = Right("subjectaccessreviews", ("create",))
+
+_LEASE_VERBS = ("get", "create", "update")
+
+
 def needed_rights(config: Config, installation: Installation) -> list[Right]:
-    leases = ("get", "create", "update")
-    namespace = installation.namespace
+    """Those of whoever runs `doctor`."""
+    return _rights_of_a_pass(config, installation) + _rights_of_run(installation)
+
+
+def account_rights(config: Config, installation: Installation, *, is_controller: bool) -> list[Right]:
+    """Those of the installed pods, apart from reading workloads."""
+    lags = "without this, the pods see a changed config only when their mounted copy changes"
+    rights = _rights_of_a_pass(config, installation)
+    rights += [
+        Right("configmaps", ("get",), lags, name, installation.namespace) for name in installation.names
+    ]
+    if is_controller:
+        rights += [right._replace(without_it="") for right in _rights_of_run(installation)]
+    return rights
+
+
+def _rights_of_a_pass(config: Config, installation: Installation) -> list[Right]:
     forgets = "without this, the brake and the request budget forget everything when a process ends"
     return [
         Right("nodes", ("get", "list", "patch")),
         Right("services", ("list", "patch") if config.follow_targets else ("list",)),
         Right("events", ("create",)),
-        Right("leases", leases, forgets, MEMORY_LEASE, namespace),
+        Right("leases", _LEASE_VERBS, forgets, MEMORY_LEASE, installation.namespace),
+    ]
+
+
+def _rights_of_run(installation: Installation) -> list[Right]:
+    elects = "only `run --leader-elect` needs this"
+    return [
         Right("nodes", ("watch",), "only `run` needs this"),
         Right("services", ("watch",), "only `run` needs this"),
-        Right("leases", leases, "only `run --leader-elect` needs this", LEASE_NAME, namespace),
+        Right("leases", _LEASE_VERBS, elects, LEASE_NAME, installation.namespace),
     ]
 
 
@@ -69,6 +96,24 @@ def check_right(right: Right, denied: Sequence[str]) -> Check:
     loss = f": {right.without_it}" if right.without_it else ""
     message = f"may not {', '.join(denied)} {right}{loss}. Grant it in the role; the chart does so for you."
     return Check("rights", Result.WARN if right.without_it else Result.FAIL, message)
+
+
+def check_account(account: str, checks: Sequence[Check], *, is_in_use: bool) -> Iterator[Check]:
+    """`checks` are of the account's rights. Without a Deployment or CronJob that uses it, no lack is a failure."""
+    who = f"the service account {account}"
+    faults = [check for check in checks if check.result is not Result.OK]
+    if not faults:
+        yield Check("rights", Result.OK, f"{who} has every right that it needs")
+    for fault in faults:
+        yield Check("rights", fault.result if is_in_use else Result.WARN, f"{who} {fault.message}")
+
+
+def account_not_checked(lacking: Right) -> Check:
+    message = (
+        f"the installed service account was not checked, since this user may not {', '.join(lacking.verbs)} "
+        f"{lacking}. Run `doctor` as an administrator, or in labelprop's pod."
+    )
+    return Check("rights", Result.WARN, message)
 
 
 def check_memory(memory: Memory, installation: Installation, now: float, *, is_shared: bool) -> Check:

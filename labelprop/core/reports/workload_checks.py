@@ -15,22 +15,16 @@ WORKLOAD_RIGHTS = tuple(
     Right(resource, ("list",)) for resource in ("pods", "daemonsets", "persistentvolumes")
 )
 
-_RECOMMENDATION = "To hold a change that would harm one, set policy.workloads: hold."
-
 
 def check_workload_rule(policy: Policy, denied: Sequence[Right]) -> Check:
-    """`denied` are the rights that we lack. With a config that says nothing, that is only mentioned."""
+    """`denied` are the rights that we lack."""
     if policy.workloads is WorkloadMode.IGNORE:
-        return Check("workloads", Result.OK, f"not looked at. {_RECOMMENDATION}")
+        return Check("workloads", Result.OK, "not looked at, since policy.workloads is ignore")
+    if not denied and policy.holds_harm:
+        return Check("workloads", Result.OK, "a change that would harm one is held")
     if not denied:
-        holds = "a change that would harm one is held"
-        return Check(
-            "workloads", Result.OK, holds if policy.holds_harm else f"harm is reported. {_RECOMMENDATION}"
-        )
+        return Check("workloads", Result.OK, "harm is only reported, since policy.workloads is warn")
     lack = f"may not list {', '.join(right.resource for right in denied)}"
-    if policy.workloads is None:
-        message = f"{lack}, so no plan says what it does to pods. {_RECOMMENDATION} The chart then grants the right."
-        return Check("workloads", Result.OK, message)
     loss = (
         "changes that could harm a workload wait"
         if policy.holds_harm

@@ -19,10 +19,12 @@ from labelprop.edges.kube_json import object_name
 from labelprop.edges.retry import unless_missing
 from labelprop.edges.shapes import Json, field
 
-_REVIEWS = Resource("selfsubjectaccessreviews", "authorization.k8s.io")
+_REVIEWS = Resource("subjectaccessreviews", "authorization.k8s.io")
+_OWN_REVIEWS = Resource("selfsubjectaccessreviews", _REVIEWS.group)
+_BINDINGS = Resource("clusterrolebindings", "rbac.authorization.k8s.io")
 _POLICIES = Resource("validatingadmissionpolicies", "admissionregistration.k8s.io")
 _POLICY_BINDINGS = Resource("validatingadmissionpolicybindings", _POLICIES.group)
-_GROUPS = {resource.plural: resource.group for resource in (LEASES, DAEMON_SETS)}
+_GROUPS = {resource.plural: resource.group for resource in (LEASES, DAEMON_SETS, _REVIEWS, _BINDINGS)}
 _CLOCK_SKEW = 30
 
 
@@ -36,17 +38,19 @@ class Inspector:
         self._namespace = namespace
 
     def may(self, verb: str, right: Right) -> bool:
-        """A review is a question: the API server stores nothing."""
-        asked = {"verb": verb, "resource": right.resource}
-        if right.name:  # RBAC cannot narrow "create" by name.
-            asked |= {
-                "namespace": right.namespace or self._namespace,
-                "name": "" if verb == "create" else right.name,
-            }
-        asked["group"] = _GROUPS.get(right.resource, "")
-        with checked_shapes():
-            review = self._api.request("create", _REVIEWS, body={"spec": {"resourceAttributes": asked}})
-            return field(field(review, "status", dict), "allowed", bool, False)
+        return self._review(_OWN_REVIEWS, {}, verb, right)
+
+    def account_may(self, namespace: str, account: str, verb: str, right: Right) -> bool:
+        """The API server does not look up a subject's groups, so we name those that every service account has."""
+        subject = {
+            "user": f"system:serviceaccount:{namespace}:{account}",
+            "groups": [
+                "system:authenticated",
+                "system:serviceaccounts",
+                f"system:serviceaccounts:{namespace}",
+            ],
+        }
+        return self._review(_REVIEWS, subject, verb, right)
 
     def signs_of_life(self) -> Iterator[str]:
         for raw in self._list(LEASES, {"fieldSelector": f"metadata.name={LEASE_NAME}"}):
@@ -92,6 +96,20 @@ class Inspector:
                 ),
             )
         return None
+
+    def _review(self, reviews: Resource, subject: Json, verb: str, right: Right) -> bool:
+        """A review is a question: the API server stores nothing."""
+        asked = {"verb": verb, "resource": right.resource, "group": _GROUPS.get(right.resource, "")}
+        if right.name:  # RBAC cannot narrow "create" by name.
+            asked |= {
+                "namespace": right.namespace or self._namespace,
+                "name": "" if verb == "create" else right.name,
+            }
+        with checked_shapes():
+            review = self._api.request(
+                "create", reviews, body={"spec": {**subject, "resourceAttributes": asked}}
+            )
+            return field(field(review, "status", dict), "allowed", bool, False)
 
     def _get(self, resource: Resource, name: str) -> Json:
         """Empty when there is no such object."""
