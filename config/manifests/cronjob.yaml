@@ -86,11 +86,6 @@ rules:
     resources: [leases]
     resourceNames: [labelprop-state]
     verbs: [get, update]
-  # The mounted copy of the config can lag by a minute or more.
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: ["labelprop"]
-    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -91,7 +91,7 @@ class Reason(StrEnum):
     UNCONFIRMED = "Unconfirmed", Severity.ERROR
     OTHER_BALANCER = "OtherLoadBalancer"
     STILL_EXCLUDED = "StillExcluded"
-    STILL_RUNNING = "StillRunning"
+    STILL_RUNNING = "StillRunning", Severity.ERROR
     # export, label and taint
     NOT_EXPORTED = "NotExported", Severity.NOTICE
     EXPORT_INCOMPLETE = "ExportIncomplete", Severity.NOTICE

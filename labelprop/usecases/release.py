@@ -39,6 +39,8 @@ def release(
         )
         for sign in inspector.signs_of_life()
     ]
+    if problems and not dry_run:  # It would end drains and delete what the brake holds, to no purpose.
+        return Plan(problems=tuple(problems)), []
 
     def planner(seen: Observed, config: Config, now: float, recent: Recent) -> Plan:
         context = GuardContext(seen, config, now, recent, command=("release", "--remove"))

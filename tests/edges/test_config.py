@@ -21,11 +21,14 @@ def test_the_sample_config_is_the_defaults_but_holds_harm(pytestconfig):
     assert sample == Config(policy=Policy(workloads=WorkloadMode.HOLD))
 
 
-@pytest.mark.parametrize(
-    "text", ["", "# nothing\n", "---\n---\n", "policy:\nmappings: ~\nschedule:\n  cron:\n"]
-)
-def test_nothing_means_the_defaults(save, text):
+@pytest.mark.parametrize("text", ["{}", "policy:\nmappings: ~\nschedule:\n  cron:\n"])
+def test_no_settings_means_the_defaults(save, text):
     assert read_config(save(text)) == Config()
+
+
+@pytest.mark.parametrize("text", ["", "# nothing\n", "---\n---\n"])
+def test_an_empty_file_is_no_config(save, text):
+    assert not read_config(save(text)).given
 
 
 @pytest.mark.parametrize("how", SAVED_AS)

@@ -110,7 +110,7 @@ def test_a_pool_that_we_cannot_read_is_named_beside_those_that_we_can():
     [
         (None, 0, ""),
         ("prefix: acme\nmappings: {t: team, other: x}", 0, ""),
-        ("prefix: acme", 0, 'warning: <stdin>:2: the config lacks "t: team"'),
+        ("prefix: acme", 2, 'error: <stdin>:2: the config lacks "t: team"'),
         ("mappings: {t: team}", 2, 'error: <stdin>:1: the prefix is "acme" here and "lp" in the config'),
         ("prefix: acme\nmappings: {t: tier}", 2, 'error: <stdin>:2: "t: team" disagrees with "t: tier"'),
         ("prefix: acme\nmappings: {u: team}", 2, 'error: <stdin>:2: "t: team" disagrees with "u: team"'),

@@ -15,7 +15,7 @@ NODE = node_json("a", "hcloud://1")
 
 @pytest.fixture
 def plan(save):
-    def plan(servers=(SERVER,), nodes=(NODE,), config=""):
+    def plan(servers=(SERVER,), nodes=(NODE,), config="{}"):
         servers = servers if isinstance(servers, str | bytes) else json.dumps(servers)
         nodes = nodes if isinstance(nodes, str | bytes) else json.dumps({"kind": "List", "items": nodes})
         files = ("--servers", save(servers, "s.json"), "--nodes", save(nodes, "n.json"))

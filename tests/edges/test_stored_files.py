@@ -27,7 +27,7 @@ def test_a_config_of_the_first_release():
     )
 
 
-def test_a_groups_file_of_the_first_release_opens_once_its_own_prefix_and_mappings_are_renamed():
+def test_a_groups_file_of_the_first_release_opens_once_its_own_top_level_keys_are_renamed():
     path = FIXTURES / "0.1.0" / "groups.yaml"
     refused = labelprop("encode", "-f", path, "-o", "json")
     assert (refused.code, refused.out) == (2, "")
@@ -35,6 +35,8 @@ def test_a_groups_file_of_the_first_release_opens_once_its_own_prefix_and_mappin
     for key in ("prefix", "mappings"):
         assert f'If "{key}" is not meant for labelprop, rename it.' in refused.err
         text = text.replace(f"\n{key}:", f"\nour-{key}:")
+    assert '"names" is outside "groups"' in refused.err
+    text = text.replace("\nnames:", "\nour-names:")
 
     result = labelprop("encode", "-f", "-", "-o", "json", stdin=text)
     assert result.json == {
@@ -47,7 +49,6 @@ def test_a_groups_file_of_the_first_release_opens_once_its_own_prefix_and_mappin
         },
         "spare": {},
     }
-    assert [" ignored" in line for line in result.err.splitlines()] == [True] * 3
 
 
 def test_a_config_of_the_second_release():

@@ -56,8 +56,6 @@ def test_it_does_the_whole_job_and_uses_every_right_that_it_has(bed, install, mo
 
     # Nodes are read one by one only after a conflict, or to confirm a remaining target.
     used = {("get", "nodes", None)}
-    if mode == "cronjob":  # Each run mounts a fresh copy, so `sync` can do without the ConfigMap itself.
-        used.add(("get", "configmaps", "labelprop"))
     used |= {
         (verb, resource, name if resource in ("leases", "configmaps") and verb != "create" else None)
         for verb, resource, name in bed.requests()

@@ -36,9 +36,9 @@ def test_the_pod_is_told_of_its_config_map_and_may_get_no_other(mode):
     [container] = pod_of(objects)["spec"]["containers"]
     assert {"name": "LABELPROP_CONFIG_MAP", "value": "labels"} in container["env"]
     rules = objects["ClusterRole"]["rules"] + objects["Role"]["rules"]
-    assert [rule for rule in rules if "configmaps" in rule["resources"]] == [
-        {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["labels"], "verbs": ["get"]}
-    ]
+    own = {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["labels"], "verbs": ["get"]}
+    granted = [rule for rule in rules if "configmaps" in rule["resources"]]
+    assert granted == ([own] if mode == "controller" else [])  # Each run of the CronJob mounts a fresh copy.
 
 
 def test_the_pod_tolerates_the_groups_taints_by_key():

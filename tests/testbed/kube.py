@@ -215,10 +215,12 @@ class Kube:
         return [event for event in self.items("/api/v1/events") if reason in (None, event["reason"])]
 
     def grant(self, **verbs_by_resource):
-        """Gives the user "limited" these rights and no others, and returns its kubeconfig."""
-        rules = [
-            {"apiGroups": ["*"], "resources": [r], "verbs": v.split()} for r, v in verbs_by_resource.items()
-        ]
+        """Gives the user "limited" these rights, and returns its kubeconfig.
+
+        Unless told otherwise, it may also read the installed config and use the Lease.
+        """
+        granted = {"configmaps": "get", "leases": "get create update"} | verbs_by_resource
+        rules = [{"apiGroups": ["*"], "resources": [r], "verbs": v.split()} for r, v in granted.items() if v]
         role = {"kind": "ClusterRole", "name": "limited"}
         subjects = [{"kind": "User", "name": "limited"}]
         self.send(
@@ -228,13 +230,11 @@ class Kube:
         )
         marker = f"marker{self.call('GET', NODES, limit=1)['metadata']['resourceVersion']}-{id(rules)}"
         rules.append(
-            {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [marker], "verbs": ["get"]}
+            {"apiGroups": [""], "resources": ["secrets"], "resourceNames": [marker], "verbs": ["get"]}
         )
         self.call("PUT", f"{RBAC}/clusterroles/limited", {"metadata": {"name": "limited"}, "rules": rules})
         limited = Kube(self.plane, self.plane.tokens["limited"])
-        until(
-            lambda: limited.send("GET", f"/api/v1/namespaces/default/configmaps/{marker}").status_code == 404
-        )
+        until(lambda: limited.send("GET", f"/api/v1/namespaces/default/secrets/{marker}").status_code == 404)
         return limited.kubeconfig
 
     def clear(self):

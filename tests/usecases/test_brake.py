@@ -166,7 +166,9 @@ def test_force_with_no_config_removes_only_what_was_held(bed, installed):
     assert (labelled(bed), len(bed.kube.having("example.com/pool"))) == (1, 7)
     assert bed.kube.having(EXCLUDE) == [servers[6].name]
 
-    bed.sync("--force", "--config", bed.file("empty.yaml", ""))
+    if installed:
+        bed.install("{}")
+    bed.sync("--force", "--config", bed.file("no-settings.yaml", "{}"))
     assert (bed.kube.having("example.com/pool"), bed.kube.having(EXCLUDE)) == ([], [])
 
 
@@ -175,7 +177,7 @@ def test_the_hold_and_its_event_say_when_it_tripped_and_give_both_ways_out(bed, 
     [problem] = bed.sync(code=1).json["problems"]
     for message in (problem["message"], bed.kube.events("Braked")[0]["message"]):
         assert re.search(r"\d\d:\d\d", message), message
-        assert re.search(r"labelprop sync .*--force", message), message
+        assert re.search(r"labelprop sync --approve team-", message), message
         assert re.search(r"labelprop export .*--owned.*\| labelprop push .*-f -", message), message
 
 

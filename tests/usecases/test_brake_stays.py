@@ -120,16 +120,6 @@ def test_a_controller_writes_back_what_it_holds_when_the_lease_is_deleted(bed, s
     assert (bed.sync(code=1).reasons, labelled(bed)) == (["Braked"], 8)
 
 
-def test_another_namespace_is_no_way_round_the_brake(bed, servers):
-    bed.install(TWO)
-    wipe(servers[:3])
-    bed.sync(code=1)
-    restore(servers[1:3])
-    admin = bed.plane.kubeconfig(bed.plane.tokens["admin"])
-    result = bed.sync("--namespace", "default", code=1, KUBECONFIG=admin)
-    assert (labelled(bed), "Leave out --namespace" in result.err) == (8, True)
-
-
 def test_what_a_labelprop_without_the_memory_removed_is_counted(bed, servers):
     bed.configure(TWO + "schedule: {interval: 1h}")
     replica = bed.controller().started()

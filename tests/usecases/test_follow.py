@@ -24,7 +24,7 @@ def hccm(bed):
 
 
 def test_a_target_goes_stale_with_following_off_and_leaves_with_it_on(bed, hccm):
-    bed.configure("")
+    bed.configure("{}")
     bed.servers["b"].labels = {}
     bed.sync()
     seen = hccm.reconciles["everything"]

@@ -46,7 +46,7 @@ def test_the_installations_config_and_memory_are_used(bed, installed, args, envi
 
 def test_several_installations_need_a_namespace(bed):
     for namespace in ("one", "two"):
-        bed.install("", namespace=namespace, name=namespace)
+        bed.install("{}", namespace=namespace, name=namespace)
     bed.add("a", {"lp.team": "x"})
     result = bed.run("sync")
     assert (result.code, bed.writes("nodes")) == (2, [])
@@ -96,7 +96,7 @@ def test_previews_and_additions_leave_the_memory_alone_and_release_removes_it(be
 
 
 def test_doctor_names_the_namespace_the_config_and_the_memory(bed):
-    bed.install("", namespace="ops-tools", name="our-labels")
+    bed.install("{}", namespace="ops-tools", name="our-labels")
     remove_a_label(bed)
     result = bed.run("doctor")
     assert result.code == 0
@@ -161,5 +161,5 @@ def test_a_preview_of_a_removal_says_when_it_cannot_see_the_memory(bed):
     server.labels = {}
     assert (
         "may not use the Lease"
-        in bed.run("plan", KUBECONFIG=bed.kube.grant(nodes="list", services="list")).err
+        in bed.run("plan", KUBECONFIG=bed.kube.grant(nodes="list", services="list", leases="")).err
     )

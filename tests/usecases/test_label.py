@@ -169,7 +169,7 @@ def test_without_the_config_nothing_is_written_under_a_prefix_that_the_cluster_d
 def test_the_brake_refuses_a_large_removal_and_force_exempts_only_the_commands_own(bed, edit):
     servers = bed.fleet(7, {"lp.a": "1", "lp.b": "1", "lp.c": "1"})
     bed.sync()
-    assert "add --force" in edit("label --all a-", code=1).err
+    assert "add `--approve a-`" in edit("label --all a-", code=1).err
     assert wrote_nothing(bed)
     edit("label --all a- --force")
     assert bed.kube.having("a") == []

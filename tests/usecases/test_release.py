@@ -58,11 +58,14 @@ def test_a_pause_and_the_last_target_are_respected_and_reported(bed):
     )
 
 
-def test_it_warns_while_a_controller_runs(bed):
-    bed.add("a")
+def test_it_writes_nothing_while_a_controller_runs(bed):
+    bed.add("a", {"lp.team": "x"})
     replica = bed.controller("--leader-elect")
     until(lambda: replica.metric("leader"))
-    assert "a controller holds the Lease kube-system/labelprop" in bed.run("release").err
+    until(lambda: bed.kube.owned("a"))
+    refused = bed.run("release")
+    assert "a controller holds the Lease kube-system/labelprop" in refused.err
+    assert (refused.code, list(bed.kube.owned("a"))) == (1, ["team"])
     replica.terminate()
     assert bed.run("release").err == ""
 

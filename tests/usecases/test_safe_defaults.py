@@ -74,7 +74,7 @@ def test_a_user_who_may_not_read_the_installed_config_writes_nothing(bed, has_a_
     bed.add("a", {"lp.zone": "x"})
     if has_a_copy:
         bed.configure(GROUP)
-    bed.environment["KUBECONFIG"] = bed.kube.grant(nodes="get list patch", services="list", leases="*")
+    bed.environment["KUBECONFIG"] = bed.kube.grant(nodes="get list patch", services="list", configmaps="")
     result = bed.run("sync")
     assert result.code == 1
     assert "may not get configmaps" in result.err

@@ -260,7 +260,7 @@ def test_a_protected_key_is_managed_only_while_the_policy_allows_it(bed):
     bed.configure("policy: {allow: ['topology.kubernetes.io/*', 'labelprop/*']}")
     server = bed.add("a", {f"lp.{zone}": "rack-1", "lp.labelprop/x": "y"})
     bed.sync()
-    bed.configure("")
+    bed.configure("{}")
     server.labels.pop("lp.labelprop/x")
     assert bed.sync().reasons == []
     server.labels = {}

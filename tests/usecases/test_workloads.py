@@ -149,7 +149,7 @@ def test_an_approval_lets_nothing_through_that_came_later(bed, shop):
 
 
 def test_warn_reports_harm_and_exits_as_before(bed, shop, pool):
-    bed.configure("")
+    bed.configure("policy: {workloads: warn}")
     shop.daemon_set("agent", names(pool), selector=PAYMENTS)
     relabel(pool[:2], {})
     result = bed.sync("--strict")
@@ -321,7 +321,7 @@ def test_label_and_taint_are_refused_whole_and_force_exempts_them(bed, shop):
     token = {"HCLOUD_TOKEN": bed.hetzner.token}
     refused = bed.run("taint", "a", "gpu=true:NoExecute", **token)
     assert refused.code == 1
-    assert "add --force" in refused.err
+    assert "add `--approve gpu=true:NoExecute`" in refused.err
     assert "fits no Node; 1 pod is evicted" in refused.out
     assert server.labels == {}
 
@@ -362,7 +362,7 @@ def test_run_holds_without_listing_pods_on_each_pass_and_lets_go_when_the_worklo
 
 def test_run_logs_and_counts_harm_under_warn_and_repairs_while_pods_are_slow(bed, shop, pool):
     bed.hetzner.set_limit(3_600_000)
-    bed.configure("schedule: {interval: 200ms}")
+    bed.configure("policy: {workloads: warn}\nschedule: {interval: 200ms}")
     shop.daemon_set("agent", names(pool), selector=PAYMENTS)
     asked, answer = threading.Event(), threading.Event()
     bed.callback(answer.set)

@@ -39,11 +39,13 @@ rules:
     resources: [leases]
     resourceNames: [{{ if $controller }}labelprop, {{ end }}labelprop-state]
     verbs: [get, update]
+  {{- if $controller }}
   # The mounted copy of the config can lag by a minute or more.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [{{ .Values.name | quote }}]
     verbs: [get]
+  {{- end }}
 {{- /* Commands find the installation by the ClusterRoleBinding: its label, its subject's namespace, and its name, which the ConfigMap shares. */}}
 {{- range $kind := list "ClusterRole" "Role" }}
 ---

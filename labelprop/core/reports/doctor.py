@@ -61,12 +61,11 @@ def needed_rights(config: Config, installation: Installation) -> list[Right]:
 
 def account_rights(config: Config, installation: Installation, *, is_controller: bool) -> list[Right]:
     """Those of the installed pods, apart from reading workloads."""
-    lags = "without this, the pods see a changed config only when their mounted copy changes"
     rights = _rights_of_a_pass(config, installation)
-    rights += [
-        Right("configmaps", ("get",), lags, name, installation.namespace) for name in installation.names
-    ]
     if is_controller:
+        rights += [
+            Right("configmaps", ("get",), "", name, installation.namespace) for name in installation.names
+        ]
         rights += [right._replace(without_it="") for right in _rights_of_run(installation)]
     return rights
 

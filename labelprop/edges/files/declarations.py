@@ -55,7 +55,6 @@ class Declarations:
                 "config, so sync would not read these labels. Give both the same prefix."
             )
         alias_of = {name: alias for alias, name in mappings.items()}
-        unknown = []
         for alias, name, where in self.aliases:
             theirs = alias if alias in mappings else alias_of.get(name)
             if theirs and (theirs, mappings[theirs]) != (alias, name):
@@ -64,13 +63,11 @@ class Declarations:
                     "Give both the same mappings."
                 )
             elif not theirs and config.given and alias not in config.codec.table:
-                unknown.append(
+                faults.append(
                     f'{where}: the config lacks "{alias}: {name}". Add it there for sync to read it.'
                 )
         if faults:
             raise BadInput(*self.faults, *faults)
-        for warning in unknown:
-            logger.warning(warning)
         codec = Codec(self.prefix.value if self.prefix else prefix, mappings | self.mappings)
         return replace(config, codec=codec)
 

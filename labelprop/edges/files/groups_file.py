@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from loguru import logger
-
 from labelprop.core.groups import Group
 from labelprop.core.text import quote
 from labelprop.edges.files import groups
@@ -13,8 +11,8 @@ from labelprop.edges.files.config import read_mappings, read_prefix
 from labelprop.edges.files.document import Document, Reader
 from labelprop.edges.files.yaml_tree import Map, Text, Tree, is_null
 
-_NEVER_OUTSIDE = ("selector", "labels", "taints")
-"""Other top-level keys may hold anchors or other tools' settings, `names` and `annotations` among them."""
+_NEVER_OUTSIDE = ("selector", "names", "labels", "taints")
+"""Without one of these, a group would reach other servers or write other keys. Any other top-level key is ignored."""
 
 
 class Spelling(NamedTuple):
@@ -34,14 +32,9 @@ def read_groups(document: Document, faults: list[str]) -> list[Group]:
             continue
         # A slip of indentation must not pass as somebody else's key.
         fields = {name, *(value if isinstance(value, Map) and not value.anchored else ())}
-        line = tree.line_of(name)
         if not fields.isdisjoint(_NEVER_OUTSIDE):
-            reader.fault(line, f'{quote(name)} is outside "groups". Indent it.')
-        elif not fields.isdisjoint(groups.FIELDS):
-            place = reader.place(line)
-            logger.warning(
-                f'{place}{quote(name)} is outside "groups", so it is ignored. Indent it if it belongs.'
-            )
+            message = f'{quote(name)} is outside "groups". Indent it, or rename it if it is not meant for labelprop.'
+            reader.fault(tree.line_of(name), message)
     return [_for_servers(group) for group in groups.read_groups(reader, tree)]
 
 

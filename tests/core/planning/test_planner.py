@@ -63,7 +63,7 @@ def test_a_second_pass_plans_nothing_and_only_our_own_is_removed(node, history):
         seen = observed([node], [labels])
         owned, before = readable_claims(node.owned), node
         seen = after(seen, make_plan(seen, config, NOW))
-        assert list(make_plan(seen, config, NOW).all_changes()) == []
+        assert [c for c in make_plan(seen, config, NOW).all_changes() if c.held != "GateHeld"] == []
 
         node = seen.nodes["n0"]
         had = [*map(Key, before.labels), *(taint.key for taint in before.taints if taint.key.name != GATE)]

@@ -36,7 +36,7 @@ def test_only_the_leader_works_and_sigterm_hands_the_lease_and_the_brake_over(be
     assert lease(bed).get("holderIdentity") != holder
     second.labels = {"lp.new": "1"}
     until(lambda: standby.metric("held_changes", reason="Braked"))
-    assert bed.kube.labels(second.name) == {"team": "x", "new": "1"}
+    until(lambda: bed.kube.labels(second.name) == {"team": "x", "new": "1"})
 
 
 def test_a_killed_leader_is_replaced_when_its_lease_expires(bed, pair):
