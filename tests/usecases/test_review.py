@@ -20,7 +20,7 @@ def test_markdown_has_a_verdict_then_workloads_then_each_change_once(bed):
     bed.sync()
     Workloads(bed).daemon_set("logs", [server.name for server in servers], selector={"team": "web"})
     bed.add("adopted", {"lp.zone": "a"}, labels={"zone": "a", "team": "data"})
-    bed.configure(TEAM.replace("team: web", "team: data") + "\npolicy: {workloads: warn}")
+    bed.configure(TEAM.replace("team: web", "team: data").replace("policy: {", "policy: {workloads: warn, "))
     assert bed.run("plan", "-o", "markdown").out.splitlines()[:8] == [
         "**labelprop: 5 of 6 Nodes would change; 1 workload would be harmed.**",
         "",

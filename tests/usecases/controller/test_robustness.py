@@ -245,7 +245,7 @@ def test_it_backs_off_from_a_webhook_that_drops_its_annotation(bed, start):
 
 
 def test_a_latch_outlasts_being_granted_the_lease_and_is_shared_from_then_on(bed, start):
-    rights = {"nodes": "get list watch patch", "services": "list watch", "events": "create"}
+    rights = dict.fromkeys(["nodes", "services", "events", "pods", "daemonsets"], "*")
     first, second, third = bed.fleet(3, TEAM)
     replica = start("policy: {maxDisrupted: 1}", fast=True, KUBECONFIG=bed.kube.grant(**rights, leases=""))
     first.labels = {}
