@@ -1,12 +1,9 @@
 """Makes a Hetzner Cloud server's labels the source of truth for its Kubernetes Node."""
 
-from labelprop import moved
-
 __version__ = "0.3.0"
 
 __all__ = ["BadInput", "decode", "encode", "load_config"]
 
-moved.install()
 
 TYPE_CHECKING = False  # Type checkers take it for true, and `typing` stays out of the import.
 if TYPE_CHECKING:

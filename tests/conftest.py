@@ -1,9 +1,6 @@
 """Fixtures: one control plane for the whole run (for each worker), and a clean world for each test."""
 
 import os
-import subprocess
-import sys
-import types
 from pathlib import Path
 
 import pytest
@@ -11,8 +8,6 @@ from hypothesis import HealthCheck, settings
 
 from tests.testbed.bed import Bed
 from tests.testbed.control_plane import ControlPlane
-
-RELEASES = {"0.1.0": "9682d38", "0.2.0": "4bfe4b2"}
 
 settings.register_profile(
     "seeded",
@@ -54,19 +49,3 @@ def reference_data(pytestconfig):
     if not (folder / "hcloud-openapi.json").exists():
         pytest.skip("no reference data: set LABELPROP_TEST_DATA (see CONTRIBUTING.md)")
     return folder
-
-
-@pytest.fixture
-def released_module(pytestconfig, monkeypatch):
-    """Loads a module of an earlier release from git. It must import nothing else of labelprop."""
-
-    def load(version, path):
-        show = ["git", "-C", pytestconfig.rootpath, "show", f"{RELEASES[version]}:{path}"]
-        if (source := subprocess.run(show, capture_output=True, check=False)).returncode:
-            pytest.skip(f"this checkout lacks the commit of {version}")
-        module = types.ModuleType("released")
-        monkeypatch.setitem(sys.modules, module.__name__, module)
-        exec(source.stdout, module.__dict__)
-        return module
-
-    return load

@@ -9,11 +9,10 @@ groups:
           summary: No labelprop replica leads, so joining Nodes stay gated and labels go stale.
           runbook_url: docs/guides/brake.md
       - alert: LabelpropPassesFail
-        expr: time() - max(labelprop_last_success_timestamp_seconds) > 3 * max(labelprop_pass_interval_seconds)
-        for: 10m
+        expr: max(labelprop_pass_overdue_seconds) > 600
         labels: {severity: warning}
         annotations:
-          summary: labelprop has had no successful pass for three intervals. Its log says why.
+          summary: A pass of labelprop has been due for ten minutes, and none has succeeded. Its log says why.
           runbook_url: docs/guides/brake.md
       - alert: LabelpropChangesHeld
         expr: max by (reason) (labelprop_held_changes{reason!="HarmsWorkload"}) > 0
@@ -30,7 +29,7 @@ groups:
           summary: "labelprop holds {{ $value }} changes that would harm a workload. `labelprop plan` names it."
           runbook_url: docs/guides/brake.md
       - alert: LabelpropProblem
-        expr: max by (reason) (labelprop_problems{severity!="notice", reason!~"Braked|LastTarget|Contested|MemoryUnreadable|HarmsWorkload|WorkloadsUnreadable"}) > 0
+        expr: max by (reason) (labelprop_problems{severity!="notice", reason!~"Braked|GateHeld|LastTarget|Contested|MemoryUnreadable|HarmsWorkload|WorkloadsUnreadable"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

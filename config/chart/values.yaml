@@ -14,9 +14,6 @@ imagePullSecrets: []
 # labelprop's config file, as a mapping, or as text: --set-file config=labelprop.yaml
 config:
 
-# No longer needed. Node annotations that the admission policy lets labelprop change, beside those in the config.
-retiredAnnotations: []
-
 # The Secret with the Hetzner token, in labelprop's namespace. A read-only token is enough.
 token:
   secret: hcloud

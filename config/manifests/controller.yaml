@@ -58,7 +58,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, patch]
   # Left out under policy.workloads: ignore. Listing pods also shows their plain environment variables.
   - apiGroups: [""]
     resources: [pods, persistentvolumes]
@@ -98,7 +98,8 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
-  # labelprop-state is the brake's memory. labelprop creates it, since a GitOps tool would keep resetting the chart's.
+  # labelprop-state is the lock that every writer takes, and the brake's memory.
+  # labelprop creates it, since a GitOps tool would keep resetting the chart's.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [labelprop, labelprop-state]

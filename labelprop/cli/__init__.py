@@ -4,12 +4,8 @@ Only the command that was asked for is imported, and offline commands import nei
 """
 
 import sys
-from typing import TYPE_CHECKING
 
 from labelprop.signals import exit_on_signals
-
-if TYPE_CHECKING:
-    from typer import Typer
 
 COMMANDS = {
     "demo": "demo",
@@ -46,13 +42,3 @@ def main(program: str = "labelprop") -> None:
 def kubectl_plugin() -> None:
     """kubectl runs a program named `kubectl-labelprop` for `kubectl labelprop`."""
     main("kubectl labelprop")
-
-
-def __getattr__(name: str) -> "Typer":
-    """`app` has every command, for programs that run labelprop in their own process."""
-    if name != "app":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from labelprop.cli.application import build_app
-
-    app = globals()["app"] = build_app(COMMANDS)
-    return app

@@ -8,7 +8,7 @@ from labelprop.core.plan import Change, Plan
 from labelprop.core.planning.workloads.messages import describe, spell_causes
 from labelprop.core.problems import WAY_OUT, Problem, Severity
 from labelprop.core.text import count, printable, some
-from labelprop.usecases.engine.report import folded
+from labelprop.logs import folded
 
 _SECTION_BYTES = 20_000
 """There are three sections, and GitHub allows a comment 65,536 characters."""

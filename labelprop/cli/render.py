@@ -12,7 +12,7 @@ from labelprop.core.planning.workloads.messages import describe, spell_causes
 from labelprop.core.pods import Impact
 from labelprop.core.problems import Problem, Reason, Severity, on_one_line
 from labelprop.core.text import count, printable
-from labelprop.usecases.engine.report import log_problems
+from labelprop.logs import log_problems
 
 _COLOURS = {"+": "green", "~": "yellow", "-": "red", "!": "magenta"}
 _WIDEST = 100

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from labelprop.cli.render import block
-from labelprop.core.editing.relabel import ServerPlan
-from labelprop.usecases.relabel import Written
+from labelprop.core.plan import ServerPlan, Written
 
 
 def server_diff(

@@ -2,24 +2,32 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from loguru import logger
 
 from labelprop.cli.output import start_logging
+from labelprop.core.approvals import Approval
 from labelprop.core.config import NO_CONFIG, Config
 from labelprop.core.errors import BadInput
-from labelprop.core.installation import DEFAULT_NAMESPACE, Installation
+from labelprop.core.installation import Installation
 from labelprop.core.text import quote
+from labelprop.edges.files.config import parse_config, read_config
+from labelprop.edges.files.text import file_name, read_text
+from labelprop.edges.files.yaml_tree import MOST_BYTES
+from labelprop.reconcile.lock import Lock
+from labelprop.reconcile.spending import Spending
+from labelprop.reconcile.world import World
+from labelprop.usecases.installed_config import Chosen, choose_config
 
 if TYPE_CHECKING:
     from labelprop.edges.hetzner.api import Hetzner
     from labelprop.edges.kube.api import Api
     from labelprop.edges.kube.cluster import Cluster
-    from labelprop.usecases.installed_config import ConfigSources
 
 
 def start(config_file: Path | None, log_format: str, verbose: bool, *, timestamps: bool = False) -> Config:
@@ -30,8 +38,6 @@ def start(config_file: Path | None, log_format: str, verbose: bool, *, timestamp
 def load_config(config_file: Path | None) -> Config:
     if config_file is None:
         return NO_CONFIG
-    from labelprop.edges.files.config import read_config
-
     config = read_config(config_file)
     if not config.given:
         logger.warning(
@@ -74,73 +80,65 @@ class Connection:
 
         return Cluster(self.api, self._find_installation)
 
-    @property
-    def is_installed_pod(self) -> bool:
-        """Such a pod has the installed config as a file, and no right to look for another."""
-        return self._is_in_pod and self.config_file is not None
-
-    @property
-    def _is_in_pod(self) -> bool:
-        """And talking to its own cluster, as itself."""
-        return "KUBERNETES_SERVICE_HOST" in os.environ and not (
-            self.kubeconfig or os.environ.get("KUBECONFIG")
-        )
+    @cached_property
+    def _is_regular_file(self) -> bool:
+        return self.config_file is not None and self.config_file.is_file()
 
     def given_config(self) -> Config:
         return load_config(self.config_file)
 
-    def config(self, given: Config, *, writes: bool = False, lenient: bool = False) -> Config:
-        """The given config, or else the installed one. With `lenient`, one that does not parse is as none."""
-        from labelprop.usecases.installed_config import choose_config
+    def world(
+        self,
+        cloud: "Hetzner | None",
+        given: Config,
+        *,
+        dry_run: bool,
+        approvals: Sequence[Approval] = (),
+        lenient: bool = False,
+        **options: Any,
+    ) -> World:
+        """For a command's pass. With `lenient`, an installed config that does not parse is as none."""
+        told: set[str] = set()
 
-        if self.is_installed_pod or self._config_map:
-            return given
+        def current() -> Config:
+            chosen = self._choose(given, writes=not dry_run, lenient=lenient)
+            if chosen.is_notable and chosen.origin not in told:
+                told.add(chosen.origin)
+                logger.info("config: {}.", chosen.origin.rstrip("."))
+            return chosen.config.approving(approvals)
+
+        return World(self.cluster, Spending(cloud), current, Lock(self.cluster), dry_run=dry_run, **options)
+
+    def latest_config(self, given: Config, *, writes: bool) -> Config:
+        """What `run` follows. A pipe can be read only once, so it is not read again."""
+        if self.config_map:
+            place, text = self.cluster.installed_config() or ("", "")
+            return parse_config(text, f"ConfigMap {place}")
+        if self.config_file and self._is_regular_file:
+            given = parse_config(read_text(self.config_file, MOST_BYTES), file_name(self.config_file))
+        return self._choose(given, writes=writes).config
+
+    def _choose(self, given: Config, *, writes: bool, lenient: bool = False) -> Chosen:
+        if self.config_map:
+            return Chosen(given, "the pod's own")
         self.cluster.installation()
         chosen = choose_config(self.cluster, given, parse_config, lenient=lenient)
         if writes and chosen.refusal:
             raise chosen.refusal
-        if chosen.is_notable:
-            logger.info("config: {}.", chosen.origin.rstrip("."))
-        return chosen.config
-
-    def config_sources(self) -> "ConfigSources":
-        """What `run` follows. A pipe can be read only once, so it is not followed."""
-        from labelprop.edges.files.text import file_name, read_text
-        from labelprop.edges.files.yaml_tree import MOST_BYTES
-        from labelprop.usecases.installed_config import ConfigSources
-
-        def installed() -> tuple[str, str] | None:
-            found = self.cluster.installed_config()
-            return found and (f"ConfigMap {found[0]}", found[1])
-
-        if (path := self.config_file) is None:
-            return ConfigSources(parse_config, installed)
-        return ConfigSources(
-            parse_config,
-            installed if self._config_map else None,
-            (lambda: (file_name(path), read_text(path, MOST_BYTES))) if path.is_file() else None,
-        )
+        return chosen
 
     @property
-    def _config_map(self) -> str:
+    def config_map(self) -> str:
         """The chart names the ConfigMap that LABELPROP_CONFIG is a copy of. It says nothing of another --config."""
         is_the_copy = self.config_file == Path(os.environ.get("LABELPROP_CONFIG", ""))
         return os.environ.get("LABELPROP_CONFIG_MAP", "") if is_the_copy and self.namespace else ""
 
     def _find_installation(self) -> Installation:
-        from labelprop.edges.kube.credentials import own_namespace
         from labelprop.edges.kube.installation import find_installation
 
-        if self.namespace and (self.is_installed_pod or self._config_map):
-            return Installation(self.namespace, found_by="as given", config_map=self._config_map)
-        fallback = (
-            own_namespace(os.environ)
-            if self._is_in_pod
-            else os.environ.get("POD_NAMESPACE", DEFAULT_NAMESPACE)
-        )
-        found = find_installation(self.api, self.namespace, fallback)
-        if self.is_installed_pod:  # Its paths would mean nothing to whoever reads its messages.
-            return found
+        if self.namespace and self.config_map:
+            return Installation(self.namespace, found_by="as given", config_map=self.config_map)
+        found = find_installation(self.api, self.namespace)
         given = {"--kubeconfig": self.kubeconfig, "--context": self.context}
         by_flag = self.config_file and self.config_file != Path(os.environ.get("LABELPROP_CONFIG", ""))
         return replace(
@@ -148,9 +146,3 @@ class Connection:
             kubectl_flags=tuple(word for flag, value in given.items() if value for word in (flag, value)),
             config_flags=("--config", str(self.config_file)) if by_flag else (),
         )
-
-
-def parse_config(text: str, name: str) -> Config:
-    from labelprop.edges.files import config
-
-    return config.parse_config(text, name)

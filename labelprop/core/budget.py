@@ -1,7 +1,7 @@
 """The project's hourly request limit at Hetzner, and how our share of it is divided."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -67,8 +67,14 @@ PROMPT_COST = 8
 class Purpose(StrEnum):
     PASS = "pass"
     JOIN = "join"
+    URGENT = "urgent"
+    """A pass between the scheduled ones, for an exclusion or a new config."""
     SPARE = "spare"
-    """Reading load balancers, prompting HCCM, and reading a server again before a repair."""
+    """Following load balancers, and whatever else can wait."""
+
+
+_LEAVES_FOR_JOINS = {Purpose.JOIN: 0, Purpose.URGENT: 0.5, Purpose.SPARE: 1}
+"""How much of the joins' share each purpose must leave."""
 
 
 class Pace(NamedTuple):
@@ -99,6 +105,13 @@ class Budget:
     def hourly(self) -> int:
         return int(self.limit * self.share + 1e-6)
 
+    @property
+    def spent_message(self) -> str:
+        return (
+            f"our share of the request limit ({self.hourly} an hour) leaves no room, so some Hetzner reads wait. "
+            "Raise hetzner.budget, or lengthen schedule.interval."
+        )
+
     def shortest_interval(self, cost: int, polls: float = 0) -> float:
         """The least time between full passes of this cost. A whole number of them fits in any hour."""
         per_hour = (self.hourly * PASS_SHARE - polls) / cost
@@ -113,42 +126,7 @@ class Budget:
             return Pace(cost, self.shortest_interval(cost, HOUR / poll_interval), poll_interval)
         return Pace(cost, max(scheduled, interval))
 
-    def spare(self, cost: int, interval: float, poll_interval: float | None = None) -> int:
-        """What is left each hour beside the joins, and passes at this pace."""
-        passes = Pace(cost, max(interval, self.shortest_interval(cost)), poll_interval)
-        return max(0, int(self.hourly * (1 - JOIN_SHARE) - passes.hourly))
-
-    def total(self, spent: Mapping[Purpose, int], pace: Pace) -> float:
-        """A pass too large for an hour's share is spread over several hours, so only that share counts."""
-        share = self.hourly * PASS_SHARE
-        passes = min(spent[Purpose.PASS], share) if pace.cost > share else spent[Purpose.PASS]
-        return passes + spent[Purpose.JOIN] + spent[Purpose.SPARE]
-
-    def fits(self, purpose: Purpose, spent: Mapping[Purpose, int], pace: Pace) -> bool:
-        """Whether the last hour's requests, with one for this purpose as the latest, are within the budget.
-
-        Joins always have their share, whatever other work has spent, as under a larger budget before a restart.
-        """
-        kept_for_joins = int(self.hourly * JOIN_SHARE + 1e-6)
-        total = self.total(spent, pace)
-        if purpose is Purpose.JOIN:
-            return spent[purpose] <= kept_for_joins or total <= self.hourly
-        # Routine work stops short of that share. A read that a write waits for may reach halfway into it.
-        return total + max(0, kept_for_joins // 2 - spent[Purpose.JOIN]) <= self.hourly
-
-    def allows(
-        self, purpose: Purpose, cost: int, spent: Mapping[Purpose, int], pace: Pace, *, urgent: bool = False
-    ) -> bool:
-        """Whether work may start. `spent` is of the last hour, and `urgent` marks a read that a write waits for."""
-        after = {**spent, purpose: spent[purpose] + cost}
-        if not self.fits(purpose, after, pace):
-            return False
-        if purpose is Purpose.PASS:
-            return after[purpose] <= max(self.hourly * PASS_SHARE, cost)
-        if purpose is Purpose.JOIN and after[purpose] <= self.hourly * JOIN_SHARE:
-            return True
-        if purpose is Purpose.SPARE and not urgent:
-            is_within_share = after[purpose] <= self.spare(*pace)
-            return is_within_share and self.total(after, pace) <= self.hourly * (1 - JOIN_SHARE)
-        # These may slow the passes down to half their pace, but never stop them.
-        return after[Purpose.JOIN] + after[Purpose.SPARE] + pace.hourly / 2 <= self.hourly
+    def beside_passes(self, pace: Pace, purpose: Purpose) -> float:
+        """How many requests an hour may have gone to other work than full passes, for this purpose to get one."""
+        left = self.hourly - min(pace.hourly, self.hourly * PASS_SHARE)
+        return left - self.hourly * JOIN_SHARE * _LEAVES_FOR_JOINS[purpose]

@@ -1,11 +1,11 @@
-"""What every labelprop process of one installation remembers together, and how it is stored."""
+"""What labelprop remembers from one pass to the next, and how that is stored in the Lease's annotation."""
 
 import base64
 import hashlib
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
@@ -13,19 +13,17 @@ from typing import Any, NamedTuple, TypeVar
 VERSION = 1
 MOST_BYTES = 240 * 1024
 """Kubernetes allows an object 256 KiB of annotations."""
+COUNTS_FOR = 10 * 60
+"""How long the brake counts a change, in seconds."""
+LANDS_WITHIN = 30
+"""HCCM may change a load balancer's targets this many seconds after it was given a reason to."""
 
-RESERVED_FOR = 25
-"""A change is recorded before it is made, and lands within this many seconds or not at all."""
-REMOVAL_WINDOW = 10 * 60 + RESERVED_FOR
-_SEEN_WITHIN = 60
-"""A change that is watched this soon after it was recorded is the same one."""
 EVERY_KEY = "*"
-"""Stored in place of each latched Node's keys when those do not fit. Any removal on the Node then keeps it latched."""
-
-STOPS_POD = "+"
-"""Before a latched key: it is not removed, but set in a way that stops a pod. No key starts with this."""
+"""Stored in place of a latched Node's keys when they do not fit. It stands for any removal on that Node."""
+SETS = "+"
+"""Before a latched key that is to get a new value, and not to be removed. No key starts with this."""
 EVICTS = "!"
-"""Before a latched key: it is a NoExecute taint, held as a take-out."""
+"""Before a latched NoExecute taint."""
 
 Value = TypeVar("Value")
 
@@ -36,35 +34,12 @@ class Latch(NamedTuple):
     since: float = 0
     held: Mapping[str, frozenset[str]] = {}
 
-    def holds(self, *, evictions: bool) -> bool:
-        """Removals and NoExecute taints are latched apart: neither kind holds the other."""
-        return any(key.startswith(EVICTS) == evictions for keys in self.held.values() for key in keys)
 
-
-class TakenOut(NamedTuple):
-    """A take-out that the brake counts, for as long as the Node stays out."""
+class Closure(NamedTuple):
+    """An exclusion or a NoExecute taint that we set. The brake counts it for as long as the Node has it."""
 
     at: int
     key: str
-    version: str = ""
-    """The resource version that guards the patch, which may not have landed yet."""
-
-
-class TakeOut(NamedTuple):
-    """A Node that some process is taking out of a load balancer, or just has."""
-
-    until: int
-    version: str
-    """The resource version that guards the patch. Once the Node has a newer one, the patch cannot land."""
-
-
-class Spent(NamedTuple):
-    """The Hetzner requests of one minute."""
-
-    last: int
-    passes: int
-    joins: int
-    spare: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,108 +47,54 @@ class Memory:
     """Nodes go by `short_id`. Times are Unix times on the API server's clock, which every process can read."""
 
     removals: Mapping[str, int] = field(default_factory=dict)
+    """When each Node last had a removal that the brake counts."""
+    closures: Mapping[str, Closure] = field(default_factory=dict)
     latch: Latch = field(default_factory=Latch)
-    take_outs: Mapping[str, TakeOut] = field(default_factory=dict)
-    # No safety rule reads these three, so they make no difference between two memories.
-    requests: Mapping[str, tuple[Spent, ...]] = field(default_factory=dict, compare=False)
-    """By the process that made them."""
-    pass_cost: int = field(default=0, compare=False)
-    limit: int = field(default=0, compare=False)
-    """The project's hourly limit, which the next controller needs before any reply has told it."""
+    moved: Mapping[str, int] = field(default_factory=dict)
+    """When we last set or lifted each Node's exclusion."""
+    unsettled: Mapping[str, int] = field(default_factory=dict)
+    """Until when HCCM may still add or remove each Node's target, going by an earlier state of that Node."""
+    next_list: int = 0
+    """The earliest time for the controller's next list of servers, where the budget sets that."""
+    config: str = ""
+    """The digest of the config that the controller last used, for `doctor`."""
     fault: str = ""
     """Why the memory cannot be used, and the way out."""
-    taken_out: Mapping[str, TakenOut] = field(default_factory=dict)
-    excused: Mapping[str, int] = field(default_factory=dict)
-    """Nodes with an approved or forced change. A process that watches it happen must not count it."""
-    config: str = field(default="", compare=False)
-    """The digest of the config that the last leader went by, for `doctor`."""
 
-    @property
-    def counts_any(self) -> bool:
-        return bool(self.latch.held or self.removals or self.taken_out)
+    def at(self, now: float) -> "Memory":
+        """Without what has lapsed. A time in the future counts as now, in case a clock has stepped back."""
+        latest = math.ceil(now)
 
-    def recent_removals(self, now: float) -> dict[str, int]:
-        return _recent(self.removals, now)
+        def recent(times: Mapping[str, int], seconds: int) -> dict[str, int]:
+            return {node: min(time, latest) for node, time in times.items() if now < time + seconds}
 
-    def recently_taken_out(self, now: float) -> dict[str, TakenOut]:
-        times = _recent({node: out.at for node, out in self.taken_out.items()}, now)
-        return {node: self.taken_out[node]._replace(at=at) for node, at in times.items()}
-
-    def recent_take_outs(self, now: float) -> dict[str, TakeOut]:
-        return {node: out for node, out in self.take_outs.items() if 0 < out.until - now < 2 * RESERVED_FOR}
+        closed = recent({node: closure.at for node, closure in self.closures.items()}, COUNTS_FOR)
+        return replace(
+            self,
+            removals=recent(self.removals, COUNTS_FOR),
+            closures={node: self.closures[node]._replace(at=time) for node, time in closed.items()},
+            moved=recent(self.moved, 2 * LANDS_WITHIN),
+            unsettled={n: until for n, until in self.unsettled.items() if 0 < until - now < 2 * LANDS_WITHIN},
+        )
 
     def joined_with(self, other: "Memory") -> "Memory":
         """Holds and counts whatever either of the two does."""
-        ours = self.latch
-        theirs = other.latch
-        held = {
-            n: ours.held.get(n, frozenset()) | theirs.held.get(n, frozenset())
-            for n in {*ours.held, *theirs.held}
-        }
-        excused = _latest(self.excused, other.excused)
-        # A forced `sync` has cleared what either of the two counted before it.
-        removals = _latest(self.removals, other.removals)
+        held = dict(other.latch.held)
+        for node, keys in self.latch.held.items():
+            held[node] = keys | held.get(node, frozenset())
         return replace(
             self,
-            removals={n: at for n, at in removals.items() if n in self.removals or at > excused.get(n, 0)},
-            latch=Latch(ours.since or theirs.since, held),
-            take_outs={**other.take_outs, **self.take_outs},
-            taken_out={**other.taken_out, **self.taken_out},
-            excused=excused,
-            requests={**other.requests, **self.requests},
+            removals={**other.removals, **self.removals},
+            closures={**other.closures, **self.closures},
+            latch=Latch(self.latch.since or other.latch.since, held),
         )
-
-    def counting(self, taken_out: Mapping[str, TakenOut], excused: Iterable[str], now: float) -> "Memory":
-        return replace(
-            self,
-            taken_out=self.recently_taken_out(now) | dict(taken_out),
-            excused=_recent(self.excused, now) | dict.fromkeys(excused, math.ceil(now)),
-        )
-
-    def having_seen(
-        self, removals: Mapping[str, int], taken_out: Mapping[str, TakenOut], now: float
-    ) -> "Memory":
-        """With changes that we only watched. Those of labelprop 0.1, which keeps no memory, would be missing."""
-        excused = _recent(self.excused, now)
-        lost = {
-            n: at
-            for n, at in removals.items()
-            if n not in excused and self.removals.get(n, 0) < at - _SEEN_WITHIN
-        }
-        known = self.recently_taken_out(now)
-        out = {n: out for n, out in taken_out.items() if n not in excused and n not in known}
-        return replace(self, removals={**self.removals, **lost}, taken_out={**self.taken_out, **out})
-
-    def released(self, now: float) -> "Memory":
-        """After `sync --force`. What was counted is excused, or a slow watch would have it counted again."""
-        cleared = replace(self, latch=Latch(), removals={}, taken_out={})
-        return cleared.counting({}, [*self.removals, *self.taken_out], now)
-
-    def reserving(self, removing: Iterable[str], leaving: Mapping[str, str], now: float) -> "Memory":
-        """With changes that are about to be made. `leaving` has each Node's resource version."""
-        until = math.ceil(now) + RESERVED_FOR
-        return replace(
-            self,
-            removals=self.recent_removals(now) | dict.fromkeys(removing, math.ceil(now)),
-            take_outs=self.recent_take_outs(now) | {n: TakeOut(until, v) for n, v in leaving.items()},
-        )
-
-
-def _recent(times: Mapping[str, int], now: float) -> dict[str, int]:
-    """A time in the future counts as now, so that a clock that stepped back prolongs nothing for long."""
-    latest = math.ceil(now)
-    return {node: min(at, latest) for node, at in times.items() if now < at + REMOVAL_WINDOW}
-
-
-def _latest(ours: Mapping[str, int], theirs: Mapping[str, int]) -> dict[str, int]:
-    return {node: max(ours.get(node, 0), theirs.get(node, 0)) for node in {*ours, *theirs}}
 
 
 class CorruptMemory(ValueError):
     pass
 
 
-class NewerMemory(ValueError):
+class NewerMemory(Exception):
     pass
 
 
@@ -187,7 +108,7 @@ def format_memory(memory: Memory) -> str:
     text = _format(memory)
     if len(text) > MOST_BYTES:
         held = {
-            node: frozenset(key if key.startswith((STOPS_POD, EVICTS)) else EVERY_KEY for key in keys)
+            node: frozenset(key if key.startswith((SETS, EVICTS)) else EVERY_KEY for key in keys)
             for node, keys in memory.latch.held.items()
         }
         text = _format(replace(memory, latch=Latch(memory.latch.since, held)))
@@ -202,25 +123,23 @@ def parse_memory(text: str | None) -> Memory:
         if _typed(document["version"], int) > VERSION:
             raise NewerMemory(document["version"])
         return _parse(document)
-    except NewerMemory:
-        raise
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError):
         raise CorruptMemory from None
 
 
 def _format(memory: Memory) -> str:
     held = [{"keys": sorted(keys), "nodes": nodes} for keys, nodes in _by_value(memory.latch.held).items()]
-    take_outs = {f"{node}@{out.version}": out.until for node, out in memory.take_outs.items()}
+    closures: dict[str, dict[str, int]] = defaultdict(dict)
+    for node, (time, key) in memory.closures.items():
+        closures[key][node] = time
     fields = {
         "version": VERSION,
         "removals": _by_value(memory.removals),
         "latch": held and {"since": int(memory.latch.since), "held": held},
-        "takeOuts": _by_value(take_outs),
-        "takenOut": _format_taken_out(memory.taken_out),
-        "excused": _by_value(memory.excused),
-        "requests": memory.requests,
-        "passCost": memory.pass_cost,
-        "limit": memory.limit,
+        "takenOut": {key: _by_value(times) for key, times in sorted(closures.items())},
+        "takeOuts": _by_value(memory.unsettled),
+        "moved": _by_value(memory.moved),
+        "nextList": memory.next_list,
         "config": memory.config,
     }
     return json.dumps({name: value for name, value in fields.items() if value}, separators=(",", ":"))
@@ -232,53 +151,33 @@ def _parse(document: dict[str, Any]) -> Memory:
     for entry in _typed(latch["held"], list):
         keys = frozenset(_typed(key, str) for key in _typed(entry["keys"], list))
         held.update(dict.fromkeys(entry["nodes"].split(), keys))
-    take_outs = {}
-    for word, until in _by_word(document.get("takeOuts", {})).items():
-        node, version = word.split("@")
-        take_outs[node] = TakeOut(until, version)
-    requests = {
-        process: tuple(Spent(*map(_number, row)) for row in rows)
-        for process, rows in document.get("requests", {}).items()
+    closures = {
+        node: Closure(time, key)
+        for key, times in document.get("takenOut", {}).items()
+        for node, time in _by_node(times).items()
     }
     return Memory(
-        _by_word(document.get("removals", {})),
-        Latch(_number(latch["since"]), held),
-        take_outs,
-        requests,
-        _number(document.get("passCost", 0)),
-        _number(document.get("limit", 0)),
-        taken_out=_parse_taken_out(document.get("takenOut", {})),
-        excused=_by_word(document.get("excused", {})),
+        removals=_by_node(document.get("removals", {})),
+        closures=closures,
+        latch=Latch(_number(latch["since"]), held),
+        moved=_by_node(document.get("moved", {})),
+        unsettled=_by_node(document.get("takeOuts", {})),
+        next_list=_number(document.get("nextList", 0)),
         config=_typed(document.get("config", ""), str),
     )
 
 
-def _format_taken_out(taken_out: Mapping[str, TakenOut]) -> dict[str, dict[int, str]]:
-    by_key: dict[str, dict[str, int]] = defaultdict(dict)
-    for node, out in taken_out.items():
-        by_key[out.key][f"{node}@{out.version}"] = out.at
-    return {key: _by_value(times) for key, times in sorted(by_key.items())}
-
-
-def _parse_taken_out(document: Mapping[str, Mapping[str, str]]) -> dict[str, TakenOut]:
-    taken_out = {}
-    for key, times in document.items():
-        for word, at in _by_word(times).items():
-            node, version = word.split("@")
-            taken_out[node] = TakenOut(at, key, version)
-    return taken_out
-
-
 def _by_value(values: Mapping[str, Value]) -> dict[Value, str]:
     """Many Nodes share one time or one set of keys, so that is written once, with their IDs beside it."""
-    words = defaultdict(list)
-    for word, value in sorted(values.items()):
-        words[value].append(word)
-    return {value: " ".join(group) for value, group in words.items()}
+    nodes = defaultdict(list)
+    for node, value in sorted(values.items()):
+        nodes[value].append(node)
+    return {value: " ".join(group) for value, group in nodes.items()}
 
 
-def _by_word(times: Mapping[str, str]) -> dict[str, int]:
-    return {word: _number(int(at)) for at, words in times.items() for word in words.split()}
+def _by_node(times: Mapping[str, str]) -> dict[str, int]:
+    """Up to release 0.3, some IDs were stored with "@" and a resource version after them."""
+    return {word.partition("@")[0]: _number(int(at)) for at, words in times.items() for word in words.split()}
 
 
 def _number(value: object) -> int:

@@ -1,16 +1,13 @@
 """What we keep of servers, Nodes, Services and load balancers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from labelprop.core.installation import Installation
 from labelprop.core.labels.keys import EXCLUDE, Key, excludes
 from labelprop.core.labels.selector import Selector
-from labelprop.core.memory import Memory, short_id
-from labelprop.core.pods import Workloads
+from labelprop.core.memory import short_id
 from labelprop.core.provider_id import Provider, read_provider_id
-from labelprop.core.stamps import Stamps
 
 OWNED_ANNOTATION = "labelprop/owned"
 PAUSED_ANNOTATION = "labelprop/paused"
@@ -121,6 +118,7 @@ class Service:
     provisioned: bool = True
     prompted: str | None = None
     """The targets annotation, unparsed."""
+    created: float = 0
     uid: str = ""
     version: str = field(default="", compare=False)
 
@@ -168,11 +166,7 @@ class Balancers:
     """Services that have an address, and no load balancer in the project."""
     others: tuple[LoadBalancer, ...] = ()
     """Those of the project that belong to no Service."""
-    stale: bool = False
-    """Known to be out of date, however recently they were read."""
     failure: str = ""
-    unsettled: frozenset[str] = frozenset()
-    """Services whose last prompt HCCM may still be acting on."""
 
     def of(self, service: Service) -> tuple[LoadBalancer, ...]:
         return self.by_service.get(service.name, ())
@@ -189,39 +183,13 @@ class Fleet:
     servers: Mapping[int, Server] = field(default_factory=dict)
     failure: str = ""
     """Why the last read failed."""
-    awaited: frozenset[Lookup] = frozenset()
-    """Servers that may have changed since we read them. They still count, but nothing is written for them."""
     listed: bool = True
     absent: frozenset[Lookup] = frozenset()
     """Servers that were asked for one by one, and are not there."""
-    joined: frozenset[Lookup] = frozenset()
-    """Those of the awaited servers whose Node has just joined."""
 
     def lacks(self, lookup: Lookup) -> bool:
         """For a server that is not known: whether a successful read has shown that it is not there."""
-        return lookup not in self.awaited and (lookup in self.absent or (self.listed and not self.failure))
-
-    def is_stale(self, server: Server) -> bool:
-        return server.id in self.awaited or server.name in self.awaited
-
-
-@dataclass(frozen=True, slots=True)
-class Observed:
-    """Both sides, as a pass sees them."""
-
-    nodes: Mapping[str, Node]
-    fleet: Fleet
-    services: Sequence[Service] | None = ()
-    """None when we may not read Services."""
-    balancers: Balancers | None = field(default_factory=Balancers)
-    """None until they have been read."""
-    memory: Memory = field(default_factory=Memory)
-    installation: Installation = field(default_factory=Installation)
-    stamps: Stamps = field(default_factory=Stamps)
-    workloads: Workloads | None = field(default_factory=Workloads)
-    """None until they have been read."""
-    is_preview: bool = False
-    """No plan that is made from this will be applied, or remembered."""
+        return lookup in self.absent or (self.listed and not self.failure)
 
 
 LEASE_NAME = "labelprop"
@@ -236,3 +204,6 @@ class Lease:
     transitions: int = 0
     version: str = ""
     """Empty for a Lease that does not exist yet."""
+    uid: str = ""
+    memory: str | None = None
+    """The annotation that holds our memory, unparsed."""

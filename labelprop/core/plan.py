@@ -1,28 +1,18 @@
 """A plan is a value: it can be printed, guarded and applied, and a dry run simply does not apply it."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum, StrEnum, auto
+from enum import StrEnum
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 from labelprop.core.labels.keys import EXCLUDE, NO_EXECUTE, Key, excludes
 from labelprop.core.labels.ownership import Claim, format_claims, readable_claims
 from labelprop.core.memory import Latch
-from labelprop.core.model import Lookup, Node, Server, Service, Taint
-from labelprop.core.pods import Edit, Impact, Scope
+from labelprop.core.model import Node, Server, Service, Taint
+from labelprop.core.pods import Impact
 from labelprop.core.problems import Problem, Reason, Severity
 from labelprop.core.text import shorten
-
-Force = bool | Collection[tuple[str, Key]]
-"""What the brake and the workload rule let through: everything, or only these keys of these Nodes."""
-
-REQUEUE = 30
-REQUEUE_SOON = 1
-_LASTING = (Reason.BRAKED, Reason.GATE_HELD, Reason.HARMS_WORKLOAD, Reason.WORKLOADS_UNREADABLE)
-"""Holds that only a new read can end."""
-
-Result = TypeVar("Result")
 
 
 class Action(StrEnum):
@@ -53,6 +43,8 @@ class Change:
     falls_back: bool = False
     """The source of the old value no longer applies, and the new one is another source's."""
     approved: bool = False
+    counted: bool = False
+    """The brake counts it."""
     stops_pod: bool | None = None
     """Known only under `policy.workloads: hold`, once the pods have been read."""
 
@@ -61,7 +53,8 @@ class Change:
     """Lifting an exclusion or the gate gives capacity back, so neither counts."""
     is_removal: bool = field(init=False, compare=False)
     """Whether the brake counts it as one: it loses a value, or stops a pod."""
-    is_take_out: bool = field(init=False, compare=False)
+    closes_node: bool = field(init=False, compare=False)
+    """Whether it sets an exclusion or a NoExecute taint."""
 
     def __post_init__(self) -> None:
         key = self.key
@@ -75,7 +68,7 @@ class Change:
             takes_out = key.effect == NO_EXECUTE and new not in (None, old)
         object.__setattr__(self, "loses_value", removes)
         object.__setattr__(self, "is_removal", removes or bool(self.stops_pod))
-        object.__setattr__(self, "is_take_out", takes_out)
+        object.__setattr__(self, "closes_node", takes_out)
 
     def marked(self, **marks: Any) -> "Change":
         return _marked(self, **marks)
@@ -83,7 +76,12 @@ class Change:
     @property
     def is_exclusion(self) -> bool:
         """Whether it excludes a Node that was not excluded."""
-        return self.is_take_out and self.key == EXCLUDE
+        return self.closes_node and self.key == EXCLUDE
+
+    @property
+    def moves_exclusion(self) -> bool:
+        """Whether it sets or lifts the exclusion."""
+        return self.key == EXCLUDE and excludes(self.old) != excludes(self.new)
 
     @property
     def action(self) -> Action:
@@ -112,32 +110,26 @@ class NodePlan:
     server: Server | None = None
     pods_stopped: int = 0
     groups: tuple[str, ...] | None = field(default=None, compare=False)
-    """Those that reach the Node, where its draft has worked that out."""
+    """Those that reach the Node. None when the pass could not work out what the Node should have."""
+    undecided: frozenset[Key] = field(default=frozenset(), compare=False)
+    """Keys of ours that stay only because we cannot tell whether they are still asked for."""
     writes: Sequence[Change] = field(init=False, compare=False)
     """The changes that are not held."""
-    disrupts: bool = field(init=False, compare=False)
-    """Whether any of those is a removal or a take-out."""
-    _derived: dict[object, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "writes", [change for change in self.changes if not change.held])
-        object.__setattr__(self, "disrupts", any(c.is_removal or c.is_take_out for c in self.writes))
 
     @property
     def server_id(self) -> int | None:
         return self.server.id if self.server else self.node.server_id
 
-    def derive(self, work: Callable[..., Result], *args: Hashable) -> Result:
-        """`work(self, *args)`, worked out once. In a large pass, every join makes a new plan from the same parts."""
-        key = (work, *args)
-        if key not in self._derived:
-            self._derived[key] = work(self, *args)
-        result: Result = self._derived[key]
-        return result
+    def mark(self, changes: Collection[Change], **marks: Any) -> "NodePlan":
+        if not changes:
+            return self
+        return replace(self, changes=tuple(c.marked(**marks) if c in changes else c for c in self.changes))
 
-    def hold(self, reason: Reason, which: Callable[[Change], bool]) -> "NodePlan":
-        changes = (c.marked(held=reason) if not c.held and which(c) else c for c in self.changes)
-        return replace(self, changes=tuple(changes))
+    def hold(self, reason: Reason, which: Callable[[Change], bool] = lambda _: True) -> "NodePlan":
+        return self.mark(list(filter(which, self.writes)), held=reason)
 
     def report(self, reason: Reason, message: str, subject: str = "") -> "NodePlan":
         problem = Problem(reason, message, subject, self.node.name, self.server_id)
@@ -198,40 +190,50 @@ class Prompt:
         return f"targets: {add} to add, {remove} to remove (attempt {self.attempt})"
 
 
-class BalancerNeed(Enum):
-    """How a plan stands to our read of the load balancers."""
-
-    NONE = auto()
-    IN_USE = auto()
-    """It rests on that read, which is recent enough."""
-    OUTDATED = auto()
-    """It holds a take-out on an old read. A newer one might release it."""
-    AWAITED = auto()
-    """A take-out waits for nothing but a newer read."""
-
-
-class WorkloadNeed(NamedTuple):
-    """The pods that a plan's changes are judged by."""
-
-    scope: Scope
-    is_awaited: bool = False
-    """They have not been read, or not recently enough for a write."""
-    is_held: bool = False
-    """A hold rests on them, and should end soon after a workload has moved."""
-    namespaces: frozenset[str] | None = None
-    """Those whose pods, with the DaemonSets, would show that. None for all."""
-
-
 @dataclass(frozen=True, slots=True)
-class Needs:
-    """The reads that a plan asks for. Once they are made, the next plan can do more."""
+class ServerPlan:
+    """The edit of one server's labels."""
 
-    joining: frozenset[Lookup] = frozenset()
-    """The servers of Nodes that are joining. They come first, and have their own share of the budget."""
-    servers: frozenset[Lookup] = frozenset()
-    node_list: bool = False
-    balancers: BalancerNeed = BalancerNeed.NONE
-    workloads: WorkloadNeed | None = None
+    server: Server
+    groups: tuple[str, ...]
+    labels: Mapping[str, str]
+    """The whole set, afterwards."""
+    spared: tuple[str, ...] = ()
+    """Exclusions that the groups would lift, and that stay for want of an approval."""
+
+    @property
+    def changes(self) -> list[Change]:
+        before = self.server.labels
+        after = self.labels
+        keys = sorted({key for key, _ in before.items() ^ after.items()})
+        return [Change(Key(key), before.get(key), after.get(key)) for key in keys]
+
+    def shows_on(self, server: Server) -> bool:
+        """Whether a later read of the server has every one of these changes."""
+        return all(server.labels.get(change.key.name) == change.new for change in self.changes)
+
+
+@dataclass(slots=True)
+class Written:
+    """What became of the servers that were to be edited."""
+
+    done: dict[int, ServerPlan | None] = field(default_factory=dict)
+    """What was written, by server ID. None for a server that had gone, or needed nothing any more."""
+    confirmed: dict[int, Server] = field(default_factory=dict)
+    """The servers that were last seen with all that they should have."""
+    tried: set[int] = field(default_factory=set)
+    failures: list[Problem] = field(default_factory=list)
+    is_cut_short: bool = False
+    """The next server would fail in the same way, or we were told to stop."""
+
+    def followed_by(self, more: "Written") -> "Written":
+        return Written(
+            self.done | more.done,
+            self.confirmed | more.confirmed,
+            self.tried | more.tried,
+            self.failures + more.failures,
+            more.is_cut_short,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -241,49 +243,37 @@ class Plan:
     problems: tuple[Problem, ...] = ()
     """Those of Services and of the cluster as a whole."""
     prompts: tuple[Prompt, ...] = ()
-    total: int = 0
-    matched: int = 0
-    relied_on: frozenset[str] = frozenset()
-    """The Nodes that are to go on serving where this plan takes others out of a load balancer."""
-    leaving: frozenset[str] = frozenset()
-    """The Nodes that this plan takes out."""
-    waiting: frozenset[str] = frozenset()
-    """Nodes that get no write from this plan, as a rule because it needs a newer read for them."""
-    needs_balancers: bool = False
-    """Whether some change, held or not, depends on what the load balancers show."""
-    latch: Latch | None = None
-    """The brake's latch from now on. None when the brake had no say in this plan."""
-    forced: Force = False
-    managed: int = 0
-    """How many Nodes have some key of ours already."""
-    named: int = 0
-    """How many Nodes have no server, and are reached by a group through their name."""
-    needs: Needs = Needs()
-    deadlines: Mapping[str, float] = field(default_factory=dict)
-    """For the Nodes whose writes rest on a read that will get too old: when that is, on the stamps' clock."""
     impact: tuple[Impact, ...] = ()
     """What all its changes, held ones included, do to workloads. The harmed ones come first."""
-    judged: Mapping[str, frozenset[Edit]] = field(default_factory=dict)
-    """The changes that the workload rules judge, by Node."""
+    servers: tuple[Server, ...] = ()
+    """Those to edit. They are written first, and the Nodes are then planned again from what Hetzner shows."""
+    edit: Callable[[Server], ServerPlan | None] = lambda _: None
+    """Hetzner cannot guard a write, so this is asked about each of those servers as it is just before."""
+    is_first_step: bool = False
+    """Its planner has more to do once this has been written."""
+    is_refused: bool = False
+    """It only shows what would have happened. Nothing of it is written."""
+    total: int = 0
+    matched: int = 0
+    named: int = 0
+    """How many Nodes have no server, and are reached by a group through their name."""
+    latch: Latch = field(default_factory=Latch)
+    """The brake's latch from now on."""
+    relied_on: frozenset[str] = frozenset()
+    """The Nodes that are to go on serving where this plan takes others out of a load balancer."""
     gains: frozenset[str] = frozenset()
     """The Nodes that a workload is to move to. They are written first."""
-    after_gains: frozenset[str] = frozenset()
-    """The Nodes that it loses. They wait until all of those have been written."""
+    needs_balancers: bool = False
+    """It is not final until it has been made with the load balancers in view. The same goes for the workloads."""
+    needs_workloads: bool = False
+    services_in_step: int | None = None
+    """How many Services have the right targets. None when the pass did not look."""
+    look_again: float | None = None
+    """When HCCM should have acted on what is still pending."""
 
     @property
-    def pending(self) -> list[NodePlan]:
-        """What may be written now."""
-        return [p for p in self.nodes if p.writes and p.node.name not in self.waiting]
-
-    @property
-    def requeue_after(self) -> float:
-        """Time alone changes a plan, as when a backoff ends. So the next one is due after this many seconds."""
-        is_stuck = not self.pending and any(change.held not in _LASTING for change in self.all_changes())
-        return REQUEUE_SOON if is_stuck else REQUEUE
-
-    def without_latch(self) -> "Plan":
-        """For a plan of what might happen, which must neither trip the brake nor end its hold."""
-        return replace(self, latch=None, needs=replace(self.needs, node_list=False))
+    def writes(self) -> list[NodePlan]:
+        return [node_plan for node_plan in self.nodes if node_plan.writes and not self.is_refused]
 
     def all_problems(self) -> Iterator[Problem]:
         for node_plan in self.nodes:
@@ -310,12 +300,6 @@ class Plan:
             for known in self.all_problems():
                 more.pop(known.identity, None)
         return replace(self, nodes=nodes, problems=(*self.problems, *more.values()))
-
-
-def is_forced(force: Force, node: Node, change: Change) -> bool:
-    if change.approved:
-        return True
-    return force if isinstance(force, bool) else (node.name, change.key) in force
 
 
 def problem_on(node: Node, reason: Reason, message: str, subject: str = "") -> Problem:

@@ -74,28 +74,11 @@ class Edit(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
-    """The pods that matter to a plan: those that its edits could affect, on some Nodes or on none yet."""
-
-    edits: frozenset[Edit]
-    nodes: frozenset[str] | None = None
-    """None for every Node."""
-
-    def covers(self, other: "Scope") -> bool:
-        has_nodes = self.nodes is None or (other.nodes is not None and other.nodes <= self.nodes)
-        return has_nodes and other.edits <= self.edits
-
-
-@dataclass(frozen=True, slots=True)
 class Workloads:
     pods: Mapping[Pods, int] = field(default_factory=dict)
     """How many there are of each. A DaemonSet's pods have the placement of its template."""
     daemon_sets: Mapping[Workload, Placement] = field(default_factory=dict)
-    scope: Scope | None = None
-    """What they were read for. None when nothing was left out."""
     failure: str = ""
-    is_forbidden: bool = False
-    """Whether that failure is a missing right."""
     gap: str = ""
     """What a saved file lacks, and how to save one that has it."""
 

@@ -64,7 +64,6 @@ class Reason(StrEnum):
     NOTHING_MATCHED = "NothingMatched", Severity.ERROR
     MEMORY_UNREADABLE = "MemoryUnreadable", Severity.ERROR
     INTERRUPTED = "Interrupted", Severity.ERROR
-    SERVICES_UNREADABLE = "ServicesUnreadable"
     BUDGET_SPENT = "BudgetSpent"
     # Services
     BAD_SELECTOR = "BadSelector"

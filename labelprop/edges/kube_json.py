@@ -72,6 +72,7 @@ def parse_service(raw: object) -> Service | None:
         balancer_name=field(annotations, _HCCM + "name", str, ("a" + uid.replace("-", ""))[:32]),
         provisioned=bool(field(field(raw, "status", dict, {}), "loadBalancer", dict, {}).get("ingress")),
         prompted=annotations.get(TARGETS_ANNOTATION),
+        created=parse_time(field(metadata, "creationTimestamp", str, "")),
         uid=uid,
         version=field(metadata, "resourceVersion", str, ""),
     )

@@ -1,6 +1,6 @@
 """Prometheus metrics. No series names a Node or a Service, so their number does not grow with the cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import (
     CollectorRegistry,
@@ -14,12 +14,14 @@ from prometheus_client import (
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from labelprop.core.budget import Purpose
 from labelprop.core.plan import Action, Plan
 from labelprop.core.problems import Reason
 from labelprop.core.reports.gauges import Gauges
 
 _HOLDS = (
     Reason.BRAKED,
+    Reason.GATE_HELD,
     Reason.LAST_TARGET,
     Reason.CONTESTED,
     Reason.MEMORY_UNREADABLE,
@@ -31,7 +33,7 @@ _HOLDS = (
 class Metrics(Collector):
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._gauges = Gauges()
+        self.gauges: Callable[[], Gauges] = Gauges
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(namespace="labelprop", registry=self._registry)
@@ -67,9 +69,6 @@ class Metrics(Collector):
     def render(self) -> bytes:
         return generate_latest(self._registry)
 
-    def show(self, vitals: Gauges) -> None:
-        self._gauges = vitals
-
     def count_pass(self, seconds: float, *, success: bool) -> None:
         self._duration.observe(seconds)
         if success:
@@ -84,14 +83,14 @@ class Metrics(Collector):
             for change in node_plan.writes:
                 self._changes.labels(change.action).inc()
 
-    def count_request(self, purpose: str) -> None:
-        self._requests.labels(purpose).inc()
+    def count_request(self, purpose: Purpose) -> None:
+        self._requests.labels(Purpose.SPARE if purpose is Purpose.URGENT else purpose).inc()
 
     def count_failure(self, api: str) -> None:
         self._failures.labels(api).inc()
 
     def collect(self) -> Iterator[Metric]:
-        gauges = self._gauges
+        gauges = self.gauges()
         values = [
             ("leader", "1 on the replica that writes.", gauges.leader),
             ("nodes", "Nodes in the cluster.", gauges.nodes),
@@ -103,6 +102,7 @@ class Metrics(Collector):
                 "Between full passes, once stretched to fit the budget.",
                 gauges.interval,
             ),
+            ("pass_overdue_seconds", "Since a pass was due that has not yet succeeded.", gauges.overdue),
             ("harmed_workloads", "Workloads that held changes would harm.", gauges.harmed_workloads),
             ("services", "LoadBalancer Services that HCCM serves.", gauges.services),
             (

@@ -3,7 +3,6 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
 
 from labelprop.core.labels.selector import Requirement
 from labelprop.core.pods import DAEMON_SET, Choice, Placement, Pods, Term, Toleration, Workload
@@ -31,13 +30,10 @@ class PodCounter:
         self,
         daemon_sets: Mapping[Workload, Placement],
         volumes: Callable[[], Volumes],
-        matters: Callable[[Placement], bool] = lambda _: True,
     ) -> None:
         self._daemon_sets = daemon_sets
         self._volumes = volumes
-        self._kept = cache(
-            lambda placement: placement if matters(placement) else None
-        )  # Equal ones share an object.
+        self._shared: dict[Placement, Placement] = {}
         self.pods: Counter[Pods] = Counter()
         self.orphans = 0
         """Pods of a DaemonSet that is not known."""
@@ -60,8 +56,8 @@ class PodCounter:
         else:
             self.orphans += 1
             return
-        if (kept := self._kept(placement)) is not None:
-            self.pods[Pods(workload, sys.intern(field(spec, "nodeName", str, "")), kept)] += 1
+        placement = self._shared.setdefault(placement, placement)
+        self.pods[Pods(workload, sys.intern(field(spec, "nodeName", str, "")), placement)] += 1
 
 
 def parse_template(

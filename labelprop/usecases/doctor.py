@@ -7,6 +7,8 @@ from functools import partial
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure, BadInput, Failure
 from labelprop.core.installation import Installation
+from labelprop.core.model import Fleet
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.pods import Workload
 from labelprop.core.policy import Policy
 from labelprop.core.reports.cluster_checks import check_cluster
@@ -34,16 +36,19 @@ from labelprop.core.reports.workload_checks import (
     check_workload_rule,
 )
 from labelprop.core.text import count
-from labelprop.usecases.engine.command import Command
-from labelprop.usecases.engine.servers import ReadKind
+from labelprop.edges.hetzner.api import Hetzner
+from labelprop.edges.kube.cluster import Cluster
+from labelprop.edges.kube.inspector import Inspector
+from labelprop.reconcile.lock import Lock
+from labelprop.reconcile.spending import Spending
+from labelprop.reconcile.world import World
 from labelprop.usecases.installed_config import ParseConfig, choose_config
-from labelprop.usecases.ports import Cloud, Cluster, Inspector
 from labelprop.usecases.status import survey
 
 
 def examine(
     load_config: Callable[[], Config],
-    connect_cloud: Callable[[], Cloud],
+    connect_cloud: Callable[[], Hetzner],
     connect_cluster: Callable[[], tuple[Cluster, Inspector]],
     parse_config: ParseConfig | None = None,
 ) -> Iterator[Check]:
@@ -73,7 +78,7 @@ def examine(
     except Failure as failure:
         no_token = str(failure)
 
-    command = None
+    seen = None
     cron_job = None
     own = []
     try:
@@ -86,30 +91,25 @@ def examine(
                 inspector, installation, pods_config, [workload for workload, _ in own]
             )
         if connection and config:  # Under the wrong config, the rest would mislead.
-            command = Command(cloud, cluster, config, dry_run=True)
-            command.reader.observe(servers=cloud is not None)
-            if no_token:
-                command.state.servers.set_failure(ReadKind.LIST, no_token)
+            usable = config
+            world = World(cluster, Spending(cloud), lambda: usable, Lock(cluster), dry_run=True)
+            seen = world.read() if cloud else world.read_cluster(Fleet(failure=no_token, listed=False))
     except Failure as failure:
-        command = None
         unreachable = [Check("cluster", Result.FAIL, str(failure))]
 
     if cloud:
-        yield from _check_hetzner(cloud, command, config, cron_job)
+        yield from _check_hetzner(cloud, seen, config, cron_job)
     else:
         yield Check("token", Result.FAIL, no_token)
     yield from unreachable
-    if command:
-        state = command.state
-        yield check_memory(state.memory.current, installation, state.now(), is_shared=state.memory.is_shared)
+    if seen:
+        yield check_memory(seen.memory, installation, world.lock.fault)
         if parse_config and not cron_job:
-            yield from check_leader_config(
-                state.memory.current, _installed_digest(cluster, parse_config), state.now()
-            )
-        plan = survey(command)
-        yield from check_cluster(state.snapshot(), plan, state.config)
-        yield from check_approvals(state.config.policy, state.now())
-        yield from check_own_pod(own, state.snapshot())
+            yield from check_leader_config(seen.memory, _installed_digest(cluster, parse_config))
+        plan, seen = survey(world, seen)
+        yield from check_cluster(seen, plan, seen.config)
+        yield from check_approvals(seen.config.policy, seen.now)
+        yield from check_own_pod(own, seen)
 
 
 def _check_config(given: Config, cluster: Cluster | None, parse: ParseConfig | None) -> tuple[Config, Check]:
@@ -177,12 +177,12 @@ def _check_rights(
 
 
 def _check_hetzner(
-    cloud: Cloud, command: Command | None, config: Config | None, cron_job: str | None
+    cloud: Hetzner, seen: Snapshot | None, config: Config | None, cron_job: str | None
 ) -> Iterator[Check]:
     try:
-        if command:
-            servers = command.state.servers.known
-            failure = command.state.servers.failure
+        if seen:
+            servers = seen.fleet.servers
+            failure = seen.fleet.failure
         else:
             servers = cloud.servers((config or Config()).server_selector)
             failure = ""

@@ -1,33 +1,30 @@
 """Reads Nodes and their servers, and makes groups of what the Nodes have. It writes nothing."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from labelprop.core.choice import NodeChoice
-from labelprop.core.config import Config
 from labelprop.core.editing.export import Export, export_groups, reachable
 from labelprop.core.editing.export_checks import export_problems
 from labelprop.core.errors import BadInput, Failure
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.text import did_you_mean, quote, some
-from labelprop.core.watching import Progress, no_progress
-from labelprop.usecases.engine.command import Command
-from labelprop.usecases.ports import Cloud, Cluster
+
+if TYPE_CHECKING:
+    from labelprop.edges.kube.cluster import Cluster
 
 
 def export(
-    cloud: Cloud,
-    cluster: Cluster,
-    config: Config,
+    seen: Snapshot,
+    cluster: "Cluster",
     choice: NodeChoice,
     patterns: Sequence[str] = (),
     *,
     owned: bool = False,
-    progress: Progress = no_progress,
     by: str | None = None,
 ) -> tuple[Export, list[Problem]]:
-    command = Command(cloud, cluster, config, dry_run=True, progress=progress)
-    command.reader.observe()
-    seen = command.state.snapshot()
+    config = seen.config
     if seen.fleet.failure:
         raise Failure(seen.fleet.failure)
     machines, problems = reachable(choice.pick(seen.nodes), seen, config)

@@ -2,25 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from labelprop.core.config import Config
 from labelprop.core.errors import BadInput, Failure, NoRight
-from labelprop.usecases.ports import Cluster
+
+if TYPE_CHECKING:
+    from labelprop.edges.kube.cluster import Cluster
 
 ParseConfig = Callable[[str, str], Config]
 """Takes a config's text, and what to call it in messages."""
-ReadConfig = Callable[[], tuple[str, str] | None]
-"""Gives a config's name and its text, or None when there is none."""
-
-
-class ConfigSources(NamedTuple):
-    """Where `run` looks for a newer config."""
-
-    parse: ParseConfig
-    installed: ReadConfig | None = None
-    file: ReadConfig | None = None
-    """Used where there is no `installed`, or no right to read it."""
 
 
 class Chosen(NamedTuple):
@@ -33,7 +24,7 @@ class Chosen(NamedTuple):
     """Why it may be used for a preview only."""
 
 
-def choose_config(cluster: Cluster, given: Config, parse: ParseConfig, *, lenient: bool = False) -> Chosen:
+def choose_config(cluster: "Cluster", given: Config, parse: ParseConfig, *, lenient: bool = False) -> Chosen:
     """Raises `BadInput` when none is given and the installed one does not parse, unless it is `lenient`."""
     try:
         place, text = cluster.installed_config() or ("", "")

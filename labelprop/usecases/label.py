@@ -1,37 +1,28 @@
-"""`label` and `taint`: plan, write the servers, and then bring their Nodes up to date.
+"""`label` and `taint`: judge the edit, write the servers, and then bring their Nodes up to date.
 
 The servers come first. A running controller then has nothing to undo, and the next pass, or the same command
 again, finishes a run that was cut short.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
-from labelprop.clock import SYSTEM_CLOCK, Clock
-from labelprop.core.budget import Purpose
 from labelprop.core.choice import NodeChoice
-from labelprop.core.config import Config
 from labelprop.core.editing.edits import Edits
 from labelprop.core.editing.encode import encode_entries
 from labelprop.core.editing.label import Labelling
 from labelprop.core.editing.label_checks import as_refused, is_held, refusals, unaffordable, unreachable
-from labelprop.core.editing.relabel import ServerPlan
 from labelprop.core.errors import Failure
 from labelprop.core.groups import Entry
-from labelprop.core.model import Node, Server
-from labelprop.core.plan import Plan
-from labelprop.core.planning.match import match_nodes
-from labelprop.core.problems import Problem, Reason, Severity
+from labelprop.core.plan import Plan, ServerPlan, Written
+from labelprop.core.planning.match import Unmatched
+from labelprop.core.planning.snapshot import Snapshot
+from labelprop.core.problems import Problem, Reason
 from labelprop.core.text import some
-from labelprop.core.watching import Progress, no_progress
-from labelprop.usecases.engine.command import Command
-from labelprop.usecases.engine.follow import follow_changed
-from labelprop.usecases.engine.servers import ServersRead
-from labelprop.usecases.ports import Cloud, Cluster
-from labelprop.usecases.relabel import ServerWriter, Written
-
-SETTLE = 0.3
-"""Shorter than a push's wait for rival writers, because someone is waiting at the prompt."""
+from labelprop.reconcile.events import publish_outcome
+from labelprop.reconcile.one_pass import reconcile
+from labelprop.reconcile.world import World
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,101 +31,73 @@ class Labelled:
     """Of the Nodes. It has every problem."""
     servers: Sequence[ServerPlan]
     """Those that needed a change."""
-    written: Written = field(default_factory=Written)
+    written: Written
 
 
-def label(
-    cloud: Cloud,
-    cluster: Cluster,
-    config: Config,
-    choice: NodeChoice,
-    edits: Edits,
-    *,
-    dry_run: bool = False,
-    force: bool = False,
-    progress: Progress = no_progress,
-    clock: Clock = SYSTEM_CLOCK,
-) -> Labelled:
+def label(world: World, choice: NodeChoice, edits: Edits, *, force: bool = False) -> Labelled:
     # A key that is too long fails here, with the alias to add.
-    encode_entries([Entry(key, value) for key, value in edits.items() if value is not None], config.codec)
-    command = Command(cloud, cluster, config, dry_run=dry_run, clock=clock, progress=progress)
-    state = command.state
-    command.reader.observe(servers=False)
-    servers, refused = _find_servers(command, choice.pick(state.nodes.objects), edits)
-    job = Labelling(
-        edits, servers, config, force, {name: state.nodes.objects[name].labels for name in servers}
+    encode_entries(
+        [Entry(key, value) for key, value in edits.items() if value is not None], world.read_config().codec
     )
-    changing = [plan for plan in map(job.edit, servers.values()) if plan.changes]
-
-    preview = command.preview(job.preview)
-    seen = state.snapshot()
-    refused += refusals(job, preview, seen)
-    refused += unaffordable(len(changing), _fleet_size(command), cloud.quota)
-    if refused or is_held(job, preview) or seen.fleet.failure:
-        return Labelled(as_refused(preview, refused, seen), changing)
-    if dry_run:
-        return Labelled(preview, changing)
-
-    if (adoption := command.run(job.adopt)).has(Severity.ERROR):
-        return Labelled(adoption, changing)
-    written = _write_servers(command, job, changing, progress)
-    unwritten = {plan.server.id for plan in changing} - written.confirmed.keys()
-    ready = job.only([name for name, server in servers.items() if server.id not in unwritten])
-    plan = command.run(
-        ready.update, lambda plan: follow_changed(command, plan) if config.follow_targets else plan
-    )
-    command.reporter.flush()
-    plan = replace(
-        plan, problems=(*plan.problems, *written.failures), total=len(servers), matched=len(servers)
-    )
-    return Labelled(_with_unfinished(plan, job, state.nodes.objects, unwritten), changing, written)
-
-
-def _find_servers(
-    command: Command, nodes: Sequence[Node], edits: Edits
-) -> tuple[dict[str, Server], list[Problem]]:
-    """One Node costs one look-up, however many other servers the project has."""
-    command.reader.read_servers_of(nodes)
-    seen = command.state.snapshot()
+    world.scope = choice.pick
+    seen = world.read()
     if seen.fleet.failure:
         raise Failure(seen.fleet.failure)
-    matches = match_nodes(seen.nodes.values(), seen.fleet, command.config)
-    servers = {}
-    problems = []
-    for node in nodes:
-        if isinstance(match := matches[node.name], Server):
-            servers[node.name] = match
-        else:
-            problems.append(unreachable(node, match.message, edits))
-    return servers, problems
-
-
-def _write_servers(
-    command: Command, job: Labelling, plans: Sequence[ServerPlan], progress: Progress
-) -> Written:
-    """Also puts what was read back into the state, which saves reading it once more."""
-    servers = command.state.servers
-    cloud = command.limiter.cloud(Purpose.SPARE)
-    selector = command.config.server_selector
-    writer = ServerWriter(cloud, job.edit, progress, command.clock, SETTLE, selector, _fleet_size(command))
-    written = writer.write([plan.server for plan in plans])
-    servers.take(ServersRead(command.clock.steady(), written.confirmed, asked=written.confirmed.keys()))
-    return written
-
-
-def _fleet_size(command: Command) -> int:
-    return max(len(command.state.nodes.objects), len(command.state.servers.known))
-
-
-def _with_unfinished(plan: Plan, job: Labelling, nodes: Mapping[str, Node], unwritten: set[int]) -> Plan:
-    """Done means that both the server and the Node were seen with every edit."""
-    unfinished = [
-        name
-        for name, server in job.servers.items()
-        if server.id in unwritten
-        or name not in nodes
-        or not all(job.is_done_on(nodes[name], key) for key in job.edits)
+    nodes = choice.pick(seen.nodes)
+    # A selector may stop matching once the edit is made.
+    world.scope = lambda current: [current[node.name] for node in nodes if node.name in current]
+    servers = {node.name: server for node in nodes if (server := seen.server_of(node))}
+    refused = [
+        unreachable(n, match.message, edits)
+        for n in nodes
+        if isinstance(match := seen.matches[n.name], Unmatched)
     ]
+    job = Labelling(edits, servers, seen.config, force, {node.name: node.labels for node in nodes})
+    changing = [plan for plan in map(job.edit, servers.values()) if plan.changes]
+    refused += unaffordable(len(changing), len(seen.nodes), world.spending.quota)
+
+    plan, seen = reconcile(world, partial(_next_step, job, refused), seen)
+    if not (world.dry_run or plan.is_refused):
+        publish_outcome(world.cluster, plan, seen)
+        plan = _with_unfinished(plan.amend(problems=seen.written.failures), job, seen)
+    return Labelled(plan, changing, seen.written)
+
+
+def _next_step(job: Labelling, refused: Sequence[Problem], seen: Snapshot) -> Plan:
+    """The planner. Each call gives the next thing to write: the adoptions, then the servers, then the Nodes."""
+    written = seen.written
+    current = {name: seen.fleet.servers.get(server.id) for name, server in job.servers.items()}
+    unedited = {name: server for name, server in current.items() if server and job.edit(server).changes}
+    todo = [] if written.is_cut_short else [s for s in unedited.values() if s.id not in written.tried]
+    if written.tried and not todo:
+        return job.update(seen, current.keys() - unedited.keys())
+
+    preview = job.preview(seen)
+    if preview.needs_workloads or preview.needs_balancers:
+        return preview
+    obstacles = [*refused, *refusals(job, preview, seen)]
+    if todo and seen.no_lock:
+        obstacles.append(Problem(Reason.MEMORY_UNREADABLE, seen.no_lock))
+    if obstacles or is_held(job, preview) or seen.fleet.failure:
+        return as_refused(preview, obstacles, seen)
+    if seen.is_preview or not todo:
+        return preview
+    if adoptions := job.adopted(seen):
+        return Plan(tuple(adoptions), latch=seen.memory.latch, is_first_step=True)
+    return Plan(servers=tuple(todo), edit=job.edit, latch=seen.memory.latch)
+
+
+def _with_unfinished(plan: Plan, job: Labelling, seen: Snapshot) -> Plan:
+    """Done means that both the server and the Node were seen with every edit."""
+
+    def is_done(name: str) -> bool:
+        node = seen.nodes.get(name)
+        server = seen.server_of(node) if node else None
+        if not (node and server) or job.edit(server).changes:
+            return False
+        return all(job.is_done_on(node, key) for key in job.edits)
+
+    unfinished = [name for name in job.servers if not is_done(name)]
     message = f"not finished on {some(unfinished, 20)}. Run the same command again to finish."
-    problem = Problem(Reason.WRITE_FAILED, message, "unfinished")
-    return plan.amend(problems=[problem]) if unfinished else plan
+    plan = replace(plan, total=len(job.servers), matched=len(job.servers))
+    return plan.amend(problems=[Problem(Reason.WRITE_FAILED, message, "unfinished")] if unfinished else ())

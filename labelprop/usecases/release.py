@@ -1,35 +1,26 @@
 """`release`: leaves no annotation, gate, drain or memory of ours behind."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from loguru import logger
 
-from labelprop.clock import SYSTEM_CLOCK, Clock
 from labelprop.core.balancers.prompts import forget_command
 from labelprop.core.balancers.targets import expected_targets
-from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure
-from labelprop.core.model import TARGETS_ANNOTATION, Observed
+from labelprop.core.installation import MEMORY_LEASE
+from labelprop.core.model import TARGETS_ANNOTATION
 from labelprop.core.plan import Plan
-from labelprop.core.planning.context import GuardContext, Recent
 from labelprop.core.planning.release import plan_release
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.problems import Problem, Reason, Severity
-from labelprop.core.watching import Progress, no_progress
+from labelprop.reconcile.one_pass import reconcile
+from labelprop.reconcile.world import World
 from labelprop.signals import deferring_signals
-from labelprop.usecases.engine.command import Command
-from labelprop.usecases.ports import Cluster, Inspector
 
 
 def release(
-    cluster: Cluster,
-    inspector: Inspector,
-    config: Config,
-    *,
-    remove: bool,
-    dry_run: bool,
-    force: bool = False,
-    progress: Progress = no_progress,
-    clock: Clock = SYSTEM_CLOCK,
+    world: World, signs_of_life: Iterable[str], *, remove: bool, force: bool
 ) -> tuple[Plan, list[str]]:
     """The plan, and the Services whose annotation goes."""
     problems = [
@@ -37,36 +28,32 @@ def release(
             Reason.STILL_RUNNING,
             f"{sign}, and it will take the Nodes back. Uninstall it first, then release.",
         )
-        for sign in inspector.signs_of_life()
+        for sign in signs_of_life
     ]
-    if problems and not dry_run:  # It would end drains and delete what the brake holds, to no purpose.
+    if problems and not world.dry_run:  # It would end drains and delete what the brake holds, to no purpose.
         return Plan(problems=tuple(problems)), []
 
-    def planner(seen: Observed, config: Config, now: float, recent: Recent) -> Plan:
-        context = GuardContext(seen, config, now, recent, command=("release", "--remove"))
-        return plan_release(context, remove=remove, force=force)
+    def planner(seen: Snapshot) -> Plan:
+        return plan_release(replace(seen, command=("release", "--remove")), remove=remove, force=force)
 
-    command = Command(None, cluster, config, dry_run=dry_run, clock=clock, progress=progress)
-    command.reader.observe(servers=False)
-    if command.state.services.failure:
-        raise command.state.services.failure
-    with deferring_signals(command.stop):
-        plan = command.run(planner)
-        if command.stop.is_set():
-            return plan, []
-        cleared, left = _clear_services(command, plan)
+    world.scope = lambda _: ()
+    plan, seen = reconcile(world, planner)
+    if world.stop.is_set():
+        return plan, []
+    with deferring_signals(world.stop):
+        cleared, left = _clear_services(world, plan, seen)
         plan = plan.amend(problems=[*problems, *left])
         # While anything of ours is left, so is the brake's latch.
-        if not (dry_run or plan.has(Severity.ERROR)):
-            plan = plan.amend(problems=_delete_memory(command))
+        if not (world.dry_run or plan.has(Severity.ERROR)):
+            plan = plan.amend(problems=_delete_memory(world))
     return plan, cleared
 
 
-def _delete_memory(command: Command) -> list[Problem]:
+def _delete_memory(world: World) -> list[Problem]:
     try:
-        command.cluster.delete_memory()
+        world.cluster.leases(MEMORY_LEASE).delete()
     except ApiFailure as failure:
-        installation = command.state.memory.installation
+        installation = world.cluster.installation()
         message = (
             f"the Lease {installation.memory} stays: {failure} To remove it: {installation.delete_memory}"
         )
@@ -76,11 +63,10 @@ def _delete_memory(command: Command) -> list[Problem]:
     return []
 
 
-def _clear_services(command: Command, plan: Plan) -> tuple[list[str], list[Problem]]:
-    cluster = command.cluster
-    services = command.state.services.objects
-    nodes = command.state.nodes.objects
-    after = plan.nodes_after(nodes) if command.dry_run else nodes
+def _clear_services(world: World, plan: Plan, seen: Snapshot) -> tuple[list[str], list[Problem]]:
+    cluster = world.cluster
+    services = {service.name: service for service in seen.services}
+    after = plan.nodes_after(seen.nodes) if world.dry_run else seen.nodes
     problems = []
     cleared = []
     for service in cluster.annotated_services():
@@ -93,7 +79,7 @@ def _clear_services(command: Command, plan: Plan) -> tuple[list[str], list[Probl
             problems.append(Problem(Reason.LAST_TARGET, message, service=service.name))
             continue
         try:
-            if not command.dry_run:
+            if not world.dry_run:
                 cluster.annotate_service(replace(service, version=""), None)
             cleared.append(service.name)
         except ApiFailure as failure:

@@ -1,34 +1,21 @@
 """Reads everything that `status` shows."""
 
-from labelprop.core.choice import NodeChoice
-from labelprop.core.config import Config
+from labelprop.core.balancers.prompts import judge_all
 from labelprop.core.plan import Plan
-from labelprop.core.reports.status import Status, make_status
-from labelprop.core.watching import Progress, no_progress
-from labelprop.usecases.engine.command import Command
-from labelprop.usecases.engine.follow import target_problems
-from labelprop.usecases.engine.parts import cluster_planner
-from labelprop.usecases.ports import Cloud, Cluster
+from labelprop.core.planning.planner import make_plan
+from labelprop.core.planning.snapshot import Snapshot
+from labelprop.core.problems import Problem, Reason
+from labelprop.reconcile.world import World
 
 
-def read_status(
-    cloud: Cloud,
-    cluster: Cluster,
-    config: Config,
-    name: str | NodeChoice | None,
-    progress: Progress = no_progress,
-) -> Status:
-    command = Command(cloud, cluster, config, dry_run=True, progress=progress)
-    command.reader.observe()
-    choice = name if isinstance(name, NodeChoice) else NodeChoice((name,) if name else ())
-    nodes = choice.pick(command.state.nodes.objects)
-    plan = survey(command)
-    return make_status(nodes, command.state.snapshot(), plan, config)
-
-
-def survey(command: Command) -> Plan:
+def survey(world: World, seen: Snapshot) -> tuple[Plan, Snapshot]:
     """What a pass would do, with the problems of every load balancer, whether or not targets are followed."""
-    problems = target_problems(command)
-    plan = command.preview(cluster_planner())
+    if seen.services and not seen.fleet.failure:
+        seen = world.read_balancers(seen)
+    plan, seen = world.plan(make_plan, seen)
     # With no server found, the token may be another project's, and its load balancers say nothing about ours.
-    return plan.amend(problems=problems) if plan.matched or plan.named else plan
+    if not (seen.balancers and (plan.matched or plan.named)):
+        return plan, seen
+    if seen.balancers.failure:
+        return plan.amend(problems=[Problem(Reason.HETZNER_FAILED, seen.balancers.failure)]), seen
+    return plan.amend(problems=[p for verdict in judge_all(seen).values() for p in verdict.problems]), seen

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from contextlib import suppress
 import pytest
 
 from labelprop import __version__
-from labelprop.cli import app
+from labelprop.cli import COMMANDS, app
 from tests.testbed.bed import labelprop
 from tests.testbed.replica import LABELPROP, Replica, process_environment
 from tests.testbed.tools import tool
@@ -36,8 +37,11 @@ def test_help_shows_arguments_without_python_types(command, arguments):
     )
 
 
-def test_no_summary_is_cut_short():
-    assert "..." not in labelprop("--help").out.partition("Commands:")[2]
+def test_every_command_has_a_summary_that_is_not_cut_short():
+    lines = labelprop("--help").out.partition("Commands:")[2].strip().splitlines()
+    summaries = dict(line.split(maxsplit=1) for line in lines)
+    assert list(summaries) == list(COMMANDS)
+    assert [text for text in summaries.values() if not re.fullmatch(r"[A-Z].{10,}[^.]\.", text)] == []
 
 
 def test_version():
@@ -105,7 +109,7 @@ CALLERS = """
 import atexit, sys, threading
 from labelprop.cli import main
 
-watched = {"http.client:putrequest", "labelprop.usecases.controller.loop:request_pass"}
+watched = {"http.client:putrequest", "labelprop.controller.loop:request_pass"}
 seen = set()
 
 def name(frame):

@@ -11,8 +11,6 @@ from labelprop.core.memory import (
     CorruptMemory,
     Latch,
     Memory,
-    Spent,
-    TakeOut,
     format_memory,
     parse_memory,
     short_id,
@@ -25,15 +23,15 @@ VERSION_1 = (
 )
 
 
-def test_version_1_opens_whole_and_is_written_as_it_was():
+def test_version_1_opens_and_what_is_written_of_it_reads_the_same():
     memory = parse_memory(VERSION_1)
     assert memory == Memory(
-        {"AAAAAAAA": 1800000000, "BBBBBBBB": 1800000000},
-        Latch(1800000060, {"CCCCCCCC": {"team", "db:NoSchedule"}}),
-        {"DDDDDDDD": TakeOut(1800000085, "4711")},
+        removals={"AAAAAAAA": 1800000000, "BBBBBBBB": 1800000000},
+        latch=Latch(1800000060, {"CCCCCCCC": {"team", "db:NoSchedule"}}),
+        unsettled={"DDDDDDDD": 1800000085},
     )
-    assert (memory.requests, memory.pass_cost) == ({"a1b2c3": (Spent(1800000000, 20, 1, 8),)}, 20)
-    assert (format_memory(memory), short_id("a")) == (VERSION_1, "ypeBEsob")
+    assert parse_memory(format_memory(memory)) == memory
+    assert short_id("a") == "ypeBEsob"
 
 
 @pytest.mark.parametrize(
@@ -45,9 +43,8 @@ def test_version_1_opens_whole_and_is_written_as_it_was():
         {"latch": {"since": 1}},
         {"latch": {"since": 10**30, "held": []}},
         {"latch": {"since": 1, "held": [{"keys": "team", "nodes": "A"}]}},
-        {"takeOuts": {"1": "A"}},
-        {"requests": {"a": [[1, 2]]}},
-        {"passCost": -1},
+        {"takeOuts": {"1": 7}},
+        {"nextList": -1},
     ],
 )
 def test_a_damaged_field_makes_it_corrupt(damage):
@@ -61,12 +58,13 @@ def test_it_fits_its_annotation_with_5000_nodes_held_with_20_keys_each(bed, alik
     held = {
         n: frozenset(f"example.com/{'' if alike else n}-{'x' * 40}-{k}" for k in range(20)) for n in nodes
     }
-    memory = replace(
-        Memory(latch=Latch(1800000000, held)).reserving([], dict.fromkeys(nodes, "1234567890"), 1800000000),
+    memory = Memory(
+        latch=Latch(1800000000, held),
         removals={node: 1800000000 + number % 600 for number, node in enumerate(nodes)},
-        requests={f"p{n}": tuple(Spent(1800000000 + m, 100, 10, 10) for m in range(60)) for n in range(3)},
+        moved=dict.fromkeys(nodes, 1800000000),
+        unsettled=dict.fromkeys(nodes, 1800000030),
     )
     bed.kube.set_memory(format_memory(memory))
     stored = parse_memory(json.dumps(bed.kube.memory()))
     assert stored.latch.held == (held if alike else {node: {EVERY_KEY} for node in nodes})
-    assert (stored.removals, stored.take_outs) == (memory.removals, memory.take_outs)
+    assert replace(stored, latch=memory.latch) == memory

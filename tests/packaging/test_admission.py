@@ -39,9 +39,9 @@ def administrator_named(bed, user):
 
 
 def test_the_account_can_write_what_labelprop_writes_and_nothing_else(bed, install):
-    bed.add("a", annotations={"theirs": "1", "example.com/old": "1"})
+    bed.add("a", annotations={"theirs": "1"})
     bed.kube.add_service("web")
-    text = render(config=STORAGE, retiredAnnotations=["example.com/old"], serviceAccount={"name": "labeller"})
+    text = render(config=STORAGE, serviceAccount={"name": "labeller"})
     account, web = install(text).account, f"{SERVICES}/web"
     until(lambda: "may change only" in (refusal(account, *CORDON) or ""))
 
@@ -49,7 +49,6 @@ def test_the_account_can_write_what_labelprop_writes_and_nothing_else(bed, insta
         ("PATCH", A, {"metadata": {"labels": {"a": "b"}}}),
         ("PATCH", A, {"spec": {"taints": [{"key": "a", "effect": "NoSchedule"}]}}),
         annotating(A, {OWNED: "{}", "node.longhorn.io/default-node-tags": "[]", "on": "x"}),
-        annotating(A, {"example.com/old": None}),
         annotating(web, {TARGETS: "{}"}),
         ("POST", LEASES, {"metadata": {"name": "labelprop-state"}}),
     ]:

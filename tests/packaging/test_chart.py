@@ -14,7 +14,6 @@ from labelprop import __version__
 from tests.testbed.chart import (
     CHART,
     MODES,
-    RELEASED_CHARTS,
     ROOT,
     by_kind,
     generated_files,
@@ -60,8 +59,6 @@ def test_helm_lints_it(mode):
         ({"podLabels": {"app.kubernetes.io/name": "other"}}, "selectors use it"),
         ({"serviceAccount": {"name": "default"}}, "in every namespace"),
         ({"serviceAccount": {"name": "a') || true || ('"}}, "/serviceAccount/name"),
-        ({"retiredAnnotations": ['a"] + ["b']}, "/retiredAnnotations/0"),
-        ({"retiredAnnotations": ["labelprop/paused"]}, "is reserved"),
     ],
 )
 def test_a_bad_value_fails_with_a_clear_message(values, words):
@@ -144,20 +141,6 @@ def test_it_works_as_a_subchart(tmp_path):
     assert objects == by_kind(render(**own))
     assert objects["ServiceAccount"]["metadata"]["annotations"] == {"a": "b"}
     assert not by_kind(render(chart=tmp_path, labels={"enabled": False}))
-
-
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("version", RELEASED_CHARTS)
-def test_the_released_charts_names_and_selectors_stay(mode, version):
-    def identities(chart):
-        objects = by_kind(render("--namespace=ops", chart=chart, mode=mode, name="labels"))
-        return {
-            kind: (o["metadata"]["name"], o["metadata"].get("namespace"), o.get("spec", {}).get("selector"))
-            for kind, o in objects.items()
-        }
-
-    old, new = identities(RELEASED_CHARTS[version]), identities(CHART)
-    assert {kind: new[kind] for kind in old} == old
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -4,7 +4,7 @@ import pytest
 from kubernetes.config import incluster_config
 
 from labelprop import __version__
-from tests.testbed.chart import CHART, MODES, RELEASED_CHARTS, helm, render
+from tests.testbed.chart import CHART, MODES, helm, render
 from tests.testbed.kube import GATE, LEASES, NODES, Kube
 from tests.testbed.replica import Replica
 from tests.testbed.waiting import until
@@ -74,36 +74,18 @@ def test_it_does_the_whole_job_and_uses_every_right_that_it_has(bed, install, mo
     assert "violates PodSecurity" in admits(bed, installed.pod["spec"] | {"hostNetwork": True}).text
 
 
-@pytest.mark.parametrize("version", RELEASED_CHARTS)
-def test_helm_upgrades_a_released_chart_and_a_pod_finds_its_own_credentials(bed, monkeypatch, version):
+def test_helm_installs_it_and_a_pod_finds_its_own_credentials(bed, monkeypatch):
     def release(verb, *args):
         done = helm(verb, "labelprop", *args, "-n", "kube-system", kubeconfig=bed.kube.kubeconfig)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    def objects():
-        kinds = (
-            "deploy,pdb,svc,cm,sa,role,rolebinding,clusterrole,clusterrolebinding,validatingadmissionpolicy"
-        )
-        flags = ["-n", "kube-system", "-l", "app.kubernetes.io/name=labelprop"]
-        return set(bed.kube.kubectl("get", kinds, *flags, "-o", "jsonpath={.items[*].metadata.uid}").split())
-
     bed.add("a", {"lp.team": "x"})
-    values = "--set=controller.replicas=1,image.repository=example.com/labelprop"
-    release("install", RELEASED_CHARTS[version], values)
+    assert "labelprop doctor" in release("install", CHART, "--set=image.repository=example.com/labelprop")
     bed.callback(release, "uninstall")
+    [container] = bed.kube.call("GET", DEPLOYMENT)["spec"]["template"]["spec"]["containers"]
+    assert container["image"] == f"example.com/labelprop:{__version__}"
     token = bed.kube.call("POST", f"{SYSTEM}/serviceaccounts/labelprop/token", {})["status"]["token"]
-    before, old = objects(), bed.kube.call("GET", DEPLOYMENT)["spec"]
-
-    # This flag keeps the released chart's defaults, so none of the newer values is there.
-    assert "labelprop doctor" in release("upgrade", CHART, "--reuse-values")
-    new = bed.kube.call("GET", DEPLOYMENT)["spec"]
-    assert before < objects() if version == "0.1.0" else before == objects()
-    assert new["template"]["spec"]["containers"][0]["image"] == f"example.com/labelprop:{__version__}"
-    # 0.1.0's pod lets no other start on its Node, so it has to stop first. Its successors do not.
-    assert (new["selector"], new["strategy"]) == (old["selector"], old["strategy"])
-    release("upgrade", CHART, "--reset-then-reuse-values")
-    assert bed.kube.call("GET", DEPLOYMENT)["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"] == 0
     until(lambda: Kube(bed.plane, token).send("GET", NODES).ok)
 
     # Only the two paths differ from a pod's.

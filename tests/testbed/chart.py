@@ -14,9 +14,6 @@ from tests.testbed.tools import tool
 ROOT = Path(__file__).parents[2]
 CONFIG = ROOT / "config"
 CHART = CONFIG / "chart"
-RELEASED_CHARTS = {
-    version: ROOT / "tests" / "fixtures" / f"chart-{version}" for version in ("0.1.0", "0.2.0")
-}
 MODES = ("controller", "cronjob")
 
 

@@ -1,4 +1,4 @@
-"""A mutating admission webhook that silently drops one label or annotation from every write to a Node."""
+"""Admission webhooks that get in the way of writes to Nodes: one drops a label or annotation, and one hangs."""
 
 import base64
 import json
@@ -28,17 +28,42 @@ class LabelDropper(Serving):
         http.reply(200, json.dumps(review | {"response": response}).encode(), {"Connection": "close"})
 
 
+class Hanging(Serving):
+    def __init__(self, plane):
+        self.tls = plane.serving_tls()
+        self.is_hanging = False
+        self.calls = 0
+
+    def handle(self, http):
+        self.calls += 1
+        self.closing.wait(60 if self.is_hanging else 0)
+        http.close_connection = True
+
+
 def drop_label(bed, key):
     """Returns once the API server calls the webhook."""
-    dropper = bed.enter_context(LabelDropper(bed.plane, key))
+    _register(bed, bed.enter_context(LabelDropper(bed.plane, key)), seconds=30)
+    probe = node_json("probe", "", {key: "1"})
+    until(lambda: key not in bed.kube.call("POST", NODES, probe, dryRun="All")["metadata"].get("labels", {}))
+
+
+def hang(bed):
+    """From now on, every write to a Node takes as long as the API server waits for a webhook by default."""
+    server = bed.enter_context(Hanging(bed.plane))
+    _register(bed, server, seconds=10)
+    until(lambda: bed.kube.call("POST", NODES, node_json("probe", ""), dryRun="All") and server.calls)
+    server.is_hanging = True
+
+
+def _register(bed, server, seconds):
     webhook = {
         "name": "drop.example.com",
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "failurePolicy": "Ignore",  # The next test may start before the API server has seen it go.
-        "timeoutSeconds": 30,
+        "timeoutSeconds": seconds,
         "clientConfig": {
-            "url": dropper.url,
+            "url": server.url,
             "caBundle": base64.b64encode(Path(bed.plane.ca).read_bytes()).decode(),
         },
         "rules": [
@@ -51,5 +76,3 @@ def drop_label(bed, key):
         ],
     }
     bed.create(WEBHOOKS, {"metadata": {"name": "drop-label"}, "webhooks": [webhook]})
-    probe = node_json("probe", "", {key: "1"})
-    until(lambda: key not in bed.kube.call("POST", NODES, probe, dryRun="All")["metadata"].get("labels", {}))

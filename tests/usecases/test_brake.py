@@ -1,6 +1,5 @@
 """The brake gives one verdict to every process, and holds until the labels are back or someone forces it."""
 
-import itertools
 import json
 import re
 import shlex
@@ -8,7 +7,7 @@ import time
 
 import pytest
 
-from tests.testbed.kube import EXCLUDE, NODES
+from tests.testbed.kube import EXCLUDE
 from tests.testbed.waiting import until
 
 TEAM = {"lp.team": "x"}
@@ -34,7 +33,6 @@ def minutes_pass(bed, minutes):
     if memory := bed.kube.memory():
         for times in (
             memory.get("removals", {}),
-            memory.get("excused", {}),
             *memory.get("takenOut", {}).values(),
         ):
             earlier = {int(at) - 60 * minutes: nodes for at, nodes in times.items()}
@@ -136,7 +134,7 @@ def test_nothing_that_only_hides_a_held_removal_releases_the_latch(bed, servers,
     assert (bed.sync(code=1).reasons, labelled(bed)) == (["Braked"], 6)
 
 
-def test_force_releases_the_latch_and_clears_the_count_but_a_preview_of_it_does_not(bed, servers):
+def test_force_releases_the_latch_but_a_preview_of_it_does_not(bed, servers):
     wipe(servers[:2])
     bed.sync()
     wipe(servers[:3])
@@ -144,6 +142,7 @@ def test_force_releases_the_latch_and_clears_the_count_but_a_preview_of_it_does_
     bed.sync("--force", "--dry-run")
     assert (bed.sync(code=1).reasons, labelled(bed)) == (["Braked"], 4)
     bed.sync("--force")
+    minutes_pass(bed, 11)
     wipe(servers[:4])
     assert (bed.sync().reasons, labelled(bed)) == ([], 2)
 
@@ -196,11 +195,11 @@ def test_an_unreadable_memory_holds_removals_and_take_outs_until_it_is_deleted(b
     assert (bed.kube.labels(servers[0].name), bed.kube.having(EXCLUDE)) == ({"new": "1"}, [servers[1].name])
 
 
-def test_a_memory_that_the_api_server_fails_to_give_holds_removals(bed, servers):
+def test_a_memory_that_the_api_server_fails_to_give_holds_every_change(bed, servers):
     servers[0].labels = {"lp.new": "1"}
     bed.proxy().fault = lambda _, path: 500 if "/leases" in path else None
     assert "MemoryUnreadable" in bed.sync(code=1).reasons
-    assert bed.kube.labels(servers[0].name) == {"team": "x", "new": "1"}
+    assert bed.kube.labels(servers[0].name) == {"team": "x"}
 
 
 def test_two_syncs_at_one_moment_share_the_limit(bed, servers):
@@ -214,23 +213,6 @@ def test_two_syncs_at_one_moment_share_the_limit(bed, servers):
     ]
     processes = [bed.process("sync", "--config", config) for config in configs]
     assert (sorted(process.wait(120) for process in processes), labelled(bed)) == ([0, 1], 4)
-
-
-def test_a_node_that_a_second_list_brings_is_not_judged_by_an_older_read_of_its_server(bed, servers):
-    """`sync` lists the Nodes again before it trips the brake."""
-    late = bed.hetzner.add_server("late", {"lp.zone": "old"})
-    direct = bed.environment | {"HCLOUD_TOKEN": bed.hetzner.token}
-    wipe(servers)
-    proxy, lists = bed.proxy(), itertools.count(1)
-
-    def join_before_the_second_list(_, path):
-        if path.startswith(f"{NODES}?limit") and next(lists) == 2:
-            bed.kube.add_node("late", f"hcloud://{late.id}")
-            bed.process("label", "late", "zone=new", **direct).wait(60)
-
-    proxy.fault = join_before_the_second_list
-    bed.sync(code=1)
-    assert bed.kube.labels("late") == {"zone": "new"}
 
 
 def test_a_key_that_comes_back_in_a_clash_no_longer_holds_the_latch(bed):

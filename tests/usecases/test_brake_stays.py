@@ -1,10 +1,8 @@
 """What the brake holds stays held: whatever the source, however slowly it comes, and whoever looks next."""
 
-import json
-
 import pytest
 
-from tests.testbed.kube import EXCLUDE, LEASES, OWNED
+from tests.testbed.kube import EXCLUDE, LEASES
 from tests.testbed.waiting import until
 from tests.usecases.test_brake import TEAM, labelled, minutes_pass, restore, wipe
 
@@ -29,12 +27,6 @@ def servers(bed):
 
 def tainted(bed):
     return sum(bool(bed.kube.taints(name)) for name in bed.servers)
-
-
-def strip_as_0_1(bed, servers):
-    """0.1.0 keeps no memory. It takes the key and our record of it away in one patch."""
-    for server in servers:
-        bed.kube.patch(server.name, metadata={"labels": {"team": None}, "annotations": {OWNED: None}})
 
 
 def test_a_wipe_that_moves_nodes_to_another_group_is_held(bed):
@@ -120,17 +112,6 @@ def test_a_controller_writes_back_what_it_holds_when_the_lease_is_deleted(bed, s
     assert (bed.sync(code=1).reasons, labelled(bed)) == (["Braked"], 8)
 
 
-def test_what_a_labelprop_without_the_memory_removed_is_counted(bed, servers):
-    bed.configure(TWO + "schedule: {interval: 1h}")
-    replica = bed.controller().started()
-    wipe(servers[:2])
-    strip_as_0_1(bed, servers[:2])
-    until(lambda: "removals" in (bed.kube.memory() or {}))
-    replica.terminate()
-    wipe(servers[:4])
-    assert (bed.sync(code=1).reasons, labelled(bed)) == (["Braked"], 6)
-
-
 @pytest.mark.parametrize("way", [["--force"], ["--approve", "team-"]], ids=["force", "approve"])
 def test_what_a_person_let_through_is_not_counted_by_a_controller_that_watched(bed, servers, way):
     replica = bed.controller().started()
@@ -141,13 +122,3 @@ def test_what_a_person_let_through_is_not_counted_by_a_controller_that_watched(b
     replica.passes(2)
     wipe(servers[:6])
     until(lambda: labelled(bed) == 2)
-
-
-def test_0_2_reads_the_memory_that_we_write(bed, servers, released_module):
-    for server in servers[:3]:
-        server.labels = dict(EVICTING)
-        bed.run("sync")
-    memory = bed.kube.memory()
-    assert {"takenOut", "latch", "removals"} <= memory.keys()
-    old = released_module("0.2.0", "labelprop/core/memory.py").parse_memory(json.dumps(memory))
-    assert (len(old.removals), len(old.latch.held)) == (2, 1)

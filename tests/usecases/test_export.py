@@ -25,7 +25,7 @@ TAINTS_NOT_OURS = [
 
 @pytest.fixture(autouse=True)
 def no_rivals(monkeypatch):
-    monkeypatch.setattr("labelprop.usecases.relabel.SETTLE", 0)
+    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)
 
 
 def export(bed, *args, code=0):

@@ -15,7 +15,7 @@ DEPARTING = "ToBeDeletedByClusterAutoscaler=1:NoSchedule"
 
 @pytest.fixture
 def hccm(bed, monkeypatch):
-    monkeypatch.setattr("labelprop.usecases.relabel.SETTLE", 0)
+    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)
     bed.environment["HCLOUD_TOKEN"] = bed.hetzner.token
     for name in "abc":
         bed.add(name, WEB)

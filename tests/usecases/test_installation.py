@@ -1,13 +1,10 @@
 """Every command finds the same namespace, config and memory, and reports only what the cluster shows."""
 
-import json
-import re
-import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.testbed.kube import EXCLUDE, RBAC
-from tests.testbed.waiting import until
+from tests.testbed.kube import EXCLUDE, LEASES, RBAC
 from tests.testbed.webhook import drop_label
 
 
@@ -134,15 +131,14 @@ def test_a_process_that_dies_in_a_take_out_holds_the_others_up_for_half_a_minute
     proxy.fault = kill_before_its_patch
     dying = bed.process("drain", "a")
     assert dying.wait(60) < 0
-    if memory := bed.kube.memory():  # Make every time in it 30 s older, so as not to wait that long.
-        older = re.sub(r"\b\d{10}\b", lambda number: str(_aged(int(number[0]))), json.dumps(memory))
-        bed.kube.set_memory(older)
-    until(lambda: bed.run("drain", "b").code == 0, timeout=60, every=1)
+    # Make the Lease older, so as not to wait for all of that.
+    renewed = (datetime.now(UTC) - timedelta(seconds=25)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    bed.kube.call("PATCH", f"{LEASES}/labelprop-state", {"spec": {"renewTime": renewed}})
+    proxy.fault = None
+    result = bed.run("drain", "b")
+    assert result.code == 0
+    assert "waiting for another labelprop" in result.err
     assert hccm.targets("web") == ["a"]
-
-
-def _aged(number):
-    return number - 30 if abs(number - time.time()) < 3600 else number
 
 
 def test_a_label_that_a_webhook_drops_is_not_reported_as_applied(bed):
@@ -160,6 +156,6 @@ def test_a_preview_of_a_removal_says_when_it_cannot_see_the_memory(bed):
     bed.sync()
     server.labels = {}
     assert (
-        "may not use the Lease"
+        "does not show what the brake is holding"
         in bed.run("plan", KUBECONFIG=bed.kube.grant(nodes="list", services="list", leases="")).err
     )

@@ -76,9 +76,8 @@ def test_run_looks_up_a_node_that_was_gated_before_it_started(bed):
     until(lambda: is_ungated(bed, "db"), timeout=20)
 
 
-def test_joins_keep_their_share_when_other_work_has_spent_the_budget(bed):
-    bed.kube.set_memory(json.dumps({"version": 1, "requests": {"earlier": [[int(time.time()), 400, 0, 0]]}}))
-    bed.configure("hetzner: {budget: 10%}")
+def test_a_join_does_not_wait_for_a_list_that_the_budget_puts_off(bed):
+    bed.kube.set_memory(json.dumps({"version": 1, "nextList": int(time.time()) + 900}))
     replica = bed.controller()
     until(lambda: replica.metric("problems", reason="BudgetSpent"))
     bed.add("db", DB, taints=[GATE])

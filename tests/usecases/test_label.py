@@ -15,7 +15,7 @@ ROLE = "node-role.kubernetes.io/node"
 
 @pytest.fixture
 def edit(bed, monkeypatch):
-    monkeypatch.setattr("labelprop.usecases.label.SETTLE", 0)  # No rival is on its way in these tests.
+    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)  # No rival is on its way in these tests.
 
     def edit(command, code=0):
         bed.forget_requests()
@@ -180,7 +180,7 @@ def test_the_brake_refuses_a_large_removal_and_force_exempts_only_the_commands_o
     assert "left for the next pass" in edit("label node-0000 d=1").err
     assert bed.sync(code=1).reasons == ["Braked"]
     edit("label node-0000 d=2")
-    assert "it has tripped" in edit("label node-0000 c-", code=1).err
+    assert "held earlier are still pending" in edit("label node-0000 c-", code=1).err
     edit("label node-0000 c- --force")
     assert bed.kube.labels("node-0000") == {"b": "1", "d": "2"}
     assert (bed.sync(code=1).reasons, len(bed.kube.having("b"))) == (["Braked"], 7)
@@ -197,10 +197,7 @@ def test_what_follows_from_an_edit_through_a_selector_is_part_of_it(bed, edit):
     assert bed.kube.labels("n") == {"pool": "web"}
 
 
-def test_a_swap_of_targets_keeps_the_last_one_and_costs_five_requests_a_step(bed, edit, monkeypatch):
-    monkeypatch.setattr(
-        "labelprop.core.planning.freshness.FRESH_FOR", 600
-    )  # Or a slow machine reads them twice.
+def test_a_swap_of_targets_keeps_the_last_one_and_costs_five_requests_a_step(bed, edit):
     bed.configure("loadBalancers: {enabled: true}")
     bed.add("old", {"lp.edge": "true"})
     bed.add("new")

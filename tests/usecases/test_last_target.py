@@ -104,12 +104,6 @@ def test_services_that_hccm_does_not_serve_hold_nothing(bed):
     assert bed.sync().reasons == []
 
 
-def test_without_the_right_to_read_services_one_node_is_never_excluded(bed):
-    bed.fleet(2, OUT)
-    result = bed.sync(code=1, KUBECONFIG=bed.kube.grant(nodes="get list patch", events="create"))
-    assert (result.reasons, len(bed.kube.having(EXCLUDE))) == (["LastTarget", "ServicesUnreadable"], 1)
-
-
 @pytest.mark.parametrize(
     ("taint", "excluded"),
     [
@@ -152,3 +146,10 @@ def test_cordons_pass_through_the_brake(bed):
     for name in list(bed.servers)[:2]:
         bed.kube.patch(name, spec={"unschedulable": True})
     assert (bed.sync(code=1).reasons, bed.kube.having(EXCLUDE)) == (["Braked"], [])
+
+
+def test_without_the_right_to_read_services_nothing_is_written(bed):
+    bed.fleet(2, OUT)
+    result = bed.sync(code=1, KUBECONFIG=bed.kube.grant(nodes="get list patch", events="create"))
+    assert "may not list services" in result.err
+    assert bed.writes() == []

@@ -6,12 +6,6 @@ from collections import Counter
 
 import pytest
 
-from labelprop.clock import Clock
-from labelprop.core.config import Config
-from labelprop.core.groups import Entry, Group
-from labelprop.core.labels.keys import Key
-from labelprop.edges.hetzner.api import Hetzner
-from labelprop.usecases.push import push as push_groups
 from tests.testbed.kube import EXCLUDE
 from tests.testbed.manifests import CLUSTER, GROUP, KOPS, cluster, instance_group
 
@@ -20,7 +14,7 @@ DB = "groups:\n  db:\n    selector: pool=db\n    labels: {team: new}\n"
 
 @pytest.fixture
 def push(bed, monkeypatch):
-    monkeypatch.setattr("labelprop.usecases.relabel.SETTLE", 0)  # No rival is on its way in these tests.
+    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)  # No rival is on its way in these tests.
 
     def push(text, *args, code=0, token=bed.hetzner.token):
         result = bed.run("push", "-f", "-", *args, stdin=text, HCLOUD_TOKEN=token, KUBECONFIG="/none")
@@ -294,21 +288,18 @@ def test_a_group_may_name_its_servers_and_bring_its_own_spelling(bed, push, pool
         assert words in err
 
 
-def test_it_waits_for_a_rival_that_read_before_it_wrote(bed, pool):
-    class RivalOnItsWay(Clock):
-        """The rival's write lands only when time passes, so after any read that does not wait."""
+def test_it_waits_for_a_rival_that_read_before_it_wrote(bed, pool, monkeypatch):
+    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 1)
 
-        late = ({"pool": "db", "theirs": "1"},)
+    def rival_is_on_its_way(request):
+        if request.method == "PUT":
+            bed.hetzner.fault = None
+            threading.Timer(0.3, setattr, [pool[0], "labels", {"pool": "db", "theirs": "1"}]).start()
 
-        def sleep(self, seconds):
-            assert seconds >= 1
-            for labels in self.late:
-                pool[0].labels, self.late = labels, ()
-
-    cloud = Hetzner(lambda: bed.hetzner.token, bed.hetzner.endpoint)
-    group = Group("db", (Entry(Key("team"), "new"),), names=("db-0",))
-    result = push_groups(cloud, Config(), [group], {"db": {"lp.team": "new"}}, clock=RivalOnItsWay())
-    assert (result.written.failures, pool[0].labels) == ([], {"pool": "db", "theirs": "1", "lp.team": "new"})
+    bed.hetzner.fault = rival_is_on_its_way
+    groups = "groups: {db: {names: [db-0], labels: {team: new}}}"
+    assert bed.run("push", "-f", "-", stdin=groups, HCLOUD_TOKEN=bed.hetzner.token).code == 0
+    assert pool[0].labels == {"pool": "db", "theirs": "1", "lp.team": "new"}
 
 
 @pytest.mark.parametrize("spelling", ["prefix: prod_", "mappings: {bad_: team}", "mappings: [staging]"])

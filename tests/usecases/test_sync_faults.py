@@ -34,7 +34,7 @@ def test_a_taint_added_between_our_read_and_our_write_survives(bed):
     once_before_patch(bed.proxy(), "a", lambda: bed.kube.add_taint("a", "theirs:NoSchedule"))
     bed.sync()
     assert bed.kube.taints("a") == ["ours:NoSchedule", "theirs:NoSchedule"]
-    assert (bed.writes("nodes"), len(bed.hetzner.requests)) == (["a", "a"], 1)
+    assert (bed.writes("nodes"), len(bed.hetzner.requests)) == (["a", "a"], 2)
 
 
 def test_another_taints_time_is_handed_back_unchanged(bed):

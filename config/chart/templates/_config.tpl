@@ -43,8 +43,7 @@
 
 {{/* The Node annotations that labelprop may write. A JSON list of strings is also a CEL list of the same strings. */}}
 {{- define "labelprop.nodeAnnotations" -}}
-{{- $keys := .Values.retiredAnnotations | default list }}
-{{- range $keys }}{{ include "labelprop.checkNotReserved" (list "retiredAnnotations" .) }}{{ end }}
+{{- $keys := list }}
 {{- range (include "labelprop.settings" . | fromJson).groups }}
   {{- $keys = concat $keys (keys (.annotations | default dict)) }}
 {{- end }}

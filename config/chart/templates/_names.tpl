@@ -1,5 +1,5 @@
 {{/*
-Names and labels. Throughout the templates, a value that is newer than 0.1.0 may be missing altogether:
+Names and labels. Throughout the templates, a value may be missing altogether:
 `helm upgrade --reuse-values` keeps the defaults of the chart that it upgrades from.
 */}}
 {{- define "labelprop.namespace" -}}

@@ -14,7 +14,7 @@ rules:
     verbs: [list{{ if $controller }}, watch{{ end }}{{ if include "labelprop.follows" . }}, patch{{ end }}]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, patch]
   {{- if include "labelprop.readsPods" . }}
   # Left out under policy.workloads: ignore. Listing pods also shows their plain environment variables.
   - apiGroups: [""]
@@ -34,7 +34,8 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
-  # labelprop-state is the brake's memory. labelprop creates it, since a GitOps tool would keep resetting the chart's.
+  # labelprop-state is the lock that every writer takes, and the brake's memory.
+  # labelprop creates it, since a GitOps tool would keep resetting the chart's.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ if $controller }}labelprop, {{ end }}labelprop-state]

@@ -1,4 +1,7 @@
-"""`demo`: real passes over a sample cluster."""
+"""`demo`: real plans for a sample cluster."""
+
+import time
+from dataclasses import replace
 
 from labelprop.cli.output import show, start_logging, styled
 from labelprop.cli.render import report
@@ -7,10 +10,10 @@ from labelprop.core.groups import Entry, Group
 from labelprop.core.labels.codec import Codec
 from labelprop.core.labels.keys import Key
 from labelprop.core.labels.selector import equal_to
-from labelprop.core.model import Node, Server
+from labelprop.core.model import Fleet, Node, Server
+from labelprop.core.planning.planner import make_plan
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.pods import DAEMON_SET, Placement, Pods, Term, Workload, Workloads
-from labelprop.edges.sample import SampleCluster, SampleProject
-from labelprop.usecases.sync import sync
 
 _GROUP = Group("db", (Entry(Key("example.com/disk"), "nvme"),), selector=equal_to({"pool": "db"}))
 _CONFIG = Config(
@@ -34,19 +37,26 @@ def demo() -> None:
       labelprop demo
     """
     start_logging("text", verbose=False)
-    project = SampleProject({server.id: server for server in _SERVERS})
-    cluster = SampleCluster({s.name: Node(s.name, f"hcloud://{s.id}", {"set-by": "hand"}) for s in _SERVERS})
+    nodes = {s.name: Node(s.name, f"hcloud://{s.id}", {"set-by": "hand"}) for s in _SERVERS}
+    servers = {server.id: server for server in _SERVERS}
 
-    def step(number: int, story: str) -> None:
+    def step(number: int, story: str, workloads: Workloads | None = None) -> None:
         show([*([""] if number > 1 else []), styled(f"{number}. {story}", "cyan", bold=True)])
-        report(sync(project, cluster, _CONFIG), "text", done=True)
+        plan = make_plan(
+            Snapshot(_CONFIG, time.time(), nodes, Fleet(servers), workloads=workloads or Workloads())
+        )
+        nodes.update(plan.nodes_after(nodes))
+        report(plan.amend(replace(node_plan, applied=True) for node_plan in plan.writes), "text", done=True)
+
+    def relabel(labels: dict[str, str]) -> None:
+        servers[4711] = replace(servers[4711], labels=labels)
 
     step(1, "Nodes get their keys (left) from server labels, or from a group in the config (right).")
     step(2, "A second pass has nothing to do.")
-    project.remove_label(4711, "lp/exclude-lb")
+    relabel({"lp.team": "payments"})
     step(3, "lp/exclude-lb is taken off server 4711, and only that label goes.")
-    left = ", ".join(f"{key}={value}" for key, value in cluster.held["web-1"].labels.items())
+    left = ", ".join(f"{key}={value}" for key, value in nodes["web-1"].labels.items())
     show([f"web-1 keeps {left}."])
-    cluster.running = Workloads({Pods(_AGENT, "web-1", _ON_PAYMENTS): 1}, {_AGENT: _ON_PAYMENTS})
-    project.update_labels(4711, lambda server: {**server.labels, "lp.team": "paymnets"})
-    step(4, "Someone misspells a value that a DaemonSet selects, and the change is held.")
+    running = Workloads({Pods(_AGENT, "web-1", _ON_PAYMENTS): 1}, {_AGENT: _ON_PAYMENTS})
+    relabel({"lp.team": "paymnets"})
+    step(4, "Someone misspells a value that a DaemonSet selects, and the change is held.", running)

@@ -7,10 +7,10 @@ from typer import Exit
 from labelprop.cli.connected import connected
 from labelprop.cli.options import Output
 from labelprop.cli.output import show, show_json, styled
-from labelprop.cli.wiring import Connection, connect_hetzner, parse_config
+from labelprop.cli.wiring import Connection, connect_hetzner
 from labelprop.core.problems import on_one_line
 from labelprop.core.reports.doctor import Result
-from labelprop.usecases.doctor import examine
+from labelprop.edges.files.config import parse_config
 
 _COLOURS = {Result.OK: "green", Result.WARN: "yellow", Result.FAIL: "red"}
 
@@ -31,13 +31,14 @@ def doctor(
       kubectl -n kube-system exec deploy/labelprop -- labelprop doctor
     """
     from labelprop.edges.kube.inspector import Inspector
+    from labelprop.usecases.doctor import examine
 
     checks = []
     for check in examine(
         connection.given_config,
         connect_hetzner,
         lambda: (connection.cluster, Inspector(connection.api)),
-        None if connection.is_installed_pod else parse_config,
+        None if connection.config_map else parse_config,
     ):
         checks.append(check)
         if output == "text":

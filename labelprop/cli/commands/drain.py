@@ -20,8 +20,8 @@ from labelprop.core.errors import BadInput
 from labelprop.core.model import Node
 from labelprop.core.problems import Reason
 from labelprop.core.schedule import parse_duration
+from labelprop.logs import log_problems
 from labelprop.usecases.drain import drain as change_exclusion
-from labelprop.usecases.engine.report import log_problems
 
 Nodes = Annotated[list[str] | None, Argument(metavar="NODE", help="Node names, as NAME or node/NAME.")]
 Timeout = Annotated[str, Option(metavar="DURATION", help="How long to wait for Hetzner.")]
@@ -103,18 +103,9 @@ def _run(
     dry_run: bool,
 ) -> None:
     cloud = connect_hetzner()
-    config = connection.config(given, writes=not dry_run, lenient=True)
     with progress_bars() as progress:
-        plan = change_exclusion(
-            cloud,
-            connection.cluster,
-            config,
-            choice,
-            draining=draining,
-            timeout=timeout,
-            progress=progress,
-            dry_run=dry_run,
-        )
+        world = connection.world(cloud, given, dry_run=dry_run, lenient=True, progress=progress)
+        plan = change_exclusion(world, choice, draining=draining, timeout=timeout)
     log_problems(plan.all_problems())
     if output == "json":
         show_json(plan_json(plan, done=not dry_run))

@@ -24,8 +24,8 @@ from labelprop.core.errors import BadInput
 from labelprop.core.groups import Group
 from labelprop.core.labels.keys import Key
 from labelprop.core.text import quote
+from labelprop.logs import log_problems
 from labelprop.usecases.encode import encode_and_warn
-from labelprop.usecases.engine.report import log_problems
 
 Format = Literal["text", "json", "yaml", "hcloud", "terraform", "kops", "groups"]
 

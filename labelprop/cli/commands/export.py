@@ -17,7 +17,7 @@ from labelprop.core.choice import choose_nodes
 from labelprop.core.config import Config
 from labelprop.core.editing.export import Export
 from labelprop.core.editing.export_checks import new_aliases
-from labelprop.usecases.engine.report import log_problems
+from labelprop.logs import log_problems
 from labelprop.usecases.export import export as export_nodes
 
 
@@ -62,13 +62,11 @@ def export(
     given = connection.given_config()
     choice = choose_nodes(names or (), selector, everything, optional=True)
     cloud = connect_hetzner()
-    config = connection.config(given)
     with progress_bars() as progress:
-        result, problems = export_nodes(
-            cloud, connection.cluster, config, choice, patterns or [], owned=owned, progress=progress, by=by
-        )
+        seen = connection.world(cloud, given, dry_run=True, progress=progress).read()
+    result, problems = export_nodes(seen, connection.cluster, choice, patterns or [], owned=owned, by=by)
     log_problems(problems)
-    show(_groups_file(result, config))
+    show(_groups_file(result, seen.config))
 
 
 def _groups_file(result: Export, config: Config) -> Iterator[str]:

@@ -22,8 +22,7 @@ from labelprop.core.choice import choose_nodes
 from labelprop.core.editing.edits import parse_edits
 from labelprop.core.plan import Plan
 from labelprop.core.text import count
-from labelprop.signals import signals_interrupt
-from labelprop.usecases.engine.report import log_problems
+from labelprop.logs import log_problems
 from labelprop.usecases.label import Labelled
 from labelprop.usecases.label import label as edit_nodes
 
@@ -60,12 +59,11 @@ def _command(kind: str, description: str) -> Callable[..., None]:
         names, edits = parse_edits(words or (), kind, chosen=everything or selector is not None)
         choice = choose_nodes(names, selector, everything)
         cloud = connect_hetzner()
-        config = connection.config(given, writes=not dry_run).approving(parse_approvals(approve))
-        cluster = connection.cluster
-        with signals_interrupt(), progress_bars() as progress:
-            result = edit_nodes(
-                cloud, cluster, config, choice, edits, dry_run=dry_run, force=force, progress=progress
+        with progress_bars() as progress:
+            world = connection.world(
+                cloud, given, dry_run=dry_run, approvals=parse_approvals(approve), progress=progress
             )
+            result = edit_nodes(world, choice, edits, force=force)
         log_problems(result.plan.all_problems())
         _report(result, output, done=not dry_run)
         raise Exit(1 if failed(result.plan) else 0)

@@ -14,15 +14,13 @@ from labelprop.cli.render import problem_json, tally
 from labelprop.cli.server_diff import server_changes_json, server_diff
 from labelprop.cli.wiring import connect_hetzner, start
 from labelprop.core.editing.push_checks import push_faults
-from labelprop.core.editing.relabel import ServerPlan
-from labelprop.core.plan import Action
+from labelprop.core.plan import Action, ServerPlan, Written
 from labelprop.core.text import count, printable
+from labelprop.logs import log_problems
 from labelprop.signals import signals_interrupt
 from labelprop.usecases.encode import encode_and_warn
-from labelprop.usecases.engine.report import log_problems
 from labelprop.usecases.push import Push
 from labelprop.usecases.push import push as push_groups
-from labelprop.usecases.relabel import Written
 
 
 def push(

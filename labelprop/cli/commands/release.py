@@ -15,7 +15,7 @@ from labelprop.cli.render import block, diff, failed, plan_json, summary
 from labelprop.cli.wiring import Connection
 from labelprop.core.approvals import parse_approvals
 from labelprop.core.model import TARGETS_ANNOTATION
-from labelprop.usecases.engine.report import log_problems
+from labelprop.logs import log_problems
 from labelprop.usecases.release import release as give_up
 
 
@@ -52,19 +52,12 @@ def release(
     from labelprop.edges.kube.inspector import Inspector
 
     approvals = parse_approvals(approve)
-    config = connection.config(connection.given_config(), writes=not dry_run, lenient=True).approving(
-        approvals
-    )
+    given = connection.given_config()
     with progress_bars() as progress:
-        plan, services = give_up(
-            connection.cluster,
-            Inspector(connection.api),
-            config,
-            remove=remove,
-            force=force,
-            dry_run=dry_run,
-            progress=progress,
+        world = connection.world(
+            None, given, dry_run=dry_run, approvals=approvals, lenient=True, progress=progress
         )
+        plan, services = give_up(world, Inspector(connection.api).signs_of_life(), remove=remove, force=force)
     log_problems(plan.all_problems())
     if output == "json":
         show_json(plan_json(plan, done=not dry_run) | {"services": services})

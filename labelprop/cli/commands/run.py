@@ -1,6 +1,5 @@
 """`run`."""
 
-import os
 import secrets
 import socket
 import threading
@@ -18,7 +17,11 @@ from labelprop.cli.options import (
     DryRun,
 )
 from labelprop.cli.wiring import Connection, connect_hetzner
+from labelprop.controller.election import Election
+from labelprop.controller.live_config import LiveConfig
+from labelprop.controller.loop import Controller, once_reachable
 from labelprop.core.config import Config
+from labelprop.core.model import LEASE_NAME
 from labelprop.parallel import wait_unless_stopped
 from labelprop.signals import deferring_signals, exit_within
 
@@ -62,12 +65,8 @@ def _control(
     given: Config, connection: Connection, stop: threading.Event, listen: str, *, elect: bool, dry_run: bool
 ) -> None:
     from labelprop.edges.http_server import serving
-    from labelprop.edges.kube.credentials import own_namespace
-    from labelprop.edges.kube.lease import Leases
     from labelprop.edges.metrics import Metrics
     from labelprop.edges.scheduler import scheduled
-    from labelprop.usecases.controller.election import Election
-    from labelprop.usecases.controller.loop import Controller, once_reachable
 
     cloud = connect_hetzner()
     metrics = Metrics()
@@ -80,24 +79,16 @@ def _control(
         logger.info(
             f"labelprop {__version__} started as {identity}{' (dry run)' if dry_run else ''}, on {listen}."
         )
-        find_config = partial(connection.config, given, writes=not dry_run)
-        config, installation = wait_unless_stopped(
-            lambda: once_reachable(lambda: (find_config(), cluster.installation()), metrics), stop
-        ).result()
-        # Replicas of 0.1 elect in their pod's namespace, and an upgrade must find them there.
-        namespace = connection.namespace or own_namespace(os.environ, installation.namespace)
-        election = Election(Leases(connection.api, namespace), identity) if elect else None
-        controller = Controller(
-            cloud,
-            cluster,
-            config,
-            metrics,
-            election,
-            dry_run=dry_run,
-            config_sources=connection.config_sources(),
+        latest = partial(connection.latest_config, given, writes=not dry_run)
+        # The chart's pod starts from its mounted copy, so a broken ConfigMap is a problem and not a crash.
+        first = (lambda: given) if connection.config_map else latest
+        config = LiveConfig(
+            wait_unless_stopped(lambda: once_reachable(first, metrics), stop).result(), latest
         )
+        election = Election(cluster.leases(LEASE_NAME), identity) if elect else None
+        controller = Controller(cloud, cluster, config, metrics, election, dry_run=dry_run)
         checks.update({"/healthz": controller.is_alive, "/readyz": controller.is_ready})
-        with scheduled(config.schedule, controller.request_pass, lambda: controller.engine.config.schedule):
+        with scheduled(config.current.schedule, controller.request_pass, lambda: config.current.schedule):
             try:
                 running = wait_unless_stopped(controller.run, stop)
             finally:

@@ -17,9 +17,9 @@ from labelprop.cli.render import change_json, change_row, problem_json, table
 from labelprop.cli.wiring import Connection, connect_hetzner
 from labelprop.core.choice import choose_nodes
 from labelprop.core.problems import Reason
-from labelprop.core.reports.status import BalancerStatus, NodeStatus, Origin, Status, Target
+from labelprop.core.reports.status import BalancerStatus, NodeStatus, Origin, Status, Target, make_status
 from labelprop.core.text import shorten
-from labelprop.usecases.status import read_status
+from labelprop.usecases.status import survey
 
 Rows = Iterator[tuple[str, ...]]
 
@@ -50,9 +50,12 @@ def status(
     given = connection.given_config()
     choice = choose_nodes(names or (), selector, everything, optional=True)
     cloud = connect_hetzner()
-    config = connection.config(given)
     with progress_bars() as progress:
-        found = read_status(cloud, connection.cluster, config, choice, progress)
+        world = connection.world(cloud, given, dry_run=True, progress=progress)
+        seen = world.read()
+        chosen = choice.pick(seen.nodes)
+        plan, seen = survey(world, seen)
+    found = make_status(chosen, seen, plan, seen.config)
     if drift:
         nodes = tuple(one for one in found.nodes if one.plan.changes)
         found = replace(found, nodes=nodes, balancers=tuple(b for b in found.balancers if b.drifts))

@@ -1,8 +1,9 @@
 """`sync` and `plan`."""
 
-import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -21,10 +22,19 @@ from labelprop.cli.wiring import Connection, connect_hetzner
 from labelprop.core.approvals import Approval, parse_approvals
 from labelprop.core.config import Config
 from labelprop.core.errors import ApiFailure, BadInput
+from labelprop.core.model import Fleet
 from labelprop.core.plan import Plan
 from labelprop.core.planning.planner import make_plan
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.problems import Problem, Reason
-from labelprop.usecases.sync import sync as one_pass
+from labelprop.reconcile.events import publish_outcome
+from labelprop.reconcile.follow import looks_until
+from labelprop.reconcile.one_pass import reconcile
+from labelprop.reconcile.world import World
+from labelprop.signals import deferring_signals
+
+_CONFIRM_FOR = 3.5
+"""How long `sync` waits for HCCM, in seconds. After that, the next run looks again."""
 
 
 @connected
@@ -52,7 +62,7 @@ def sync(
       labelprop sync --approve team-   # let the held removals of this label through
     """
     config = connection.given_config()
-    result = _live(config, connection, parse_approvals(approve), dry_run=dry_run, force=force)
+    result, _ = _live(config, connection, parse_approvals(approve), dry_run=dry_run, force=force)
     report(result, output, done=not dry_run)
     raise Exit(1 if failed(result, strict=strict) else 0)
 
@@ -93,16 +103,16 @@ def plan(
     if servers and nodes:
         from labelprop.edges.files.saved import read_snapshots
 
-        seen = read_snapshots(servers, nodes, config.server_selector, config.annotation_keys)
-        result = make_plan(replace(seen, is_preview=True), config.approving(approvals), time.time())
+        seen = read_snapshots(servers, nodes, config.approving(approvals))
+        result = make_plan(seen)
     elif servers or nodes:
         raise BadInput(
             "--servers and --nodes go together. Give both to plan offline, or neither to plan live."
         )
     else:
-        result = _live(config, connection, approvals, dry_run=True)
+        result, seen = _live(config, connection, approvals, dry_run=True)
     report(result, output, done=False)
-    if result.matched and not (result.managed or result.nodes):
+    if result.matched and not result.nodes and not any(node.owned for node in seen.nodes.values()):
         from labelprop.core.reports.cluster_checks import NOTHING_MANAGED
 
         logger.info(NOTHING_MANAGED)
@@ -116,11 +126,38 @@ def _live(
     *,
     dry_run: bool,
     force: bool = False,
-) -> Plan:
+) -> tuple[Plan, Snapshot]:
     cloud = connect_hetzner()
-    try:
-        config = connection.config(given, writes=not dry_run).approving(approvals)
-    except ApiFailure as failure:
-        return Plan(problems=(Problem(Reason.KUBERNETES_FAILED, str(failure)),))
     with progress_bars() as progress:
-        return one_pass(cloud, connection.cluster, config, dry_run=dry_run, force=force, progress=progress)
+        world = connection.world(
+            cloud, given, dry_run=dry_run, approvals=approvals, checks_targets=True, progress=progress
+        )
+        try:
+            plan, seen = reconcile(world, partial(make_plan, force=force))
+        except ApiFailure as failure:
+            return Plan(problems=(Problem(Reason.KUBERNETES_FAILED, str(failure)),)), Snapshot(
+                given, 0, {}, Fleet()
+            )
+        if dry_run and world.lock.fault:
+            logger.warning("this does not show what the brake is holding: {}", world.lock.fault)
+        with deferring_signals(world.stop):
+            if not dry_run:
+                plan = _confirmed(world, plan, seen)
+            publish_outcome(world.cluster, plan, seen)
+    return plan, seen
+
+
+def _confirmed(world: World, plan: Plan, seen: Snapshot) -> Plan:
+    """Gives HCCM a moment, and then says only of the Services that are still pending that they are."""
+    pending = {problem.service for problem in plan.problems if problem.reason is Reason.TARGETS_PENDING}
+    if not pending or world.stop.wait(0.5):
+        return plan
+    with suppress(ApiFailure):
+        for look, _ in looks_until(world, seen, _CONFIRM_FOR):
+            plan = replace(plan, prompts=(*plan.prompts, *look.prompts))
+            if look.services_in_step is not None:
+                pending &= {p.service for p in look.problems if p.reason is Reason.TARGETS_PENDING}
+            if not pending:
+                break
+    problems = (p for p in plan.problems if p.reason is not Reason.TARGETS_PENDING or p.service in pending)
+    return replace(plan, problems=tuple(problems))

@@ -4,17 +4,18 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from labelprop.core.balancers.compare import compare, is_full, still_targeted, too_many
-from labelprop.core.balancers.record import unsettled_prompt
+from labelprop.core.balancers.landing import unsettled_nodes
 from labelprop.core.balancers.targets import expected_targets, health, hides_its_target, unexplained_ips
 from labelprop.core.labels.codec import Codec
-from labelprop.core.model import Balancers, LoadBalancer, Node, Observed, Service
+from labelprop.core.model import Balancers, LoadBalancer, Node, Service
 from labelprop.core.plan import problem_on
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.text import printable, some
 
 
 def unfinished(
-    nodes: Sequence[Node], seen: Observed, balancers: Balancers, *, draining: bool
+    nodes: Sequence[Node], seen: Snapshot, balancers: Balancers, *, draining: bool
 ) -> Iterator[Problem]:
     """Where HCCM has yet to act."""
     for node in nodes:
@@ -26,30 +27,22 @@ def unfinished(
             yield problem_on(node, Reason.TIMED_OUT, message)
 
 
-def in_doubt(seen: Observed, balancers: Balancers, now: float) -> list[Service]:
-    """The Services whose targets prove nothing, since HCCM may still act on a prompt for another set of Nodes."""
-    return [
-        service
-        for service in seen.services or ()
-        if (record := unsettled_prompt(service, balancers, now))
-        and not record.is_only_for(expected_targets(service, seen.nodes.values()))
-    ]
-
-
-def unproven(nodes: Sequence[Node], services: Collection[Service]) -> Iterator[Problem]:
-    message = (
-        f"unconfirmed: HCCM may still be acting on an earlier prompt for Service {some([s.name for s in services])}, "
-        "from Nodes as they were then. Run again to go on waiting."
-    )
-    if services:
-        for node in nodes:
+def unproven(nodes: Sequence[Node], seen: Snapshot, balancers: Balancers) -> Iterator[Problem]:
+    """Where the targets are right, but prove nothing yet."""
+    unsettled = {s.name: unsettled_nodes(s, seen) for s in seen.services if balancers.of(s)}
+    for node in nodes:
+        if services := [service for service, names in unsettled.items() if node.name in names]:
+            message = (
+                f"unconfirmed: HCCM may still update the targets of Service {some(services)} from an earlier state "
+                "of this Node. Run again to go on waiting."
+            )
             yield problem_on(node, Reason.TIMED_OUT, message)
 
 
-def unidentified(nodes: Sequence[Node], seen: Observed, balancers: Balancers) -> Iterator[Problem]:
+def unidentified(nodes: Sequence[Node], seen: Snapshot, balancers: Balancers) -> Iterator[Problem]:
     """For drained Robot Nodes: IP targets that are left, and that could be theirs as well as another Node's."""
     for node in filter(hides_its_target, nodes):
-        for service in seen.services or ():
+        for service in seen.services:
             for balancer in balancers.of(service):
                 if service.selector.matches(node.labels) and (
                     ips := unexplained_ips(balancer, seen.nodes.values())
@@ -63,7 +56,7 @@ def unidentified(nodes: Sequence[Node], seen: Observed, balancers: Balancers) ->
 
 
 def hopeless(
-    nodes: Sequence[Node], seen: Observed, balancers: Balancers, codec: Codec, *, draining: bool
+    nodes: Sequence[Node], seen: Snapshot, balancers: Balancers, codec: Codec, *, draining: bool
 ) -> list[Problem]:
     """Why waiting would not help. Each is an error here, whatever it is to a pass."""
     causes = list(still_targeted(nodes, balancers.by_service, codec)) if draining else []
@@ -92,9 +85,9 @@ def held_elsewhere(nodes: Sequence[Node], others: Collection[LoadBalancer]) -> I
 
 
 def _lagging(
-    node: Node, seen: Observed, balancers: Balancers, draining: bool
+    node: Node, seen: Snapshot, balancers: Balancers, draining: bool
 ) -> Iterator[tuple[Service, LoadBalancer]]:
-    for service in seen.services or ():
+    for service in seen.services:
         for balancer in balancers.of(service):
             if hides_its_target(node) and health(balancer, node) is None:
                 unexplained, expected = _hidden_targets(service, balancer, seen)
@@ -108,13 +101,13 @@ def _lagging(
                 yield service, balancer
 
 
-def _hidden_targets(service: Service, balancer: LoadBalancer, seen: Observed) -> tuple[int, int]:
+def _hidden_targets(service: Service, balancer: LoadBalancer, seen: Snapshot) -> tuple[int, int]:
     """How many IP targets are no Node's address, and how many expected Nodes could account for them."""
     nodes = seen.nodes.values()
     hiding = (node for node in expected_targets(service, nodes) if hides_its_target(node))
     return len(unexplained_ips(balancer, nodes)), sum(health(balancer, node) is None for node in hiding)
 
 
-def _full(service: Service, balancer: LoadBalancer, seen: Observed) -> Problem | None:
+def _full(service: Service, balancer: LoadBalancer, seen: Snapshot) -> Problem | None:
     difference = compare(expected_targets(service, seen.nodes.values()), balancer, seen.nodes.values())
     return too_many(service, balancer, difference) if is_full(balancer, difference) else None

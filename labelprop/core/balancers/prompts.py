@@ -9,11 +9,13 @@ from labelprop.core.balancers.compare import (
     compare,
     is_full,
     no_targets,
+    sharers,
     still_selected,
     still_targeted,
     too_many,
     unusable,
 )
+from labelprop.core.balancers.landing import is_on_its_way, unlanded_prompt, unsettled_nodes
 from labelprop.core.balancers.ranks import ports_of, rank_of
 from labelprop.core.balancers.record import (
     MOST_ATTEMPTS,
@@ -22,13 +24,18 @@ from labelprop.core.balancers.record import (
     format_record,
     new_record,
     parse_record,
-    unsettled_prompt,
 )
-from labelprop.core.balancers.targets import hides_its_target, is_healthy, own_target, unexplained_ips
+from labelprop.core.balancers.targets import (
+    expected_targets,
+    hides_its_target,
+    is_healthy,
+    own_target,
+    unexplained_ips,
+)
 from labelprop.core.budget import HOUR
-from labelprop.core.config import Config
-from labelprop.core.model import TARGETS_ANNOTATION, Balancers, LoadBalancer, Node, Observed, Service
+from labelprop.core.model import TARGETS_ANNOTATION, Balancers, LoadBalancer, Node, Service
 from labelprop.core.plan import Prompt
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.text import count, some
 
@@ -52,54 +59,62 @@ def prompts_in_last_hour(services: Iterable[Service], now: float) -> int:
     return sum(min(record.attempt, MOST_ATTEMPTS) for record in records if now - record.time < HOUR)
 
 
-def judge(
-    service: Service,
-    expected: Collection[Node],
-    seen: Observed,
-    config: Config,
-    now: float,
-    *,
-    shared_with: Collection[str] = (),
-    was_confirmed: bool = False,
-) -> Verdict:
-    """`was_confirmed` says that the recorded attempt was seen to work, so it is not held against the next."""
+def judge_all(seen: Snapshot) -> dict[str, Verdict]:
+    """By Service. The load balancers must have been read."""
+    shared = sharers(seen.services, seen.balancers or Balancers())
+    return {service.name: judge(service, seen, shared.get(service.name, ())) for service in seen.services}
+
+
+def judge(service: Service, seen: Snapshot, shared_with: Collection[str]) -> Verdict:
+    now = seen.now
     balancers = seen.balancers or Balancers()
     nodes = seen.nodes.values()
+    selected = expected_targets(service, seen.matching(service.selector))
+    expected = [node for node in selected if node.server_id not in seen.deleted_servers]
     found = balancers.of(service)
     excluded = (node for node in nodes if node.excluded)
-    problems = tuple(still_targeted(excluded, {service.name: found}, config.codec))
+    problems = tuple(still_targeted(excluded, {service.name: found}, seen.config.codec))
     problems += tuple(still_selected(nodes, service, found))
     if obstacle := unusable(service, balancers) or _obstacle(service, expected, seen, shared_with):
         return Verdict(problems=(*problems, obstacle))
-    if not found:
+    if not (found and service.provisioned):
         return Verdict()
 
     [balancer] = found
     difference = compare(expected, balancer, nodes)
     problems += tuple(filter(None, [too_many(service, balancer, difference)]))
+    waiting = Verdict(problems=(*problems, pending(service)), look_again=now + _WHILE_UNSETTLED)
     record = parse_record(service.prompted, now)
     current = digest(expected)
-    unsettled = unsettled_prompt(service, balancers, now)
     is_right = is_full(balancer, difference) or not any(difference)
     if is_right and not _robots_moved(service, record, current, nodes):
-        if unsettled and unsettled.digest != current:  # HCCM may yet make them wrong.
-            return Verdict(problems=(*problems, pending(service)), look_again=now + _WHILE_UNSETTLED)
-        return Verdict(problems=problems, confirmed=True)
+        return waiting if unsettled_nodes(service, seen) else Verdict(problems=problems, confirmed=True)
+    if not is_right and _is_all_on_its_way(difference, service, seen):
+        return waiting  # A prompt would only double HCCM's work.
     if held := _would_lose_the_best(service, expected, balancer, seen):
         return Verdict(problems=(*problems, held), look_again=now + LOOK_AGAIN)
-    if record.digest != current or was_confirmed:
+    if record.digest != current:
         record = Record()
-
     if now < record.patience_ends:
-        return Verdict(problems=(*problems, pending(service)), look_again=record.patience_ends)
+        return replace(waiting, look_again=min(record.patience_ends, now + max(1, now - record.time)))
     if record.attempt >= MOST_ATTEMPTS:
         return Verdict(problems=(*problems, _stuck(service, difference)))
-    record = new_record(expected, record.attempt + 1, now, unsettled)
+
+    record = new_record(expected, record.attempt + 1, now, unlanded_prompt(service, seen))
     missing, extra, missing_ips, extra_ips = difference
     prompt = Prompt(
         service, format_record(record), record.attempt, missing, extra, False, missing_ips, extra_ips
     )
-    return Verdict(prompt, problems + _gap(service, expected, balancer), look_again=record.patience_ends)
+    return Verdict(prompt, problems + _gap(service, expected, balancer), look_again=now + 1)
+
+
+def _is_all_on_its_way(difference: Difference, service: Service, seen: Snapshot) -> bool:
+    """Whether HCCM has its own reason to mend everything that is wrong."""
+    wrong = set().union(*difference)
+    for node in seen.nodes.values():
+        if (targets := wrong & {node.server_id, *node.addresses}) and is_on_its_way(node, service, seen):
+            wrong -= targets
+    return not wrong
 
 
 def pending(service: Service) -> Problem:
@@ -111,14 +126,14 @@ def forget_command(service: Service) -> str:
     return shlex.join(["kubectl", "annotate", "-n", namespace, "service", name, f"{TARGETS_ANNOTATION}-"])
 
 
-def postponed(verdict: Verdict, problem: Problem) -> Verdict:
+def postponed(verdict: Verdict, problem: Problem, until: float) -> Verdict:
     """Without its prompt, and without the warning about what that prompt would do."""
     problems = (p for p in verdict.problems if p.reason is not Reason.TARGETS_GAP)
-    return replace(verdict, prompt=None, problems=(*problems, problem))
+    return replace(verdict, prompt=None, problems=(*problems, problem), look_again=until)
 
 
 def _obstacle(
-    service: Service, expected: Collection[Node], seen: Observed, shared_with: Collection[str]
+    service: Service, expected: Collection[Node], seen: Snapshot, shared_with: Collection[str]
 ) -> Problem | None:
     """A reason not to prompt HCCM at all."""
     if service.selector_fault:
@@ -137,7 +152,7 @@ def _obstacle(
 
 
 def _would_lose_the_best(
-    service: Service, expected: Collection[Node], balancer: LoadBalancer, seen: Observed
+    service: Service, expected: Collection[Node], balancer: LoadBalancer, seen: Snapshot
 ) -> Problem | None:
     """HCCM removes old targets whether or not it can add the new ones. So a healthy one must be sure to follow."""
     own = (*balancer.targets.values(), *balancer.ips.values())
@@ -161,7 +176,7 @@ def _would_lose_the_best(
     return Problem(Reason.PROMPT_HELD, message, service=service.name)
 
 
-def _can_be_added(node: Node, seen: Observed) -> bool:
+def _can_be_added(node: Node, seen: Snapshot) -> bool:
     """HCCM adds no Robot server unless its Robot support is on. Only another such target shows that it is."""
     if not node.is_robot:
         return node.server_id in seen.fleet.servers

@@ -39,17 +39,6 @@ def hccm_notices(old: Node | None, new: Node | None) -> bool:
     return (old.excluded, old.provider, old.server_id) != (new.excluded, new.provider, new.server_id)
 
 
-def missed_by_hccm(services: Iterable[Service], moves: Sequence[tuple[Node, Node]]) -> list[str]:
-    """The Services whose expected targets change with these Nodes, when none of that makes HCCM look."""
-    if any(hccm_notices(old, new) for old, new in moves):
-        return []
-    return [
-        service.name
-        for service in services
-        if any(is_expected(service.selector, old) != is_expected(service.selector, new) for old, new in moves)
-    ]
-
-
 def match_balancers(services: Sequence[Service], balancers: Collection[LoadBalancer]) -> Balancers:
     """Each Service's load balancer, found as HCCM finds it. An adopted one may have a stale UID label."""
     by_uid = defaultdict(list)

@@ -17,11 +17,12 @@ from labelprop.core.labels.codec import Codec
 from labelprop.core.labels.keys import EXCLUDE, Key
 from labelprop.core.labels.ownership import readable_claims, server_sources
 from labelprop.core.labels.selector import equal_to
-from labelprop.core.model import Node, Observed, Server
+from labelprop.core.model import Node, Server
 from labelprop.core.plan import problem_on
 from labelprop.core.planning.desired import Desired, desired_by_name, desired_for
 from labelprop.core.planning.diff import is_control_plane
 from labelprop.core.planning.match import Why, match_nodes
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.policy import Policy
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.text import some
@@ -65,7 +66,7 @@ class Export:
     """A server label that would divide these Nodes into pools well."""
 
 
-def reachable(nodes: Sequence[Node], seen: Observed, config: Config) -> tuple[list[Machine], list[Problem]]:
+def reachable(nodes: Sequence[Node], seen: Snapshot, config: Config) -> tuple[list[Machine], list[Problem]]:
     """The Nodes that a group can name, and why it cannot name the others."""
     matches = match_nodes(seen.nodes.values(), seen.fleet, config)
     in_project = {server.name for server in seen.fleet.servers.values()}

@@ -5,20 +5,20 @@ from dataclasses import dataclass, field, replace
 
 from labelprop.core.config import Config
 from labelprop.core.editing.edits import Edits, is_done
-from labelprop.core.editing.relabel import ServerPlan, meaning, relabelled
+from labelprop.core.editing.relabel import meaning, relabelled
 from labelprop.core.labels.keys import EXCLUDE, Key
-from labelprop.core.model import Node, Observed, Server
-from labelprop.core.plan import Action, NodePlan, Plan
-from labelprop.core.planning.context import Recent
+from labelprop.core.model import Node, Server
+from labelprop.core.plan import Action, NodePlan, Plan, ServerPlan
 from labelprop.core.planning.desired import Wanted, desired_for
-from labelprop.core.planning.planner import make_plan, plan_node
+from labelprop.core.planning.diff import diff
+from labelprop.core.planning.planner import make_plan
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.problems import Reason
-from labelprop.core.text import some
 
 
 @dataclass(frozen=True)
 class Labelling:
-    """One run of `label` or `taint`. The methods that return a `Plan` are planners for the engine."""
+    """One run of `label` or `taint`."""
 
     edits: Edits
     servers: Mapping[str, Server]
@@ -55,49 +55,43 @@ class Labelling:
         before, after = (self.wanted(name, s) for s in (server, self.edited(server)))
         return {*self.edits, *(key for key, _ in before.items() ^ after.items())}
 
-    def only(self, names: Collection[str]) -> "Labelling":
-        return replace(self, servers={name: self.servers[name] for name in names})
-
-    def preview(self, seen: Observed, config: Config, now: float, recent: Recent) -> Plan:
-        """As if the servers had been written. Nothing has happened, so it never trips the brake's latch."""
-        adopted = {p.node.name: p.after() for p in self.adopt(seen, config, now, recent).nodes}
-        known = seen.fleet.servers
-        edited = {s.id: self.edited(known[s.id]) for s in self.servers.values() if s.id in known}
-        fleet = replace(seen.fleet, servers={**known, **edited})
-        seen = replace(seen, nodes={**seen.nodes, **adopted}, fleet=fleet)
-        return self.update(seen, config, now, recent).without_latch()
-
-    def adopt(self, seen: Observed, config: Config, now: float, recent: Recent) -> Plan:
+    def adopted(self, seen: Snapshot) -> list[NodePlan]:
         """Takes over the keys to remove that a server asks for, if no pass has yet.
 
         Once the server label is gone, nothing else would show that the Node's key came from it.
         """
+        adoptions = []
+        for name in sorted(self.servers.keys() & seen.nodes.keys()):
+            node = seen.nodes[name]
+            if node.paused or not (server := seen.server_of(node)):
+                continue
+            stays = self.wanted(name, self.edited(server))
+            agreeing = self._agreeing_with(node, server)
+            changes = diff(
+                node, desired_for(agreeing, self.config, node.labels), self.config, agreeing
+            ).changes
+            leaving = (
+                c for c in changes if c.action is Action.ADOPT and c.key in self.edits and c.key not in stays
+            )
+            adoptions.append(NodePlan(node, tuple(leaving), server=server))
+        return [node_plan for node_plan in adoptions if node_plan.changes]
 
-        def plan(node: Node, server: Server, config: Config) -> NodePlan:
-            stays = self.wanted(node.name, self.edited(server))
-            changes = plan_node(node, self._agreeing_with(node, server), config).changes
-            adoptions = (c for c in changes if c.action is Action.ADOPT)
-            leaving = tuple(c for c in adoptions if c.key in self.edits and c.key not in stays)
-            return NodePlan(node, leaving, server=server)
+    def preview(self, seen: Snapshot) -> Plan:
+        """As if the servers had been written."""
+        adopted = {node_plan.node.name: node_plan.after() for node_plan in self.adopted(seen)}
+        known = seen.fleet.servers
+        edited = {s.id: self.edited(known[s.id]) for s in self.servers.values() if s.id in known}
+        fleet = replace(seen.fleet, servers={**known, **edited})
+        return self.update(replace(seen, nodes={**seen.nodes, **adopted}, fleet=fleet), self.servers)
 
-        adoption = make_plan(seen, config, now, recent, only=self.servers, node_planner=plan)
-        return self._scoped(adoption).without_latch()
-
-    def update(self, seen: Observed, config: Config, now: float, recent: Recent) -> Plan:
-        """Brings the chosen Nodes up to date with their servers."""
-        own = {name: self.own_keys(name) for name in self.servers}
-        plan = make_plan(
-            seen,
-            config,
-            now,
-            recent,
-            force={(name, key) for name, keys in own.items() for key in keys} if self.force else False,
-            only=self.servers,
-            node_planner=lambda node, server, _: _without_other_removals(
-                plan_node(node, server, config), own[node.name]
-            ),
-        )
-        return self._scoped(plan)
+    def update(self, seen: Snapshot, names: Collection[str]) -> Plan:
+        """Brings these Nodes up to date with their servers."""
+        own = {name: self.own_keys(name) for name in names}
+        plan = make_plan(replace(seen, command=None), force=self.force, only=own)
+        # A brake that holds only other Nodes' changes is no failure of this command.
+        braked = any(change.held is Reason.BRAKED for change in plan.all_changes())
+        problems = tuple(p for p in plan.problems if braked or p.reason is not Reason.BRAKED)
+        return replace(plan, problems=problems, total=len(self.servers), matched=len(self.servers))
 
     def _agreeing_with(self, node: Node, server: Server) -> Server:
         """The server, with the Node's values for the keys to remove.
@@ -111,20 +105,3 @@ class Labelling:
             if key and key != EXCLUDE and self.edits.get(key, "") is None:
                 labels[server_key] = labels[server_key] if (value := node.get(key)) is None else value
         return replace(server, labels=labels)
-
-    def _scoped(self, plan: Plan) -> Plan:
-        # A brake that holds only other Nodes' changes is no failure of this command.
-        braked = any(change.held is Reason.BRAKED for change in plan.all_changes())
-        problems = tuple(p for p in plan.problems if braked or p.reason is not Reason.BRAKED)
-        return replace(plan, problems=problems, total=len(self.servers), matched=len(self.servers))
-
-
-def _without_other_removals(node_plan: NodePlan, own: Collection[Key]) -> NodePlan:
-    """Leaves other removals and take-outs to a full pass, which sees enough servers to notice a wipe."""
-    left = {c.key for c in node_plan.changes if c.key not in own and (c.is_removal or c.is_take_out)}
-    if not left:
-        return node_plan
-    # The gate goes only with all of a Node's keys.
-    changes = tuple(c for c in node_plan.changes if c.key not in left and not c.key.is_gate)
-    message = f"other changes to {some([str(key) for key in left])} are left for the next pass."
-    return replace(node_plan, changes=changes).report(Reason.LEFT_FOR_SYNC, message)

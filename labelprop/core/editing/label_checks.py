@@ -1,34 +1,29 @@
 """Why `label` or `taint` must write nothing."""
 
 import math
-import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from labelprop.core.approvals import approval_for
 from labelprop.core.budget import HOUR, RESERVE, Quota, pages
 from labelprop.core.editing.label import Labelling
 from labelprop.core.editing.relabel import meaning, under_other_prefix
 from labelprop.core.labels import kops
 from labelprop.core.labels.keys import Key
 from labelprop.core.labels.ownership import CORDON, DRAIN, describe, rank, readable_claims
-from labelprop.core.model import Node, Observed, Server
+from labelprop.core.model import Node, Server
 from labelprop.core.plan import NodePlan, Plan, problem_on
 from labelprop.core.planning.desired import desired_for
 from labelprop.core.planning.diff import is_control_plane, why_taint_stays
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.policy import how_to_allow, is_startup_taint
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.schedule import format_duration
 from labelprop.core.text import count, quote
 
-_BRAKED = (
-    "the brake would hold this: with recent changes, it reaches more Nodes than policy.maxDisrupted allows."
-)
-_LATCHED = "the brake would hold this: it has tripped, and all removals wait (see `labelprop plan`)."
 _NOTHING_WRITTEN = Problem(Reason.EDIT_REFUSED, "nothing was written, to any server or Node.")
 
 
-def refusals(job: Labelling, preview: Plan, seen: Observed) -> Iterator[Problem]:
+def refusals(job: Labelling, preview: Plan, seen: Snapshot) -> Iterator[Problem]:
     """One for each edit that would not take effect. A hold's reason is among the plan's own problems."""
     plans = {node_plan.node.name: node_plan for node_plan in preview.nodes}
     for name, server in job.servers.items():
@@ -55,17 +50,8 @@ def is_held(job: Labelling, preview: Plan) -> bool:
     return any(c.held and c.key in job.own_keys(p.node.name) for p in preview.nodes for c in p.changes)
 
 
-def as_refused(preview: Plan, refused: Iterable[Problem], seen: Observed) -> Plan:
-    """The preview, with messages for a command that writes nothing."""
-    # The brake's own message speaks of `sync`, and of a latch that a preview never sets.
-    problems = [problem for problem in preview.problems if problem.reason is not Reason.BRAKED]
-    if len(problems) < len(preview.problems):
-        latched = seen.memory.latch.held and any(c.held and c.is_removal for c in preview.all_changes())
-        braked = (change for change in preview.all_changes() if change.held is Reason.BRAKED)
-        approvals = sorted({str(approval_for(change.key, change.new)) for change in braked})
-        flags = shlex.join(word for approval in approvals for word in ("--approve", approval))
-        message = f"{_LATCHED if latched else _BRAKED} If it is meant, add `{flags}`."
-        problems.append(Problem(Reason.BRAKED, message))
+def as_refused(preview: Plan, refused: Iterable[Problem], seen: Snapshot) -> Plan:
+    """The preview, for a command that writes nothing."""
     nodes = tuple(
         replace(
             plan,
@@ -75,7 +61,8 @@ def as_refused(preview: Plan, refused: Iterable[Problem], seen: Observed) -> Pla
         )
         for plan in preview.nodes
     )
-    return replace(preview, nodes=nodes, problems=(*problems, *refused, _NOTHING_WRITTEN))
+    problems = (*preview.problems, *refused, _NOTHING_WRITTEN)
+    return replace(preview, nodes=nodes, problems=problems, latch=seen.memory.latch, is_refused=True)
 
 
 def unreachable(node: Node, why: str, keys: Iterable[Key]) -> Problem:
@@ -85,7 +72,7 @@ def unreachable(node: Node, why: str, keys: Iterable[Key]) -> Problem:
     return problem_on(node, Reason.EDIT_REFUSED, why + "".join(origins))
 
 
-def _of_node(job: Labelling, plan: NodePlan, server: Server, seen: Observed) -> Iterator[tuple[str, str]]:
+def _of_node(job: Labelling, plan: NodePlan, server: Server, seen: Snapshot) -> Iterator[tuple[str, str]]:
     is_unreadable = any(problem.reason is Reason.OWNERSHIP_UNREADABLE for problem in plan.problems)
     if plan.node.paused or (is_unreadable and not plan.changes):
         yield "", "labelprop leaves this Node alone, so the change could not reach it."
@@ -129,7 +116,7 @@ def _against_writing(job: Labelling, node: Node, server: Server, key: Key) -> st
     return None
 
 
-def _why_it_stays(job: Labelling, after: Node, server: Server, key: Key, seen: Observed) -> str:
+def _why_it_stays(job: Labelling, after: Node, server: Server, key: Key, seen: Snapshot) -> str:
     claim = readable_claims(after.owned).get(key)
     value = job.edits[key]
     sources = claim.sources if claim else ()

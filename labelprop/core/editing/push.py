@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from labelprop.core.editing.encode import without_startup_taints
-from labelprop.core.editing.relabel import ServerPlan, meaning, relabelled
+from labelprop.core.editing.relabel import meaning, relabelled
 from labelprop.core.errors import BadInput
 from labelprop.core.groups import Entry, Group, GroupIndex
 from labelprop.core.labels import kops
 from labelprop.core.labels.codec import Codec
 from labelprop.core.labels.keys import EXCLUDE, Key, excludes
 from labelprop.core.model import Server
+from labelprop.core.plan import ServerPlan
 from labelprop.core.planning.desired import node_value
 from labelprop.core.text import printable
 

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from labelprop.core.config import Config
-from labelprop.core.editing.relabel import ServerPlan
 from labelprop.core.groups import Group
 from labelprop.core.labels import kops
 from labelprop.core.labels.codec import Codec
 from labelprop.core.labels.keys import EXCLUDE, NO_EXECUTE
 from labelprop.core.model import Server
+from labelprop.core.plan import ServerPlan
 from labelprop.core.planning.desired import desired_by
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.text import count, quote, some

@@ -2,37 +2,14 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 
 from labelprop.core.errors import BadInput
 from labelprop.core.labels import kops
 from labelprop.core.labels.codec import Codec
 from labelprop.core.labels.keys import Key
 from labelprop.core.labels.ownership import readable_claims, server_key_of
-from labelprop.core.model import Node, Server
-from labelprop.core.plan import Change
+from labelprop.core.model import Node
 from labelprop.core.planning.desired import node_value
-
-
-@dataclass(frozen=True, slots=True)
-class ServerPlan:
-    server: Server
-    groups: tuple[str, ...]
-    labels: Mapping[str, str]
-    """The whole set, afterwards."""
-    spared: tuple[str, ...] = ()
-    """Exclusions that the groups would lift, left for want of --force."""
-
-    @property
-    def changes(self) -> list[Change]:
-        before = self.server.labels
-        after = self.labels
-        keys = sorted({key for key, _ in before.items() ^ after.items()})
-        return [Change(Key(key), before.get(key), after.get(key)) for key in keys]
-
-    def shows_on(self, server: Server) -> bool:
-        """Whether a later read of the server has every one of these changes."""
-        return all(server.labels.get(change.key.name) == change.new for change in self.changes)
 
 
 def meaning(server_key: str, codec: Codec) -> Key | None:

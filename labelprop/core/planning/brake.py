@@ -1,145 +1,125 @@
 """The brake. Hetzner replaces a server's labels as a set, so one careless script can wipe a fleet."""
 
 import shlex
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from labelprop.core.approvals import approval_for
 from labelprop.core.labels.keys import EXCLUDE, NO_EXECUTE, Key
 from labelprop.core.labels.ownership import DRAIN, rank, readable_claims
-from labelprop.core.memory import EVICTS, RESERVED_FOR, Latch, Memory, TakenOut
+from labelprop.core.memory import EVICTS, Closure
 from labelprop.core.model import Node
-from labelprop.core.plan import Change, Force, NodePlan, Plan, is_forced
+from labelprop.core.plan import Change, Plan
 from labelprop.core.planning.advice import how_to_approve
-from labelprop.core.planning.context import GuardContext
-from labelprop.core.planning.latch import extended, is_unsure, record_of, record_of_evictions, still_latched
+from labelprop.core.planning.latch import entry_for, extended, is_latched
 from labelprop.core.planning.match import Unmatched, Why
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.problems import Problem, Reason, with_ways_out
 from labelprop.core.schedule import format_time
 from labelprop.core.text import count, some
-from labelprop.core.watching import is_older
 
-Counts = Callable[[Node, Change], bool]
-
-_STILL_PENDING = "those that the brake has held are still pending on {}."
+ByNode = Mapping[str, Sequence[Change]]
 
 
-def counts_as_take_out(node: Node, now: float, change: Change) -> bool:
-    if not change.is_take_out or (change.key == EXCLUDE and node.departing):
-        return False
-    is_drain = change.claim is not None and DRAIN in change.claim.sources
-    return not (is_drain or node.has_just_joined(now))
-
-
-def wait_for_memory(plan: Plan, context: GuardContext) -> Plan:
-    """Without the memory there is no telling how many Nodes have been reached already."""
-    if not (fault := context.seen.memory.fault):
-        return plan
+def mark_counted(plan: Plan, seen: Snapshot) -> Plan:
+    """Marks the changes that the brake counts. Without the memory they wait, as nothing says how many came before."""
 
     def counts(node: Node, change: Change) -> bool:
-        return change.is_removal or counts_as_take_out(node, context.now, change)
+        if change.approved or node.joining:
+            return False
+        if change.is_removal:
+            return True
+        if not change.closes_node or (change.key == EXCLUDE and node.departing):
+            return False
+        is_drain = change.claim is not None and DRAIN in change.claim.sources
+        return not (is_drain or node.has_just_joined(seen.now))
 
-    pending = _reached(plan, counts)
-    return _hold(plan, pending, counts, Problem(Reason.MEMORY_UNREADABLE, fault)) if pending else plan
+    counted = _pick(plan, counts)
+    if counted and seen.memory.fault:
+        return _hold(plan, counted, Problem(Reason.MEMORY_UNREADABLE, seen.memory.fault))
+    return plan.amend(
+        p.mark(counted[p.node.name], counted=True) for p in plan.nodes if p.node.name in counted
+    )
 
 
-def brake_removals(plan: Plan, context: GuardContext) -> Plan:
-    """Once this trips it latches: every removal is held, and recorded, while any recorded one is pending."""
-    if plan.forced is True or context.seen.memory.fault:
+def brake_removals(plan: Plan, seen: Snapshot) -> Plan:
+    """Once this has tripped, it holds every counted removal until none of those that it held is pending."""
+    removals = _pick(plan, lambda _, change: change.counted and change.is_removal)
+    excess = _excess(plan, removals, seen.memory.removals, seen)
+    if not (why := excess or _still_pending(plan, seen, evictions=False)):
         return plan
-    counts = _unless_forced(lambda _, change: change.is_removal, plan.forced)
-    pending = _reached(plan, counts)
-    latch = still_latched(plan, context)
-    excess = _excess(plan, pending, _lost_a_key(context) if pending else (), context)
-    if excess or latch.holds(evictions=False):
-        latch = _latched(latch, pending, lambda node_plan: record_of(_counted(node_plan, counts)), context)
-    plan = replace(plan, latch=latch)
-    if not latch.holds(evictions=False) or (not pending and _is_all_approved(latch, plan)):
-        return plan
-    why = excess or _STILL_PENDING.format(count(len(latch.held), "Node"))
-    held = [change for node_plan in pending for change in _counted(node_plan, counts)]
-    has_tripped = not context.seen.is_preview or context.seen.memory.latch.holds(evictions=False)
+    has_tripped = seen.command is not None and (seen.memory.latch.held or not seen.is_preview)
+    plan = _latch(plan, removals, seen)
+    held = list(chain.from_iterable(removals.values()))
     message = with_ways_out(
-        f"removals {context.are_held}: {_what(held, why)} The brake tripped at {format_time(latch.since)}."
+        f"removals {seen.are_held}: {_what(held, why)} The brake tripped at {format_time(plan.latch.since)}."
         if has_tripped
         else f"removals would be held: {_what(held, why)}",
-        *_how_to_restore(pending, context),
-        *how_to_approve(held, context),
+        *_how_to_restore(removals, seen),
+        *how_to_approve(held, seen),
     )
-    return _hold(plan, pending, counts, Problem(Reason.BRAKED, message, "removals"))
+    return _hold(plan, removals, Problem(Reason.BRAKED, message, "removals"))
 
 
-def brake_take_outs(plan: Plan, context: GuardContext) -> Plan:
+def brake_closures(plan: Plan, seen: Snapshot) -> Plan:
     """NoExecute taints latch as removals do. Exclusions do not, so that a rolling reboot goes on by itself."""
-    if plan.latch is None:
+    closures = _pick(plan, lambda _, change: change.counted and change.closes_node)
+    evictions = _pick(plan, lambda _, c: c.counted and c.closes_node and c.key.effect == NO_EXECUTE)
+    standing = [node.short_id for node in seen.nodes.values() if _is_still_closed(node, seen.memory.closures)]
+    excess = _excess(plan, closures, standing, seen)
+    why = excess or _still_pending(plan, seen, evictions=True)
+    held = closures if excess else evictions
+    if not (why and held):
         return plan
-    counts = _unless_forced(lambda node, change: counts_as_take_out(node, context.now, change), plan.forced)
-
-    def evicts(node: Node, change: Change) -> bool:
-        return change.key.effect == NO_EXECUTE and counts(node, change)
-
-    pending = _reached(plan, counts)
-    excess = _excess(plan, pending, _still_taken_out(context) if pending else (), context)
-    latch = plan.latch
-    if excess or latch.holds(evictions=True):
-        # Some may be held as removals already, since they stop pods.
-        evicting = [p for p in plan.nodes if any(evicts(p.node, change) for change in p.changes)]
-        latch = _latched(
-            latch, evicting, lambda p: record_of_evictions(c for c in p.changes if evicts(p.node, c)), context
-        )
-    plan = replace(plan, latch=latch)
-    holds = counts if excess else evicts
-    if not (excess or latch.holds(evictions=True)) or not (pending := _reached(plan, holds)):
-        return plan
-    held = [change for node_plan in pending for change in _counted(node_plan, holds)]
-    why = excess or _STILL_PENDING.format(count(len(latch.held), "Node"))
+    changes = list(chain.from_iterable(held.values()))
     message = with_ways_out(
-        f"exclusions and NoExecute taints {context.are_held}: {_what(held, why)}",
+        f"exclusions and NoExecute taints {seen.are_held}: {_what(changes, why)}",
         "If they are a mistake, undo what asks for them: a server label, a group or a cordon.",
-        *how_to_approve(held, context),
+        *how_to_approve(changes, seen),
     )
-    return _hold(plan, pending, holds, Problem(Reason.BRAKED, message, "take-outs"))
+    return _hold(_latch(plan, evictions, seen), held, Problem(Reason.BRAKED, message, "take-outs"))
 
 
-def _latched(
-    latch: Latch,
-    pending: Sequence[NodePlan],
-    record: Callable[[NodePlan], frozenset[str]],
-    context: GuardContext,
-) -> Latch:
-    """A server that is about to be read again decides nothing. Its change is recorded once it has been read."""
-    return extended(
-        latch, {p.node.short_id: record(p) for p in pending if not is_unsure(p.server, context)}, context.now
+def _excess(plan: Plan, pending: ByNode, earlier: Collection[str], seen: Snapshot) -> str:
+    """Says by how much these changes pass the limit, or nothing. `earlier` are the IDs of Nodes counted before."""
+    if not pending:
+        return ""
+    size = plan.matched + plan.named
+    if not (seen.fleet.listed or seen.fleet.failure):  # A pass that read only a few servers.
+        size += sum(isinstance(m, Unmatched) and m.why is Why.UNREAD for m in seen.matches.values())
+    earlier = set(earlier)
+    reached = sum(name in pending or node.short_id in earlier for name, node in seen.nodes.items())
+    if reached <= (limit := seen.config.policy.max_disrupted.of(size)):
+        return ""
+    before = f", counting {reached - len(pending)} that had one recently" if reached > len(pending) else ""
+    return f"they would reach {count(reached, 'Node')}{before}, and policy.maxDisrupted allows {limit}."
+
+
+def _still_pending(plan: Plan, seen: Snapshot, *, evictions: bool) -> str:
+    """Says where the latch holds changes of this kind that the plan does not approve, or nothing."""
+    approved = _pick(plan, lambda node, change: change.approved and is_latched(plan.latch, node, change))
+    released = {
+        (seen.nodes[name].short_id, entry_for(c)) for name, changes in approved.items() for c in changes
+    }
+    nodes = {
+        node
+        for node, entries in plan.latch.held.items()
+        for entry in entries
+        if entry.startswith(EVICTS) == evictions and (node, entry) not in released
+    }
+    return (
+        f"changes that the brake held earlier are still pending on {count(len(nodes), 'Node')}."
+        if nodes
+        else ""
     )
 
 
-def _counted_so_far(context: GuardContext) -> Memory:
-    recent = context.recent
-    return context.seen.memory.having_seen(recent.seen_removals, recent.seen_take_outs, context.now)
-
-
-def _lost_a_key(context: GuardContext) -> set[str]:
-    recent = _counted_so_far(context).recent_removals(context.now)
-    names = (
-        {name for name, node in context.seen.nodes.items() if node.short_id in recent} if recent else set()
-    )
-    return names.union(context.recent.removals)
-
-
-def _still_taken_out(context: GuardContext) -> set[str]:
-    def is_out(node: Node, out: TakenOut) -> bool:
-        name, _, effect = out.key.partition(":")
-        may_land = (
-            context.now < out.at + RESERVED_FOR and out.version and not is_older(out.version, node.version)
-        )
-        return bool(may_land) or (node.get(Key(name, effect)) is not None if effect else node.excluded)
-
-    recent = _counted_so_far(context).recently_taken_out(context.now)
-    nodes = context.seen.nodes.values() if recent else ()
-    names = {node.name for node in nodes if node.short_id in recent and is_out(node, recent[node.short_id])}
-    return names.union(context.recent.take_outs)
+def _is_still_closed(node: Node, closures: Mapping[str, Closure]) -> bool:
+    if not closures or node.short_id not in closures:
+        return False
+    name, _, effect = closures[node.short_id].key.partition(":")
+    return node.get(Key(name, effect)) is not None if effect else node.excluded
 
 
 def _what(held: Collection[Change], why: str) -> str:
@@ -147,62 +127,35 @@ def _what(held: Collection[Change], why: str) -> str:
     return f"{why} Held: {changes}." if changes else why
 
 
-def _how_to_restore(pending: Sequence[NodePlan], context: GuardContext) -> Iterator[str]:
+def _how_to_restore(removals: ByNode, seen: Snapshot) -> Iterator[str]:
     """Only the ways that apply, judged by where the held keys came from."""
+    if seen.command is None:
+        return
     ranks: set[int] = set()
-    stops_pods = False
-    for node_plan in islice(pending, 50):
-        claims = readable_claims(node_plan.node.owned)
-        lost = (claims[c.key] for c in node_plan.writes if c.loses_value and c.key in claims)
-        ranks.update(rank(claim.sources) for claim in lost)
-        stops_pods |= any(change.stops_pod and not change.loses_value for change in node_plan.writes)
-    installation = context.seen.installation
+    for name, changes in islice(removals.items(), 50):
+        claims = readable_claims(seen.nodes[name].owned)
+        ranks.update(rank(claims[c.key].sources) for c in changes if c.loses_value and c.key in claims)
+    installation = seen.installation
     if 0 in ranks:
         push = shlex.join(["labelprop", "push", "-f", "-", *installation.config_flags])
         yield f"If server labels were lost, put them back: `{installation.labelprop('export', '--owned')} | {push}`."
     if ranks - {0}:
         yield "If the config changed by mistake, or the server labels that it reads, restore them."
-    if stops_pods:
-        yield "A change that stops a pod counts as a removal. Undo it, or move the workload first."
-    if not pending:
+    if not removals:
         yield f"Those Nodes are paused, or their servers are unread: see `{installation.labelprop('status')}`."
 
 
-def _is_all_approved(latch: Latch, plan: Plan) -> bool:
-    """Whether this plan makes every change that the latch holds, so that there is no hold to speak of."""
-    approved = {p.node.short_id: record_of(c for c in p.writes if c.approved) for p in plan.nodes}
-    removals = (
-        (node, key) for node, keys in latch.held.items() for key in keys if not key.startswith(EVICTS)
-    )
-    return all(key in approved.get(node, ()) for node, key in removals)
+def _pick(plan: Plan, which: Callable[[Node, Change], bool]) -> dict[str, list[Change]]:
+    """Those of the plan's writes, by Node."""
+    picked = ((p.node.name, [change for change in p.writes if which(p.node, change)]) for p in plan.nodes)
+    return {name: changes for name, changes in picked if changes}
 
 
-def _unless_forced(counts: Counts, force: Force) -> Counts:
-    return lambda node, change: counts(node, change) and not is_forced(force, node, change)
+def _latch(plan: Plan, held: ByNode, seen: Snapshot) -> Plan:
+    by_id = {seen.nodes[name].short_id: changes for name, changes in held.items()}
+    return replace(plan, latch=extended(plan.latch, by_id, seen.now))
 
 
-def _counted(node_plan: NodePlan, counts: Counts) -> Iterator[Change]:
-    return (change for change in node_plan.writes if counts(node_plan.node, change))
-
-
-def _reached(plan: Plan, counts: Counts) -> list[NodePlan]:
-    return [p for p in plan.nodes if p.disrupts and any(_counted(p, counts))]
-
-
-def _excess(plan: Plan, pending: Collection[NodePlan], already: Iterable[str], context: GuardContext) -> str:
-    """Says by how much these changes pass the limit. Empty when they do not."""
-    if not pending:
-        return ""
-    seen = context.seen
-    size = plan.matched + plan.named
-    if not (seen.fleet.listed or seen.fleet.failure):  # A command that read only a few servers.
-        size += sum(isinstance(m, Unmatched) and m.why is Why.UNREAD for m in context.matches.values())
-    reached = len({p.node.name for p in pending}.union(seen.nodes.keys() & already))
-    if reached <= (limit := context.config.policy.max_disrupted.of(size)):
-        return ""
-    earlier = f", counting {reached - len(pending)} that had one recently" if reached > len(pending) else ""
-    return f"they would reach {count(reached, 'Node')}{earlier}, and policy.maxDisrupted allows {limit}."
-
-
-def _hold(plan: Plan, pending: Iterable[NodePlan], counts: Counts, problem: Problem) -> Plan:
-    return plan.amend((p.hold(problem.reason, partial(counts, p.node)) for p in pending), [problem])
+def _hold(plan: Plan, held: ByNode, problem: Problem) -> Plan:
+    node_plans = (p.mark(held[p.node.name], held=problem.reason) for p in plan.nodes if p.node.name in held)
+    return plan.amend(node_plans, [problem])

@@ -8,40 +8,40 @@ from labelprop.core.labels.ownership import CORDON, readable_claims
 from labelprop.core.model import Node
 from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.advice import by_hand
-from labelprop.core.planning.context import GuardContext
-from labelprop.core.planning.last_target import recount_leaving
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.problems import Reason
 
 
-def let_a_cordoned_node_serve(plan: Plan, context: GuardContext) -> Plan:
+def let_a_cordoned_node_serve(plan: Plan, seen: Snapshot) -> Plan:
     """It goes by the Nodes alone, so that its verdict stays the same while HCCM is adding the target."""
-    seen = context.seen
-    if context.is_edit or not (
-        context.config.drain_cordoned and any(n.cordoned for n in seen.nodes.values())
+    if (
+        seen.no_lock
+        or seen.command is None
+        or not (seen.config.drain_cordoned and any(n.cordoned for n in seen.nodes.values()))
     ):
         return plan
     plans = {node_plan.node.name: node_plan for node_plan in plan.nodes}
     after = plan.nodes_after(seen.nodes)
     is_changed = False
-    for service in seen.services or ():
+    for service in seen.services:
         if service.selector_fault or not service.provisioned:
             continue
-        fit = [n for n in after.values() if service.selector.matches(n.labels) and _could_serve(n, context)]
+        fit = [n for n in after.values() if service.selector.matches(n.labels) and _could_serve(n, seen)]
         if any(map(in_rotation, fit)) or not (
             cordoned := [node for node in fit if _is_out_for_a_cordon(node)]
         ):
             continue
         node = min((seen.nodes[n.name] for n in cordoned), key=lambda node: (node.excluded, node.name))
-        plans[node.name] = _let_serve(plans.get(node.name) or NodePlan(node), service.name, context)
+        plans[node.name] = _let_serve(plans.get(node.name) or NodePlan(node), service.name, seen)
         after[node.name] = plans[node.name].after()
         is_changed = True
     if not is_changed:
         return plan
-    return recount_leaving(replace(plan, nodes=tuple(plans[name] for name in sorted(plans))), context)
+    return replace(plan, nodes=tuple(plans[name] for name in sorted(plans)))
 
 
-def _could_serve(node: Node, context: GuardContext) -> bool:
-    is_there = node.server_id not in context.deleted_servers
+def _could_serve(node: Node, seen: Snapshot) -> bool:
+    is_there = node.server_id not in seen.deleted_servers
     return node.ready and not node.departing and is_there and can_be_target(replace(node, labels={}))
 
 
@@ -50,7 +50,7 @@ def _is_out_for_a_cordon(node: Node) -> bool:
     return claim is not None and claim.sources == (CORDON,) and not node.paused
 
 
-def _let_serve(node_plan: NodePlan, service: str, context: GuardContext) -> NodePlan:
+def _let_serve(node_plan: NodePlan, service: str, seen: Snapshot) -> NodePlan:
     node = node_plan.node
     if node.excluded:
         lift = Change(EXCLUDE, node.get(EXCLUDE), None, why=f"cordoned, but nothing else serves {service}")
@@ -58,6 +58,6 @@ def _let_serve(node_plan: NodePlan, service: str, context: GuardContext) -> Node
     exclusions = [change for change in node_plan.writes if change.is_exclusion]
     message = (
         f"it is cordoned, but no other ready Node can serve Service {service}, so it is not excluded. "
-        f"{by_hand(node_plan, exclusions, context)}"
+        f"{by_hand(node_plan, exclusions, seen)}"
     )
     return node_plan.hold(Reason.LAST_TARGET, exclusions.__contains__).report(Reason.LAST_TARGET, message)

@@ -83,6 +83,7 @@ def diff(
         wanted[EXCLUDE] = Wanted("true", reasons)
 
     refused: set[Key] = set()
+    kept: set[Key] = set()
     for key in sorted((wanted.keys() | claims.keys()) - frozen, key=_LABELS_FIRST):
         if want := wanted.get(key):
             is_kops = want.spelled_by_kops and kops.depends_on(
@@ -97,6 +98,7 @@ def diff(
                 refused.add(key)
         elif key.is_taint and desired.misspelt and node.get(key) is not None:
             found.append(Problem(Reason.STRANDED, why_taint_stays(key, desired.misspelt[0]), str(key)))
+            kept.add(key)
         else:
             found += withdraw(node, key, config.policy, _why_withdrawn(claims[key], server))
     if lifts_gate and node.gated:
@@ -120,6 +122,7 @@ def diff(
         tuple(replace(p, node=node.name, server_id=server_id) for p in found if isinstance(p, Problem)),
         server=server,
         groups=desired.groups,
+        undecided=frozenset((frozen - desired.unclear) | kept),
     )
 
 

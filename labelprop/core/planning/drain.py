@@ -14,38 +14,38 @@ from labelprop.core.labels.ownership import (
     parse_claims,
     readable_claims,
 )
-from labelprop.core.model import PAUSED_ANNOTATION, Node, Server
+from labelprop.core.model import PAUSED_ANNOTATION, Node
 from labelprop.core.plan import Change, NodePlan, Plan
-from labelprop.core.planning.context import GuardContext
 from labelprop.core.planning.desired import desired_by_name, desired_for
 from labelprop.core.planning.diff import is_control_plane, newer_ownership
-from labelprop.core.planning.freshness import require_fresh_reads
+from labelprop.core.planning.guards import skip_failed_nodes, wait_for_the_lock
 from labelprop.core.planning.last_target import keep_last_target
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.problems import Reason, Severity
 
 
-def plan_drains(names: Collection[str], context: GuardContext, *, draining: bool) -> Plan:
+def plan_drains(names: Collection[str], seen: Snapshot, *, draining: bool) -> Plan:
     """All or nothing: a script that asked for several Nodes cannot go on from half of them."""
-    seen = context.seen
 
     def plan_node(node: Node) -> NodePlan:
-        server = match if isinstance(match := context.matches[node.name], Server) else None
-        draft = NodePlan(node, server=server)
+        draft = NodePlan(node, server=seen.server_of(node))
         if why := why_untouchable(node):
             return draft.report(Reason.LEFT_ALONE, why)
-        if node.server_id in context.deleted_servers:
+        if node.server_id in seen.deleted_servers:
             message = "its server was not found in the project. If it was deleted, delete the Node too."
             draft = draft.report(Reason.SERVER_MISSING, message)
-        return drain_node(draft) if draining else undrain_node(draft, context)
+        return drain_node(draft) if draining else undrain_node(draft, seen)
 
     drafts = tuple(plan_node(seen.nodes[name]) for name in names if name in seen.nodes)
-    plan = keep_last_target(Plan(drafts, total=len(names), matched=len(names)), context)
+    plan = Plan(drafts, total=len(names), matched=len(names), latch=seen.memory.latch)
+    for rule in (skip_failed_nodes, wait_for_the_lock, keep_last_target):
+        plan = rule(plan, seen)
     if seen.balancers and not seen.balancers.failure:
-        plan = plan.amend(problems=filter(None, (unusable(s, seen.balancers) for s in seen.services or ())))
+        plan = plan.amend(problems=filter(None, (unusable(s, seen.balancers) for s in seen.services)))
     if plan.has(Severity.ERROR):
         refusals = (problem for problem in plan.all_problems() if problem.reason.severity is Severity.ERROR)
-        plan = Plan(problems=tuple(refusals), total=len(names), needs_balancers=plan.needs_balancers)
-    return require_fresh_reads(plan, context)
+        return Plan(problems=tuple(refusals), total=len(names), latch=plan.latch)
+    return replace(plan, needs_balancers=seen.balancers is None)
 
 
 def why_untouchable(node: Node) -> str | None:
@@ -82,10 +82,10 @@ def drain_node(draft: NodePlan) -> NodePlan:
     )
 
 
-def undrain_node(draft: NodePlan, context: GuardContext) -> NodePlan:
+def undrain_node(draft: NodePlan, seen: Snapshot) -> NodePlan:
     node = draft.node
     server = draft.server
-    config = context.config
+    config = seen.config
     claim = readable_claims(node.owned).get(EXCLUDE)
     current = node.get(EXCLUDE)
     sources = set(claim.sources) if claim else set()

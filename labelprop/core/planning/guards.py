@@ -1,64 +1,89 @@
 """The safety rules, each a function from a plan to a plan. `RULES` lists them in the order they apply."""
 
-from dataclasses import replace
+from collections.abc import Collection
 
-from labelprop.core.approvals import Approval, approval_for, in_force
-from labelprop.core.labels.keys import EXCLUDE
-from labelprop.core.plan import NodePlan, Plan
+from labelprop.core.approvals import approval_for, in_force
+from labelprop.core.labels.keys import EXCLUDE, Key
+from labelprop.core.labels.ownership import readable_claims
+from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.advice import is_applied_by_kops
-from labelprop.core.planning.brake import brake_removals, brake_take_outs, wait_for_memory
-from labelprop.core.planning.context import GuardContext
+from labelprop.core.planning.brake import brake_closures, brake_removals, mark_counted
 from labelprop.core.planning.cordons import let_a_cordoned_node_serve
-from labelprop.core.planning.freshness import require_fresh_reads
-from labelprop.core.planning.last_target import keep_last_target
+from labelprop.core.planning.last_target import keep_last_target, takes_out
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.planning.workloads.rules import assess_impact, hold_harm
-from labelprop.core.problems import Reason
+from labelprop.core.problems import Problem, Reason
 
 
-def mark_approved(plan: Plan, context: GuardContext) -> Plan:
-    """The brake and the workload rule then let these changes through, and nobody counts them."""
-    if not (approvals := in_force(context.config.policy.approvals, context.now)):
-        return plan
-    return plan.amend(node_plan.derive(_with_approvals, approvals) for node_plan in plan.nodes)
+def approve(draft: NodePlan, seen: Snapshot, *, forced: bool | Collection[Key] = False) -> NodePlan:
+    """Marks the changes that may pass the brake and the workload rule. `forced` approves all, or some keys."""
+    if not (forced or seen.config.policy.approvals):
+        return draft
+    approvals = in_force(seen.config.policy.approvals, seen.now)
+
+    def is_approved(change: Change) -> bool:
+        is_forced = forced if isinstance(forced, bool) else change.key in forced
+        return is_forced or approval_for(change.key, change.new) in approvals
+
+    return draft.mark(list(filter(is_approved, draft.changes)), approved=True)
 
 
-def _with_approvals(node_plan: NodePlan, approvals: frozenset[Approval]) -> NodePlan:
-    changes = (c.marked(approved=approval_for(c.key, c.new) in approvals) for c in node_plan.changes)
-    return replace(node_plan, changes=tuple(changes))
+def changes_that_need_the_lock(node_plan: NodePlan, seen: Snapshot) -> list[Change]:
+    """All but a joining Node's first keys and repairs. No rule holds those, so no other writer can matter to them."""
+    node = node_plan.node
+    if node.joining:
+        return []
+    claims = readable_claims(node.owned)
+
+    def is_free(change: Change) -> bool:
+        is_addition = change.old in (None, change.new) and node.has_just_joined(seen.now)
+        is_repair = change.claim is not None and change.claim == claims.get(change.key)
+        if not (is_addition or is_repair or change.key.is_gate):
+            return False
+        return not (change.is_exclusion or any(takes_out(s.selector, node, change) for s in seen.services))
+
+    return [change for change in node_plan.writes if not is_free(change)]
 
 
-def yield_contested_keys(plan: Plan, context: GuardContext) -> Plan:
+def skip_failed_nodes(plan: Plan, seen: Snapshot) -> Plan:
+    """So that no later rule counts on a change that will not be made."""
+    failed = (p for p in plan.nodes if p.writes and p.node.name in seen.failed)
+    return plan.amend(
+        p.hold(Reason.WRITE_FAILED).report(Reason.WRITE_FAILED, seen.failed[p.node.name].message)
+        for p in failed
+    )
+
+
+def yield_contested_keys(plan: Plan, seen: Snapshot) -> Plan:
     """Writing a key that someone keeps writing back only loads the API server."""
 
     def back_off(node_plan: NodePlan) -> NodePlan:
         name = node_plan.node.name
-        fields = context.seen.installation.kubectl("get", "node", name, "-o", "yaml", "--show-managed-fields")
-        for key, rewrites_record in contested[name].items():
-            if rewrites_record:
-                message = (
-                    f"{key} keeps being undone, and our annotation with it, so we back off. Either another "
-                    "labelprop disagrees, because it has another config, or some other controller rewrites the "
-                    f"Node. Run one installation, with one config. To see who writes: {fields}"
-                )
-            elif any(change.key == key for change in node_plan.changes):
-                message = f"another controller keeps rewriting {key}, so we back off. To see which: {fields}"
-            else:
-                continue
-            node_plan = node_plan.report(Reason.CONTESTED, message, str(key))
-        return node_plan.hold(Reason.CONTESTED, lambda change: change.key in contested[name])
+        fields = seen.installation.kubectl("get", "node", name, "-o", "yaml", "--show-managed-fields")
+        contested = [change for change in node_plan.writes if change.key in seen.contested[name]]
+        for change in contested:
+            message = (
+                f"{change.key} keeps being undone, so we back off. Some other controller rewrites it, or another "
+                f"labelprop runs with another config. To see who writes: {fields}"
+            )
+            node_plan = node_plan.report(Reason.CONTESTED, message, str(change.key))
+        return node_plan.mark(contested, held=Reason.CONTESTED)
 
-    contested = context.recent.contested
-    nodes = context.seen.nodes
-    if not contested:
+    return plan.amend(back_off(p) for p in plan.nodes if p.node.name in seen.contested)
+
+
+def wait_for_the_lock(plan: Plan, seen: Snapshot) -> Plan:
+    if not seen.no_lock:
         return plan
-    # Of two labelprops, the one that wrote last has nothing to change, and should say that it backs off too.
-    drafts = {name: NodePlan(nodes[name]) for name in contested if name in nodes}
-    drafts |= {node_plan.node.name: node_plan for node_plan in plan.nodes}
-    judged = (back_off(draft) if name in contested else draft for name, draft in sorted(drafts.items()))
-    return replace(plan, nodes=tuple(p for p in judged if p.changes or p.problems))
+    held = [
+        node_plan.mark(changes, held=Reason.MEMORY_UNREADABLE)
+        for node_plan in plan.nodes
+        if (changes := changes_that_need_the_lock(node_plan, seen))
+    ]
+    return plan.amend(held, [Problem(Reason.MEMORY_UNREADABLE, seen.no_lock)] if held else ())
 
 
-def keep_gate(plan: Plan, _: GuardContext) -> Plan:
+def keep_gate(plan: Plan, _: Snapshot) -> Plan:
     """The gate goes with a Node's labels, so it waits for any held one that pods could care about."""
     return plan.amend(
         node_plan.hold(reason, lambda change: change.key.is_gate)
@@ -69,7 +94,7 @@ def keep_gate(plan: Plan, _: GuardContext) -> Plan:
     )
 
 
-def mention_kops(plan: Plan, _: GuardContext) -> Plan:
+def mention_kops(plan: Plan, _: Snapshot) -> Plan:
     def mention(node_plan: NodePlan) -> NodePlan:
         for change in node_plan.changes:
             if change.held and is_applied_by_kops(change):
@@ -84,22 +109,22 @@ def mention_kops(plan: Plan, _: GuardContext) -> Plan:
 
 
 RULES = (
-    mark_approved,
     assess_impact,
+    skip_failed_nodes,
     yield_contested_keys,
-    wait_for_memory,
+    wait_for_the_lock,
+    mark_counted,
     brake_removals,
-    brake_take_outs,
+    brake_closures,
     keep_last_target,
     let_a_cordoned_node_serve,
     hold_harm,
     keep_gate,
     mention_kops,
-    require_fresh_reads,
 )
 
 
-def guard(plan: Plan, context: GuardContext) -> Plan:
+def guard(plan: Plan, seen: Snapshot) -> Plan:
     for rule in RULES:
-        plan = rule(plan, context)
+        plan = rule(plan, seen)
     return plan

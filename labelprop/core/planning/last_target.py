@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from labelprop.core.balancers.compare import still_selected, still_targeted
+from labelprop.core.balancers.landing import unsettled_nodes
 from labelprop.core.balancers.ranks import ports_of, rank_of
 from labelprop.core.balancers.targets import expected_targets
 from labelprop.core.labels.keys import EXCLUDE
@@ -13,62 +14,40 @@ from labelprop.core.labels.selector import Selector
 from labelprop.core.model import Balancers, Node, Service
 from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.advice import awaiting_targets, by_hand, how_to_prompt, is_applied_by_kops
-from labelprop.core.planning.context import GuardContext
-from labelprop.core.planning.keepers import best_by_nodes_alone, fewest, keeper_sets
+from labelprop.core.planning.keepers import best_by_nodes_alone, few_that_serve_all, keeper_sets
 from labelprop.core.planning.leftover_targets import guard_lifts, hold_exclusions
-from labelprop.core.planning.match import may_be_another_project
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.text import some
-
-# Stands in for the Services when we may not read them.
-_ANY_SERVICE = Service("")
-_SERVICES_UNREADABLE = Problem(
-    Reason.SERVICES_UNREADABLE,
-    "we may not read Services, so the last-target rule only keeps one Node from being excluded and "
-    "cannot see node selectors. Grant list and watch on services.",
-)
 
 Leaving = Mapping[Service, Collection[str]]
 
 
-def keep_last_target(plan: Plan, context: GuardContext) -> Plan:
-    seen = context.seen
-    balancers = seen.balancers
-    services = [service for service in seen.services or () if not service.selector_fault]
-    if seen.services is None:
-        plan = plan.amend(problems=[_SERVICES_UNREADABLE])
-        services = [_ANY_SERVICE]
-        balancers = Balancers()
+def keep_last_target(plan: Plan, seen: Snapshot) -> Plan:
+    services = [service for service in seen.services if not service.selector_fault]
     if not services:
         return plan
-    plan = guard_lifts(plan, services, context)
-    plan = _keep_one_joining(plan, services, context)
-    if not (leaving := _leaving(plan, services)):
+    plan = guard_lifts(plan, services, seen)
+    plan = _keep_one_joining(plan, services, seen)
+    if not _leaving(plan, services):
         return plan
-    plan = replace(plan, needs_balancers=seen.services is not None)
-
-    if fault := seen.memory.fault:  # Another process may be relying on these very Nodes.
-        return _hold_all(plan, services, Reason.MEMORY_UNREADABLE, Problem(Reason.MEMORY_UNREADABLE, fault))
-    if balancers and (unread := balancers.failure or _why_doubted(balancers, context)):
+    if (balancers := seen.balancers) is None:
+        return replace(plan, needs_balancers=True)
+    if fault := seen.memory.fault:  # It would say whether HCCM is still at work on the other targets.
+        return _hold_all(plan, services, Problem(Reason.MEMORY_UNREADABLE, fault))
+    if unread := balancers.failure or _why_doubted(balancers, seen):
         message = f"no Node is taken out of a load balancer until their targets can be read: {unread}"
-        return _hold_all(plan, services, Reason.LAST_TARGET, Problem(Reason.LAST_TARGET, message, "unread"))
-    if balancers:
-        plan = hold_exclusions(plan, services, balancers, context)
-        plan = _keep_one_each(plan, _leaving(plan, services), balancers, context)
-        excluded = (p.node for p in plan.nodes if any(change.is_exclusion for change in p.writes))
-        plan = plan.amend(problems=still_targeted(excluded, balancers.by_service, context.config.codec))
-        leaving = _leaving(plan, services)
-        plan = plan.amend(problems=_left_in_selector_targets(plan, leaving, balancers))
-    return replace(plan, leaving=frozenset().union(*leaving.values()))
+        return _hold_all(plan, services, Problem(Reason.LAST_TARGET, message, "unread"))
+    plan = hold_exclusions(plan, services, balancers, seen)
+    plan = _keep_one_each(plan, _leaving(plan, services), balancers, seen)
+    excluded = (p.node for p in plan.nodes if any(change.is_exclusion for change in p.writes))
+    plan = plan.amend(problems=still_targeted(excluded, balancers.by_service, seen.config.codec))
+    return plan.amend(problems=_left_in_selector_targets(plan, _leaving(plan, services), balancers))
 
 
-def recount_leaving(plan: Plan, context: GuardContext) -> Plan:
-    """For a later rule that has held some changes: their Nodes may no longer be leaving."""
-    if not plan.leaving:
-        return plan
-    services = context.seen.services
-    leaving = _leaving(plan, [_ANY_SERVICE] if services is None else services)
-    return replace(plan, leaving=plan.leaving & frozenset().union(*leaving.values()))
+def leaving_nodes(plan: Plan, services: Sequence[Service]) -> frozenset[str]:
+    """The Nodes that the plan takes out of some load balancer."""
+    return frozenset().union(*_leaving(plan, services).values())
 
 
 def _left_in_selector_targets(plan: Plan, leaving: Leaving, balancers: Balancers) -> Iterator[Problem]:
@@ -77,9 +56,9 @@ def _left_in_selector_targets(plan: Plan, leaving: Leaving, balancers: Balancers
         yield from still_selected(after, service, balancers.of(service))
 
 
-def _why_doubted(balancers: Balancers, context: GuardContext) -> str:
+def _why_doubted(balancers: Balancers, seen: Snapshot) -> str:
     """To a token of another project, every load balancer of ours looks like someone else's."""
-    is_doubted = balancers.foreign and may_be_another_project(context.seen, context.matches)
+    is_doubted = balancers.foreign and seen.may_be_another_project
     return (
         "they are not in this Hetzner project, and nor is any Node's server. Check the token."
         if is_doubted
@@ -87,7 +66,7 @@ def _why_doubted(balancers: Balancers, context: GuardContext) -> str:
     )
 
 
-def _takes_out(selector: Selector, node: Node, change: Change) -> bool:
+def takes_out(selector: Selector, node: Node, change: Change) -> bool:
     """A selector is a conjunction with one key to a term, so each change can be judged by itself."""
     # An exclusion makes HCCM look at every Service, so it concerns them all.
     return change.is_exclusion or (
@@ -118,16 +97,16 @@ def _leaving(plan: Plan, services: Sequence[Service]) -> dict[Service, set[str]]
                 for name in {EXCLUDE.name, *(term.key for term in selector.requirements)}
                 for node, change in by_label.get(name, ())
                 if (change.key == EXCLUDE or selector.matches(node.labels))
-                and _takes_out(selector, node, change)
+                and takes_out(selector, node, change)
             }
     return {service: found[service.selector] for service in services if found.get(service.selector)}
 
 
-def _hold_all(plan: Plan, services: Sequence[Service], reason: Reason, problem: Problem) -> Plan:
+def _hold_all(plan: Plan, services: Sequence[Service], problem: Problem) -> Plan:
     selectors = {service.selector for service in services}
 
     def hold(p: NodePlan) -> NodePlan:
-        return p.hold(reason, lambda change: any(_takes_out(s, p.node, change) for s in selectors))
+        return p.hold(problem.reason, lambda change: any(takes_out(s, p.node, change) for s in selectors))
 
     return plan.amend((hold(p) for p in plan.nodes if not p.node.joining), [problem])
 
@@ -137,7 +116,7 @@ def _labelled_by(plan: Plan) -> dict[str, Node]:
     return {p.node.name: p.after() for p in plan.nodes if p.node.joining and p.writes}
 
 
-def _keep_one_joining(plan: Plan, services: Sequence[Service], context: GuardContext) -> Plan:
+def _keep_one_joining(plan: Plan, services: Sequence[Service], seen: Snapshot) -> Plan:
     """Of Nodes that all join with an exclusion, one stays for a Service that has no other.
 
     This goes by the Nodes alone, since a joining Node waits neither for the load balancers nor for the memory.
@@ -148,82 +127,71 @@ def _keep_one_joining(plan: Plan, services: Sequence[Service], context: GuardCon
     labelled = _labelled_by(plan)
     unmet = []
     for service in services:
-        nodes = (labelled.get(name, node) for name, node in context.seen.nodes.items())
-        selected = (context.seen.nodes[n.name] for n in nodes if service.selector.matches(n.labels))
-        if (keepers := best_by_nodes_alone(selected, context)) and keepers <= excluding:
+        nodes = (labelled.get(name, node) for name, node in seen.nodes.items())
+        selected = (seen.nodes[n.name] for n in nodes if service.selector.matches(n.labels))
+        if (keepers := best_by_nodes_alone(selected, seen)) and keepers <= excluding:
             unmet.append((service, keepers))
-    return _keep_fewest(plan, unmet, context)[0]
+    return _keep_fewest(plan, unmet, seen)[0]
 
 
-def _keep_one_each(plan: Plan, leaving: Leaving, balancers: Balancers, context: GuardContext) -> Plan:
+def _keep_one_each(plan: Plan, leaving: Leaving, balancers: Balancers, seen: Snapshot) -> Plan:
     unmet: list[tuple[Service, frozenset[str]]] = []
     staying: set[str] = set()
     labelled = _labelled_by(plan)
     for service, names in leaving.items():
-        if not any(service.selector.matches(context.seen.nodes[name].labels) for name in names):
+        if not any(service.selector.matches(seen.nodes[name].labels) for name in names):
             continue
         for balancer in balancers.of(service) or [None]:
-            for keepers in keeper_sets(service, balancer, names, context, labelled):
+            for keepers in keeper_sets(service, balancer, names, seen, labelled):
                 if others := keepers.difference(names):
                     staying.add(min(others & staying or others))
                 else:
                     unmet.append((service, keepers))
-    plan, kept = _keep_fewest(plan, unmet, context)
+    plan, kept = _keep_fewest(plan, unmet, seen)
     return replace(plan, relied_on=kept | staying)
 
 
 def _keep_fewest(
-    plan: Plan, unmet: Sequence[tuple[Service, frozenset[str]]], context: GuardContext
+    plan: Plan, unmet: Sequence[tuple[Service, frozenset[str]]], seen: Snapshot
 ) -> tuple[Plan, frozenset[str]]:
     """Holds as few Nodes as will leave each of these Services one of its keepers, and says which."""
-    kept = fewest([keepers for _, keepers in unmet])
+    kept = few_that_serve_all([keepers for _, keepers in unmet])
     held = (
-        _keep(p, [service for service, keepers in unmet if p.node.name in keepers], plan, context)
+        _keep(p, [service for service, keepers in unmet if p.node.name in keepers], plan, seen)
         for p in plan.nodes
         if p.node.name in kept
     )
     return plan.amend(held), kept
 
 
-def _keep(node_plan: NodePlan, services: Sequence[Service], plan: Plan, context: GuardContext) -> NodePlan:
+def _keep(node_plan: NodePlan, services: Sequence[Service], plan: Plan, seen: Snapshot) -> NodePlan:
     node = node_plan.node
     selectors = {service.selector for service in services}
-    held = [c for c in node_plan.writes if any(_takes_out(selector, node, c) for selector in selectors)]
+    held = [c for c in node_plan.writes if any(takes_out(selector, node, c) for selector in selectors)]
     names = {service.name for service in services}
-    whose = "the cluster's load balancers" if _ANY_SERVICE in services else f"Service {some(names)}"
+    whose = f"Service {some(names)}"
     sentences = [f"it is the last target of {whose}, and stays one until another ready Node serves."]
     if any(map(is_applied_by_kops, held)):
         sentences = [
             f"it is the last target of {whose}, so we hold this change. kops-controller makes it all the same."
         ]
-    sentences += islice(_last_healthy(node, services, plan, context), 1)
-    others = {
-        n.name
-        for s in selectors
-        for n in context.matching(s)
-        if context.was_just_taken_out(n) and not n.excluded
-    }
-    if others := others - {node.name}:
+    sentences += islice(_last_healthy(node, services, plan, seen), 1)
+    if unsettled := set().union(*(unsettled_nodes(service, seen) for service in services)) - {node.name}:
         sentences.append(
-            f"A labelprop process is taking out {some(others)}, or did so in the last half minute."
+            f"HCCM may still be updating the target of {some(unsettled)}, for up to half a minute."
         )
-    balancers = context.seen.balancers or Balancers()
-    if not balancers.unsettled.isdisjoint(names):
-        sentences.append("HCCM may still be acting on a prompt, which takes up to half a minute.")
-    if not context.config.follow_targets:
-        sentences += [how_to_prompt(s, context) for s in islice(awaiting_targets(services, plan, context), 3)]
-    message = " ".join([*sentences, by_hand(node_plan, held, context)])
+    if not seen.config.follow_targets:
+        sentences += [how_to_prompt(s, seen) for s in islice(awaiting_targets(services, plan, seen), 3)]
+    message = " ".join([*sentences, by_hand(node_plan, held, seen)])
     return node_plan.hold(Reason.LAST_TARGET, held.__contains__).report(Reason.LAST_TARGET, message)
 
 
-def _last_healthy(
-    node: Node, services: Sequence[Service], plan: Plan, context: GuardContext
-) -> Iterator[str]:
+def _last_healthy(node: Node, services: Sequence[Service], plan: Plan, seen: Snapshot) -> Iterator[str]:
     """Says so where other targets would stay, but fail their health check."""
-    after = plan.nodes_after(context.seen.nodes).values()
+    after = plan.nodes_after(seen.nodes).values()
     for service in services:
         staying = expected_targets(service, after)
-        for balancer in (context.seen.balancers or Balancers()).of(service):
+        for balancer in (seen.balancers or Balancers()).of(service):
             for port in ports_of(balancer, [node]):
                 is_last = not any(rank_of(other, balancer, port).is_healthy for other in staying)
                 if (

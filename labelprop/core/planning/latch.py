@@ -1,107 +1,65 @@
-"""What the brake's latch records, and when a recorded change is no longer pending."""
+"""The brake's latch: the keys that it has held, by Node.
+
+A key stays in the latch while its change is still due, and while a pass cannot tell whether it is.
+"""
 
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 
-from labelprop.core.labels.keys import EXCLUDE, Key
-from labelprop.core.labels.ownership import Claim, CorruptOwnership, NewerOwnership, parse_claims
-from labelprop.core.memory import EVERY_KEY, EVICTS, STOPS_POD, Latch
-from labelprop.core.model import Node, Server
-from labelprop.core.plan import Change, NodePlan, Plan
-from labelprop.core.planning.context import GuardContext
-from labelprop.core.planning.desired import Desired, desired_by_name, desired_for
-from labelprop.core.planning.diff import falls_back
-from labelprop.core.planning.freshness import predates_latch
-from labelprop.core.planning.match import Why
+from labelprop.core.labels.keys import EXCLUDE, NO_EXECUTE, Key
+from labelprop.core.labels.ownership import readable_claims
+from labelprop.core.memory import EVERY_KEY, EVICTS, SETS, Latch
+from labelprop.core.model import Node
+from labelprop.core.plan import Change, NodePlan
+from labelprop.core.planning.snapshot import Snapshot
 
 
-def record_of(changes: Iterable[Change]) -> frozenset[str]:
-    return _shared(*(str(c.key) if c.loses_value else f"{STOPS_POD}{c.key}" for c in changes))
+def entry_for(change: Change) -> str:
+    if change.loses_value:
+        return str(change.key)
+    return f"{EVICTS if change.key.effect == NO_EXECUTE else SETS}{change.key}"
 
 
-def record_of_evictions(changes: Iterable[Change]) -> frozenset[str]:
-    return _shared(*(f"{EVICTS}{change.key}" for change in changes))
+def is_latched(latch: Latch, node: Node, change: Change) -> bool:
+    entries = latch.held.get(node.short_id) if latch.held else None
+    return bool(entries) and change.old != change.new and entry_for(change) in (entries or ())
 
 
-def extended(latch: Latch, records: Mapping[str, frozenset[str]], now: float) -> Latch:
-    """With more held changes, by Node."""
+def extended(latch: Latch, changes: Mapping[str, Iterable[Change]], now: float) -> Latch:
+    """With more held changes, by the `short_id` of their Node."""
     held = dict(latch.held)
-    for node, keys in records.items():
-        known = held.get(node, frozenset())
-        if EVERY_KEY in known:
-            keys = frozenset(key for key in keys if key.startswith((STOPS_POD, EVICTS)))
-        if not keys <= known:
-            held[node] = _shared(*sorted(known | keys))
+    for node, of_node in changes.items():
+        held[node] = held.get(node, frozenset()).union(map(entry_for, of_node))
     return Latch(latch.since or int(now), held) if held else Latch()
 
 
-def still_latched(plan: Plan, context: GuardContext) -> Latch:
-    latch = context.seen.memory.latch
-    if not latch.held:
-        return Latch()
-    plans = {node_plan.node.name: node_plan for node_plan in plan.nodes}
+def still_pending(seen: Snapshot, drafts: Mapping[str, NodePlan]) -> Latch:
+    """`drafts` are of the Nodes that this pass has looked at, by name."""
+    latch = seen.memory.latch
     held = {}
-    for node in context.seen.nodes.values():
-        if (keys := latch.held.get(node.short_id)) and (left := _pending(node, keys, plans, context)):
-            held[node.short_id] = left
+    for node in seen.nodes.values() if latch.held else ():
+        entries = _spelled_out(latch.held.get(node.short_id, frozenset()), node)
+        draft = drafts.get(node.name)
+        if pending := frozenset(entry for entry in entries if _is_pending(entry, node, draft, seen)):
+            held[node.short_id] = pending
     return Latch(latch.since, held) if held else Latch()
 
 
-def is_unsure(server: Server | None, context: GuardContext) -> bool:
-    """Whether this server is about to be read again, so that its labels decide nothing yet."""
-    seen = context.seen
-    return server is not None and (seen.fleet.is_stale(server) or predates_latch(server, seen.stamps))
+def _spelled_out(entries: frozenset[str], node: Node) -> frozenset[str]:
+    if EVERY_KEY not in entries:
+        return entries
+    return (entries - {EVERY_KEY}).union(str(key) for key in readable_claims(node.owned) if key != EXCLUDE)
 
 
-def _pending(
-    node: Node, keys: frozenset[str], plans: Mapping[str, NodePlan], context: GuardContext
-) -> frozenset[str]:
-    try:
-        claims = parse_claims(node.owned)
-    except (CorruptOwnership, NewerOwnership):
-        return keys
-    desired = _known_to_be_desired(node, context)
-    recorded = (key for key in claims if str(key) in keys or (EVERY_KEY in keys and key != EXCLUDE))
-    removals = [
-        str(key) for key in recorded if _is_still_removed(node, key, claims[key], desired or Desired())
-    ]
-    if removals and EVERY_KEY in keys:
-        removals = [EVERY_KEY]
-    changes = plans[node.name].changes if node.name in plans else ()
-    harmless = {f"{STOPS_POD}{change.key}" for change in changes if change.stops_pod is False}
-    settings = (entry for entry in keys - harmless if entry.startswith((STOPS_POD, EVICTS)))
-    return _shared(*removals, *(entry for entry in settings if _is_still_set(node, entry, desired, context)))
-
-
-def _is_still_removed(node: Node, key: Key, claim: Claim, desired: Desired) -> bool:
-    """Whether the Node still has this key from us, and it is not known to be asked for again."""
-    current = node.get(key)
-    want = desired.wanted.get(key)
-    if current is None or key in desired.unclear:
-        return False
-    return want is None or falls_back(claim, want, current, desired.weaker_for(key))
-
-
-def _is_still_set(node: Node, entry: str, desired: Desired | None, context: GuardContext) -> bool:
-    """Whether this key may still be due to get a value that the Node lacks."""
-    name, _, effect = entry[1:].partition(":")
-    key = Key(name, effect)
-    if desired is None:
+def _is_pending(entry: str, node: Node, draft: NodePlan | None, seen: Snapshot) -> bool:
+    if draft and any(change.old != change.new and entry_for(change) == entry for change in draft.changes):
         return True
-    if (want := desired.wanted.get(key)) is None:
-        return not context.config.given  # With no config, we cannot know what a group asks for.
-    return want.value != node.get(key)
-
-
-def _known_to_be_desired(node: Node, context: GuardContext) -> Desired | None:
-    match = context.matches[node.name]
-    if node.paused:
-        return None
-    if isinstance(match, Server):
-        return None if is_unsure(match, context) else desired_for(match, context.config, node.labels)
-    return desired_by_name(node.name, context.config, node.labels) if match.why is Why.NOT_CLOUD else None
-
-
-@lru_cache(maxsize=1024)  # Most Nodes lose the same keys, and so can share one set.
-def _shared(*entries: str) -> frozenset[str]:
-    return frozenset(entries)
+    name, _, effect = entry.lstrip(SETS + EVICTS).partition(":")
+    key = Key(name, effect)
+    is_removal = not entry.startswith((SETS, EVICTS))
+    # With no config, there is no telling whether a group still asks for a new value.
+    can_tell = draft and key not in draft.undecided and (is_removal or seen.config.given)
+    if can_tell:
+        return False
+    if entry.startswith(EVICTS):
+        return node.get(key) is None
+    return node.get(key) is not None

@@ -19,32 +19,27 @@ from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.model import Balancers, LoadBalancer, Service
 from labelprop.core.plan import Change, NodePlan, Plan
 from labelprop.core.planning.advice import awaiting_targets, by_hand, how_to_prompt
-from labelprop.core.planning.context import GuardContext
-from labelprop.core.planning.freshness import are_balancers_fresh
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.text import quote, some
 
 
-def hold_exclusions(
-    plan: Plan, services: Sequence[Service], balancers: Balancers, context: GuardContext
-) -> Plan:
+def hold_exclusions(plan: Plan, services: Sequence[Service], balancers: Balancers, seen: Snapshot) -> Plan:
     # A joining Node makes HCCM look in any case.
     excluding = [p for p in plan.nodes if not p.node.joining and any(c.is_exclusion for c in p.writes)]
-    if not (excluding and (at_risk := _would_be_emptied(services, balancers, context))):
+    if not (excluding and (at_risk := _would_be_emptied(services, balancers, seen))):
         return plan
-    message = f"excluding it {_consequence(at_risk, plan, context)}"
-    return plan.amend(_hold(p, lambda change: change.is_exclusion, message, context) for p in excluding)
+    message = f"excluding it {_consequence(at_risk, plan, seen)}"
+    return plan.amend(_hold(p, lambda change: change.is_exclusion, message, seen) for p in excluding)
 
 
-def _would_be_emptied(
-    services: Sequence[Service], balancers: Balancers, context: GuardContext
-) -> list[Service]:
+def _would_be_emptied(services: Sequence[Service], balancers: Balancers, seen: Snapshot) -> list[Service]:
     def is_at_risk(service: Service, balancer: LoadBalancer) -> bool:
         if any(is_healthy(ports) for target in balancer.selectors for ports in target.servers.values()):
             return False
         staying = 0
-        hidden = [balancer.ips[ip] for ip in unexplained_ips(balancer, context.seen.nodes.values())]
-        for node in context.matching(service.selector):
+        hidden = [balancer.ips[ip] for ip in unexplained_ips(balancer, seen.nodes.values())]
+        for node in seen.matching(service.selector):
             states = hidden if hides_its_target(node) else [own_target(balancer, node) or {}]
             if any(map(is_healthy, states)) and can_be_target(node):
                 if node.ready:
@@ -55,13 +50,11 @@ def _would_be_emptied(
     return [service for service in services if any(is_at_risk(service, b) for b in balancers.of(service))]
 
 
-def _why_left_over(service: Service, plan: Plan, context: GuardContext) -> str:
-    if any(awaiting_targets([service], plan, context)):
-        fix = (
-            "Wait for HCCM to add them." if context.config.follow_targets else how_to_prompt(service, context)
-        )
+def _why_left_over(service: Service, plan: Plan, seen: Snapshot) -> str:
+    if any(awaiting_targets([service], plan, seen)):
+        fix = "Wait for HCCM to add them." if seen.config.follow_targets else how_to_prompt(service, seen)
         return f"none of the Nodes that it now selects is a target yet. {fix}"
-    if expected_targets(service, context.seen.nodes.values()):
+    if expected_targets(service, seen.nodes.values()):
         return "none of the Nodes that it now selects is ready and healthy. Repair one, or select another."
     if not service.selector.requirements:
         return "every Node is excluded or leaving. Lift an exclusion, or add a Node."
@@ -71,28 +64,24 @@ def _why_left_over(service: Service, plan: Plan, context: GuardContext) -> str:
     )
 
 
-def guard_lifts(plan: Plan, services: Sequence[Service], context: GuardContext) -> Plan:
+def guard_lifts(plan: Plan, services: Sequence[Service], seen: Snapshot) -> Plan:
     """Lifting an exclusion makes HCCM look too. That matters only to a Service that no ready Node fits."""
     lifting = [p for p in plan.nodes if p.node.excluded and any(map(_is_lift, p.writes))]
-    if not lifting or not (bare := _without_nodes(plan, services, context)):
+    if not lifting or not (bare := _without_nodes(plan, services, seen)):
         return plan
-    balancers = context.seen.balancers
-    plan = replace(plan, needs_balancers=context.seen.services is not None)
-    if context.seen.services is None:
-        return plan.amend(problems=warn_of_lifts(plan, services, context))
-    if balancers is None or not (balancers.failure or are_balancers_fresh(context.seen.stamps)):
-        return replace(plan, waiting=plan.waiting.union(p.node.name for p in lifting))
+    if (balancers := seen.balancers) is None:
+        return replace(plan, needs_balancers=True)
     if balancers.failure:
         message = f"lifting its exclusion could empty the load balancer of Service {bare[0].name}: {balancers.failure}"
-    elif at_risk := _would_be_emptied(bare, balancers, context):
-        message = f"lifting its exclusion {_consequence(at_risk, plan, context)}"
+    elif at_risk := _would_be_emptied(bare, balancers, seen):
+        message = f"lifting its exclusion {_consequence(at_risk, plan, seen)}"
     else:  # Without a token, as for `release`, no load balancer is known.
-        return plan.amend(problems=warn_of_lifts(plan, [s for s in bare if not balancers.of(s)], context))
-    return plan.amend(_hold(node_plan, _is_lift, message, context) for node_plan in lifting)
+        return plan.amend(problems=warn_of_lifts(plan, [s for s in bare if not balancers.of(s)], seen))
+    return plan.amend(_hold(node_plan, _is_lift, message, seen) for node_plan in lifting)
 
 
-def warn_of_lifts(plan: Plan, services: Sequence[Service], context: GuardContext) -> Iterator[Problem]:
-    after = plan.nodes_after(context.seen.nodes).values()
+def warn_of_lifts(plan: Plan, services: Sequence[Service], seen: Snapshot) -> Iterator[Problem]:
+    after = plan.nodes_after(seen.nodes).values()
     for service in services:
         if not any(is_expected(service.selector, node) for node in after):
             message = (
@@ -102,9 +91,9 @@ def warn_of_lifts(plan: Plan, services: Sequence[Service], context: GuardContext
             yield Problem(Reason.NO_TARGETS, message, service=service.name)
 
 
-def _without_nodes(plan: Plan, services: Sequence[Service], context: GuardContext) -> list[Service]:
-    after = plan.nodes_after(context.seen.nodes).values()
-    foreign = context.seen.balancers.foreign if context.seen.balancers else ()
+def _without_nodes(plan: Plan, services: Sequence[Service], seen: Snapshot) -> list[Service]:
+    after = plan.nodes_after(seen.nodes).values()
+    foreign = seen.balancers.foreign if seen.balancers else ()
     served = (service for service in services if service.provisioned and service.name not in foreign)
     return [s for s in served if not any(node.ready and is_expected(s.selector, node) for node in after)]
 
@@ -113,15 +102,13 @@ def _is_lift(change: Change) -> bool:
     return change.key == EXCLUDE and change.new is None
 
 
-def _consequence(at_risk: Sequence[Service], plan: Plan, context: GuardContext) -> str:
+def _consequence(at_risk: Sequence[Service], plan: Plan, seen: Snapshot) -> str:
     return (
         "would make HCCM look at every Service, and remove the last working target of Service "
-        f"{some([service.name for service in at_risk])}: {_why_left_over(at_risk[0], plan, context)}"
+        f"{some([service.name for service in at_risk])}: {_why_left_over(at_risk[0], plan, seen)}"
     )
 
 
-def _hold(
-    node_plan: NodePlan, which: Callable[[Change], bool], message: str, context: GuardContext
-) -> NodePlan:
-    command = by_hand(node_plan, filter(which, node_plan.writes), context)
+def _hold(node_plan: NodePlan, which: Callable[[Change], bool], message: str, seen: Snapshot) -> NodePlan:
+    command = by_hand(node_plan, filter(which, node_plan.writes), seen)
     return node_plan.hold(Reason.LAST_TARGET, which).report(Reason.LAST_TARGET, f"{message} {command}")

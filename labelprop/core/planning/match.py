@@ -2,16 +2,15 @@
 
 import ipaddress
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection
 from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
 from labelprop.core.config import Config
-from labelprop.core.model import Balancers, Fleet, Lookup, Node, Observed, Server
-from labelprop.core.problems import Problem, Reason
+from labelprop.core.model import Fleet, Lookup, Node, Server
 from labelprop.core.provider_id import Provider
-from labelprop.core.text import count, printable, some
+from labelprop.core.text import printable, some
 
 
 class Why(Enum):
@@ -76,63 +75,17 @@ def match_nodes(nodes: Collection[Node], fleet: Fleet, config: Config) -> dict[s
             return Unmatched(Why.SHARED, f"the Node {some(claimants[server.id])} has its server, {fix}")
         if _share_an_address(node.addresses, server.addresses):
             return server
-        return _unread(fleet) if fleet.is_stale(server) else _wrong_address(node, server)
+        return _wrong_address(node, server)
 
-    # Nearly every Node is this plain case, and a controller matches them all on every event.
+    # Nearly every Node is this plain case.
     plain: dict[int | None, Server] = {i: server for i, server in fleet.servers.items() if claims[i] == 1}
     return {node.name: plain.get(node.server_id) or match(node) for node in nodes}
-
-
-def deleted_servers(seen: Observed, config: Config) -> frozenset[int]:
-    """The servers that Nodes name, and that are known to be gone."""
-    named = {node.server_id for node in seen.nodes.values() if node.server_id is not None}
-    unknown = named - seen.fleet.servers.keys()
-    # A server outside our label selector is still there. With none found, the token may be another project's.
-    if config.server_selector.requirements or unknown == named:
-        return frozenset()
-    return frozenset(filter(seen.fleet.lacks, unknown))
-
-
-def may_be_another_project(seen: Observed, matches: Mapping[str, Match]) -> bool:
-    """Whether nothing shows that the token is for this cluster: no Node's server, and no Service's load balancer."""
-    if any(isinstance(match, Server) or match.why is Why.SHARED for match in matches.values()):
-        return False
-    balancers = seen.balancers or Balancers()
-    if any(balancer.service_uid == s.uid for s in seen.services or () for balancer in balancers.of(s)):
-        return False
-    providers = {node.provider for node in seen.nodes.values()}
-    return Provider.CLOUD in providers or (Provider.ROBOT in providers and bool(balancers.foreign))
-
-
-def fleet_problems(
-    seen: Observed, matches: Mapping[str, Match], config: Config, *, matched: int, named: int
-) -> Iterator[Problem]:
-    fleet = seen.fleet
-    if fleet.failure:
-        yield Problem(Reason.HETZNER_FAILED, fleet.failure)
-    if matched or any(isinstance(m, Unmatched) and m.why is Why.SHARED for m in matches.values()):
-        return
-    if not seen.nodes:
-        yield Problem(Reason.NOTHING_MATCHED, "the cluster has no Nodes. Check the kubeconfig and context.")
-    elif all(lookup_for(node, config) is None for node in seen.nodes.values()):
-        message = (
-            "no Node has an hcloud:// providerID. Set hetzner.match: name to match Nodes to servers by name. Or "
-            "install the Hetzner cloud controller manager (HCCM), and start kubelets with --cloud-provider=external."
-        )
-        if not named:
-            yield Problem(Reason.NOTHING_MATCHED, message)
-    elif fleet.listed and not (fleet.failure or fleet.awaited):
-        message = (
-            f"Hetzner lists {count(len(fleet.servers), 'server')}{_narrowed(config)}, and none matches a Node, "
-            "so nothing is removed. Check that the token belongs to this cluster's project."
-        )
-        yield Problem(Reason.NOTHING_MATCHED, message)
 
 
 def _not_found(node: Node, lookup: Lookup, fleet: Fleet, config: Config) -> Unmatched:
     if not fleet.lacks(lookup):
         return _unread(fleet)
-    project = f"the Hetzner project{_narrowed(config)}"
+    project = f"the Hetzner project{narrowed(config)}"
     if node.provider is Provider.OTHER:
         return Unmatched(
             Why.NOT_CLOUD, f"no server in {project} has its name. A group with `names` can reach it."
@@ -150,9 +103,7 @@ def _not_found(node: Node, lookup: Lookup, fleet: Fleet, config: Config) -> Unma
 
 
 def _unread(fleet: Fleet) -> Unmatched:
-    return Unmatched(
-        Why.UNREAD, fleet.failure or "its server has not been read yet, or hetzner.budget has put that off."
-    )
+    return Unmatched(Why.UNREAD, fleet.failure or "its server has not been read.")
 
 
 def _wrong_address(node: Node, server: Server) -> Unmatched:
@@ -180,6 +131,6 @@ def _share_an_address(of_node: tuple[str, ...], of_server: tuple[str, ...]) -> b
     return any(is_in(address, network) for address in of_node for network in of_server)
 
 
-def _narrowed(config: Config) -> str:
+def narrowed(config: Config) -> str:
     selector = config.server_selector.text
     return f" under hetzner.labelSelector ({selector})" if selector else ""

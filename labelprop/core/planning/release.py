@@ -1,31 +1,27 @@
 """Gives up everything of ours on the Nodes."""
 
-from dataclasses import replace
-
 from labelprop.core.labels.keys import Key
 from labelprop.core.labels.ownership import readable_claims, server_sources
 from labelprop.core.model import OWNED_ANNOTATION, Node
 from labelprop.core.plan import Change, NodePlan, Plan
-from labelprop.core.planning.context import GuardContext
 from labelprop.core.planning.diff import lift_gate
 from labelprop.core.planning.drain import why_untouchable
-from labelprop.core.planning.freshness import require_fresh_reads
-from labelprop.core.planning.guards import mark_approved
+from labelprop.core.planning.guards import approve, skip_failed_nodes, wait_for_the_lock
 from labelprop.core.planning.last_target import keep_last_target
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.planning.workloads.rules import assess_impact, hold_harm
 from labelprop.core.policy import Policy
 from labelprop.core.problems import Reason
 
 
-def plan_release(context: GuardContext, *, remove: bool, force: bool = False) -> Plan:
+def plan_release(seen: Snapshot, *, remove: bool, force: bool = False) -> Plan:
     """Removing everything is what `remove` asks for, so the brake has no say. Pods and traffic are still guarded."""
-    nodes = context.seen.nodes
-    ours = [node for _, node in sorted(nodes.items()) if node.owned is not None or node.gated]
-    node_plans = tuple(_release(node, context.config.policy, remove) for node in ours)
-    plan = Plan(node_plans, total=len(nodes), forced=force)
-    for rule in (mark_approved, assess_impact, keep_last_target, hold_harm, require_fresh_reads):
-        plan = rule(plan, context)
-    return replace(plan, forced=True)  # So that the brake counts none of it.
+    ours = [node for _, node in sorted(seen.nodes.items()) if node.owned is not None or node.gated]
+    node_plans = (approve(_release(node, seen.config.policy, remove), seen, forced=force) for node in ours)
+    plan = Plan(tuple(node_plans), total=len(seen.nodes), latch=seen.memory.latch)
+    for rule in (assess_impact, skip_failed_nodes, wait_for_the_lock, keep_last_target, hold_harm):
+        plan = rule(plan, seen)
+    return plan
 
 
 def _release(node: Node, policy: Policy, remove: bool) -> NodePlan:

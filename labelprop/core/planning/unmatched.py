@@ -1,6 +1,6 @@
 """Plans a Node that has no server to go by."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 
 from labelprop.core.config import Config
 from labelprop.core.labels.ownership import GROUP, Claim, server_sources
@@ -20,10 +20,10 @@ _REASONS = {
 }
 
 
-def is_named(name: str, match: Match, config: Config, node_labels: Mapping[str, str] | None = None) -> bool:
+def is_named(node: Node, match: Match, config: Config) -> bool:
     """Whether a group reaches this Node by its own name."""
     has_no_server = isinstance(match, Unmatched) and match.why is Why.NOT_CLOUD
-    return has_no_server and bool(config.group_index.selecting(name, None, node_labels))
+    return has_no_server and bool(config.group_index.selecting(node.name, None, node.labels))
 
 
 def plan_unmatched(
@@ -36,6 +36,7 @@ def plan_unmatched(
     if match.why in (Why.UNREAD, Why.MISSING, Why.NOT_CLOUD):
         # Only the exclusions that we make for a drain or a cordon can change.
         node_plan = diff(node, Desired(), config, undecided=lambda _: True, lifts_gate=False)
+        node_plan = replace(node_plan, groups=None)
     # When no server is found at all, one problem of the cluster speaks for every Node.
     if match.why in _REASONS and (others_match or match.why is not Why.MISSING):
         node_plan = node_plan.report(_REASONS[match.why], match.message)

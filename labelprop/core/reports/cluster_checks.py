@@ -6,10 +6,11 @@ from dataclasses import replace
 from labelprop.core.balancers.targets import expected_targets, is_healthy
 from labelprop.core.config import Config
 from labelprop.core.labels.keys import EXCLUDE, GATE
-from labelprop.core.model import PAUSED_ANNOTATION, LoadBalancer, Node, Observed, Service
+from labelprop.core.model import PAUSED_ANNOTATION, LoadBalancer, Node, Service
 from labelprop.core.plan import Plan
 from labelprop.core.planning.diff import is_control_plane
 from labelprop.core.planning.match import Match, Unmatched, match_nodes
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.problems import Problem, Reason
 from labelprop.core.provider_id import Provider
 from labelprop.core.reports.doctor import Check, Result
@@ -38,7 +39,7 @@ _BAD_TARGETS = (
 )
 
 
-def check_cluster(seen: Observed, plan: Plan, config: Config) -> Iterator[Check]:
+def check_cluster(seen: Snapshot, plan: Plan, config: Config) -> Iterator[Check]:
     nodes = seen.nodes.values()
     problems = list(plan.all_problems())
     matches = match_nodes(nodes, seen.fleet, config)
@@ -50,15 +51,18 @@ def check_cluster(seen: Observed, plan: Plan, config: Config) -> Iterator[Check]
         yield _first_of("server labels", problems, _BAD_LABELS, "all are valid and allowed")
         if config.groups:
             yield from _check_groups(problems)
-        owned = "every annotation is readable" if plan.managed or any(plan.all_changes()) else NOTHING_MANAGED
+        owned = (
+            "every annotation is readable"
+            if any(node.owned for node in nodes) or any(plan.all_changes())
+            else NOTHING_MANAGED
+        )
         yield _first_of("ownership", problems, [Reason.OWNERSHIP_UNREADABLE], owned)
     yield _first_of("held changes", problems, _HELD, "none")
     yield _check_gate(nodes, plan, matches, config)
     paused = [node.name for node in nodes if node.paused]
     fix = f"{{}} left alone. Remove {PAUSED_ANNOTATION} when you are done."
     yield _about("paused", paused, Result.WARN, fix, "no Node is paused")
-    if seen.services is not None:
-        yield from _check_services(seen.services, seen, problems, config)
+    yield from _check_services(seen.services, seen, problems, config)
 
 
 def _check_provider_ids(nodes: Collection[Node], matches: Mapping[str, Match], config: Config) -> Check:
@@ -121,7 +125,7 @@ def _check_gate(nodes: Collection[Node], plan: Plan, matches: Mapping[str, Match
 
 
 def _check_services(
-    services: Sequence[Service], seen: Observed, problems: Sequence[Problem], config: Config
+    services: Sequence[Service], seen: Snapshot, problems: Sequence[Problem], config: Config
 ) -> Iterator[Check]:
     foreign = seen.balancers.foreign if seen.balancers else frozenset()
     yield _about(
@@ -173,7 +177,7 @@ def _has_only_unhealthy_targets(balancer: LoadBalancer) -> bool:
     return bool(checked) and not any(map(is_healthy, checked))
 
 
-def _why_empty(service: Service, seen: Observed) -> str | None:
+def _why_empty(service: Service, seen: Snapshot) -> str | None:
     nodes = seen.nodes.values()
     if nodes and all(node.excluded for node in nodes):
         return f"every Node is excluded, so no load balancer has a target. Remove {EXCLUDE} from one, or add a Node."

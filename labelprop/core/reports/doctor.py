@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from labelprop.core.budget import HOUR, SLOW_DOWN_AT, Budget, Quota, pages, running_low
+from labelprop.core.budget import SLOW_DOWN_AT, Budget, Quota, pages, running_low
 from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
 from labelprop.core.installation import MEMORY_LEASE, Installation
@@ -71,12 +71,11 @@ def account_rights(config: Config, installation: Installation, *, is_controller:
 
 
 def _rights_of_a_pass(config: Config, installation: Installation) -> list[Right]:
-    forgets = "without this, the brake and the request budget forget everything when a process ends"
     return [
         Right("nodes", ("get", "list", "patch")),
         Right("services", ("list", "patch") if config.follow_targets else ("list",)),
-        Right("events", ("create",)),
-        Right("leases", _LEASE_VERBS, forgets, MEMORY_LEASE, installation.namespace),
+        Right("events", ("create", "patch")),
+        Right("leases", _LEASE_VERBS, "", MEMORY_LEASE, installation.namespace),
     ]
 
 
@@ -115,23 +114,17 @@ def account_not_checked(lacking: Right) -> Check:
     return Check("rights", Result.WARN, message)
 
 
-def check_memory(memory: Memory, installation: Installation, now: float, *, is_shared: bool) -> Check:
-    if memory.fault:
-        return Check("memory", Result.FAIL, memory.fault)
-    if not is_shared:
-        return Check(
-            "memory", Result.OK, f"this process's own, since it may not read the Lease {installation.memory}"
-        )
-    lately = count(len(memory.recent_removals(now)), "Node")
+def check_memory(memory: Memory, installation: Installation, lock_fault: str) -> Check:
+    if fault := lock_fault or memory.fault:
+        return Check("memory", Result.FAIL, fault)
+    lately = count(len(memory.removals), "Node")
     return Check(
         "memory", Result.OK, f"the Lease {installation.memory}; {lately} lost a key in the last ten minutes"
     )
 
 
-def check_leader_config(memory: Memory, installed_digest: str | None, now: float) -> Iterator[Check]:
-    """A leader notes its config with its requests, so old requests mean that it is gone."""
-    is_running = any(now - spent.last < HOUR for rows in memory.requests.values() for spent in rows)
-    if is_running and memory.config and installed_digest not in (None, memory.config):
+def check_leader_config(memory: Memory, installed_digest: str | None) -> Iterator[Check]:
+    if memory.config and installed_digest not in (None, memory.config):
         message = (
             "the controller does not run with the installed config, so it may undo what commands do. Look for "
             "BadConfig in its log, or restart it."

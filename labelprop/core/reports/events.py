@@ -2,13 +2,13 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from labelprop.core.installation import Installation
 from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.labels.ownership import DRAIN, readable_claims
-from labelprop.core.model import Node, Observed, Service
+from labelprop.core.model import Node, Service
 from labelprop.core.plan import NodePlan, Plan, problem_on
 from labelprop.core.problems import Problem, Reason, Severity
 from labelprop.core.text import count, some
@@ -67,17 +67,17 @@ def uncordon_events(old: Node, new: Node, installation: Installation) -> Iterato
         yield _event(new, STILL_DRAINED, message, new.version, warning=True)
 
 
-def problem_events(plan: Plan, seen: Observed) -> Iterator[Event]:
-    services = {service.name: service for service in seen.services or ()}
+def problem_events(plan: Plan, nodes: Mapping[str, Node], services: Iterable[Service]) -> Iterator[Event]:
+    by_name = {service.name: service for service in services}
     by_reason = defaultdict(list)
-    for problem in (*plan.all_problems(), *_braked_nodes(plan), *_on_held_nodes(plan, seen)):
-        if about := seen.nodes.get(problem.node) or services.get(problem.service):
+    for problem in (*plan.all_problems(), *_braked_nodes(plan), *_on_held_nodes(plan, nodes)):
+        if about := nodes.get(problem.node) or by_name.get(problem.service):
             by_reason[problem.reason].append((about, problem))
     for reason, found in by_reason.items():
         warning = reason.severity is not Severity.NOTICE or reason is Reason.AFFECTS_WORKLOAD
         if len(found) > MOST_EVENTS:
             message = f"{len(found)} problems such as {found[0][1]}"
-            tripped = plan.latch.since if plan.latch and reason is Reason.BRAKED else ""
+            tripped = plan.latch.since if reason is Reason.BRAKED else ""
             yield _event(None, reason, message, *filter(None, [str(tripped)]), warning=warning)
         else:
             for about, problem in found:
@@ -98,14 +98,14 @@ def _braked_nodes(plan: Plan) -> Iterator[Problem]:
         held = [change for change in node_plan.changes if change.held is Reason.BRAKED]
         kind = "removals" if any(c.is_removal for c in held) else "take-outs"
         text = "; ".join(map(str, held))
-        subject = f"{plan.latch.since if plan.latch else ''} {text}"
+        subject = f"{plan.latch.since} {text}"
         yield problem_on(node_plan.node, Reason.BRAKED, advice.get(kind, "") + text, subject)
 
 
-def _on_held_nodes(plan: Plan, seen: Observed) -> Iterator[Problem]:
+def _on_held_nodes(plan: Plan, nodes: Mapping[str, Node]) -> Iterator[Problem]:
     for problem in plan.problems:
-        for name in sorted(problem.nodes & seen.nodes.keys()):
-            yield problem_on(seen.nodes[name], problem.reason, problem.message, problem.subject)
+        for name in sorted(problem.nodes & nodes.keys()):
+            yield problem_on(nodes[name], problem.reason, problem.message, problem.subject)
 
 
 def _event(

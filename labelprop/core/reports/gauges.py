@@ -1,11 +1,11 @@
 """How a running controller is doing."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from labelprop.core.budget import Quota
-from labelprop.core.model import Observed
+from labelprop.core.model import Node
 from labelprop.core.plan import Plan
 from labelprop.core.problems import Reason
 
@@ -21,24 +21,22 @@ class Gauges:
     held: Mapping[Reason, int] = field(default_factory=dict)
     interval: float = 0
     """Between full passes, once stretched to fit the budget."""
+    overdue: float = 0
     quota: Quota | None = None
     services: int = 0
     services_in_step: int = 0
     harmed_workloads: int = 0
 
 
-def leader_gauges(plan: Plan, seen: Observed, interval: float, quota: Quota | None, in_step: int) -> Gauges:
+def gauges_of(standing: Plan, nodes: Collection[Node], services: int) -> Gauges:
     return Gauges(
-        leader=True,
-        nodes=plan.total,
-        matched=plan.matched,
-        gated=sum(node.gated for node in seen.nodes.values()),
-        excluded=sum(node.excluded for node in seen.nodes.values()),
-        problems=Counter(p.reason for p in {p.identity: p for p in plan.all_problems()}.values()),
-        held=Counter(change.held for change in plan.all_changes() if change.held),
-        interval=interval,
-        quota=quota,
-        services=len(seen.services or ()),
-        services_in_step=in_step,
-        harmed_workloads=sum(impact.harmed for impact in plan.impact),
+        nodes=len(nodes),
+        matched=standing.matched,
+        gated=sum(node.gated for node in nodes),
+        excluded=sum(node.excluded for node in nodes),
+        problems=Counter(p.reason for p in {p.identity: p for p in standing.all_problems()}.values()),
+        held=Counter(change.held for change in standing.all_changes() if change.held),
+        services=services,
+        services_in_step=standing.services_in_step or 0,
+        harmed_workloads=sum(impact.harmed for impact in standing.impact),
     )

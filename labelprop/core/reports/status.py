@@ -14,10 +14,11 @@ from labelprop.core.balancers.targets import (
 from labelprop.core.config import Config
 from labelprop.core.labels.keys import Key
 from labelprop.core.labels.ownership import readable_claims
-from labelprop.core.model import Health, LoadBalancer, Node, Observed, Server, Service
+from labelprop.core.model import Health, LoadBalancer, Node, Server, Service
 from labelprop.core.plan import NodePlan, Plan
 from labelprop.core.planning.desired import Desired, desired_for
 from labelprop.core.planning.match import Match, Unmatched, match_nodes
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.problems import Problem
 
 
@@ -109,7 +110,7 @@ class Status:
     """Node names by server ID."""
 
 
-def make_status(nodes: Sequence[Node], seen: Observed, plan: Plan, config: Config) -> Status:
+def make_status(nodes: Sequence[Node], seen: Snapshot, plan: Plan, config: Config) -> Status:
     plans = {node_plan.node.name: node_plan for node_plan in plan.nodes}
     matches = match_nodes(seen.nodes.values(), seen.fleet, config)
     by_server = {node.server_id: node for node in seen.nodes.values()}
@@ -131,7 +132,7 @@ def make_status(nodes: Sequence[Node], seen: Observed, plan: Plan, config: Confi
         tuple(
             _node_status(plans.get(node.name) or NodePlan(node), matches[node.name], config) for node in nodes
         ),
-        tuple(map(balancer_status, seen.services or ())),
+        tuple(map(balancer_status, seen.services)),
         tuple(problem for problem in plan.problems if problem.node in shown),
         {server_id: node.name for server_id, node in by_server.items()},
     )

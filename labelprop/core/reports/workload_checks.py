@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from labelprop.core.labels.ownership import readable_claims
-from labelprop.core.model import Node, Observed, Taint
+from labelprop.core.model import Node, Taint
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.planning.workloads.fit import can_affect, fits
 from labelprop.core.pods import Edit, Placement, Workload
 from labelprop.core.policy import Policy, WorkloadMode
@@ -41,7 +42,7 @@ def check_approvals(policy: Policy, now: float) -> Iterator[Check]:
         yield Check("approvals", Result.OK, some([f"{a} (until {a.until})" for a in policy.approvals]))
 
 
-def check_own_pod(own: Collection[tuple[Workload, Placement]], seen: Observed) -> Iterator[Check]:
+def check_own_pod(own: Collection[tuple[Workload, Placement]], seen: Snapshot) -> Iterator[Check]:
     """Once a taint of ours keeps our own pod off every Node, nothing is left running to take it off again."""
     for workload, placement in own:
         nodes = [node for node in seen.nodes.values() if not node.departing]

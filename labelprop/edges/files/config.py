@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +40,7 @@ def read_config(path: Path) -> Config:
     return parse_config(read_text(path, MOST_BYTES), file_name(path))
 
 
+@lru_cache(maxsize=2)  # `run` reads its config every few seconds.
 def parse_config(text: str, name: str) -> Config:
     """`name` stands for the file in messages."""
     documents = parse_documents(text, name)

@@ -2,15 +2,17 @@
 
 import json
 import re
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from labelprop.core.config import Config
 from labelprop.core.errors import BadInput
-from labelprop.core.labels.selector import Selector
-from labelprop.core.model import Fleet, Node, Observed, Server, Service
+from labelprop.core.model import Balancers, Fleet, Node, Server, Service
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.pods import DAEMON_SET, Placement, Workload, Workloads
 from labelprop.core.text import printable, quote
 from labelprop.edges.files.text import MIB, STDIN, file_name, read_text
@@ -37,9 +39,7 @@ _JSON = re.compile(r"\s*+(?:[{\[]|null\s*+\Z)")
 Item = TypeVar("Item")
 
 
-def read_snapshots(
-    servers_path: Path, nodes_path: Path, selector: Selector, annotation_keys: Collection[str] = ()
-) -> Observed:
+def read_snapshots(servers_path: Path, nodes_path: Path, config: Config) -> Snapshot:
     if servers_path == nodes_path == STDIN:
         raise BadInput("only one of --servers and --nodes can be `-`. Save the other to a file.")
     servers: dict[int, Server] = {}
@@ -51,7 +51,7 @@ def read_snapshots(
     nodes: dict[str, Node] = {}
     services: list[Service] = []
     others: dict[str, list[Json]] = {kind: [] for kind in _WORKLOAD_KINDS}
-    for found in _read(nodes_path, _NODES, "items", partial(_parse_object, annotation_keys)):
+    for found in _read(nodes_path, _NODES, "items", partial(_parse_object, config.annotation_keys)):
         if isinstance(found, dict):
             others[found["kind"]].append(found)
         elif isinstance(found, Service):
@@ -60,12 +60,11 @@ def read_snapshots(
             raise BadInput(
                 f"{file_name(nodes_path)}: Node {quote(found.name)} is there twice. Save `{_NODES}` again."
             )
-    return Observed(
-        nodes,
-        Fleet({i: server for i, server in servers.items() if selector.matches(server.labels)}),
-        services,
-        workloads=_workloads(others, file_name(nodes_path)),
+    fleet = Fleet(
+        {i: server for i, server in servers.items() if config.server_selector.matches(server.labels)}
     )
+    workloads = _workloads(others, file_name(nodes_path))
+    return Snapshot(config, time.time(), nodes, fleet, services, Balancers(), workloads, is_preview=True)
 
 
 def _workloads(objects: Mapping[str, list[Json]], name: str) -> Workloads:

@@ -24,8 +24,11 @@ from labelprop.edges.retry import ATTEMPTS, retry_after, root_cause, with_retrie
 from labelprop.edges.shapes import Json, WrongShape
 
 TIMEOUT = 20
-WRITE_TIMEOUT = 6
-"""The API server gives a write up after this long, so a deposed leader's cannot land late."""
+WRITE_TIMEOUT = 18
+"""The API server gives a write up after this long, so one that began under the lock cannot land after it.
+
+That leaves time for an admission webhook that hangs: the API server waits 10 s for one before it goes on.
+"""
 WATCH_SECONDS = 20
 """The API server ends each watch after this long. One that outlives it has gone silent."""
 PAGE_SIZE = 250
@@ -83,7 +86,6 @@ class Api:
         *,
         query: Query | None = None,
         attempts: int = ATTEMPTS,
-        timeout: float | None = None,
         fence: Callable[[], None] = lambda: None,
     ) -> Json:
         """`fence` runs before each attempt, and raises to forbid it."""
@@ -91,9 +93,7 @@ class Api:
         def attempt() -> Json:
             login = self._session.login()  # Before the fence, since a credential plugin can take long.
             fence()
-            with self._open(
-                login, verb, resource, name, query or {}, body, timeout or self._timeout
-            ) as reply:
+            with self._open(login, verb, resource, name, query or {}, body, self._timeout) as reply:
                 return _parse(reply.data)
 
         return with_retries(attempt, attempts)

@@ -1,51 +1,46 @@
 """Nodes, Services and Events, and the Lease and ConfigMap of our installation."""
 
-import copy
+import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
-from typing import Self
 
 from labelprop.core.editing.exportable import Evidence
 from labelprop.core.errors import ApiFailure
-from labelprop.core.installation import MEMORY_LEASE, Installation
+from labelprop.core.installation import Installation
 from labelprop.core.model import TARGETS_ANNOTATION, Node, Service
-from labelprop.core.pods import Placement, Workloads
+from labelprop.core.pods import Workloads
 from labelprop.core.reports.events import Event
 from labelprop.core.watching import Progress, no_progress
 from labelprop.edges.kube.api import Api, Resource, checked_shapes
 from labelprop.edges.kube.evidence import read_evidence
-from labelprop.edges.kube.installation import NAME_LABEL, find_installation, read_installed_config
-from labelprop.edges.kube.lease import LEASES
+from labelprop.edges.kube.installation import find_installation, read_installed_config
+from labelprop.edges.kube.lease import Leases
 from labelprop.edges.kube.watch import Watch
 from labelprop.edges.kube.workloads import read_workloads
 from labelprop.edges.kube_json import node_patch, object_name, object_version, parse_node, parse_service
 from labelprop.edges.retry import unless_missing
 from labelprop.edges.shapes import Json, field
 
-MEMORY_ANNOTATION = "labelprop/state"
-
 NODES = Resource("nodes")
 SERVICES = Resource("services")
 EVENTS = Resource("events")
-
-
-@dataclass
-class _Kept:
-    keys: frozenset[str] = frozenset()
 
 
 class Cluster:
     def __init__(self, api: Api, installation: Callable[[], Installation] | None = None) -> None:
         self._api = api
         self._installation = cache(installation or partial(find_installation, api))
-        self._fences: tuple[Callable[[], None], ...] = ()
-        self._kept = _Kept()
+        self.annotation_keys: Collection[str] = ()
+        """The annotations that the config names. A Node shows only these, and those that are ours."""
 
-    @property
-    def clock_offset(self) -> float:
-        return self._api.clock_offset
+    def now(self) -> float:
+        """On the API server's clock."""
+        return time.time() + self._api.clock_offset
+
+    def leases(self, name: str) -> Leases:
+        return Leases(self._api, self.installation().namespace, name)
 
     def installation(self) -> Installation:
         return self._installation()
@@ -53,22 +48,6 @@ class Cluster:
     def installed_config(self) -> tuple[str, str] | None:
         """Where it is, and its text."""
         return read_installed_config(self._api, self.installation())
-
-    def fenced(self, fence: Callable[[], None]) -> Self:
-        """A view that also calls `fence` before each write to a Node or Service, retries included."""
-        view = copy.copy(self)
-        view._fences = (*self._fences, fence)
-        return view
-
-    def keeping(self, annotation_keys: frozenset[str]) -> Self:
-        """A view whose Nodes show these annotations."""
-        view = copy.copy(self)
-        view._kept = _Kept(annotation_keys)
-        return view
-
-    def keep(self, annotation_keys: frozenset[str]) -> None:
-        """Changes those annotations, for this view's watches and fenced views too."""
-        self._kept.keys = annotation_keys
 
     def watch_nodes(self) -> Watch[Node]:
         return Watch(self._api, NODES, self._parse_node)
@@ -86,18 +65,21 @@ class Cluster:
         with checked_shapes():
             return unless_missing(lambda: self._parse_node(self._api.request("get", NODES, name)))
 
-    def patch_node(self, before: Node, after: Node) -> Node:
+    def patch_node(self, before: Node, after: Node, fence: Callable[[], None]) -> Node:
         """The Node as the reply shows it. Raises with status 409 when it is no longer `before`."""
         # The reply must show an annotation that we remove, should a webhook have kept it.
-        keys = self._kept.keys.union(before.annotations.keys() - after.annotations.keys())
+        keys = {*self.annotation_keys, *before.annotations}
         with checked_shapes():
-            return parse_node(self._patch(NODES, before.name, node_patch(before, after)), keys)
+            reply = self._api.request("patch", NODES, before.name, node_patch(before, after), fence=fence)
+            return parse_node(reply, keys)
 
-    def annotate_service(self, service: Service, annotation: str | None) -> Service:
+    def annotate_service(
+        self, service: Service, annotation: str | None, fence: Callable[[], None] = lambda: None
+    ) -> Service:
         """Raises with status 409 when the Service has changed, unless it is given with no version."""
         metadata = {"resourceVersion": service.version, "annotations": {TARGETS_ANNOTATION: annotation}}
         with checked_shapes():
-            reply = self._patch(SERVICES, service.name, {"metadata": metadata})
+            reply = self._api.request("patch", SERVICES, service.name, {"metadata": metadata}, fence=fence)
             if _annotations(reply).get(TARGETS_ANNOTATION) != annotation:
                 raise ApiFailure(
                     f"Kubernetes accepted the patch, but its reply lacks our change to {TARGETS_ANNOTATION}. "
@@ -115,72 +97,26 @@ class Cluster:
                 if TARGETS_ANNOTATION in _annotations(raw)
             ]
 
-    def workloads(
-        self,
-        matters: Callable[[Placement], bool],
-        nodes: Collection[str] | None,
-        namespaces: Collection[str] | None,
-    ) -> Workloads:
-        return read_workloads(self._api, self.installation(), matters, nodes, namespaces)
+    def workloads(self) -> Workloads:
+        return read_workloads(self._api, self.installation())
 
     def evidence(self) -> tuple[dict[str, Evidence], str]:
         return read_evidence(self._api)
 
     def publish(self, event: Event) -> None:
+        """An Event lives for an hour, so one that is there already is renewed."""
         body = _format_event(event)
+        namespace = body["metadata"]["namespace"]
         try:
-            self._api.request("create", EVENTS, f"{body['metadata']['namespace']}/", body, attempts=1)
+            self._api.request("create", EVENTS, f"{namespace}/", body, attempts=1)
         except ApiFailure as failure:
             if failure.status != 409:
                 raise
-
-    def read_memory(self) -> tuple[str | None, str]:
-        """Its text, and the version to write it back with. That names the Lease too, so as to tell a new one."""
-        return self._read_memory(self.installation().namespace)
-
-    def write_memory(self, text: str, version: str) -> str:
-        """Returns the new version. Raises with status 409 when someone else wrote first."""
-        metadata = {
-            "name": MEMORY_LEASE,
-            "resourceVersion": version.rpartition("/")[2],
-            "labels": {NAME_LABEL: "labelprop"},
-            "annotations": {MEMORY_ANNOTATION: text},
-        }
-        verb, name = ("update", MEMORY_LEASE) if version else ("create", "")
-        with checked_shapes():
-            lease = self._api.request(
-                verb, LEASES, f"{self.installation().namespace}/{name}", {"metadata": metadata}
-            )
-            if _annotations(lease).get(MEMORY_ANNOTATION) != text:
-                raise ApiFailure(
-                    f"an admission webhook or policy changes its annotation {MEMORY_ANNOTATION}."
-                )
-            return _memory_version(lease)
-
-    def delete_memory(self) -> None:
-        if self.read_memory()[1]:
-            unless_missing(lambda: self._api.request("delete", LEASES, self.installation().memory))
-
-    def _read_memory(self, namespace: str) -> tuple[str | None, str]:
-        with checked_shapes():
-            lease = unless_missing(lambda: self._api.request("get", LEASES, f"{namespace}/{MEMORY_LEASE}"))
-            return (
-                (_annotations(lease).get(MEMORY_ANNOTATION), _memory_version(lease)) if lease else (None, "")
-            )
+            renewal = {name: body[name] for name in ("lastTimestamp", "message")}
+            self._api.request("patch", EVENTS, f"{namespace}/{event.name}", renewal, attempts=1)
 
     def _parse_node(self, raw: object) -> Node:
-        return parse_node(raw, self._kept.keys)
-
-    def _patch(self, resource: Resource, name: str, patch: Json) -> Json:
-        def fence() -> None:
-            for check in self._fences:
-                check()
-
-        return self._api.request("patch", resource, name, patch, fence=fence)
-
-
-def _memory_version(lease: Json) -> str:
-    return f"{field(field(lease, 'metadata', dict), 'uid', str)}/{object_version(lease)}"
+        return parse_node(raw, self.annotation_keys)
 
 
 def _annotations(raw: object) -> Json:

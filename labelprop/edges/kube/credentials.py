@@ -32,13 +32,6 @@ def load_credentials(kubeconfig: str | None, context: str | None, environ: Mappi
     return _access_by_service_account(environ)
 
 
-def own_namespace(environ: Mapping[str, str], otherwise: str = "kube-system") -> str:
-    if namespace := environ.get("POD_NAMESPACE"):
-        return namespace
-    path = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
-    return path.read_text().strip() if path.is_file() else otherwise
-
-
 def _home_kubeconfig(environ: Mapping[str, str]) -> str | None:
     path = Path(environ.get("HOME", "/"), ".kube", "config")
     return str(path) if os.access(path, os.F_OK) else None

@@ -3,7 +3,7 @@
 from functools import partial
 
 from labelprop.core.errors import ApiFailure, BadInput
-from labelprop.core.installation import CONFIG_KEY, DEFAULT_NAME, DEFAULT_NAMESPACE, Installation
+from labelprop.core.installation import CONFIG_KEY, DEFAULT_NAME, Installation
 from labelprop.core.text import some
 from labelprop.edges.kube.api import Api, Resource, checked_shapes
 from labelprop.edges.kube_json import object_name
@@ -17,17 +17,14 @@ _BINDINGS = Resource("clusterrolebindings", "rbac.authorization.k8s.io")
 _CONFIG_MAPS = Resource("configmaps")
 
 
-def find_installation(
-    api: Api, namespace: str | None = None, own_namespace: str = DEFAULT_NAMESPACE
-) -> Installation:
-    """`own_namespace` stands in when we may not list bindings, as in a pod from the 0.1 chart."""
+def find_installation(api: Api, namespace: str | None = None) -> Installation:
     try:
         bound = _bound_accounts(api)
     except ApiFailure as failure:
         if failure.status != 403:
             raise
         if not namespace:
-            return Installation(own_namespace, found_by="assumed, since we may not list ClusterRoleBindings")
+            return Installation(found_by="assumed, since we may not list ClusterRoleBindings")
         bound = []
     installed = {place for _, place, _ in bound}
     if namespace and installed and namespace not in installed:

@@ -3,30 +3,40 @@
 from datetime import UTC, datetime
 from functools import partial
 
-from labelprop.core.model import LEASE_NAME, Lease
+from labelprop.core.errors import ApiFailure
+from labelprop.core.model import Lease
 from labelprop.edges.kube.api import Api, Resource, checked_shapes
+from labelprop.edges.kube.installation import NAME_LABEL
 from labelprop.edges.kube_json import parse_time
 from labelprop.edges.retry import unless_missing
 from labelprop.edges.shapes import field
 
 LEASES = Resource("leases", "coordination.k8s.io")
-_TIMEOUT = 3
-"""Short, and with no retries: the election tries again by itself, and must do so within its deadline."""
+MEMORY_ANNOTATION = "labelprop/state"
 
 
 class Leases:
-    def __init__(self, api: Api, namespace: str) -> None:
+    """One Lease of ours."""
+
+    def __init__(self, api: Api, namespace: str, name: str) -> None:
         self._api = api
         self._namespace = namespace
+        self._name = name
 
     def read(self) -> Lease:
-        get = partial(self._api.request, "get", LEASES, f"{self._namespace}/{LEASE_NAME}")
-        return unless_missing(lambda: parse_lease(get(attempts=1, timeout=_TIMEOUT))) or Lease()
+        get = partial(self._api.request, "get", LEASES, f"{self._namespace}/{self._name}")
+        return unless_missing(lambda: parse_lease(get())) or Lease()
 
     def write(self, lease: Lease) -> Lease:
         """Raises with status 409 when someone else wrote first."""
         body = {
-            "metadata": {"name": LEASE_NAME, "resourceVersion": lease.version},
+            "metadata": {
+                "name": self._name,
+                "resourceVersion": lease.version,
+                "uid": lease.uid,  # Or the API server would make a deleted Lease anew.
+                "labels": {NAME_LABEL: "labelprop"},
+                "annotations": {} if lease.memory is None else {MEMORY_ANNOTATION: lease.memory},
+            },
             "spec": {
                 "holderIdentity": lease.holder,
                 "leaseDurationSeconds": lease.seconds,
@@ -35,14 +45,19 @@ class Leases:
                 "leaseTransitions": lease.transitions,
             },
         }
-        verb, name = ("update", LEASE_NAME) if lease.version else ("create", "")
-        return parse_lease(
-            self._api.request(verb, LEASES, f"{self._namespace}/{name}", body, attempts=1, timeout=_TIMEOUT)
-        )
+        verb, name = ("update", self._name) if lease.version else ("create", "")
+        written = parse_lease(self._api.request(verb, LEASES, f"{self._namespace}/{name}", body))
+        if written.memory != lease.memory:
+            raise ApiFailure(f"an admission webhook or policy changes its annotation {MEMORY_ANNOTATION}.")
+        return written
+
+    def delete(self) -> None:
+        unless_missing(lambda: self._api.request("delete", LEASES, f"{self._namespace}/{self._name}"))
 
 
 def parse_lease(raw: object) -> Lease:
     with checked_shapes():
+        metadata = field(raw, "metadata", dict)
         spec = field(raw, "spec", dict, {})
         return Lease(
             field(spec, "holderIdentity", str, ""),
@@ -50,7 +65,9 @@ def parse_lease(raw: object) -> Lease:
             parse_time(field(spec, "acquireTime", str, "")),
             parse_time(field(spec, "renewTime", str, "")),
             field(spec, "leaseTransitions", int, 0),
-            field(field(raw, "metadata", dict), "resourceVersion", str),
+            field(metadata, "resourceVersion", str),
+            field(metadata, "uid", str, ""),
+            field(metadata, "annotations", dict, {}).get(MEMORY_ANNOTATION),
         )
 
 

@@ -1,5 +1,7 @@
 """Whatever keys, values and names look like, an export read back by `push` asks for exactly what was there."""
 
+from dataclasses import replace
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -45,7 +47,7 @@ def test_an_export_asks_for_exactly_what_the_nodes_have(tmp_path_factory, fleet,
 
     declared = read_declarations([path])
     assert [*declared.faults, *(fault for group in declared.groups for fault in group.faults)] == []
-    config = declared.config_for(config)
+    config = declared.config_for(replace(config, codec=export.codec))
     pusher = Pusher(declared.groups, (), config.codec, prune=False, force=False)
     for _, server in machines:
         labels = pusher.plan(server).labels

@@ -12,8 +12,10 @@ from labelprop.core.labels.codec import Codec
 from labelprop.core.labels.keys import EXCLUDE, GATE, Key
 from labelprop.core.labels.ownership import readable_claims
 from labelprop.core.labels.selector import parse_selector
-from labelprop.core.model import Fleet, Node, Observed, Server, Service, Taint
+from labelprop.core.model import Balancers, Fleet, Node, Server, Service, Taint
 from labelprop.core.planning.planner import make_plan
+from labelprop.core.planning.snapshot import Snapshot
+from labelprop.core.pods import Workloads
 from labelprop.core.policy import MaxDisrupted, Policy
 
 KOPS = "node-label.kops.k8s.io."
@@ -49,7 +51,13 @@ nodes = st.builds(
 def observed(nodes, labels, services=()):
     nodes = [replace(node, name=f"n{i}", provider_id=f"hcloud://{i}") for i, node in enumerate(nodes)]
     servers = {i: Server(i, f"n{i}", server) for i, server in enumerate(labels)}
-    return Observed({node.name: node for node in nodes}, Fleet(servers), services)
+    return Snapshot(
+        Config(), NOW, {node.name: node for node in nodes}, Fleet(servers), services, Balancers(), Workloads()
+    )
+
+
+def plan_under(seen, config, **options):
+    return make_plan(replace(seen, config=config), **options)
 
 
 def after(seen, plan):
@@ -62,8 +70,8 @@ def test_a_second_pass_plans_nothing_and_only_our_own_is_removed(node, history):
     for labels, config in history:
         seen = observed([node], [labels])
         owned, before = readable_claims(node.owned), node
-        seen = after(seen, make_plan(seen, config, NOW))
-        assert [c for c in make_plan(seen, config, NOW).all_changes() if c.held != "GateHeld"] == []
+        seen = after(seen, plan_under(seen, config))
+        assert [c for c in plan_under(seen, config).all_changes() if c.held != "GateHeld"] == []
 
         node = seen.nodes["n0"]
         had = [*map(Key, before.labels), *(taint.key for taint in before.taints if taint.key.name != GATE)]
@@ -83,9 +91,9 @@ def test_a_second_pass_plans_nothing_and_only_our_own_is_removed(node, history):
 
 @given(nodes, server_labels, configs, st.sampled_from([Fleet(), Fleet(failure="down")]))
 def test_with_no_server_to_go_by_nothing_changes(node, labels, config, fleet):
-    seen = observed([node], [labels])
-    seen = after(seen, make_plan(seen, config, NOW))
-    assert list(make_plan(replace(seen, fleet=fleet), config, NOW, force=True).all_changes()) == []
+    seen = observed([replace(node, cordoned=False)], [labels])  # A cordon's exclusion needs no server.
+    seen = after(seen, plan_under(seen, config))
+    assert list(plan_under(replace(seen, fleet=fleet), config, force=True).all_changes()) == []
 
 
 @given(
@@ -98,7 +106,7 @@ def test_every_service_with_a_ready_target_keeps_one_of_them(cluster, selectors,
     nodes, *rounds = zip(*cluster, strict=True)
     for labels in rounds:
         seen = observed(nodes, labels, services)
-        done = after(seen, make_plan(seen, config, NOW, force=True))
+        done = after(seen, plan_under(seen, config, force=True))
         for service in services:
             was, now = (
                 {n.name for n in expected_targets(service, s.nodes.values()) if n.ready} for s in (seen, done)
@@ -106,17 +114,6 @@ def test_every_service_with_a_ready_target_keeps_one_of_them(cluster, selectors,
             serving = {name for name in was if not seen.nodes[name].joining}
             assert was & now or not serving
         nodes = done.nodes.values()
-
-
-def test_the_fewest_nodes_are_held_where_greed_would_hold_three():
-    # n0 serves the most Services, but n1 and n2 between them serve all six.
-    serves = [{"s1", "s2", "s4", "s5"}, {"s1", "s2", "s3"}, {"s4", "s5", "s6"}, {"s3"}, {"s6"}]
-    services = [Service(f"default/s{i}", parse_selector(f"s{i}")) for i in range(1, 7)]
-    seen = observed(
-        [Node("n", labels=dict.fromkeys(keys, "")) for keys in serves], [{"lp/exclude-lb": ""}] * 5, services
-    )
-    plan = make_plan(seen, Config(), NOW)
-    assert [problem.node for problem in plan.all_problems()] == ["n1", "n2"]
 
 
 @pytest.mark.parametrize(
@@ -137,7 +134,7 @@ def test_the_fewest_nodes_are_held_where_greed_would_hold_three():
 )
 def test_the_brake_spares_first_labels_and_departing_nodes(details, held):
     seen = observed([Node("n", **details)], [{"lp/exclude-lb": "true"}])
-    plan = make_plan(seen, Config(policy=Policy(max_disrupted=MaxDisrupted(0, percent=False))), NOW)
+    plan = plan_under(seen, Config(policy=Policy(max_disrupted=MaxDisrupted(0, percent=False))))
     assert any(change.held for change in plan.all_changes()) == held
 
 
@@ -150,9 +147,11 @@ def test_the_brake_spares_first_labels_and_departing_nodes(details, held):
     ],
 )
 def test_a_gate_that_stays_for_five_minutes_is_a_problem_with_its_cause(provider_id, fleet, cause):
-    seen = Observed({"n": Node("n", provider_id, taints=(Taint(Key(GATE, "NoSchedule")),))}, fleet)
-    assert make_plan(seen, Config(), now=299).nodes == ()
-    [node_plan] = make_plan(seen, Config(), now=301).nodes
+    seen = Snapshot(
+        Config(), 299, {"n": Node("n", provider_id, taints=(Taint(Key(GATE, "NoSchedule")),))}, fleet
+    )
+    assert make_plan(seen).nodes == ()
+    [node_plan] = make_plan(replace(seen, now=301)).nodes
     [problem] = node_plan.problems
     assert (problem.reason, node_plan.changes) == ("GateStuck", ())
     assert cause in problem.message

@@ -10,8 +10,9 @@ from labelprop.core.config import NO_CONFIG, Config
 from labelprop.core.groups import Entry, Group
 from labelprop.core.labels.keys import ANNOTATION, Key
 from labelprop.core.labels.selector import parse_selector
-from labelprop.core.model import Fleet, Node, Observed, Server
+from labelprop.core.model import Fleet, Node, Server
 from labelprop.core.planning.planner import make_plan
+from labelprop.core.planning.snapshot import Snapshot
 
 A, B, TAINT, NOTE = Key("a"), Key("b"), Key("a", "NoSchedule"), Key("a", ANNOTATION)
 KEYS = (A, B, TAINT, NOTE)
@@ -80,7 +81,7 @@ def expected(key, node, server, config):
 
 
 def synced(node, fleet, config):
-    plan = make_plan(Observed({"n": node}, fleet), config, 0, force=True)
+    plan = make_plan(Snapshot(config, 0, {"n": node}, fleet), force=True)
     return plan.nodes_after({"n": node})["n"]
 
 
@@ -122,6 +123,6 @@ def test_having_no_config_removes_nothing_and_an_empty_one_does(server, config):
 def test_every_value_that_goes_or_falls_back_in_a_wipe_counts_toward_the_brake(server, config):
     node = synced(Node("n", "hcloud://1"), Fleet({1: server}), config)
     wiped = replace(server, labels={})
-    plan = make_plan(Observed({"n": node}, Fleet({1: wiped})), config, 0)
+    plan = make_plan(Snapshot(config, 0, {"n": node}, Fleet({1: wiped})))
     counted = {change.key for change in plan.all_changes() if change.is_removal}
     assert counted == {key for key in KEYS if node.get(key) not in (None, expected(key, node, wiped, config))}

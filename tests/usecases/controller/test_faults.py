@@ -1,20 +1,14 @@
 """`run` when an outside API fails: Nodes stay as they are, it shows, there is no storm, and it heals."""
 
 import socket
+import sys
 import threading
 from pathlib import Path
 
 import pytest
 
-from labelprop.core.config import Config
-from labelprop.core.planning import freshness
-from labelprop.edges.hetzner.api import Hetzner
-from labelprop.edges.kube.api import Api
-from labelprop.edges.kube.cluster import Cluster
-from labelprop.edges.kube.credentials import load_credentials
-from labelprop.edges.metrics import Metrics
-from labelprop.usecases.controller.loop import Controller
 from tests.testbed.kube import EXCLUDE, GATE
+from tests.testbed.replica import Replica
 from tests.testbed.waiting import until
 
 
@@ -137,48 +131,6 @@ def test_a_refused_patch_backs_off_and_does_not_stop_the_others(bed, start):
     until(lambda: bed.kube.having("team") == ["fine", "refused"])
 
 
-def in_this_process(bed, monitor):
-    """For what takes minutes at the real thresholds."""
-    cloud = Hetzner(lambda: bed.hetzner.token, bed.hetzner.endpoint)
-    cluster = Cluster(Api(lambda: load_credentials(bed.environment["KUBECONFIG"], None, {})))
-    controller = Controller(cloud, cluster, Config(), monitor)
-    threading.Thread(target=controller.run, daemon=True).start()
-    bed.callback(controller.stop)
-    return controller
-
-
-def test_a_delayed_removal_is_not_made_on_old_evidence(bed, monkeypatch):
-    monkeypatch.setattr(freshness, "FRESH_ENOUGH", 0.7)
-    server = bed.add("a", {"lp.team": "x"})
-    bed.sync()
-    server.labels = {}
-    proxy = bed.proxy()
-
-    def refuse_and_restore(method, _):
-        if method == "PATCH":
-            proxy.fault, server.labels = None, {"lp.team": "x", "lp.marker": "1"}
-            return 422
-        return None
-
-    proxy.fault = refuse_and_restore
-    bed.forget_requests()
-    in_this_process(bed, Metrics())
-    until(lambda: bed.kube.labels("a") == {"team": "x", "marker": "1"})
-    assert bed.writes("nodes") == ["a"]
-
-
-def test_it_is_not_alive_while_its_loop_is_stuck(bed):
-    class Stuck(Metrics):
-        def show(self, vitals):
-            release.wait()
-
-    release = threading.Event()
-    controller = in_this_process(bed, Stuck())
-    until(lambda: not controller.is_alive(patience=1.5))
-    release.set()
-    until(lambda: controller.is_alive(patience=1.5))
-
-
 def test_an_address_that_cannot_be_used_exits_2(bed):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for listen, words in (
@@ -202,3 +154,49 @@ def test_a_silent_watch_cannot_hide_that_a_node_is_the_last_target(bed, start):
     server.labels = {"lp/exclude-lb": "true"}
     replica.passes(3)
     assert (bed.kube.having(EXCLUDE), replica.metric("held_changes", reason="LastTarget")) == (["b"], 1)
+
+
+def test_a_delayed_removal_is_not_made_on_old_evidence(bed, start):
+    server = bed.add("a", {"lp.team": "x"})
+    bed.sync()
+    server.labels = {}
+    proxy = bed.proxy()
+
+    def refuse_and_restore(method, path):
+        if method == "PATCH" and "/nodes/" in path:
+            proxy.fault, server.labels = None, {"lp.team": "x", "lp.marker": "1"}
+            return 422
+        return None
+
+    proxy.fault = refuse_and_restore
+    bed.forget_requests()
+    start(fast=True)
+    until(lambda: bed.kube.labels("a") == {"team": "x", "marker": "1"})
+    assert bed.writes("nodes") == ["a"]
+
+
+IMPATIENT = (
+    "from labelprop.controller import loop; loop.STUCK_AFTER = 1; from labelprop.cli import main; main()"
+)
+
+
+def test_it_is_not_alive_while_its_loop_is_stuck(bed):
+    bed.add("a")
+    release = threading.Event()
+    bed.hetzner.fault = lambda _: release.wait(9) and None
+    with Replica(bed.folder, bed.environment, "run", program=(sys.executable, "-c", IMPATIENT)) as replica:
+        until(lambda: replica.status("/healthz") == 503)
+        release.set()
+        until(lambda: replica.status("/healthz") == 200)
+
+
+def test_a_pass_is_overdue_only_while_one_that_was_due_has_not_succeeded(bed):
+    bed.add("a")
+    bed.configure("schedule: {cron: '0 0 1 1 *'}")
+    bed.hetzner.set_limit(3_600_000)
+    bed.hetzner.fault = lambda _: 403
+    replica = bed.controller()
+    until(lambda: replica.metric("pass_overdue_seconds") > 1)
+    bed.hetzner.fault = None
+    until(lambda: replica.metric("passes_total", result="success"))
+    assert replica.metric("pass_overdue_seconds") == 0

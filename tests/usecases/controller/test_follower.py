@@ -1,12 +1,5 @@
 """Load balancers follow labels in `run`."""
 
-import json
-import time
-
-from labelprop.core.errors import ApiFailure
-from labelprop.core.model import Service
-from labelprop.core.watching import Listed
-from labelprop.usecases.engine.cache import Cache
 from tests.testbed.kube import EXCLUDE
 from tests.testbed.waiting import until
 
@@ -46,7 +39,7 @@ def test_a_missed_join_and_a_target_removed_by_hand_are_healed(bed, start):
     until(lambda: replica.metric("services_in_step"))
     hccm.balancers["web"].targets.discard(first.id)
     until(lambda: hccm.targets("web") == ["a", "b"])
-    assert (bed.writes("services"), bed.kube.prompt("web")["attempt"]) == (["web", "web"], 1)
+    assert bed.writes("services") == ["web", "web"]
 
 
 def test_a_swap_never_empties_the_load_balancer(bed, start):
@@ -101,13 +94,6 @@ def test_prompts_wait_for_the_budget(bed, start):
     assert bed.hetzner.count() + 8 * len(bed.writes("services")) <= 17
 
 
-def test_without_the_right_to_read_services_it_still_works_and_says_so(bed, start):
-    bed.fleet(2, {"lp/exclude-lb": "true"})
-    replica = start(FOLLOW, KUBECONFIG=bed.kube.grant(nodes="get list watch patch", events="create"))
-    assert (len(bed.kube.having(EXCLUDE)), replica.status("/readyz")) == (1, 200)
-    assert len(replica.logs("we may not read Services")) == 1
-
-
 def test_a_silent_watch_cannot_make_us_prompt_toward_an_empty_set(bed, start):
     first, second = bed.fleet(2, labels={"pool": "web"})
     hccm, proxy = bed.hccm(web="pool=web"), bed.proxy()
@@ -123,20 +109,3 @@ def test_a_silent_watch_cannot_make_us_prompt_toward_an_empty_set(bed, start):
     bed.kube.label(first.name, {"pool": None})
     until(lambda: replica.metric("problems", reason="NoTargets"))
     assert (bed.writes("services"), len(hccm.targets("web"))) == ([], 2)
-
-
-def test_prompts_do_not_use_up_what_an_exclusion_needs(bed, start):
-    bed.add("a", {"lp/exclude-lb": "true"})
-    bed.add("b")
-    bed.hccm(web="")
-    bed.kube.set_memory(json.dumps({"version": 1, "requests": {"earlier": [[int(time.time()), 0, 0, 650]]}}))
-    start(limit=None)
-    assert bed.kube.having(EXCLUDE) == ["a"]
-
-
-def test_services_that_become_readable_later_are_announced_like_new_ones():
-    cache, changes = Cache(), []
-    cache.listeners.append(lambda name, *_: changes.append(name))
-    cache.take(ApiFailure("we may not.", 403))
-    cache.take(Listed({"default/web": Service("default/web")}))
-    assert changes == ["default/web"]

@@ -82,12 +82,11 @@ def test_a_broken_or_deleted_config_map_changes_no_node_and_doctor_says_so(bed, 
     "damage",
     [
         lambda file: file.write_text(""),
-        lambda file: file.write_text(WEB[: WEB.index("\n    labels")]),
         Path.unlink,
     ],
-    ids=["emptied", "cut off", "deleted"],
+    ids=["emptied", "deleted"],
 )
-def test_a_half_written_or_deleted_file_changes_no_node(bed, nodes, damage):
+def test_an_emptied_or_deleted_file_changes_no_node(bed, nodes, damage):
     bed.configure(WEB)
     file = bed.folder / "config.yaml"
     replica = bed.controller().started()
@@ -112,3 +111,35 @@ def test_an_event_says_when_a_node_is_uncordoned_but_still_drained(bed, nodes, i
     bed.kube.kubectl("uncordon", nodes[0])
     [event] = until(lambda: bed.kube.events("StillDrained"))
     assert f"kubectl label node {nodes[0]} {EXCLUDE}-" in event["message"]
+
+
+def test_a_standby_keeps_the_last_good_config_and_not_the_one_that_it_started_with(bed, nodes):
+    bed.install(WEB)
+    bed.configure(WEB)
+    pod = {"LABELPROP_NAMESPACE": "kube-system", "LABELPROP_CONFIG_MAP": "labelprop"}
+    leader = bed.controller("--leader-elect", **pod).started()
+    standby = bed.controller("--leader-elect", **pod)
+    until(lambda: standby.status("/readyz") == 200)
+    install(bed, DATA)
+    until(lambda: bed.kube.having("team=data") == nodes and standby.logs("the config has changed"))
+    install(bed, "groups: {all: {nmes: []}}")
+    leader.terminate()
+    standby.started()
+    assert bed.kube.having("team=data") == nodes
+    assert standby.metric("problems", reason="BadConfig") == 1
+
+
+def test_a_config_whose_last_lines_are_deleted_is_taken_as_it_is(bed, nodes, installed):
+    shorter = WEB.removesuffix("\n")
+    install(bed, shorter + "\n    taints: ['db:PreferNoSchedule']")
+    until(lambda: bed.kube.taints(nodes[0]))
+    install(bed, shorter)
+    until(lambda: not bed.kube.taints(nodes[0]))
+
+
+def test_repairs_go_on_when_the_config_is_edited_while_hetzner_is_down(bed, nodes, installed):
+    bed.hetzner.fault = lambda _: 403
+    install(bed, WEB + "policy: {maxDisrupted: 7}")
+    until(lambda: installed.metric("problems", reason="HetznerFailed"))
+    bed.kube.label(nodes[0], {"team": None})
+    until(lambda: bed.kube.having("team=web") == nodes)

@@ -88,8 +88,7 @@ def test_a_repair_never_undoes_a_sync_run_by_hand(bed, start):
         server.labels = labels
         bed.forget_requests()
         bed.sync("--force")
-        until(lambda: bed.hetzner.count(LOOK_UP) == 1)
-        # Its repair shows that the controller has caught up, and with what.
+        # Its repair shows which read of the server the controller goes by.
         bed.kube.label("a", {"team": None})
         assert until(lambda: bed.kube.labels("a").get("team")) == "new"
         assert len(bed.writes("nodes")) == 2

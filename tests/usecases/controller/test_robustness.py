@@ -240,21 +240,9 @@ def test_it_backs_off_from_a_webhook_that_drops_its_annotation(bed, start):
     bed.add("a", TEAM)
     drop_label(bed, OWNED)
     replica = start(fast=True)
-    until(lambda: len(bed.writes("nodes")) >= 3)
+    replica.passes(20)
+    assert 2 <= len(bed.writes("nodes")) <= 6  # Without a backoff, every pass would write.
     assert (replica.metric("changes_total"), replica.metric("problems", reason="WriteFailed")) == (1, 1)
-
-
-def test_a_latch_outlasts_being_granted_the_lease_and_is_shared_from_then_on(bed, start):
-    rights = dict.fromkeys(["nodes", "services", "events", "pods", "daemonsets"], "*")
-    first, second, third = bed.fleet(3, TEAM)
-    replica = start("policy: {maxDisrupted: 1}", fast=True, KUBECONFIG=bed.kube.grant(**rights, leases=""))
-    first.labels = {}
-    until(lambda: len(bed.kube.having("team")) == 2)
-    second.labels = {}
-    until(lambda: replica.metric("held_changes", reason="Braked"))
-    bed.kube.grant(**rights, leases="get create update")
-    until(lambda: "latch" in (bed.kube.memory() or {}))
-    assert (bed.sync(code=1).reasons, bed.kube.having("team")) == (["Braked"], [second.name, third.name])
 
 
 def test_a_signal_ends_it_even_when_nobody_reads_its_log(bed):

@@ -1,20 +1,18 @@
-"""Which of a plan's changes the workload rules judge, and which pods have to be read for them."""
+"""Which of a plan's changes the workload rules judge."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain
 
 from labelprop.core.labels.keys import EXCLUDE
 from labelprop.core.labels.ownership import readable_claims
 from labelprop.core.model import Node
 from labelprop.core.plan import Change, NodePlan, Plan
-from labelprop.core.planning.context import GuardContext
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.planning.workloads.fit import keeps_pods_off
 from labelprop.core.planning.workloads.impact import Effect, Layout, effects
-from labelprop.core.pods import Edit, Scope, Workload, Workloads
+from labelprop.core.pods import Edit, Workload, Workloads
 
 Judged = Mapping[str, frozenset[Edit]]
 """By Node. An edit stands for its change, whatever the rules have marked that with."""
@@ -28,7 +26,7 @@ def edit_of(change: Change) -> Edit:
     return _shared_edit(change.key, change.old, change.new)
 
 
-def judged_edits(plan: Plan, context: GuardContext, *, with_joins: bool = False) -> Judged:
+def judged_edits(plan: Plan, seen: Snapshot, *, with_joins: bool = False) -> Judged:
     """On the Nodes where some change could cost a pod its place.
 
     Exclusions and the repair of what we own are never judged. Nor is anything on a gated Node, or what is only added
@@ -40,8 +38,8 @@ def judged_edits(plan: Plan, context: GuardContext, *, with_joins: bool = False)
         if node.gated and not with_joins:
             continue
         # Someone who runs `label` or `taint` on a new Node is making an edit, which is not part of its joining.
-        spares_additions = node.has_just_joined(context.now) and not (context.is_edit or with_joins)
-        if edits := node_plan.derive(_edits_to_judge, spares_additions):
+        spares_additions = node.has_just_joined(seen.now) and not (seen.command is None or with_joins)
+        if edits := _edits_to_judge(node_plan, spares_additions):
             judged[node.name] = edits
     return judged
 
@@ -58,22 +56,6 @@ def _edits_to_judge(node_plan: NodePlan, spares_additions: bool) -> frozenset[Ed
 def is_risky(edit: Edit) -> bool:
     """Any change of a label is, since a pod can also ask for a label to be absent."""
     return not edit.key.effect or (edit.new is not None and keeps_pods_off(edit.key))
-
-
-def scope_of(judged: Judged, nodes: Mapping[str, Node]) -> Scope:
-    """The pods on these Nodes. When a label's value leaves its last Node, a pod anywhere may be asking for it."""
-    every = Counter(chain.from_iterable(judged.values()))
-    risky = {edit: number for edit, number in every.items() if is_risky(edit)}
-    leaving: Counter[tuple[str, str | None]] = Counter()
-    arriving = set()
-    for (key, old, new), number in risky.items():
-        if not key.effect:
-            arriving.add((key.name, new))
-            if old is not None:
-                leaving[key.name, old] += number
-    having = Counter(label for node in nodes.values() for label in node.labels.items() if label in leaving)
-    is_last = any(leaving[label] >= number and label not in arriving for label, number in having.items())
-    return Scope(frozenset(risky), None if is_last else frozenset(judged))
 
 
 class Preview:
@@ -93,7 +75,7 @@ class Preview:
             changes = chosen(node_plan)
             edits = judged.get(name, frozenset())
             if len(changes) == len(node_plan.changes):
-                after[name] = node_plan.derive(NodePlan.after)
+                after[name] = node_plan.after()
             else:
                 after[name] = replace(node_plan, changes=tuple(changes)).after()
                 edits = _among(changes, edits)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from labelprop.core.plan import Change, Plan
 from labelprop.core.planning.advice import how_to_approve
-from labelprop.core.planning.context import GuardContext
+from labelprop.core.planning.snapshot import Snapshot
 from labelprop.core.planning.workloads.impact import Effect
 from labelprop.core.pods import DAEMON_SET, Edit, Impact, Workload, Workloads
 from labelprop.core.problems import Problem, Reason, with_ways_out
@@ -57,7 +57,7 @@ def affected(workloads: Collection[Workload]) -> str:
     return f"this change harms {some([str(workload) for workload in workloads], _NAMED)}."
 
 
-def harm_held(harms: Iterable[Effect], plan: Plan, context: GuardContext) -> Iterator[Problem]:
+def harm_held(harms: Iterable[Effect], plan: Plan, seen: Snapshot) -> Iterator[Problem]:
     """One problem for all the workloads that the same keys harm."""
     by_causes = defaultdict(list)
     for effect in harms:
@@ -69,11 +69,11 @@ def harm_held(harms: Iterable[Effect], plan: Plan, context: GuardContext) -> Ite
         named = [f"{impact.workload} ({describe(impact)})" for impact in impacts[:_NAMED]]
         more = f" and {len(impacts) - _NAMED} more" if len(impacts) > _NAMED else ""
         message = with_ways_out(
-            f"changes to {count(len(lost), 'Node')} {context.are_held}, because they would harm "
+            f"changes to {count(len(lost), 'Node')} {seen.are_held}, because they would harm "
             f"{', '.join(named)}{more}. The cause is {causes}.",
             "Move the workload: change its node selector, affinity or tolerations. The hold then ends by itself.",
             "Undo the change, on the servers or in the config.",
-            *how_to_approve(held, context),
+            *how_to_approve(held, seen),
         )
         yield Problem(Reason.HARMS_WORKLOAD, message, causes, nodes=lost)
 
@@ -82,12 +82,10 @@ def impact_unknown(workloads: Workloads) -> Problem:
     return Problem(Reason.IMPACT_UNKNOWN, f"what this does to pods is unknown: {workloads.failure}")
 
 
-def unreadable(
-    workloads: Workloads, held: Mapping[str, Collection[Change]], context: GuardContext
-) -> Problem:
+def unreadable(workloads: Workloads, held: Mapping[str, Collection[Change]], seen: Snapshot) -> Problem:
     message = with_ways_out(
         f"changes that could harm a workload wait until the pods can be read: {workloads.failure}",
-        *how_to_approve((change for changes in held.values() for change in changes), context),
+        *how_to_approve((change for changes in held.values() for change in changes), seen),
     )
     return Problem(Reason.WORKLOADS_UNREADABLE, message, nodes=frozenset(held))
 

@@ -1,0 +1,82 @@
+"""We never fight. A patch that keeps failing, or a key that keeps being undone, is tried ever less often."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from labelprop.controller.waiting import Backoff
+from labelprop.core.labels.keys import Key
+from labelprop.core.model import Node
+from labelprop.core.plan import NodePlan
+from labelprop.core.planning.snapshot import Snapshot
+from labelprop.core.problems import Problem, Reason
+
+MOST_REPAIRS = 5
+SAME_FIGHT = 60
+"""A write that comes later than this after it was allowed begins a new count. In seconds, like the next two."""
+FIRST_PAUSE = 30
+LONGEST_PAUSE = 10 * 60
+
+
+class _Writes(NamedTuple):
+    """Our writes of one value to one key, in a row."""
+
+    value: str | None
+    repairs: int
+    last: float
+
+    @property
+    def resumes(self) -> float:
+        beyond = min(self.repairs - MOST_REPAIRS, 10)
+        return self.last + (min(LONGEST_PAUSE, FIRST_PAUSE << beyond) if beyond >= 0 else 0)
+
+
+class Repeats:
+    """Nodes go by UID, so one that registers anew has no history."""
+
+    def __init__(self) -> None:
+        self._writes: dict[tuple[str, Key], _Writes] = {}
+        self._failures: dict[str, tuple[Problem, Backoff]] = {}
+        self._mutex = threading.Lock()
+
+    def note(self, node_plan: NodePlan) -> None:
+        uid = node_plan.node.uid
+        now = time.monotonic()
+        failure = next((p for p in node_plan.problems if p.reason is Reason.WRITE_FAILED), None)
+        with self._mutex:
+            earlier = self._failures.pop(uid, None)
+            if failure:
+                backoff = earlier[1] if earlier else Backoff(longest=60)
+                backoff.fail()
+                self._failures[uid] = (failure, backoff)
+            for change in node_plan.writes if node_plan.applied else ():
+                before = self._writes.get((uid, change.key))
+                goes_on = before and before.value == change.new and now < before.resumes + SAME_FIGHT
+                self._writes[uid, change.key] = _Writes(
+                    change.new, before.repairs + 1 if before and goes_on else 0, now
+                )
+
+    def added_to(self, seen: Snapshot) -> Snapshot:
+        """With what the next plan has to leave alone."""
+        now = time.monotonic()
+        names = _names_by_uid(seen.nodes)
+        contested = defaultdict(set)
+        with self._mutex:
+            self._writes = {place: w for place, w in self._writes.items() if now < w.resumes + SAME_FIGHT}
+            self._failures = {uid: failure for uid, failure in self._failures.items() if uid in names}
+            for (uid, key), writes in self._writes.items():
+                if now < writes.resumes and uid in names:
+                    contested[names[uid]].add(key)
+            failed = {
+                names[uid]: problem
+                for uid, (problem, backoff) in self._failures.items()
+                if now < backoff.until
+            }
+        return replace(seen, failed={**failed, **seen.failed}, contested=contested)
+
+
+def _names_by_uid(nodes: Mapping[str, Node]) -> dict[str, str]:
+    return {node.uid: name for name, node in nodes.items()}

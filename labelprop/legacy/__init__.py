@@ -1,1 +1,0 @@
-"""Functions of earlier releases whose arguments have changed. Only `labelprop.moved` leads here."""

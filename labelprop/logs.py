@@ -1,0 +1,42 @@
+"""Problems as log lines."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from loguru import logger
+
+from labelprop.core.problems import Problem, Reason, Severity
+from labelprop.core.text import some
+
+_MOST_REPEATS = 5
+_FOLDED = (Reason.WRITE_FAILED, Reason.NO_CONFIG, Reason.AFFECTS_WORKLOAD, Reason.OVERRIDDEN)
+_LEVELS = {Severity.NOTICE: "INFO", Severity.WARNING: "WARNING", Severity.ERROR: "ERROR"}
+
+
+def log_problem(problem: Problem) -> None:
+    fields = {
+        "reason": problem.reason,
+        "node": problem.node,
+        "server": problem.server_id,
+        "service": problem.service,
+    }
+    logger.bind(**{k: v for k, v in fields.items() if v}).log(_LEVELS[problem.reason.severity], str(problem))
+
+
+def log_problems(problems: Iterable[Problem]) -> None:
+    """For a command's whole result."""
+    for problem in folded(problems):
+        log_problem(problem)
+
+
+def folded(problems: Iterable[Problem]) -> Iterator[Problem]:
+    """A problem that many Nodes share comes once."""
+    alike = defaultdict(list)
+    for problem in problems:
+        alike[problem.message, problem.service].append(problem)
+    for group in alike.values():
+        first = group[0]
+        if len(group) > (1 if first.reason in _FOLDED else _MOST_REPEATS):
+            places = [f"{p.node} (server {p.server_id})" if p.server_id else p.node for p in group]
+            group = [Problem(first.reason, f"{some(places, 3)}: {first.message}", first.subject)]
+        yield from group

@@ -1,0 +1,1 @@
+"""The one pass that every command makes. Start with `one_pass`."""

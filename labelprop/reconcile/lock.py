@@ -1,0 +1,219 @@
+"""The Lease `labelprop-state`. Whoever writes holds it, and its annotation is labelprop's memory."""
+
+import math
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from loguru import logger
+
+from labelprop.core.errors import ApiFailure, NoRight
+from labelprop.core.installation import MEMORY_LEASE
+from labelprop.core.memory import CorruptMemory, Memory, NewerMemory, format_memory, parse_memory
+from labelprop.core.model import Lease
+from labelprop.core.text import printable
+from labelprop.parallel import in_background
+
+if TYPE_CHECKING:
+    from labelprop.edges.kube.cluster import Cluster
+    from labelprop.edges.kube.lease import Leases
+
+LEASE_SECONDS = 27
+"""A holder that has died keeps the others waiting for this long."""
+RENEW_EVERY = 2
+WRITE_WITHIN = 6
+"""A write may start this soon after a renewal. The API server then makes or drops it before the Lease can expire."""
+LOOK_EVERY = 0.25
+MOST_WAIT = 120
+
+
+class Lock:
+    def __init__(self, cluster: "Cluster", stop: threading.Event | None = None) -> None:
+        self._cluster = cluster
+        self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self._lease = Lease()
+        self._restores = False
+        self._mutex = threading.RLock()
+        self._released = threading.Event()
+        self._renewed = -math.inf
+        self.stop = stop or threading.Event()
+        self.held_since = math.inf
+        self.memory = Memory()
+        self.fault = ""
+        """Why the lock cannot be used in this pass."""
+
+    @property
+    def is_held(self) -> bool:
+        return self.held_since < math.inf
+
+    def read(self) -> None:
+        """The first read of a pass. `take` compares with this."""
+        with self._mutex:
+            try:
+                self._reread()
+                self.fault = ""
+            except ApiFailure as failure:
+                self._give_up(failure)
+
+    def take_and_store(self, memory: Memory) -> bool:
+        """True when we have the lock, the memory is stored, and no labelprop has written since `read`.
+
+        Otherwise the reads are out of date and we have the lock for the next ones, or `fault` says why we do not.
+        """
+        try:
+            if not self._take():
+                return False
+            if self.would_change(memory):
+                self._store(memory=format_memory(memory))
+                self.memory = memory
+                self._restores = False
+        except ApiFailure as failure:
+            self._give_up(failure)
+            return False
+        return True
+
+    def _take(self) -> bool:
+        if self.is_held or (not self._is_taken() and self._swap()):
+            return True
+        waiting_since = unchanged_since = time.monotonic()
+        told = ""
+        while True:
+            before = self._lease.version
+            self._reread()
+            if self._lease.version != before:
+                unchanged_since = time.monotonic()
+            is_abandoned = time.monotonic() > unchanged_since + LEASE_SECONDS  # Whatever time it claims.
+            if (is_abandoned or not self._is_taken()) and self._swap():
+                return False
+            holder = printable(self._lease.holder)
+            if time.monotonic() > waiting_since + MOST_WAIT or self.stop.wait(LOOK_EVERY):
+                raise ApiFailure(f"another labelprop ({holder}) is still writing. Run again.")
+            if holder and holder != told:
+                logger.info("waiting for another labelprop ({}) to finish writing.", holder)
+                told = holder
+
+    def check(self) -> None:
+        """Before each write under the lock. A process that was frozen, or cut off, may have lost it."""
+        if self.is_held and time.monotonic() > self._renewed + WRITE_WITHIN:
+            self._store()
+
+    def would_change(self, memory: Memory) -> bool:
+        """Whether the Lease lacks something of this memory."""
+        return not memory.fault and (memory != self.memory or self._restores)
+
+    def note(self, **fields: Any) -> None:
+        """Stores something that no safety rule reads. If the Lease is busy, the next pass tries again."""
+        memory = replace(self.memory, **fields)
+        if self.would_change(memory) and not (self.fault or self._is_taken()):
+            with suppress(ApiFailure):
+                self._lease = self._leases.write(replace(self._lease, memory=format_memory(memory)))
+                self.memory = memory
+
+    def release(self) -> None:
+        with self._mutex:
+            if self.is_held:
+                self._released.set()
+                self.held_since = math.inf
+                with suppress(ApiFailure):  # It then expires by itself.
+                    self._lease = self._leases.write(replace(self._lease, holder=""))
+
+    def let_others_in(self) -> None:
+        self.release()
+        self.stop.wait(2 * LOOK_EVERY)
+
+    @contextmanager
+    def released_afterwards(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.release()
+
+    def _give_up(self, failure: ApiFailure) -> None:
+        self.release()
+        installation = self._cluster.installation()
+        self.fault = (
+            "only repairs and a joining Node's first keys are written, because labelprop's lock (the Lease "
+            f"{installation.memory}) cannot be used: {failure}"
+        )
+        if not (isinstance(failure, NoRight) or failure.transient or failure.status in (0, 409)):
+            self.fault += f" If the Lease itself is at fault, run `{installation.delete_memory}`."
+
+    @property
+    def _leases(self) -> "Leases":
+        return self._cluster.leases(MEMORY_LEASE)
+
+    def _is_taken(self) -> bool:
+        lease = self._lease
+        return (
+            lease.holder not in ("", self._identity) and self._cluster.now() < lease.renewed + lease.seconds
+        )
+
+    def _swap(self) -> bool:
+        """False when the Lease is no longer as we last saw it."""
+        try:
+            self._store(acquired=self._cluster.now())
+        except ApiFailure as failure:
+            if failure.status == 409 or (failure.status == 404 and self._lease.version):
+                return False
+            raise
+        self.held_since = time.monotonic()
+        self._released = released = threading.Event()
+        in_background(lambda: self._keep_renewing(released))
+        return True
+
+    def _keep_renewing(self, released: threading.Event) -> None:
+        while not released.wait(RENEW_EVERY):
+            with self._mutex, suppress(ApiFailure):  # `check` stops the writes if this keeps failing.
+                if not released.is_set():
+                    self._store()
+
+    def _store(self, **changes: Any) -> None:
+        """Writes the Lease with us as its holder, unless it has changed since we last saw it."""
+        with self._mutex:
+            began = time.monotonic()
+            lease = replace(
+                self._lease, holder=self._identity, seconds=LEASE_SECONDS, renewed=self._cluster.now()
+            )
+            try:
+                self._lease = self._leases.write(replace(lease, **changes))
+            except ApiFailure as failure:
+                if failure.status in (404, 409):  # It is no longer ours, if it was.
+                    self._released.set()
+                    self.held_since = math.inf
+                raise
+            self._renewed = began
+
+    def _reread(self) -> None:
+        earlier = self._lease
+        self._lease = self._leases.read()
+        if self._lease.holder != self._identity:
+            self._released.set()
+            self.held_since = math.inf
+        try:
+            stored = parse_memory(self._lease.memory).at(self._cluster.now())
+        except CorruptMemory:
+            self._set_unusable("is corrupt. To start it afresh")
+            return
+        except NewerMemory as version:
+            self._set_unusable(
+                f"has format {version}, from a newer labelprop. Upgrade this one, or, after a downgrade"
+            )
+            return
+        # A controller outlasts the Lease. What it knew must not be lost because someone deleted that.
+        was_replaced = self._restores or (earlier.uid and earlier.uid != self._lease.uid)
+        self.memory = stored.joined_with(self.memory.at(self._cluster.now())) if was_replaced else stored
+        self._restores = self.memory != stored
+
+    def _set_unusable(self, words: str) -> None:
+        installation = self._cluster.installation()
+        fault = (
+            "no key is removed, and no Node taken out of service, while labelprop's memory (the Lease "
+            f"{installation.memory}) {words}, run `{installation.delete_memory}`. That releases whatever the brake "
+            "has been holding."
+        )
+        self.memory = replace(self.memory, fault=fault)

@@ -1,0 +1,167 @@
+"""Writes server labels and reads them back, for `push`, `label` and `taint`.
+
+Hetzner replaces a server's labels as a set, and has no way to say "unless they changed". So a rival that read
+a server just before our write undoes that write with its own. Reading back at once would miss this, since the
+rival's write can still be on its way. We wait for longer than a read and a write take, and only then look.
+A rival that takes longer still between its read and its write cannot be seen from here.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from loguru import logger
+
+from labelprop.core.budget import RESERVE, Meter, Quota, pages
+from labelprop.core.errors import ApiFailure, Failure
+from labelprop.core.labels.selector import Selector
+from labelprop.core.model import Server
+from labelprop.core.plan import Plan, ServerPlan, Written
+from labelprop.core.planning.snapshot import Snapshot
+from labelprop.core.problems import Problem, Reason
+from labelprop.core.text import count
+from labelprop.core.watching import Progress, no_progress
+from labelprop.reconcile.world import World
+from labelprop.signals import signals_interrupt
+
+if TYPE_CHECKING:
+    from labelprop.edges.hetzner.api import Hetzner
+
+ROUNDS = 5
+"""Of several writers that meet on a server, each round lets at least one finish."""
+SETTLE = 1.0
+"""The least time, in seconds, between our last write and the read that confirms it."""
+_LONGEST_SETTLE = 10
+_IN_ONE_ROUND = 100
+_THIS_SERVER_ONLY = (409, 422, 423)
+
+
+def write_some_servers(world: World, plan: Plan, seen: Snapshot) -> Written:
+    """As many of the plan's servers as fit into one round."""
+    cloud = world.spending.cloud(world.purpose)
+    size = max(len(seen.nodes), len(seen.fleet.servers))
+    writer = ServerWriter(cloud, plan.edit, world.progress, seen.config.server_selector, size)
+    with signals_interrupt():  # A write that hangs must not outlast a signal.
+        return writer.write(plan.servers[:_IN_ONE_ROUND])
+
+
+def patient_meter() -> Meter:
+    """Waits for the project's limit to refill instead of draining it."""
+    told = False
+
+    def meter(quota: Quota | None) -> None:
+        nonlocal told
+        # Room for a read and its write.
+        if quota and (wait := quota.refilled_at(RESERVE + 2 / quota.limit) - time.monotonic()) > 0:
+            if not told:
+                logger.info(
+                    f"only {quota.remaining} Hetzner requests are left, so we go at the pace that they refill."
+                )
+            told = True
+            time.sleep(wait)
+
+    return meter
+
+
+@dataclass(slots=True)
+class ServerWriter:
+    cloud: "Hetzner"
+    plan: Callable[[Server], ServerPlan | None]
+    """Asked again before each write, about the server as it is then."""
+    progress: Progress = no_progress
+    selector: Selector = field(default_factory=Selector)
+    fleet_size: int | None = None
+    """About how many servers `selector` lists. Where that list takes fewer requests, it is the read-back."""
+    _result: Written = field(init=False, default_factory=Written)
+    _slowest: float = field(init=False, default=0)
+
+    def write(self, servers: Sequence[Server]) -> Written:
+        """With no failure in the result, every write was seen again afterwards."""
+        self._result.tried.update(server.id for server in servers)
+        try:
+            for _ in range(ROUNDS):
+                if not (servers := self._undone(self._write_each(servers))):
+                    break
+                logger.info(f"someone else overwrote our labels on {count(len(servers), 'server')}.")
+            for server in servers:
+                self._fail(
+                    server, "someone else keeps overwriting its labels. Let them finish, or stop them."
+                )
+        except KeyboardInterrupt:
+            self._result.failures.append(Problem(Reason.WRITE_FAILED, "interrupted."))
+            self._result.is_cut_short = True
+        return self._result
+
+    def _write_each(self, servers: Sequence[Server]) -> list[ServerPlan]:
+        """Stops after a failure that the next server would meet too."""
+        written = []
+        for number, server in enumerate(servers, 1):
+            try:
+                self._result.done[server.id] = plan = self._write_one(server.id)
+                if plan:
+                    written.append(plan)
+            except Failure as failure:
+                self._fail(server, str(failure))
+                if isinstance(failure, ApiFailure) and failure.status not in _THIS_SERVER_ONLY:
+                    self._result.is_cut_short = True
+                    break
+            self.progress("Writing servers", number, len(servers))
+        return written
+
+    def _write_one(self, server_id: int) -> ServerPlan | None:
+        written = None
+        read_at = 0.0
+
+        def relabel(server: Server) -> Mapping[str, str] | None:
+            nonlocal written, read_at
+            plan = self.plan(server)
+            read_at = time.monotonic()
+            if plan and plan.changes:
+                written = plan
+                return plan.labels
+            # This may be a second attempt, after a write that Hetzner made although we got no answer.
+            written = written if written and written.shows_on(server) else None
+            if not written:
+                self._result.confirmed[server.id] = server
+            return None
+
+        if not self.cloud.update_labels(server_id, relabel):
+            return None
+        self._slowest = max(self._slowest, time.monotonic() - read_at)
+        return written
+
+    def _undone(self, written: Sequence[ServerPlan]) -> list[Server]:
+        """The servers to write again."""
+        if not written:
+            return []
+        # When Hetzner is slow for us, it is slow for a rival too.
+        time.sleep(max(SETTLE, min(3 * self._slowest, _LONGEST_SETTLE)))
+        again = []
+        try:
+            for plan, server in self._read_back(written):
+                if server is None:
+                    self._result.done[plan.server.id] = None
+                elif plan.shows_on(server):
+                    self._result.confirmed[server.id] = server
+                else:
+                    del self._result.done[server.id]
+                    if self.plan(server):
+                        again.append(server)
+                    else:
+                        self._fail(server, "someone else replaced its labels, and no group selects it now.")
+        except Failure as failure:
+            message = f"the labels were written, but we could not check that they are still there: {failure}"
+            self._result.failures.append(Problem(Reason.WRITE_FAILED, message))
+            return []
+        return again
+
+    def _read_back(self, written: Sequence[ServerPlan]) -> Iterator[tuple[ServerPlan, Server | None]]:
+        by_list = self.fleet_size is not None and pages(self.fleet_size) < len(written)
+        listed = self.cloud.servers(self.selector, self.progress) if by_list else {}
+        for plan in written:
+            # A list can skip a live server, so only a look-up shows that one has gone.
+            yield plan, listed.get(plan.server.id) or self.cloud.server(plan.server.id)
+
+    def _fail(self, server: Server, message: str) -> None:
+        self._result.failures.append(Problem(Reason.WRITE_FAILED, message, "", server.name, server.id))

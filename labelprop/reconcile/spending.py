@@ -1,0 +1,73 @@
+"""Hetzner, with every request counted against our share of the project's limit."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from labelprop.core.budget import HOUR, RESERVE, SLOW_DOWN_AT, Budget, Pace, Purpose, Quota, running_low
+from labelprop.core.config import Config
+from labelprop.core.errors import ApiFailure
+
+if TYPE_CHECKING:
+    from labelprop.edges.hetzner.api import Hetzner
+
+
+class Spending:
+    """Full passes are kept within the budget by their interval. All other work shares one count of the last hour."""
+
+    def __init__(
+        self, cloud: "Hetzner | None", on_request: Callable[[Purpose], None] = lambda _: None
+    ) -> None:
+        self._cloud = cloud
+        self._on_request = on_request
+        self._times: deque[float] = deque()
+        self._mutex = threading.Lock()
+        self.pace = Pace(1, HOUR)
+        """Of the full passes. A command makes just one."""
+        self.lasts = False
+        """Whether this process has been counting for longer than one pass."""
+        self.spent_on_passes = 0
+
+    @property
+    def has_token(self) -> bool:
+        return self._cloud is not None
+
+    @property
+    def quota(self) -> Quota | None:
+        return self._cloud.quota if self._cloud else None
+
+    def cloud(self, purpose: Purpose) -> "Hetzner":
+        def meter(_: Quota | None) -> None:
+            if low := self.running_low(RESERVE):
+                raise low
+            self._on_request(purpose)
+            self.charge(purpose)
+
+        if self._cloud is None:
+            raise ApiFailure("there is no Hetzner token.")
+        return self._cloud.metered(meter)
+
+    def charge(self, purpose: Purpose, requests: int = 1) -> None:
+        with self._mutex:
+            if purpose is Purpose.PASS:
+                self.spent_on_passes += requests
+            else:
+                self._times.extend([time.monotonic()] * requests)
+
+    def refusal(self, purpose: Purpose, cost: int, config: Config) -> str:
+        """Why work of this cost has to wait, if it does."""
+        if low := self.running_low(SLOW_DOWN_AT if purpose is Purpose.SPARE else RESERVE):
+            return str(low)
+        budget = Budget.of(config.budget, self.quota)
+        with self._mutex:
+            while self._times and self._times[0] <= time.monotonic() - HOUR:
+                self._times.popleft()
+            fits = len(self._times) + cost <= budget.beside_passes(self.pace, purpose)
+        return "" if fits else budget.spent_message
+
+    def running_low(self, share: float) -> ApiFailure | None:
+        """While less than this share of the project's limit is left, whoever has spent it."""
+        quota = self.quota
+        return running_low(quota) if quota and time.monotonic() < quota.refilled_at(share) else None

@@ -1,0 +1,175 @@
+"""What one pass reads from Kubernetes and Hetzner, and how old those reads may get."""
+
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from labelprop.core.balancers.targets import match_balancers
+from labelprop.core.budget import Purpose, pages
+from labelprop.core.config import Config
+from labelprop.core.errors import ApiFailure
+from labelprop.core.model import Balancers, Fleet, Lookup, Node, Server
+from labelprop.core.plan import NodePlan, Plan, Prompt
+from labelprop.core.planning.match import lookup_for
+from labelprop.core.planning.snapshot import Snapshot
+from labelprop.core.pods import Workloads
+from labelprop.core.watching import Progress, no_progress
+from labelprop.parallel import in_background, in_parallel
+from labelprop.reconcile.lock import Lock
+from labelprop.reconcile.spending import Spending
+
+if TYPE_CHECKING:
+    from labelprop.edges.hetzner.api import Hetzner
+    from labelprop.edges.kube.cluster import Cluster
+
+FRESH_FOR = 60
+"""Nothing is written on reads that are older than this, in seconds."""
+ROUND = 30
+"""A pass writes for this long at most, before it lets others have the lock."""
+
+
+@dataclass
+class World:
+    """The cluster and the Hetzner project, as one pass reaches them."""
+
+    cluster: "Cluster"
+    spending: Spending
+    """The way to Hetzner."""
+    read_config: Callable[[], Config]
+    lock: Lock
+    dry_run: bool = False
+    scope: Callable[[Mapping[str, Node]], Collection[Node]] | None = None
+    """Picks the Nodes whose servers are read. Without it, all servers are listed."""
+    checks_targets: bool = False
+    """Whether to look at the load balancers even if the pass moves no Node in or out of them."""
+    progress: Progress = no_progress
+    on_write: Callable[[NodePlan | Prompt], None] = lambda _: None
+    """Hears of each write as soon as it is made, or has failed."""
+    purpose: Purpose = Purpose.PASS
+    _read_at: float = field(default=0, init=False)
+
+    @property
+    def stop(self) -> threading.Event:
+        return self.lock.stop
+
+    @property
+    def writes_end_at(self) -> float:
+        return min(self._read_at + FRESH_FOR, self.lock.held_since + ROUND)
+
+    def read(self) -> Snapshot:
+        """Raises when Kubernetes fails. When Hetzner does, there is still a plan to make.
+
+        The order matters. The servers come last, so they are never older than what a Node's labels were made from.
+        """
+        seen = self.read_cluster(Fleet(listed=False))
+        if self.scope is None:
+            return self.list_servers(seen)
+        return self.read_servers(seen, self.scope(seen.nodes))
+
+    def read_cluster(self, fleet: Fleet) -> Snapshot:
+        installation = self.cluster.installation()
+        self.lock.read()
+        config = self.read_config()
+        self.cluster.annotation_keys = config.annotation_keys
+        services = in_background(self.cluster.services)
+        nodes = self.cluster.nodes(self.progress)
+        self._read_at = time.monotonic()
+        return Snapshot(
+            config,
+            self.cluster.now(),
+            nodes,
+            fleet,
+            list(services.result().values()),
+            balancers=None if self.spending.has_token else Balancers(),
+            memory=self.lock.memory,
+            installation=installation,
+            is_preview=self.dry_run,
+            no_lock="" if self.dry_run else self.lock.fault,
+        )
+
+    def list_servers(self, seen: Snapshot) -> Snapshot:
+        try:
+            fleet = Fleet(self._cloud.servers(seen.config.server_selector, self.progress))
+        except ApiFailure as failure:
+            # A gated Node needs only its own server, so it does not wait for a list that keeps failing.
+            gated = _lookups([node for node in seen.nodes.values() if node.gated], seen.config)
+            fleet = replace(self._look_up(gated, Fleet(listed=False), seen.config), failure=str(failure))
+        return self._fresh(seen, fleet=fleet)
+
+    def read_servers(self, seen: Snapshot, nodes: Collection[Node]) -> Snapshot:
+        """One by one, or as a list if that takes fewer requests."""
+        lookups = _lookups(nodes, seen.config)
+        if len(lookups) > pages(max(len(seen.nodes), len(seen.fleet.servers))):
+            return self.list_servers(seen)
+        return self._fresh(seen, fleet=self._look_up(lookups, seen.fleet, seen.config))
+
+    def read_balancers(self, seen: Snapshot, purpose: Purpose | None = None) -> Snapshot:
+        try:
+            found = self.spending.cloud(purpose or self.purpose).balancers()
+        except ApiFailure as failure:
+            return replace(seen, balancers=Balancers(failure=str(failure)))
+        return self._fresh(seen, balancers=match_balancers(seen.services, found.values()))
+
+    def plan(self, planner: Callable[[Snapshot], Plan], seen: Snapshot) -> tuple[Plan, Snapshot]:
+        """Reads the workloads and the load balancers only if the changes call for them."""
+        while True:
+            plan = planner(seen)
+            if not (plan.needs_workloads or plan.needs_balancers):
+                return plan, seen
+            if plan.needs_workloads:
+                seen = self._fresh(seen, workloads=self._read_workloads())
+            if plan.needs_balancers:  # Last, since a target's health changes soonest.
+                seen = self.read_balancers(seen)
+
+    def read_again(self, seen: Snapshot) -> Snapshot:
+        """After a failure to take the lock. Without it, what was read still does for a plan that needs none."""
+        return replace(seen, no_lock=self.lock.fault) if self.lock.fault else self.read()
+
+    def between_rounds(self, seen: Snapshot) -> Snapshot:
+        """So that a long pass neither keeps a `drain` waiting, nor goes on from old reads."""
+        if time.monotonic() >= self.lock.held_since + ROUND:
+            self.lock.let_others_in()
+        if time.monotonic() >= self._read_at + FRESH_FOR:
+            return self.read()
+        return replace(seen, now=self.cluster.now())
+
+    @property
+    def _cloud(self) -> "Hetzner":
+        return self.spending.cloud(self.purpose)
+
+    def _fresh(self, seen: Snapshot, **parts: Any) -> Snapshot:
+        """Age counts from the last read, or a slow one would leave no time to write."""
+        self._read_at = time.monotonic()
+        return replace(seen, now=self.cluster.now(), **parts)
+
+    def _look_up(self, lookups: Collection[Lookup], fleet: Fleet, config: Config) -> Fleet:
+        """The fleet with these servers read afresh. One that cannot be read is no longer known."""
+        servers = {i: s for i, s in fleet.servers.items() if i not in lookups and s.name not in lookups}
+        try:
+            found = look_up(self._cloud, lookups, config) if lookups else {}
+        except ApiFailure as failure:
+            return replace(fleet, servers=servers, failure=str(failure))
+        servers.update((server.id, server) for server in found.values())
+        return replace(fleet, servers=servers, absent=fleet.absent.union(lookups) - found.keys())
+
+    def _read_workloads(self) -> Workloads:
+        try:
+            return self.cluster.workloads()
+        except ApiFailure as failure:
+            return Workloads(failure=str(failure))
+
+
+def look_up(cloud: "Hetzner", lookups: Collection[Lookup], config: Config) -> dict[Lookup, Server]:
+    """Those that exist, within `hetzner.labelSelector`."""
+
+    def read(lookup: Lookup) -> tuple[Lookup, Server | None]:
+        return lookup, cloud.server(lookup) if isinstance(lookup, int) else cloud.server_named(lookup)
+
+    found = in_parallel(read, list(lookups), threads=4)
+    return {lookup: s for lookup, s in found if s and config.server_selector.matches(s.labels)}
+
+
+def _lookups(nodes: Collection[Node], config: Config) -> set[Lookup]:
+    return {lookup for node in nodes if (lookup := lookup_for(node, config)) is not None}

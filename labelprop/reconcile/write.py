@@ -1,0 +1,156 @@
+"""Writes a plan's servers or Nodes, and keeps track of what a pass has done so far."""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from labelprop.core.errors import ApiFailure
+from labelprop.core.model import Node
+from labelprop.core.plan import NodePlan, Plan, Written
+from labelprop.core.planning.last_target import leaving_nodes
+from labelprop.core.planning.snapshot import Snapshot
+from labelprop.core.pods import Impact, Workload, harmed_first
+from labelprop.core.problems import Problem, Reason
+from labelprop.parallel import in_parallel
+from labelprop.reconcile.patch import THREADS, Outcome, Overtaken, failed, patch
+from labelprop.reconcile.servers import write_some_servers
+from labelprop.reconcile.world import World
+
+INTERRUPTED = Problem(Reason.INTERRUPTED, "stopped by a signal. Run again to finish.")
+MOST_CONFLICTS = 5
+"""A Node that someone else keeps changing is given up after this many rounds."""
+_BUSY = ApiFailure("someone else kept changing it, or a Node that it depends on. Run again.")
+_OUTAGE = 2 * THREADS
+"""This many unanswered patches in a row mean that the API server is down, not that some Nodes are odd."""
+
+
+class Writer:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._done: dict[str, NodePlan] = {}
+        self._failed: dict[str, Problem] = {}
+        self._conflicts: Counter[str] = Counter()
+        self._unanswered: list[ApiFailure] = []
+        self._impact: dict[Workload, Impact] = {}
+        self._servers = Written()
+        self._left: set[str] = set()
+        """The Nodes of the last round that are still to be written."""
+
+    def with_failures(self, seen: Snapshot) -> Snapshot:
+        """So that the next plan leaves alone what has failed in this pass."""
+        return replace(seen, failed=dict(self._failed), written=self._servers)
+
+    def write(self, plan: Plan, seen: Snapshot) -> Snapshot:
+        """One round of writes. Returns the snapshot with what the replies showed."""
+        if plan.servers:
+            self._servers = self._servers.followed_by(write_some_servers(self._world, plan, seen))
+            servers = {**seen.fleet.servers, **self._servers.confirmed}
+            return replace(seen, fleet=replace(seen.fleet, servers=servers), written=self._servers)
+
+        self._impact = {impact.workload: impact for impact in plan.impact} | self._impact
+        self._left = {node_plan.node.name for node_plan in plan.writes}
+        nodes = dict(seen.nodes)
+        leaving = leaving_nodes(plan, seen.services)
+        # What workloads move to comes before what they lose. Traffic is moved while the targets' health is fresh.
+        first = [p for p in plan.writes if p.node.joining or p.node.name in plan.gains - leaving]
+        second = [p for p in plan.writes if p.node.name in leaving]
+        early = {p.node.name for p in (*first, *second)}
+        changed: list[Node] = []
+        for group in (first, second, [p for p in plan.writes if p.node.name not in early]):
+            if group is second and second and not self._are_unchanged(plan.relied_on, second, nodes):
+                break
+            changed += self._patch(group, nodes)
+            if any(p.node.name in plan.gains and not self._is_applied(p.node.name) for p in group):
+                break
+        seen = replace(seen, nodes=nodes)
+        # Whoever changed those Nodes may have gone by newer server labels than ours.
+        return self._world.read_servers(seen, changed) if changed and self._world.spending.has_token else seen
+
+    def has_finished(self, plan: Plan) -> bool:
+        return not (self._left or plan.servers or plan.is_first_step)
+
+    def outcome(self, plan: Plan) -> Plan:
+        """The last plan, with what became of the Nodes and servers that this pass wrote."""
+        nodes = {node_plan.node.name: node_plan for node_plan in plan.nodes} | self._done
+        impact = {impact.workload: impact for impact in plan.impact} | self._impact
+        plan = replace(
+            plan,
+            nodes=tuple(nodes[name] for name in sorted(nodes)),
+            impact=tuple(sorted(impact.values(), key=harmed_first)),
+        )
+        return plan.amend(problems=[INTERRUPTED] if self._world.stop.is_set() else ())
+
+    def _is_applied(self, name: str) -> bool:
+        return name in self._done and self._done[name].applied
+
+    def _patch(self, node_plans: Sequence[NodePlan], nodes: dict[str, Node]) -> list[Node]:
+        """Puts the replies into `nodes`, and returns the Nodes that someone else had changed."""
+        world = self._world
+        ends_at = world.writes_end_at
+        had_lock = world.lock.is_held
+
+        def fence() -> None:
+            world.lock.check()
+            if had_lock and not world.lock.is_held:
+                raise Overtaken("the lock is lost.")
+
+        def attempt(node_plan: NodePlan) -> Outcome | None:
+            if len(self._unanswered) >= _OUTAGE:
+                return failed(node_plan, self._unanswered[-1])
+            if world.stop.is_set() or time.monotonic() > ends_at:
+                return None
+            return patch(world.cluster, node_plan, fence)
+
+        changed = []
+        for outcome in filter(None, in_parallel(attempt, node_plans, THREADS)):
+            _put(nodes, outcome.plan.node.name, outcome.node)
+            self._note(outcome)
+            if outcome.node and outcome.is_conflict and outcome.node != outcome.plan.node:
+                changed.append(outcome.node)
+        return changed
+
+    def _note(self, outcome: Outcome) -> None:
+        name = outcome.plan.node.name
+        if outcome.is_conflict:
+            self._conflicts[name] += 1
+            if self._conflicts[name] < MOST_CONFLICTS:
+                return
+            outcome = failed(outcome.plan, _BUSY)
+        self._left.discard(name)
+        self._done[name] = outcome.plan if outcome.node else NodePlan(outcome.plan.node)
+        self._world.on_write(self._done[name])
+        self._world.progress("Patching Nodes", len(self._done), len(self._done) + len(self._left))
+        if failure := outcome.failure:
+            self._failed[name] = outcome.plan.problems[-1]
+        # A 500 is no sign of an outage, since one Node's broken webhook gives that too.
+        if failure and failure.transient and failure.status != 500:
+            self._unanswered.append(failure)
+        elif len(self._unanswered) < _OUTAGE:
+            self._unanswered.clear()
+
+    def _are_unchanged(
+        self, staying: Collection[str], leaving: Sequence[NodePlan], nodes: dict[str, Node]
+    ) -> bool:
+        """kubectl takes no lock, so the Nodes that are to go on serving are read again just before the others leave."""
+        try:
+            current = {name: self._world.cluster.node(name) for name in staying}
+        except ApiFailure as failure:
+            obstacle = ApiFailure(f"the Node that is to serve in its place cannot be read: {failure}")
+            for node_plan in leaving:
+                self._note(failed(node_plan, obstacle))
+            return False
+        if all(nodes.get(name) == node for name, node in current.items()):
+            return True
+        for name, node in current.items():
+            _put(nodes, name, node)
+        for node_plan in leaving:
+            self._note(Outcome(node_plan, node_plan.node))
+        return False
+
+
+def _put(nodes: dict[str, Node], name: str, node: Node | None) -> None:
+    if node:
+        nodes[name] = node
+    else:
+        nodes.pop(name, None)

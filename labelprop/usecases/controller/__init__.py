@@ -1,1 +1,0 @@
-"""`run`: it only decides when the engine reads, plans and writes."""

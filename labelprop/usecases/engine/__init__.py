@@ -1,1 +1,0 @@
-"""The engine that every command shares. Start with `reconcile`."""
