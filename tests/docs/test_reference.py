@@ -8,7 +8,8 @@ import typer
 import yaml
 
 import labelprop
-from labelprop.cli import app
+from labelprop.cli import COMMANDS as COMMAND_MODULES
+from labelprop.cli.application import build_app
 from labelprop.core.budget import Budget, Quota, pages
 from labelprop.core.labels.ownership import parse_claims
 from labelprop.core.memory import format_memory, parse_memory
@@ -23,7 +24,7 @@ from labelprop.edges.metrics import Metrics
 from tests.docs.pages import GUIDES, PAGES, ROOT, blocks
 
 REFERENCE = ROOT / "docs" / "reference"
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(build_app(COMMAND_MODULES)).commands
 DEFAULTS = yaml.safe_load((ROOT / "config" / "labelprop.yaml").read_text())
 
 
@@ -112,7 +113,7 @@ def test_every_setting_fact_and_protected_key_is_listed():
 
 def test_every_metric_event_reason_and_alert_is_listed():
     metrics = Metrics()
-    metrics.show(Gauges(quota=Quota(1, 1, 0)))
+    metrics.gauges = lambda: Gauges(quota=Quota(1, 1, 0))
     served = set(re.findall(r"# TYPE (labelprop_(?!process_)\w+)", metrics.render().decode()))
     assert served == set(re.findall(r"`(labelprop_(?!process_)\w+)", text("controller.md")))
     assert {events.NODE_CHANGED, events.NODES_CHANGED, events.TARGETS_PROMPTED} <= quoted("controller.md")
@@ -143,9 +144,7 @@ def test_the_pace_by_fleet_size(servers):
 def test_the_python_examples_print_what_they_show():
     result = doctest.testfile(str(REFERENCE / "python.md"), module_relative=False)
     assert (result.failed, result.attempted > 0) == (0, True)
-    assert set(re.findall(r"(?m)^\| `(\w+)", text("python.md").partition("## Other")[0])) == set(
-        labelprop.__all__
-    )
+    assert set(re.findall(r"(?m)^\| `(\w+)", text("python.md"))) == set(labelprop.__all__)
 
 
 def test_examples_show_the_current_version():
