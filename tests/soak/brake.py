@@ -3,19 +3,20 @@
 Nodes and the memory are watched apart, so what happened first is told by etcd's revisions.
 """
 
-import json
 import math
 import threading
 import time
 from collections import deque
 
+from tests.soak.lock import memory_in
 from tests.soak.nodes import short_id
 from tests.soak.world import MAX_DISRUPTED
-from tests.testbed.kube import MEMORY
 
 WINDOW = 10 * 60
 IN_FLIGHT = 25
-"""A removal that was allowed before the count was cleared can land this much later."""
+"""When the Lease is deleted or taken back, its holder's writes can still land this much later."""
+WATCH_LAG = 3
+"""A patch by `sync --force` can reach our watch this long after that command has ended."""
 
 
 class BrakeChecks:
@@ -42,7 +43,7 @@ class BrakeChecks:
             self._evicting.pop(name, None)
         elif not was_evicting:
             self._evicting[name] = time.monotonic()
-            counted = [node for node, at in self._evicting.items() if at > self._cleared_at() + IN_FLIGHT]
+            counted = [node for node, at in self._evicting.items() if at > self._counts_from()]
             if len(counted) > MAX_DISRUPTED:
                 self.breach(
                     "take-outs", f"{sorted(counted)} got a NoExecute taint, where {MAX_DISRUPTED} Nodes may"
@@ -58,10 +59,11 @@ class BrakeChecks:
             self._lost_in, self._revision = dict.fromkeys(self._lost_in, 0), 0
 
     def saw_removal(self, name, source):
-        now, cleared = time.monotonic(), self._cleared_at()
-        if self._is_forgiven(name, source):
+        now = time.monotonic()
+        forced_until = self.faults.commands.forced_until
+        if now < forced_until + WATCH_LAG or self._may_be_forgotten(name, source):
             return
-        since = max(cleared, now - WINDOW)
+        since = max(forced_until, self.faults.restored_at, now - WINDOW)
         self._counted = {other: at for other, at in self._counted.items() if at > since} | {name: now}
         if len(self._counted) > MAX_DISRUPTED:
             self.breach("brake", f"{sorted(self._counted)} lost a key, where {MAX_DISRUPTED} Nodes may")
@@ -80,7 +82,7 @@ class BrakeChecks:
             source = f"lp-noschedule.{plain}" if effect else f"lp.{plain}"
             # Only a label that went once, and has not come back, is pending whenever the server was read.
             ends = [end for _, end in self.world.absences[name, source]]
-            if ends == [math.inf] and not self._is_forgiven(name, source):
+            if ends == [math.inf] and not self._may_be_forgotten(name, source):
                 self._ended.append((revision, name, plain))
 
     def look(self):
@@ -92,12 +94,12 @@ class BrakeChecks:
                         "latch", f"revision {revision} ended the hold on {key} of {name}, still pending"
                     )
 
-    def _cleared_at(self):
-        """A restore takes the memory back, as `--force` clears it. Its Lease may be deleted while no leader runs."""
-        return max(self.faults.commands.forced_until, self.faults.restored_at)
+    def _counts_from(self):
+        return max(self.faults.commands.forced_until + WATCH_LAG, self.faults.restored_at + IN_FLIGHT)
 
-    def _is_forgiven(self, name, source):
-        cleared = self._cleared_at()
+    def _may_be_forgotten(self, name, source):
+        """A restore takes the memory back, and its Lease may be deleted while no leader runs."""
+        cleared = self.faults.restored_at
         return cleared == math.inf or (
             time.monotonic() < cleared + IN_FLIGHT
             and self.world.was_absent(name, source, cleared - IN_FLIGHT, cleared)
@@ -105,5 +107,5 @@ class BrakeChecks:
 
     @staticmethod
     def _held_by(lease):
-        held = json.loads(lease["metadata"]["annotations"][MEMORY]).get("latch", {}).get("held", ())
+        held = memory_in(lease).get("latch", {}).get("held", ())
         return {(node, key) for entry in held for node in entry["nodes"].split() for key in entry["keys"]}

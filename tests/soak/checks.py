@@ -124,7 +124,7 @@ class Checks:
         busiest = max((bisect.bisect(pages, at + 10) - i for i, at in enumerate(pages)), default=0)
         self.seen["busiest"] = busiest
         # Ten seconds' share, and the lists that need not wait for it: one that straddles the window, a new
-        # leader's first, and those that read many servers again after another process has written.
+        # leader's first, one after losing the race for the lock, and those for joins and exclusions.
         if busiest > BUDGET * 10 / 3600 + 10 * 6:
             self.breach("budget", f"{busiest} pages were read in ten seconds")
         spent = len(requests) + 8 * len(self.bed.writes("services"))
@@ -143,7 +143,7 @@ class Checks:
             self.breach("token", f"a token is in {path.name}")
         if "Traceback" in log:
             self.breach("no-crash", f"{path.name} has a traceback")
-        elif code not in (None, *good_codes):
+        elif code not in (None, *good_codes) and started.process not in self.faults.proxy.killed:
             self.breach("no-crash", f"the process of {path.name} exited with {code}")
 
     def differences(self):

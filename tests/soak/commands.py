@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.soak.lock import let_the_counts_lapse, memory_in, read_lock
 from tests.soak.nodes import DRAIN, claims_of, short_id
 from tests.soak.world import EDGE, EVICTING, EXCLUDE_ALIAS, MAX_DISRUPTED
 from tests.testbed.kube import EXCLUDE, NODES
@@ -34,11 +35,12 @@ class Commands:
         self.bed, self.world, self._program, self._stop = bed, world, program, stop
         self._proxy = bed.enter_context(KubeProxy(bed.plane))
         self._waiting = bed.enter_context(KubeProxy(bed.plane))
-        self._faulty, self._racing = faulty_proxy.kubeconfig(), self._proxy.kubeconfig()
+        self._faulty = faulty_proxy
+        self._racing = self._proxy.kubeconfig()
         self._numbers = itertools.count()
         self.ever_started = []
         self.forced_until = -math.inf
-        """When the last `sync --force` ended. Infinite while one runs."""
+        """When the brake's counts had last lapsed, and the `sync --force` after that had ended. Infinite meanwhile."""
 
     def cron_job(self, _):
         self._start("sync").wait()
@@ -128,19 +130,23 @@ class Commands:
 
     def _release(self):
         while not self._stop.wait(1):
-            self._force()
-            with suppress(OSError, KeyError):  # The API server may be down.
+            with suppress(OSError):  # The API server may be down.
                 if self._is_released():
                     return
+                self._force()
 
     def _force(self):
+        """`--force` leaves the counts, which would hold the everyday removals for the rest of the soak."""
         self.forced_until = math.inf
-        self._start("sync", "--force").wait()
-        self.forced_until = time.monotonic()
+        try:
+            _wait_a_while(lambda: let_the_counts_lapse(self.bed.kube))
+            self._start("sync", "--force").wait()
+        finally:
+            self.forced_until = time.monotonic()
 
     def _is_released(self):
         """With room for the everyday removals. The brake still counts the Nodes that a wipe has reached."""
-        memory = self.bed.kube.memory() or {}
+        memory = memory_in(read_lock(self.bed.kube))
         counted = " ".join(memory.get("removals", {}).values()).split()
         if "latch" in memory or set(counted) & self._short_ids(self.world.passing):
             return False
@@ -174,7 +180,8 @@ class Commands:
 
     def _start(self, *args, kubeconfig=None):
         """With another token than the replicas', since the budget paces only those."""
-        settings = {"HCLOUD_TOKEN": self.bed.hetzner.token, "KUBECONFIG": kubeconfig or self._faulty}
+        kubeconfig = kubeconfig or self._faulty.kubeconfig()
+        settings = {"HCLOUD_TOKEN": self.bed.hetzner.token, "KUBECONFIG": kubeconfig}
         log_file = self.bed.folder / f"command-{next(self._numbers):03}-{'-'.join(args[:2])}.log"
         with log_file.open("w") as log:
             process = subprocess.Popen(
@@ -184,5 +191,6 @@ class Commands:
                 stderr=log,
             )
         self.bed.callback(process.kill)
+        self._faulty.processes[kubeconfig] = process
         self.ever_started.append(Command(process, log_file))
         return process

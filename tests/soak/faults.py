@@ -9,9 +9,8 @@ from collections import Counter
 from contextlib import suppress
 
 from tests.soak.commands import Commands
+from tests.soak.lock import LOCK, HolderProxy
 from tests.soak.world import MAX_DISRUPTED, POOLS
-from tests.testbed.kube import LEASES
-from tests.testbed.proxy import KubeProxy
 from tests.testbed.replica import Replica
 
 LIMIT = 144_000
@@ -27,7 +26,7 @@ loadBalancers: {{enabled: true}}
 ALL = {
     ("hetzner_errors", "cut_bodies", "shifting_pages", "hetzner_hangs", "exhausted_limit"): 20,
     ("lost_replies", "expired_watches", "stalled_watches", "apiserver_restart", "etcd_restore"): 30,
-    ("terminate", "kill", "freeze"): 45,
+    ("terminate", "kill", "kill_holder", "freeze"): 40,
     ("slow_hccm", "refused_targets", "deleted_server"): 20,
     ("unhealthy_targets", "not_ready_nodes"): 30,
     ("slow_wipe", "sudden_wipe", "slow_take_outs"): 25,
@@ -43,7 +42,7 @@ QUICK_TO_HEAL = {
     ("drain_both", "drain_beside_sync"): 40,
     ("cron_job",): 40,
 }
-ONCE = ("exhausted_limit", "apiserver_restart", "etcd_restore")
+ONCE = ("exhausted_limit", "apiserver_restart", "etcd_restore", "kill_holder")
 """Each stops all work for long."""
 
 
@@ -51,7 +50,7 @@ class Faults:
     def __init__(self, bed, world, hccm, rng, program):
         self.bed, self.world, self.hccm, self.rng, self._program = bed, world, hccm, rng, program
         self.injected, self.stop = Counter(), threading.Event()
-        self.proxy = bed.enter_context(KubeProxy(bed.plane))
+        self.proxy = bed.enter_context(HolderProxy(bed.plane))
         self.ever_started = []
         self.restored_at = -math.inf
         """When the memory was last taken back, or deleted. Infinite while that is under way."""
@@ -135,7 +134,7 @@ class Faults:
         with self.world.cluster_lock, suppress(OSError):
             self.restored_at = math.inf
             try:
-                self.bed.kube.send("DELETE", f"{LEASES}/labelprop-state")
+                self.bed.kube.send("DELETE", LOCK)
             finally:
                 self.restored_at = time.monotonic()
 
@@ -198,6 +197,11 @@ class Faults:
     def kill(self, _):
         self._replace_leader(signal.SIGKILL)
 
+    def kill_holder(self, _):
+        """Whichever replica or command has the lock, in the middle of its writes."""
+        killed = self.proxy.kill_a_holder(self.stop)
+        self.replicas = [self._start() if replica.process is killed else replica for replica in self.replicas]
+
     def freeze(self, rng):
         leader = self._leader()
         leader.process.send_signal(signal.SIGSTOP)
@@ -222,7 +226,9 @@ class Faults:
         leader.process.send_signal(number)
 
     def _start(self):
-        environment = self.bed.environment | {"KUBECONFIG": self.proxy.kubeconfig()}
+        kubeconfig = self.proxy.kubeconfig()
+        environment = self.bed.environment | {"KUBECONFIG": kubeconfig}
         replica = Replica(self.bed.folder, environment, "run", "--leader-elect", "-v", program=self._program)
+        self.proxy.processes[kubeconfig] = replica.process
         self.ever_started.append(self.bed.enter_context(replica))
         return replica

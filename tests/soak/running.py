@@ -67,6 +67,7 @@ def soak(bed, seed, seconds, lanes, sabotage=None, patience=150):
     seen = checks.seen
     story = (
         f"{actions} edits, {faults.injected.total()} faults of {len(faults.injected)} kinds, "
+        f"{len(faults.proxy.killed)} holders of the lock killed, "
         f"{len(faults.commands.ever_started)} commands, {len(bed.writes('nodes'))} Node patches, "
         f"{seen['removals']} removals, {checks.brake.holds} holds, {seen['take-outs']} take-outs, "
         f"{seen['gaps by others']} gaps by others, {faults.commands.confirmed_drains} confirmed drains, "

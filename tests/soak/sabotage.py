@@ -1,66 +1,76 @@
-"""labelprop with one rule broken on purpose, to show that the soak's check of that rule can fail."""
+"""labelprop with one rule broken on purpose, to show that the soak's check of that rule can fail.
+
+Each sabotage replaces one function. Where it can, that is one which reads or writes a format that does not change.
+"""
 
 import itertools
+import json
 import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from loguru import logger
 
 from labelprop.cli import main
-from labelprop.core.balancers import prompts
+from labelprop.core.balancers.landing import unsettled_nodes
 from labelprop.core.budget import Budget
-from labelprop.core.memory import Latch, Memory
-from labelprop.core.planning import brake, diff, guards, keepers
+from labelprop.core.memory import parse_memory
+from labelprop.core.planning.diff import withdraw
 from labelprop.core.planning.last_target import keep_last_target
-from labelprop.edges.hetzner import api as hetzner
-from labelprop.edges.kube import cluster
-from labelprop.usecases import drain
+from labelprop.edges.hetzner_json import parse_balancer, parse_server
+from labelprop.edges.kube_json import node_patch
+from labelprop.reconcile.lock import Lock
+
+
+def swap(function, replacement):
+    """Where it is defined, so that later imports get the replacement, and wherever it has been imported already."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("labelprop.") and vars(module).get(function.__name__) is function:
+            setattr(module, function.__name__, replacement)
 
 
 def drop_others_taints():
-    patch = cluster.node_patch
-    cluster.node_patch = lambda before, after: patch(
-        before, replace(after, taints=tuple(t for t in after.taints if not t.key.name.startswith("theirs-")))
-    )
+    def without_theirs(before, after):
+        taints = tuple(taint for taint in after.taints if not taint.key.name.startswith("theirs-"))
+        return node_patch(before, replace(after, taints=taints))
+
+    swap(node_patch, without_theirs)
 
 
 def misread_some_servers():
-    parse, calls = hetzner.parse_server, itertools.count()
-    hetzner.parse_server = lambda raw: parse(raw if next(calls) % 13 else raw | {"labels": {}})
+    calls = itertools.count()
+    swap(parse_server, lambda raw: parse_server(raw if next(calls) % 13 else raw | {"labels": {}}))
 
 
-def forget_the_last_target():
-    guards.RULES = tuple(rule for rule in guards.RULES if rule is not keep_last_target)
+def skip_the_last_target_rule():
+    swap(keep_last_target, lambda plan, _: plan)
 
 
-def tell_nobody_of_take_outs():
-    reserving = Memory.reserving
-    Memory.reserving = lambda memory, removing, _, now: reserving(memory, removing, {}, now)
+def never_take_the_lock():
+    Lock.take_and_store = lambda *_: True
 
 
-def forget_earlier_removals():
-    Memory.recent_removals = lambda *_: {}
-
-
-def forget_earlier_take_outs():
-    brake._still_taken_out = lambda _: set()
-
-
-def go_by_readiness_alone():
-    rank_of = keepers.rank_of
-    keepers.rank_of = lambda *args, **more: rank_of(*args, **more)._replace(is_healthy=True)
-    prompts._would_lose_the_best = lambda *_: None
+def take_every_target_for_healthy():
+    swap(
+        parse_balancer,
+        lambda raw: parse_balancer(json.loads(json.dumps(raw).replace("unhealthy", "healthy"))),
+    )
 
 
 def trust_the_targets_at_once():
-    drain.in_doubt = lambda *_: []
+    swap(unsettled_nodes, lambda *_: set())
 
 
-def never_latch():
-    brake.still_latched = lambda *_: Latch()
+def forget(field):
+    """One field of the stored memory."""
+
+    def parse_without_it(text):
+        return parse_memory(text and json.dumps({k: v for k, v in json.loads(text).items() if k != field}))
+
+    swap(parse_memory, parse_without_it)
 
 
 def ignore_the_budget():
@@ -68,16 +78,15 @@ def ignore_the_budget():
 
 
 def log_the_token():
-    parse = hetzner.parse_balancer
-    hetzner.parse_balancer = lambda raw: logger.info(os.environ["HCLOUD_TOKEN"]) or parse(raw)
+    swap(parse_balancer, lambda raw: logger.info(os.environ["HCLOUD_TOKEN"]) or parse_balancer(raw))
 
 
-def crash():
-    diff.withdraw = None
+def crash_on_a_removal():
+    swap(withdraw, None)
 
 
 def never_remove():
-    diff.withdraw = lambda *_: ()
+    swap(withdraw, lambda *_: ())
 
 
 class Sabotage(NamedTuple):
@@ -90,16 +99,16 @@ class Sabotage(NamedTuple):
 SABOTAGE = {
     "others-keys": Sabotage(drop_others_taints, "others-keys"),
     "removals": Sabotage(misread_some_servers, "removals"),
-    "last-target": Sabotage(forget_the_last_target, "last-target", ("drain_beside_sync",)),
-    "two-processes": Sabotage(tell_nobody_of_take_outs, "last-target", ("drain_both",)),
-    "health": Sabotage(go_by_readiness_alone, "last-target", ("unhealthy_targets",)),
+    "last-target": Sabotage(skip_the_last_target_rule, "last-target", ("drain_beside_sync",)),
+    "lock": Sabotage(never_take_the_lock, "last-target", ("drain_both",)),
+    "health": Sabotage(take_every_target_for_healthy, "last-target", ("unhealthy_targets",)),
     "drain": Sabotage(trust_the_targets_at_once, "drain", ("label_then_drain",)),
-    "take-outs": Sabotage(forget_earlier_take_outs, "take-outs", ("slow_take_outs",)),
-    "brake": Sabotage(forget_earlier_removals, "brake", ("slow_wipe",)),
-    "latch": Sabotage(never_latch, "latch", ("sudden_wipe",)),
+    "take-outs": Sabotage(partial(forget, "takenOut"), "take-outs", ("slow_take_outs",)),
+    "brake": Sabotage(partial(forget, "removals"), "brake", ("slow_wipe",)),
+    "latch": Sabotage(partial(forget, "latch"), "latch", ("sudden_wipe",)),
     "budget": Sabotage(ignore_the_budget, "budget"),
     "token": Sabotage(log_the_token, "token"),
-    "no-crash": Sabotage(crash, "no-crash"),
+    "no-crash": Sabotage(crash_on_a_removal, "no-crash"),
     "convergence": Sabotage(never_remove, "convergence"),
 }
 
