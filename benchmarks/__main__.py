@@ -8,41 +8,33 @@ import re
 import time
 from pathlib import Path
 
-from benchmarks.balancers import balancers
-from benchmarks.commands import label, tick
-from benchmarks.config_edit import config_edit
-from benchmarks.controller import memory, run
-from benchmarks.delays import delays
-from benchmarks.features import features, groups
-from benchmarks.joins import joins
-from benchmarks.offline import encode
-from benchmarks.one_pass import sync
-from benchmarks.workloads import workloads
+from benchmarks.clusters import Clusters
+from benchmarks.controller import during_hold, during_pass, exclusion, small_run
+from benchmarks.joins import wave
+from benchmarks.sync import large_sync, small_sync
+from benchmarks.workloads import plan
 
-PARTS = {
-    part.__name__: part
-    for part in (
-        encode,
-        tick,
-        label,
-        sync,
-        groups,
-        features,
-        joins,
-        delays,
-        run,
-        balancers,
-        memory,
-        workloads,
-        config_edit,
-    )
+CASES = {
+    case.__name__.replace("_", "-"): case
+    for case in (small_sync, small_run, wave, exclusion, plan, large_sync, during_pass, during_hold)
 }
+"""Those that share the large cluster come last, so that it does not run beside the others."""
 
-parser = argparse.ArgumentParser("make bench", description="All parts take about 45 minutes on two cores.")
-parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-parser.add_argument("--sizes", nargs="+", type=int, default=[100, 500, 5000], metavar="NODES")
-parser.add_argument("--rounds", type=int, default=3, help="of each comparison; quick ones get more")
+parser = argparse.ArgumentParser(
+    "make bench",
+    epilog="cases:\n" + "\n".join(f"  {name:13} {case.__doc__}" for name, case in CASES.items()),
+    formatter_class=argparse.RawDescriptionHelpFormatter,
+)
+parser.add_argument("cases", nargs="*", metavar="CASE", help="the default is all of them")
+parser.add_argument(
+    "--scale", type=float, default=1, help="multiplies every size: 0.02 only shows that a case runs"
+)
+parser.add_argument("--rounds", type=int, default=1, help="of each comparison with a baseline")
 options = parser.parse_args()
+if unknown := [name for name in options.cases if name not in CASES]:
+    parser.error(f"no such case: {', '.join(unknown)}. Choose from {', '.join(CASES)}.")
+if options.scale <= 0 or options.rounds < 1:
+    parser.error("--scale and --rounds must be above zero.")
 
 for package in ("labelprop", "benchmarks"):  # As an installed package is.
     compileall.compile_dir(package, quiet=1)
@@ -51,7 +43,11 @@ model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
 print(
     f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, Python {platform.python_version()}"
 )
-for name in options.only:
-    started = time.monotonic()
-    PARTS[name](options)
-    print(f"  ({name} took {time.monotonic() - started:.0f} s)", flush=True)
+if options.scale != 1:
+    print(f"Sizes are scaled by {options.scale}, and the targets are for the full sizes.")
+with Clusters(options.scale, options.rounds) as clusters:
+    for name, case in CASES.items():
+        if name in (options.cases or CASES):
+            started = time.monotonic()
+            case(clusters)
+            print(f"  ({name} took {time.monotonic() - started:.0f} s)", flush=True)

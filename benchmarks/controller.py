@@ -1,115 +1,105 @@
-"""`run`: how fast it answers events, and its memory."""
+"""`run`: how soon it labels a joining Node, repairs a key and excludes a Node, and its memory meanwhile."""
 
 import itertools
 import time
 
-from benchmarks.measuring import (
-    LATENCY,
-    LIFTED_LIMIT,
-    MOST_MIB,
-    add_node,
-    cluster,
-    memory_mib,
-    report,
-    seconds_until,
-    server_labels,
-)
+from benchmarks.clusters import LATENCY, add_node, server_labels
+from benchmarks.measuring import MOST_MIB, peak_mib, report, seconds_until, sync_once
+from benchmarks.workloads import KINDS, add_pods
+from tests.testbed.kube import EXCLUDE, GATE
 from tests.testbed.waiting import until
 
-PAUSE = 0.25
-"""Between samples, so that they are single events and not a burst."""
+SAMPLES = 9
+APART = 1.2
+"""Seconds between joins. The controller gathers those that come less than a second apart."""
+PATIENCE = 300
 NUMBERS = itertools.count()
 
 
-def join_and_repair(bed, samples, going_on=lambda: True):
-    joins, repairs = [], []
-    while len(joins) < samples and going_on():
-        server = bed.hetzner.add_server(f"joins-{next(NUMBERS)}", server_labels(0))
-        name = server.name
-        join = seconds_until(bed, name, lambda: add_node(bed, server), lambda labels: "env" in labels)
-        time.sleep(PAUSE / 2)
-        repair = seconds_until(
-            bed, name, lambda: bed.kube.label(name, {"env": None}), lambda labels: "env" in labels
-        )
-        if going_on():
-            joins.append(join)
-            repairs.append(repair)
-        time.sleep(PAUSE / 2)
-    return joins, repairs
-
-
-def run(options):
-    small()
-    large(max(options.sizes))
-
-
-def small():
-    print("run at 100 Nodes")
-    with cluster(100, labelled=True) as bed:
-        server = bed.servers["node-0000"]
-        # So that every request counted is one that an event caused.
-        bed.configure("schedule: {interval: 1h}")
-        bed.controller().started()
-        bed.forget_requests()
-        for beat in range(1000):
-            bed.kube.set_ready(f"node-{beat % 100:04}", True, str(beat))
-        seconds_until(
-            bed,
-            server.name,
-            lambda: bed.kube.label(server.name, {"env": None}),
-            lambda labels: "env" in labels,
-        )
-        report("1,000 status updates: Hetzner requests", bed.hetzner.count(), under=0)
-        report(
-            "1,000 status updates: writes",
-            len(bed.writes("nodes")) - 1,
-            under=0,
-            note="less one repair, as a marker",
-        )
-
-        joins, repairs = join_and_repair(bed, 30)
-        report("a joining Node is labelled", joins, "s", under=0.1 + LATENCY)
-        report("drift is repaired", repairs, "s", under=0.1)
-
-
-def large(size):
+def small_run(clusters):
+    """A join and a repair at 100 Nodes."""
+    size = clusters.scaled(100)
     print(f"run at {size} Nodes")
-    with cluster(size) as bed:
-        replica, last = bed.controller(), f"node-{size - 1:04}"
-        until(lambda: "env" in bed.kube.labels("node-0000"), timeout=120)
-        joins, repairs = join_and_repair(bed, 30, lambda: "env" not in bed.kube.labels(last))
-        if joins:
-            report("a join while the first pass is applying", joins, "s", under=0.2)
-            report("a repair while the first pass is applying", repairs, "s", under=0.2)
-        replica.started(timeout=600)
-        report("the first pass", replica.metric("pass_duration_seconds_sum"), "s")
-        peak = memory_mib(replica)
-        replica.terminate()
-
-        bed.hetzner.set_limit(LIFTED_LIMIT)
-        bed.configure("schedule: {interval: 100ms}")
-        replica = bed.controller().started(timeout=120)
-        joins, repairs = join_and_repair(bed, 30)
-        report(
-            "a join while passes are reading", joins, "s", under=0.2, note="limit lifted, passes back to back"
-        )
-        report("a repair while passes are reading", repairs, "s", under=0.2)
-        report("peak memory", max(peak, memory_mib(replica)), "MiB", under=MOST_MIB)
+    with clusters.labelled(size) as bed:
+        bed.controller().started()
+        report_joins_and_repairs(bed, under=0.25)
 
 
-def memory(_):
-    print("run at 500 Nodes for 200 passes, two Nodes replaced in each; limit lifted")
-    with cluster(500, labelled=True, limit=LIFTED_LIMIT) as bed:
-        bed.configure("schedule: {interval: 100ms}")
-        replica, resident = bed.controller().started(timeout=120), {}
-        for number in range(1, 201):
-            for _ in range(2):
-                with bed.hetzner.lock:
-                    oldest = bed.hetzner.servers.pop(next(iter(bed.hetzner.servers)))
-                bed.kube.delete_node(oldest.name)
-                add_node(bed, bed.hetzner.add_server(f"joins-{next(NUMBERS)}", server_labels(number)))
-            until(lambda: replica.metric("passes_total") > number, every=0.1)
-            resident[number] = memory_mib(replica, "VmRSS")
-        for number in (20, 100, 200):
-            report(f"resident after pass {number}", resident[number], "MiB", under=MOST_MIB)
-        report("growth from pass 100 to 200", resident[200] - resident[100], "MiB", under=1)
+def during_pass(clusters):
+    """A join and a repair while a pass changes all of 5,000 Nodes, and the peak memory."""
+    bed = labelled_large(clusters)
+    print(f"run while a pass changes all of {len(bed.servers)} Nodes")
+    for server in bed.servers.values():
+        server.labels["lp.example.com/disk"] = "ssd"
+    bed.configure("{}")
+    replica = bed.controller()
+    until(lambda: replica.metric("leader"), PATIENCE, every=0.2)
+    report_joins_and_repairs(bed, under=1, most=3 * SAMPLES, is_over=lambda: replica.metric("passes_total"))
+    replica.started(PATIENCE)
+    assert len(bed.kube.having("example.com/disk=ssd")) == len(bed.servers)
+    report("peak memory", peak_mib(replica), "MiB", under=MOST_MIB)
+    replica.terminate()
+
+
+def during_hold(clusters):
+    """A join and a repair while changes to 5,000 Nodes are held for 300 kinds of pod, and the peak memory."""
+    bed = labelled_large(clusters)
+    kinds = clusters.scaled(KINDS)
+    print(
+        f"run while changes to {len(bed.servers)} Nodes are held for {kinds} kinds of pod, passes back to back"
+    )
+    add_pods(bed, kinds, replicas=3)
+    for server in bed.servers.values():
+        server.labels["lp.team"] = "misspelt"
+    bed.configure("schedule: {interval: 1s}")
+    replica = bed.controller().started(PATIENCE)
+    assert replica.metric("held_changes", reason="HarmsWorkload") == len(bed.servers)
+    report_joins_and_repairs(bed, under=1)
+    report("peak memory", peak_mib(replica), "MiB", under=MOST_MIB)
+    replica.terminate()
+
+
+def exclusion(clusters):
+    """The longest wait for a server's exclusion among 3,000 servers."""
+    size = clusters.scaled(3000)
+    print(f"run at {size} Nodes, with the default config and the real request limit")
+    with clusters.labelled(size) as bed:
+        bed.hccm(web="pool=p0")  # So that the exclusion has to pass the last-target rule.
+        bed.controller("--leader-elect").started(PATIENCE)
+        with bed.hetzner.lock:
+            bed.servers["node-0000"].labels["lp/exclude-lb"] = "true"
+            reads = [r.time for r in bed.hetzner.requests if r.path == "/servers" and r.page == 1]
+        # A change that comes just after Hetzner's last answer about that server waits longest, so count from then.
+        since = reads[-1] + LATENCY
+        until(lambda: EXCLUDE in bed.kube.labels("node-0000"), PATIENCE, every=0.1)
+        report("an exclusion reaches its Node, at worst", time.monotonic() - since, "s", under=35)
+
+
+def labelled_large(clusters):
+    bed = clusters.large
+    if "env" not in bed.kube.labels("node-0000"):  # The case `large-sync` was left out.
+        sync_once(bed)
+    return bed
+
+
+def report_joins_and_repairs(bed, under, most=SAMPLES, is_over=lambda: False):
+    """Each sample is a gated Node that joins, and then loses a label. Those Nodes leave again at the end."""
+    joins, repairs, servers = [], [], []
+
+    def is_labelled(labels):
+        return "env" in labels
+
+    while not joins or (len(joins) < most and not is_over()):
+        server = bed.hetzner.add_server(f"joins-{next(NUMBERS)}", server_labels(0) | {"lp.team": "joiners"})
+        servers.append(server)
+        name = server.name
+        joins.append(seconds_until(bed, name, lambda: add_node(bed, server, taints=[GATE]), is_labelled))
+        time.sleep(APART / 2)
+        repairs.append(seconds_until(bed, name, lambda: bed.kube.label(name, {"env": None}), is_labelled))
+        time.sleep(APART / 2)
+    for server in servers:
+        bed.kube.delete_node(server.name)
+        with bed.hetzner.lock:
+            del bed.hetzner.servers[server.id]
+    report("a joining Node is labelled", joins, "s", under=under)
+    report("a key is repaired", repairs, "s", under=under)

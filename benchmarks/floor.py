@@ -1,7 +1,6 @@
 """The least that a first `sync` could take: the same requests, as many at a time, with no rule and no check.
 
-Its first argument is the HTTP client: urllib3, which labelprop uses, or Python's own `http.client`, which is
-faster and has no pooling or proxies. It imports nothing else that it can do without.
+It uses urllib3, as labelprop does, and imports nothing else that it can do without.
 """
 
 import json
@@ -11,12 +10,9 @@ import sys
 import threading
 from urllib.parse import quote, urlsplit
 
-NODE_PAGE, PAGE_THREADS, PATCH_THREADS = map(int, sys.argv[2:])
-if URLLIB3 := sys.argv[1] == "urllib3":
-    from urllib3 import HTTPConnectionPool as HTTPConnection
-    from urllib3 import HTTPSConnectionPool as HTTPSConnection
-else:
-    from http.client import HTTPConnection, HTTPSConnection
+from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
+
+NODE_PAGE, PAGE_THREADS, PATCH_THREADS = map(int, sys.argv[1:])
 with open(os.environ["KUBECONFIG"]) as file:  # noqa: PTH123
     KUBECONFIG = json.load(file)
 CLUSTER = KUBECONFIG["clusters"][0]["cluster"]
@@ -30,11 +26,7 @@ def client(connection, token):
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/merge-patch+json"}
 
     def call(method, path, body=None, status=200):
-        if URLLIB3:
-            reply = connection.urlopen(method, path, body, headers, retries=False, preload_content=False)
-        else:
-            connection.request(method, path, body, headers)
-            reply = connection.getresponse()
+        reply = connection.urlopen(method, path, body, headers, retries=False, preload_content=False)
         data = reply.read()
         assert reply.status == status, data
         return data
@@ -44,13 +36,13 @@ def client(connection, token):
 
 def kubernetes():
     url = urlsplit(CLUSTER["server"])
-    connection = HTTPSConnection(url.hostname, url.port, **{"ssl_context" if URLLIB3 else "context": TLS})
+    connection = HTTPSConnectionPool(url.hostname, url.port, ssl_context=TLS)
     return client(connection, KUBECONFIG["users"][0]["user"]["token"])
 
 
 def hetzner():
     url = urlsplit(os.environ["HCLOUD_ENDPOINT"])
-    return client(HTTPConnection(url.hostname, url.port), os.environ["HCLOUD_TOKEN"])
+    return client(HTTPConnectionPool(url.hostname, url.port), os.environ["HCLOUD_TOKEN"])
 
 
 def on_threads(count, connect, work, items):
@@ -123,7 +115,7 @@ def main():
 
     def patch(call, node):
         name, version, provider_id = node
-        call("PATCH", f"/api/v1/nodes/{name}?timeout=6s", patch_for(version, labels[provider_id]))
+        call("PATCH", f"/api/v1/nodes/{name}?timeout=18s", patch_for(version, labels[provider_id]))
 
     on_threads(PATCH_THREADS, kubernetes, patch, nodes)
 

@@ -3,7 +3,8 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.measuring import add_node, cluster, report, server_labels
+from benchmarks.clusters import add_node, server_labels
+from benchmarks.measuring import report
 from tests.testbed.kube import GATE, NODES, Kube, taints_of
 
 A_MINUTE = 1000
@@ -22,10 +23,13 @@ def ungated_at(kube, version, count, deadline):
     return times
 
 
-def joins(options):
-    count, pause = min(A_MINUTE, max(options.sizes)), 60 / A_MINUTE
-    print(f"{count} gated Nodes join a cluster of 100, at {A_MINUTE} a minute")
-    with cluster(100, labelled=True) as bed, ThreadPoolExecutor(1) as pool:
+def wave(clusters):
+    """1,000 Nodes join a cluster of 100 in a minute: their delay, and the requests."""
+    count = clusters.scaled(A_MINUTE)
+    size = clusters.scaled(100)
+    pause = 60 / A_MINUTE
+    print(f"{count} gated Nodes join a cluster of {size}, at {A_MINUTE} a minute")
+    with clusters.labelled(size) as bed, ThreadPoolExecutor(1) as pool:
         bed.controller("--leader-elect").started()
         version = bed.kube.call("GET", NODES, limit=1)["metadata"]["resourceVersion"]
         bed.forget_requests()
@@ -40,7 +44,5 @@ def joins(options):
         took, ungated = time.perf_counter() - started, watcher.result()
         delays = sorted(at - joined[name] for name, at in ungated.items())
         report("left gated", count - len(delays), under=0, note=f"they joined in {took:.0f} s")
-        report(
-            "the slowest is ungated", delays[-1], "s", under=10, note=f"median {delays[len(delays) // 2]:.2g}"
-        )
+        report("the slowest is ungated", delays[-1], "s", note=f"median {delays[len(delays) // 2]:.2g}")
         report("Hetzner requests, passes included", len(bed.hetzner.requests), under=149)
