@@ -1,48 +1,139 @@
-"""What 0.2.0 left in a cluster means the same today."""
+"""What earlier releases left in a cluster means the same today."""
 
+import json
+import re
+import time
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 import yaml
 
-from labelprop.core.memory import short_id
+from labelprop.core.balancers.record import Record, format_record, parse_record
+from labelprop.core.memory import Closure, Latch, Memory, parse_memory, short_id
+from tests.testbed.kube import EXCLUDE
+from tests.testbed.workloads import Workloads
 
-STORED = yaml.safe_load((Path(__file__).parent / "fixtures" / "0.2.0" / "nodes.yaml").read_text())
+FIXTURES = Path(__file__).parent / "fixtures"
+SECOND = yaml.safe_load((FIXTURES / "0.2.0" / "nodes.yaml").read_text())
+THIRD = yaml.safe_load((FIXTURES / "0.3.0" / "nodes.yaml").read_text())
+THIRD["config"] = yaml.safe_load((FIXTURES / "0.3.0" / "config.yaml").read_text())
 HELD = ["held-1", "held-2"]
 
 
-@pytest.fixture
-def upgraded(bed):
+def restore(bed, stored, seconds_later=0):
     """The API server gives each Node a new UID, so the memory's names for them are replaced."""
-    memory = STORED["memory"]
-    for name, node in STORED["nodes"].items():
+    memory = re.sub(r"\b\d{10}\b", lambda at: str(int(at[0]) + seconds_later), stored["memory"])
+    for name, node in stored["nodes"].items():
         bed.add(name, node["server"], **{part: node[part] for part in ("labels", "taints", "annotations")})
         memory = memory.replace(short_id(node["uid"]), short_id(bed.kube.node(name)["metadata"]["uid"]))
     bed.kube.set_memory(memory)
+
+
+def configure(bed, stored, limit=100, **changes):
+    """With a limit of 100, only the stored hold can keep a change back."""
+    policy = stored["config"]["policy"] | {"maxDisrupted": limit}
+    bed.configure(yaml.safe_dump(stored["config"] | {"policy": policy} | changes))
+
+
+def held(bed):
+    return {change["node"]: change["held"] for change in bed.sync(code=1).json["changes"]}
+
+
+@pytest.fixture
+def second(bed):
+    restore(bed, SECOND)
     return bed
 
 
-def configure(bed, **changes):
-    # With this limit, only the stored hold can keep the two labels.
-    bed.configure(yaml.safe_dump(STORED["config"] | {"policy": {"maxDisrupted": 100}} | changes))
+@pytest.fixture
+def third(bed):
+    """Upgraded a minute after the brake tripped, so its counts still stand."""
+    tripped = json.loads(THIRD["memory"])["latch"]["since"]
+    restore(bed, THIRD, seconds_later=int(time.time()) - 60 - tripped)
+    agents = [name for name, node in THIRD["nodes"].items() if "agent" in node["labels"]]
+    Workloads(bed).daemon_set("agent", agents, selector={"agent": "on"})
+    return bed
 
 
-def test_no_node_is_written_and_the_hold_stands_until_it_is_approved(upgraded):
-    configure(upgraded)
-    changes = upgraded.sync(code=1).json["changes"]
+def test_a_hold_of_the_second_release_stands_until_it_is_approved(second):
+    configure(second, SECOND)
+    changes = second.sync(code=1).json["changes"]
     assert [(c["node"], c["key"], c["held"]) for c in changes] == [(name, "team", "Braked") for name in HELD]
-    assert upgraded.writes("nodes") == []
+    assert second.writes("nodes") == []
 
-    upgraded.sync("--approve", "team-")
-    assert [name for name in HELD if "team" in upgraded.kube.labels(name)] == []
-    upgraded.sync()
-    assert "latch" not in upgraded.kube.memory()
+    second.sync("--approve", "team-")
+    assert [name for name in HELD if "team" in second.kube.labels(name)] == []
+    second.sync()
+    assert "latch" not in second.kube.memory()
 
 
-def test_every_key_that_it_recorded_is_still_ours_to_remove(upgraded):
-    configure(upgraded, groups={}, copy={}, facts={})
-    upgraded.sync("--force")
-    assert upgraded.run("undrain", "drained", "--no-wait").code == 0
-    assert upgraded.kube.all_labels() == {name: {} for name in STORED["nodes"]} | {"drained": {"team": "web"}}
-    assert upgraded.kube.taints("grouped") == []
-    assert upgraded.kube.annotations("grouped") == {}
+def test_every_key_that_the_second_release_recorded_is_still_ours_to_remove(second):
+    configure(second, SECOND, groups={}, copy={}, facts={})
+    second.sync("--force")
+    assert second.run("undrain", "drained", "--no-wait").code == 0
+    assert second.kube.all_labels() == {name: {} for name in SECOND["nodes"]} | {"drained": {"team": "web"}}
+    assert second.kube.taints("grouped") == []
+    assert second.kube.annotations("grouped") == {}
+
+
+def test_each_kind_of_hold_of_the_third_release_stands_until_it_is_approved(third):
+    configure(third, THIRD)
+    evicting = ["evicts-1", "evicts-2"]
+    assert held(third) == dict.fromkeys([*evicting, *HELD, "stops-pod"], "Braked")
+    assert third.writes("nodes") == []
+
+    third.sync("--approve", "team-", code=1)
+    assert held(third) == dict.fromkeys([*evicting, "stops-pod"], "Braked")
+    third.sync("--approve", "agent=off", code=1)
+    assert held(third) == dict.fromkeys(evicting, "Braked")
+    third.sync("--approve", "retired=true:NoExecute")
+    assert third.kube.taints("evicts-1") == ["retired=true:NoExecute"]
+    third.sync()
+    assert "latch" not in third.kube.memory()
+
+
+def test_what_the_third_release_counted_still_counts(third):
+    """It had counted one removal and one exclusion, so a limit of one leaves room for no more."""
+    configure(third, THIRD, limit=1)
+    third.sync("--approve", "team-", "--approve", "agent=off", "--approve", "retired=true:NoExecute")
+    third.servers["storage-2"].labels = {}
+    third.servers["web-1"].labels = third.servers["web-1"].labels | {"lp/exclude-lb": "true"}
+    assert held(third) == {"storage-2": "Braked", "web-1": "Braked"}
+
+
+def test_every_key_that_the_third_release_recorded_is_still_ours_to_remove(third):
+    configure(third, THIRD, groups={})
+    for server in third.servers.values():
+        server.labels = {}
+    third.sync("--force")
+    assert third.run("undrain", "drained", "--no-wait").code == 0
+    left = {name: labels for name, labels in third.kube.all_labels().items() if labels}
+    assert left == {"arm": {"kubernetes.io/arch": "arm64"}}
+    assert third.kube.taints("arm") == []
+
+
+def test_the_memory_of_the_third_release_opens_without_the_fields_that_are_no_longer_used():
+    ids = {name: short_id(node["uid"]) for name, node in THIRD["nodes"].items()}
+    keys = {
+        **dict.fromkeys(HELD, "team"),
+        **dict.fromkeys(["evicts-1", "evicts-2"], "!retired:NoExecute"),
+        "stops-pod": "+agent",
+    }
+    tripped = 1798542793
+    assert parse_memory(THIRD["memory"]) == Memory(
+        removals={ids["stripped"]: tripped},
+        closures={ids["excluded"]: Closure(tripped, EXCLUDE)},
+        latch=Latch(tripped, {ids[name]: frozenset([key]) for name, key in keys.items()}),
+        unsettled={ids["excluded"]: tripped + 25},
+        config="1329253b114d",
+    )
+
+
+def test_a_prompt_of_the_third_release_opens_and_is_spelled_the_same():
+    annotation = THIRD["service"]["labelprop/targets"]
+    sent = datetime.fromisoformat("2026-12-29T11:13:13.875Z").timestamp()
+    targets = frozenset(str(THIRD["serverIDs"][name]) for name in ("storage-2", "web-1", "web-2", "drained"))
+    record = parse_record(annotation, now=sent + 60)
+    assert record == Record("a02ea578bfe4a620", 1, sent, targets)
+    assert format_record(record) == annotation

@@ -81,3 +81,22 @@ def test_a_groups_file_of_the_second_release():
     }
     [warning] = result.err.splitlines()
     assert 'group db: left out its annotations ("example.com/runbook")' in warning
+
+
+def test_a_config_of_the_third_release():
+    config = read_config(FIXTURES / "0.3.0" / "config.yaml")
+    arm, storage = config.groups
+    assert arm.node_selector == parse_selector("kubernetes.io/arch=arm64")
+    assert [entry.key.spell(entry.value) for entry in arm.entries] == ["arch=arm64:NoSchedule"]
+    assert storage.names == ("storage-*", "!storage-2")
+    assert config.policy.workloads == "hold"
+    assert [(str(approval), str(approval.until)) for approval in config.policy.approvals] == [
+        ("legacy-", "2027-01-31"),
+        ("gpu=true:NoSchedule", "2027-02-28"),
+    ]
+
+
+def test_a_groups_file_that_the_third_release_exported():
+    result = labelprop("encode", "-f", FIXTURES / "0.3.0" / "groups.yaml", "-o", "json")
+    assert result.json == {"storage-2": {"lp.role": "web"}, "web": {"lp.agent": "on", "lp.role": "web"}}
+    assert result.err == ""
