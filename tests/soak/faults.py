@@ -13,8 +13,8 @@ from tests.soak.lock import LOCK, HolderProxy
 from tests.soak.world import MAX_DISRUPTED, POOLS
 from tests.testbed.replica import Replica
 
-LIMIT = 144_000
-"""High enough for a pass a second, and low enough that the budget, not the schedule, sets that pace."""
+LIMIT = 72_000
+"""Enough for a pass every two seconds. The budget must set that pace, not the schedule or a busy machine."""
 CONFIG = f"""
 schedule: {{interval: 200ms}}
 policy: {{maxDisrupted: {MAX_DISRUPTED}, noExecute: true}}
@@ -24,7 +24,7 @@ loadBalancers: {{enabled: true}}
 # Each lane runs its faults one after another, and the lanes overlap. The number is the longest quiet time in a
 # three-minute run. Without any, nothing would ever be written.
 ALL = {
-    ("hetzner_errors", "cut_bodies", "shifting_pages", "hetzner_hangs", "exhausted_limit"): 20,
+    ("hetzner_errors", "cut_bodies", "shifting_pages", "hetzner_hangs", "low_limit"): 20,
     ("lost_replies", "expired_watches", "stalled_watches", "apiserver_restart", "etcd_restore"): 30,
     ("terminate", "kill", "kill_holder", "freeze"): 40,
     ("slow_hccm", "refused_targets", "deleted_server"): 20,
@@ -42,7 +42,7 @@ QUICK_TO_HEAL = {
     ("drain_both", "drain_beside_sync"): 40,
     ("cron_job",): 40,
 }
-ONCE = ("exhausted_limit", "apiserver_restart", "etcd_restore", "kill_holder")
+ONCE = ("apiserver_restart", "etcd_restore", "kill_holder")
 """Each stops all work for long."""
 
 
@@ -98,9 +98,11 @@ class Faults:
 
         self._hetzner(rng, shift)
 
-    def exhausted_limit(self, rng):
-        self.bed.hetzner.set_limit(LIMIT, remaining=0)
-        self.stop.wait(rng.uniform(2, 5))
+    def low_limit(self, rng):
+        """Some seconds' refill short of a quarter, below which passes wait. An empty one would outlast the soak."""
+        seconds = rng.uniform(4, 10)
+        self.bed.hetzner.set_limit(LIMIT, remaining=LIMIT / 4 - seconds * LIMIT / 3600)
+        self.stop.wait(seconds)
         self.bed.hetzner.set_limit(LIMIT)
 
     def lost_replies(self, rng):
