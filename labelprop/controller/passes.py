@@ -58,7 +58,7 @@ class Passes:
         self._backoff = Backoff()
         self._follow_at = 0.0
         self._next_poll = 0.0
-        self._odd_at_last_poll: set[str] = set()
+        self._odd_at_last_poll: set[tuple[str, bool]] = set()
         self._has_passed = False
 
     @property
@@ -221,8 +221,8 @@ class Passes:
             return claim is not None and key in claim.sources
 
         nodes = shared.nodes.copy().values()
-        odd = {node.name for node in nodes if (lookup_for(node, config) in asking) != is_recorded(node)}
-        self._woken.add(odd - self._odd_at_last_poll)
+        odd = {(n.name, is_recorded(n)) for n in nodes if (lookup_for(n, config) in asking) != is_recorded(n)}
+        self._woken.add(name for name, _ in odd - self._odd_at_last_poll)  # Held ones stay odd.
         self._odd_at_last_poll = odd
 
     def _is_follow_due(self) -> bool:

@@ -13,14 +13,14 @@ from contextlib import suppress
 import pytest
 
 from labelprop import __version__
-from labelprop.cli import COMMANDS, app
+from labelprop.cli import COMMANDS
 from tests.testbed.bed import labelprop
 from tests.testbed.replica import LABELPROP, Replica, process_environment
 from tests.testbed.tools import tool
 from tests.testbed.waiting import free_port
 
 
-@pytest.mark.parametrize("command", [command.callback.__name__ for command in app.registered_commands])
+@pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_examples(command):
     assert f"labelprop {command}" in labelprop(command, "--help").out.partition("Example")[2]
 
@@ -70,7 +70,8 @@ def test_the_demo_tells_its_story_in_one_screen():
 
 def test_offline_commands_import_no_client():
     script = (
-        "import sys, labelprop.cli as c; c.app(['encode', 'a=b'], standalone_mode=False); print(*sys.modules)"
+        "import atexit, sys, labelprop.cli as c; atexit.register(lambda: print(*sys.modules)); "
+        "sys.argv[1:] = ['encode', 'a=b']; c.main()"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert loaded & {"labelprop.cli", "kubernetes", "hcloud", "requests", "apscheduler"} == {"labelprop.cli"}

@@ -104,7 +104,7 @@ def test_printed_groups_read_back_the_same_as_a_file_as_a_config_and_in_helm_val
     group = {
         "selector": "!staging,pool in (a, b)",
         "names": ["*", "[0-9]?", "010"],
-        "labels": {word: word for word in awkward if word},
+        "labels": {word if word in ("null", "y") else f"k{word}": word for word in awkward if word},
         "taints": ["no=1:NoSchedule", "no:PreferNoSchedule"],
         "annotations": {f"example.com/a{number}": text for number, text in enumerate(texts)},
     }

@@ -15,7 +15,14 @@ from tests.testbed.hccm import Hccm
 from tests.testbed.hetzner import Hetzner
 from tests.testbed.kube import RBAC, Kube
 from tests.testbed.proxy import KubeProxy
-from tests.testbed.replica import EMPTY_HOME, LABELPROP, Replica, is_setting, process_environment
+from tests.testbed.replica import (
+    EMPTY_HOME,
+    LABELPROP,
+    Replica,
+    is_setting,
+    labelprop_with,
+    process_environment,
+)
 from tests.testbed.waiting import until
 
 WRITES = ("create", "update", "patch", "delete")
@@ -126,8 +133,10 @@ class Bed(ExitStack):
         self.callback(process.kill)
         return process
 
-    def controller(self, *args, **environment):
-        replica = self.enter_context(Replica(self.folder, self.environment | environment, "run", *args))
+    def controller(self, *args, constants=None, **environment):
+        program = labelprop_with(constants) if constants else LABELPROP
+        settings = self.environment | environment
+        replica = self.enter_context(Replica(self.folder, settings, "run", *args, program=program))
         self.callback(self._check_log, replica)
         return replica
 

@@ -204,7 +204,7 @@ class Kube:
         reply = self.send("GET", f"{leases(namespace)}/labelprop-state")
         if reply.status_code == 404:
             return None
-        return json.loads(reply.json()["metadata"]["annotations"][MEMORY])
+        return json.loads(reply.json()["metadata"].get("annotations", {}).get(MEMORY, "{}"))
 
     def set_memory(self, text, namespace="kube-system"):
         lease = {"metadata": {"name": "labelprop-state", "annotations": {MEMORY: text}}}

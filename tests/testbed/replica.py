@@ -29,6 +29,16 @@ for _config in (Path.home() / ".pip/pip.conf", Path.home() / ".config/pip/pip.co
         EMPTY_HOME["PIP_CONFIG_FILE"] = os.environ.get("PIP_CONFIG_FILE", str(_config))
 
 
+def labelprop_with(constants):
+    """The program with shorter waits, for what takes too long at the real ones. Each is `module.NAME: value`."""
+    modules = "".join(f"import {name.rpartition('.')[0]}; " for name in constants)
+    settings = "".join(f"{name} = {value!r}; " for name, value in constants.items())
+    return (sys.executable, "-c", f"{modules}{settings}from labelprop.cli import main; main()")
+
+
+QUICK_HCCM = {"labelprop.core.balancers.landing.LANDS_WITHIN": 5}
+
+
 class Replica:
     def __init__(self, folder, environment, *args, program=LABELPROP):
         self.port = free_port()

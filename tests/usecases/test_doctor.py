@@ -10,7 +10,7 @@ from tests.testbed.waiting import until
 SYNC_RIGHTS = {
     "nodes": "get list patch",
     "services": "list",
-    "events": "create",
+    "events": "create patch",
     "pods": "list",
     "daemonsets": "list",
     "persistentvolumes": "list",
@@ -80,7 +80,10 @@ def about_the_account(result):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     ("resource", "words"),
-    [("pods", "may not list pods, persistentvolumes, so changes"), ("events", "may not create events")],
+    [
+        ("pods", "may not list pods, persistentvolumes, so changes"),
+        ("events", "may not create, patch events"),
+    ],
 )
 def test_a_right_that_only_the_installed_account_lacks_is_a_failure(bed, mode, resource, words):
     bed.add("a")

@@ -77,9 +77,9 @@ def test_a_messy_cluster_is_adopted_wiped_and_restored(bed):
     assert (bed.writes(), bed.hetzner.count(method="PUT")) == ([], 0)
     for key in (*NOT_OURS, *TAINTS_NOT_OURS):
         assert f"{key} (3 Nodes)" in exported.err
-    push(bed, exported.out)
     # The warning ends with the line to add to the config.
     bed.configure(policy + exported.err[exported.err.index("mappings: {") :])
+    push(bed, exported.out)
     assert bed.sync().reasons == []
     assert everything(bed) == before
     assert {name: set(bed.kube.owned(name)) for name in ours} == ours

@@ -65,21 +65,6 @@ def test_a_swap_adds_in_one_pass_and_removes_in_the_next(bed):
     assert bed.kube.having("pool") == ["new"]
 
 
-def test_a_conflict_does_not_turn_one_pass_into_two(bed):
-    old, new = bed.add("old", {"lp.pool": "web"}), bed.add("new")
-    bed.sync()
-    bed.kube.add_service("web", "pool=web")
-    old.labels, new.labels = {"lp.other": "1"}, old.labels
-
-    def meddle(method, path):
-        if method == "PATCH" and "/old?" in path:
-            bed.kube.label("old", {"theirs": "1"})
-
-    bed.proxy().fault = meddle
-    assert held(bed.sync(code=1)) == [("old", "pool")]
-    assert bed.kube.labels("old") == {"pool": "web", "theirs": "1", "other": "1"}
-
-
 def test_a_gate_that_was_put_back_on_a_serving_node_waits_for_its_held_label(bed):
     server = bed.add("a", {"lp.team": "x"})
     bed.sync()

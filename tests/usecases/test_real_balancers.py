@@ -326,7 +326,7 @@ def on_first_request(bed, path, action):
 @pytest.mark.parametrize("command", [["sync"], ["drain", "a", "--no-wait"]])
 def test_a_take_out_stops_when_the_other_target_fails_after_our_list(bed, hccm, command):
     bed.servers["a"].labels = OUT
-    on_first_request(bed, "/servers", lambda: bed.kube.set_ready("b", False))
+    on_first_request(bed, "/load_balancers", lambda: bed.kube.set_ready("b", False))
     assert (bed.run(*command).code, bed.kube.having(EXCLUDE)) == (1, [])
     assert (bed.run(*command).code, bed.kube.having(EXCLUDE)) == (1, [])
 

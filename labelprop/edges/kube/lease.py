@@ -39,7 +39,7 @@ class Leases:
             },
             "spec": {
                 "holderIdentity": lease.holder,
-                "leaseDurationSeconds": lease.seconds,
+                "leaseDurationSeconds": lease.seconds or None,
                 "acquireTime": _micro_time(lease.acquired),
                 "renewTime": _micro_time(lease.renewed),
                 "leaseTransitions": lease.transitions,

@@ -1,14 +1,12 @@
 """`run` when an outside API fails: Nodes stay as they are, it shows, there is no storm, and it heals."""
 
 import socket
-import sys
 import threading
 from pathlib import Path
 
 import pytest
 
 from tests.testbed.kube import EXCLUDE, GATE
-from tests.testbed.replica import Replica
 from tests.testbed.waiting import until
 
 
@@ -175,19 +173,14 @@ def test_a_delayed_removal_is_not_made_on_old_evidence(bed, start):
     assert bed.writes("nodes") == ["a"]
 
 
-IMPATIENT = (
-    "from labelprop.controller import loop; loop.STUCK_AFTER = 1; from labelprop.cli import main; main()"
-)
-
-
 def test_it_is_not_alive_while_its_loop_is_stuck(bed):
     bed.add("a")
     release = threading.Event()
-    bed.hetzner.fault = lambda _: release.wait(9) and None
-    with Replica(bed.folder, bed.environment, "run", program=(sys.executable, "-c", IMPATIENT)) as replica:
-        until(lambda: replica.status("/healthz") == 503)
-        release.set()
-        until(lambda: replica.status("/healthz") == 200)
+    bed.hetzner.fault = lambda _: None if release.wait(9) else 503
+    replica = bed.controller(constants={"labelprop.controller.loop.STUCK_AFTER": 1})
+    until(lambda: replica.status("/healthz") == 503)
+    release.set()
+    until(lambda: replica.status("/healthz") == 200)
 
 
 def test_a_pass_is_overdue_only_while_one_that_was_due_has_not_succeeded(bed):

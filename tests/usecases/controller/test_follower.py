@@ -1,6 +1,7 @@
 """Load balancers follow labels in `run`."""
 
 from tests.testbed.kube import EXCLUDE
+from tests.testbed.replica import QUICK_HCCM
 from tests.testbed.waiting import until
 
 FOLLOW = "loadBalancers: {enabled: true}\n"
@@ -9,7 +10,7 @@ FOLLOW = "loadBalancers: {enabled: true}\n"
 def test_only_the_services_whose_set_changed_are_prompted_once_and_a_restart_prompts_none(bed, start):
     names = [server.name for server in bed.fleet(12, labels={"pool": "web"})]
     hccm = bed.hccm(web="pool=web", everything="")
-    replica = start(FOLLOW)
+    replica = start(FOLLOW, constants=QUICK_HCCM)
     until(lambda: replica.metric("services_in_step") == 2)
     for name in names[2:]:
         bed.kube.label(name, {"pool": None})
@@ -20,7 +21,7 @@ def test_only_the_services_whose_set_changed_are_prompted_once_and_a_restart_pro
     until(lambda: bed.kube.events("TargetsPrompted"))
 
     replica.terminate()
-    replica = start(FOLLOW)
+    replica = start(FOLLOW, constants=QUICK_HCCM)
     until(lambda: replica.metric("services_in_step") == 2)
     assert bed.writes("services") == prompts
 
@@ -28,7 +29,7 @@ def test_only_the_services_whose_set_changed_are_prompted_once_and_a_restart_pro
 def test_a_missed_join_and_a_target_removed_by_hand_are_healed(bed, start):
     first = bed.add("a")
     hccm = bed.hccm(web="")
-    replica = start(FOLLOW, fast=True)
+    replica = start(FOLLOW, fast=True, constants=QUICK_HCCM)
     until(lambda: replica.metric("services_in_step"))
     hccm.deaf = True
     bed.add("b")
@@ -46,7 +47,7 @@ def test_a_swap_never_empties_the_load_balancer(bed, start):
     old, new = bed.add("old", {"lp.pool": "web"}), bed.add("new")
     bed.sync()
     hccm = bed.hccm(web="pool=web")
-    start(FOLLOW, fast=True)
+    start(FOLLOW, fast=True, constants=QUICK_HCCM)
     with bed.hetzner.lock:
         old.labels, new.labels = new.labels, old.labels
     until(lambda: hccm.targets("web") == ["new"])
@@ -57,7 +58,7 @@ def test_a_rolling_reboot_by_the_kured_recipe(bed, start):
     """kured labels the Node, waits for its --drain-delay, reboots, and labels it again."""
     names = [server.name for server in bed.fleet(5)]
     hccm = bed.hccm(web="rebooting!=true")
-    start(FOLLOW)
+    start(FOLLOW, constants=QUICK_HCCM)
     for name in names:
         bed.kube.label(name, {"rebooting": "true"})
         until(lambda: name not in hccm.targets("web"), timeout=30)  # The recipe's delay.
@@ -97,7 +98,7 @@ def test_prompts_wait_for_the_budget(bed, start):
 def test_a_silent_watch_cannot_make_us_prompt_toward_an_empty_set(bed, start):
     first, second = bed.fleet(2, labels={"pool": "web"})
     hccm, proxy = bed.hccm(web="pool=web"), bed.proxy()
-    replica = start(FOLLOW)
+    replica = start(FOLLOW, constants=QUICK_HCCM)
     until(lambda: replica.metric("services_in_step") and proxy.open_watches == 2)
 
     def lose_the_other_unseen(request):

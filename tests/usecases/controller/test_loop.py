@@ -78,7 +78,9 @@ def test_drift_is_repaired_from_the_snapshot_and_status_updates_cost_nothing(bed
     bed.kube.patch("a", metadata={"labels": {"team": None}}, spec={"taints": []})
     until(lambda: (bed.kube.labels("a"), bed.kube.taints("a")) == ({"team": "x"}, ["db:NoSchedule"]))
     assert bed.hetzner.count() == 0
-    assert [r for r in bed.requests() if r[0] != "watch" and r[1] != "events"] == [("patch", "nodes", "a")]
+    assert [r for r in bed.requests() if r[0] != "watch" and r[1] not in ("events", "configmaps")] == [
+        ("patch", "nodes", "a")
+    ]
 
 
 def test_a_repair_never_undoes_a_sync_run_by_hand(bed, start):

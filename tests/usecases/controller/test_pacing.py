@@ -46,8 +46,8 @@ def test_a_wave_of_joins_costs_about_what_its_pages_do(bed, start, by_name):
 
 
 def test_the_exclusion_does_not_wait_for_a_stretched_pass(bed, start):
-    """With this limit, lists of 1,000 servers are 20 s apart, and polls 3.6 s."""
-    for number in range(1000):
+    """With this limit, lists of 3,000 servers are a minute apart, and polls 3.6 s."""
+    for number in range(3000):
         bed.hetzner.add_server(f"other-{number}")
     server, other = bed.fleet(2, TEAM)
     replica = start(fast=True, limit=30_000)

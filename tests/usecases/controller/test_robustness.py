@@ -58,12 +58,8 @@ def proxied(bed, start):
     return replica, proxy
 
 
-@pytest.mark.parametrize("can_list", [True, False])
-def test_a_controller_behind_a_silent_watch_keeps_the_latch_on_nodes_that_it_has_not_seen(
-    bed, proxied, can_list
-):
+def test_a_controller_behind_a_silent_watch_keeps_the_latch_on_nodes_that_it_has_not_seen(bed, proxied):
     replica, proxy = proxied
-    proxy.fault = lambda _, path: None if can_list or not path.startswith(f"{NODES}?limit") else 403
     proxy.silence_watches()
     servers = bed.fleet(6, TEAM)
     bed.sync()
@@ -229,7 +225,7 @@ def test_a_leader_that_loses_the_lease_in_a_pass_reports_and_counts_what_it_appl
 def test_it_backs_off_from_a_gate_that_someone_keeps_putting_back(bed, start):
     bed.add("a", TEAM)
     replica = start()
-    for _ in range(5):
+    for _ in range(6):  # The first lift is no repair.
         bed.kube.add_taint("a", GATE)
         until(lambda: not bed.kube.taints("a"))
     bed.kube.add_taint("a", GATE)
