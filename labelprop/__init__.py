@@ -8,7 +8,7 @@ __all__ = ["BadInput", "decode", "encode", "load_config"]
 TYPE_CHECKING = False  # Type checkers take it for true, and `typing` stays out of the import.
 if TYPE_CHECKING:
     from labelprop.api import decode, encode, load_config
-    from labelprop.core.errors import BadInput
+    from labelprop.model.problems import BadInput
 else:
 
     def __getattr__(name):

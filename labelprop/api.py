@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from labelprop.core.config import NO_CONFIG, Config
-from labelprop.core.editing.encode import decode_labels, encode_entries, parse_entries
-from labelprop.core.errors import BadInput
-from labelprop.core.groups import Entry
-from labelprop.core.labels.keys import Key
+from labelprop.model.config import NO_CONFIG, Config
+from labelprop.model.groups import Entry
+from labelprop.model.keys import Key
+from labelprop.model.problems import BadInput
+from labelprop.planning.encoding import decode_labels, encode_entries, parse_entries
 
 
 def encode(
@@ -47,7 +47,7 @@ def decode(
 
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Reads a config file, for `encode` and `decode`. Raises `BadInput` with the line of each fault."""
-    from labelprop.edges.files.config import read_config  # Only this function needs PyYAML.
+    from labelprop.files.config import read_config  # Only this function needs PyYAML.
 
     return read_config(Path(path))
 

@@ -1,16 +1,23 @@
-"""Problems as log lines."""
+"""What a command says while it works: problems as log lines, and its progress."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from loguru import logger
 
-from labelprop.core.problems import Problem, Reason, Severity
-from labelprop.core.text import some
+from labelprop.model.problems import Problem, Reason, Severity
+from labelprop.model.text import some
 
 _MOST_REPEATS = 5
 _FOLDED = (Reason.WRITE_FAILED, Reason.NO_CONFIG, Reason.AFFECTS_WORKLOAD, Reason.OVERRIDDEN)
 _LEVELS = {Severity.NOTICE: "INFO", Severity.WARNING: "WARNING", Severity.ERROR: "ERROR"}
+
+Progress = Callable[[str, int, int], None]
+"""Takes the task, how much is done, and the total (0 when unknown)."""
+
+
+def no_progress(task: str, done: int, total: int) -> None:
+    pass
 
 
 def log_problem(problem: Problem) -> None:

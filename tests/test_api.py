@@ -68,6 +68,6 @@ def test_nothing_is_imported_before_it_is_needed():
     script = "import sys, labelprop; print(*sys.modules); labelprop.encode({'a': 'b'}); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     imported, used = (set(line.split()) for line in done.stdout.splitlines())
-    assert {"labelprop.api", "labelprop.core", "yaml"} & imported == set()
+    assert {"labelprop.api", "labelprop.model", "yaml"} & imported == set()
     assert {"labelprop.api", "yaml", "loguru", "typer", "kubernetes", "hcloud"} & used == {"labelprop.api"}
     assert done.stderr == ""

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from labelprop.core.balancers.record import Record, format_record, parse_record
-from labelprop.core.memory import Closure, Latch, Memory, parse_memory, short_id
+from labelprop.balancers.record import Record, format_record, parse_record
+from labelprop.model.memory import Closure, Latch, Memory, parse_memory, short_id
 from tests.testbed.kube import EXCLUDE
 from tests.testbed.workloads import Workloads
 

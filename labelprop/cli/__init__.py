@@ -1,6 +1,6 @@
 """The command line: parsing, wiring and rendering.
 
-Only the command that was asked for is imported, and offline commands import neither client library.
+Only the command that was asked for is imported.
 """
 
 import sys
@@ -16,10 +16,10 @@ COMMANDS = {
     "status": "status",
     "encode": "encode",
     "decode": "encode",
-    "push": "push",
+    "push": "edit.push",
     "export": "export",
-    "label": "label",
-    "taint": "label",
+    "label": "edit.label",
+    "taint": "edit.label",
     "drain": "drain",
     "undrain": "drain",
     "release": "release",

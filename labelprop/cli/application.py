@@ -9,7 +9,7 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 from labelprop import __version__
 from labelprop.cli.output import log_failure, show
-from labelprop.core.errors import BadInput, Failure
+from labelprop.model.problems import BadInput, Failure
 
 _KUBECTL_FLAGS = {
     "--dry-run=client": "--dry-run",
@@ -68,7 +68,7 @@ def build_app(commands: Mapping[str, str]) -> typer.Typer:
     )
     app.callback()(_root)
     for name, module in commands.items():
-        app.command(cls=_Command)(getattr(import_module(f"labelprop.cli.commands.{module}"), name))
+        app.command(cls=_Command)(getattr(import_module(f"labelprop.commands.{module}"), name))
     return app
 
 

@@ -5,9 +5,9 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from labelprop.core.groups import Group
-from labelprop.core.labels.keys import Key
-from labelprop.core.text import is_text_in_yaml, printable
+from labelprop.model.groups import Group
+from labelprop.model.keys import Key
+from labelprop.model.text import is_text_in_yaml, printable
 
 Labels = Mapping[str, str]
 

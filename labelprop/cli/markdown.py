@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from labelprop.core.plan import Change, Plan
-from labelprop.core.planning.workloads.messages import describe, spell_causes
-from labelprop.core.problems import WAY_OUT, Problem, Severity
-from labelprop.core.text import count, printable, some
 from labelprop.logs import folded
+from labelprop.model.plan import Change, Plan
+from labelprop.model.problems import WAY_OUT, Problem, Severity
+from labelprop.model.text import count, printable, some
+from labelprop.safety.workloads.messages import describe, spell_causes
 
 _SECTION_BYTES = 20_000
 """There are three sections, and GitHub allows a comment 65,536 characters."""

@@ -3,7 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
+from loguru import logger
 from typer import Option
+
+from labelprop.cli.output import start_logging
+from labelprop.files.config import read_config
+from labelprop.model.config import NO_CONFIG, Config
 
 ConfigFile = Annotated[
     Path | None,
@@ -62,3 +67,20 @@ Approve = Annotated[
         "Can be repeated.",
     ),
 ]
+
+
+def start(config_file: Path | None, log_format: str, verbose: bool) -> Config:
+    """For a command that does not talk to the cluster."""
+    start_logging(log_format, verbose=verbose)
+    return load_config(config_file)
+
+
+def load_config(config_file: Path | None) -> Config:
+    if config_file is None:
+        return NO_CONFIG
+    config = read_config(config_file)
+    if not config.given:
+        logger.warning(
+            "{} is empty, so it counts as no config. To have no settings, write {{}}.", config_file
+        )
+    return config

@@ -17,10 +17,9 @@ from typing import TYPE_CHECKING, Any
 import typer
 from loguru import logger
 
-from labelprop.core.errors import BadInput, Failure
-from labelprop.core.problems import WAY_OUT
-from labelprop.core.text import printable
-from labelprop.core.watching import Progress, no_progress
+from labelprop.logs import Progress, no_progress
+from labelprop.model.problems import WAY_OUT, BadInput, Failure
+from labelprop.model.text import printable
 from labelprop.signals import signals_interrupt
 
 if TYPE_CHECKING:

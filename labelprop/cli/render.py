@@ -7,12 +7,12 @@ from typing import Any
 
 from labelprop.cli.markdown import markdown
 from labelprop.cli.output import show, show_json, styled
-from labelprop.core.plan import Action, Change, NodePlan, Plan
-from labelprop.core.planning.workloads.messages import describe, spell_causes
-from labelprop.core.pods import Impact
-from labelprop.core.problems import Problem, Reason, Severity, on_one_line
-from labelprop.core.text import count, printable
 from labelprop.logs import log_problems
+from labelprop.model.plan import Action, Change, NodePlan, Plan, ServerPlan, Written
+from labelprop.model.problems import Problem, Reason, Severity, on_one_line
+from labelprop.model.text import count, printable
+from labelprop.model.workloads import Impact
+from labelprop.safety.workloads.messages import describe, spell_causes
 
 _COLOURS = {"+": "green", "~": "yellow", "-": "red", "!": "magenta"}
 _WIDEST = 100
@@ -203,3 +203,37 @@ def _figures(plan: Plan, *, done: bool) -> dict[str, int]:
         "paused": sum(problem.reason is Reason.PAUSED for problem in plan.all_problems()),
         "services": len(plan.prompts),
     }
+
+
+def server_diff(
+    plans: Sequence[ServerPlan], written: Written | None, why_removed: str = "", heading: str = "server"
+) -> Iterator[str]:
+    """`written` is None for a dry run."""
+    for planned in plans:
+        applied = written.done.get(planned.server.id) if written else None
+        plan = applied or planned
+        notes = [
+            f"{heading} {plan.server.id}",
+            f"group {', '.join(plan.groups)}" if plan.groups else "",
+            "not applied" if written and not applied else "",
+        ]
+        rows = [(str(change), why_removed if change.new is None else "") for change in plan.changes]
+        yield from block(plan.server.name, ", ".join(filter(None, notes)), rows)
+
+
+def server_changes_json(plans: Sequence[ServerPlan], written: Written | None) -> Iterator[dict[str, object]]:
+    for planned in plans:
+        applied = written.done.get(planned.server.id) if written else None
+        plan = applied or planned
+        for change in plan.changes:
+            yield {
+                "kind": "server-label",
+                "action": change.action,
+                "server": plan.server.id,
+                "name": plan.server.name,
+                "groups": plan.groups,
+                "key": change.key.name,
+                "old": change.old,
+                "new": change.new,
+                "applied": applied is not None,
+            }

@@ -4,15 +4,12 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from loguru import logger
 
-from labelprop.core.errors import ApiFailure
-from labelprop.core.model import Lease
-
-if TYPE_CHECKING:
-    from labelprop.edges.kube.lease import Leases
+from labelprop.kube.lease import Leases
+from labelprop.model.objects import Lease
+from labelprop.model.problems import ApiFailure
 
 LEASE_SECONDS = 15
 WRITE_FOR = 8
@@ -21,7 +18,7 @@ RETRY = 2
 
 
 class Election:
-    def __init__(self, store: "Leases", identity: str) -> None:
+    def __init__(self, store: Leases, identity: str) -> None:
         self._store = store
         self._identity = identity
         self._lease = Lease()

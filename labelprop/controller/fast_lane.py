@@ -14,20 +14,19 @@ from functools import partial
 
 from labelprop.controller.shared import Shared
 from labelprop.controller.waiting import Backoff, NodeQueue
-from labelprop.core.budget import Purpose
-from labelprop.core.errors import ApiFailure
-from labelprop.core.labels import kops
-from labelprop.core.labels.keys import EXCLUDE, Key
-from labelprop.core.labels.ownership import Claim, claim_on, readable_claims
-from labelprop.core.model import Balancers, Fleet, Lookup, Node, Server
-from labelprop.core.plan import NodePlan, Plan
-from labelprop.core.planning.match import lookup_for
-from labelprop.core.planning.planner import make_plan
-from labelprop.core.planning.snapshot import Snapshot
-from labelprop.core.pods import Workloads
-from labelprop.core.problems import Problem, Reason
-from labelprop.core.watching import Changed
+from labelprop.kube.watch import Changed
+from labelprop.model import kops
+from labelprop.model.budget import Purpose
+from labelprop.model.keys import EXCLUDE, Key
+from labelprop.model.objects import Balancers, Fleet, Lookup, Node, Server
+from labelprop.model.ownership import Claim, claim_on, readable_claims
+from labelprop.model.plan import NodePlan, Plan
+from labelprop.model.problems import ApiFailure, Problem, Reason
+from labelprop.model.workloads import Workloads
 from labelprop.parallel import in_parallel
+from labelprop.planning.match import lookup_for
+from labelprop.planning.planner import make_plan
+from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.patch import THREADS, patch
 from labelprop.reconcile.world import FRESH_FOR, look_up
 

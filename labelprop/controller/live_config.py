@@ -5,9 +5,8 @@ from collections.abc import Callable
 
 from loguru import logger
 
-from labelprop.core.config import Config
-from labelprop.core.errors import ApiFailure, BadInput
-from labelprop.core.problems import Problem, Reason
+from labelprop.model.config import Config
+from labelprop.model.problems import ApiFailure, BadInput, Problem, Reason
 
 LOOK_EVERY = 2
 

@@ -6,34 +6,30 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from loguru import logger
 
 from labelprop.controller.election import Election
 from labelprop.controller.live_config import LiveConfig
+from labelprop.controller.metrics import Gauges, Metrics, gauges_of
 from labelprop.controller.passes import HCCM_ACTS_WITHIN, Passes
 from labelprop.controller.repeats import Repeats
 from labelprop.controller.report import Report
 from labelprop.controller.shared import Shared
 from labelprop.controller.waiting import Backoff
 from labelprop.controller.watched import Watched
-from labelprop.core.budget import Purpose
-from labelprop.core.errors import ApiFailure
-from labelprop.core.model import Node, Service
-from labelprop.core.plan import Plan
-from labelprop.core.problems import Problem, Reason
-from labelprop.core.reports.events import Event, problem_events, uncordon_events
-from labelprop.core.reports.gauges import Gauges, gauges_of
+from labelprop.hetzner.api import Hetzner
+from labelprop.kube.cluster import Cluster
 from labelprop.logs import log_problem
+from labelprop.model.budget import Purpose
+from labelprop.model.objects import Event, Node, Service
+from labelprop.model.plan import Plan
+from labelprop.model.problems import ApiFailure, Problem, Reason
 from labelprop.parallel import in_background
+from labelprop.reconcile.events import problem_events, uncordon_events
 from labelprop.reconcile.lock import Lock
 from labelprop.reconcile.spending import Spending
-
-if TYPE_CHECKING:
-    from labelprop.edges.hetzner.api import Hetzner
-    from labelprop.edges.kube.cluster import Cluster
-    from labelprop.edges.metrics import Metrics
 
 STUCK_AFTER = 300
 """Well above the longest step that timeouts and retries allow, so that an outage never looks like a hang."""
@@ -41,7 +37,7 @@ STUCK_AFTER = 300
 Result = TypeVar("Result")
 
 
-def once_reachable(ask: Callable[[], Result], metrics: "Metrics") -> Result:
+def once_reachable(ask: Callable[[], Result], metrics: Metrics) -> Result:
     """For what a controller must know before it starts. Like the controller, it outlasts any outage."""
     backoff = Backoff(first=0.5, longest=10)
     while True:
@@ -58,10 +54,10 @@ def once_reachable(ask: Callable[[], Result], metrics: "Metrics") -> Result:
 class Controller:
     def __init__(
         self,
-        cloud: "Hetzner",
-        cluster: "Cluster",
+        cloud: Hetzner,
+        cluster: Cluster,
         config: LiveConfig,
-        metrics: "Metrics",
+        metrics: Metrics,
         election: Election | None = None,
         *,
         dry_run: bool = False,

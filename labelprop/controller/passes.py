@@ -10,23 +10,22 @@ from collections.abc import Callable, Collection, Mapping
 
 from loguru import logger
 
+from labelprop.balancers.targets import hccm_notices, is_expected
 from labelprop.controller.fast_lane import FastLane
 from labelprop.controller.shared import Shared
 from labelprop.controller.waiting import Backoff, NodeQueue
-from labelprop.core.balancers.targets import hccm_notices, is_expected
-from labelprop.core.budget import HOUR, SLOW_DOWN_AT, Budget, Purpose, pages
-from labelprop.core.errors import ApiFailure
-from labelprop.core.labels.keys import EXCLUDE, excludes
-from labelprop.core.labels.ownership import readable_claims
-from labelprop.core.labels.selector import Requirement, Selector
-from labelprop.core.model import Node
-from labelprop.core.plan import Plan
-from labelprop.core.planning.match import lookup_for
-from labelprop.core.planning.planner import make_plan
-from labelprop.core.planning.snapshot import Snapshot
-from labelprop.core.problems import Problem, Reason
-from labelprop.core.schedule import format_duration
-from labelprop.core.text import count
+from labelprop.model.budget import HOUR, SLOW_DOWN_AT, Budget, Purpose, pages
+from labelprop.model.keys import EXCLUDE, excludes
+from labelprop.model.objects import Node
+from labelprop.model.ownership import readable_claims
+from labelprop.model.plan import Plan
+from labelprop.model.problems import ApiFailure, Problem, Reason
+from labelprop.model.schedule import format_duration
+from labelprop.model.selector import Requirement, Selector
+from labelprop.model.text import count
+from labelprop.planning.match import lookup_for
+from labelprop.planning.planner import make_plan
+from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.lock import Lock
 from labelprop.reconcile.one_pass import reconcile
 from labelprop.reconcile.world import World

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from labelprop.controller.waiting import Backoff
-from labelprop.core.labels.keys import Key
-from labelprop.core.model import Node
-from labelprop.core.plan import NodePlan
-from labelprop.core.planning.snapshot import Snapshot
-from labelprop.core.problems import Problem, Reason
+from labelprop.model.keys import Key
+from labelprop.model.objects import Node
+from labelprop.model.plan import NodePlan
+from labelprop.model.problems import Problem, Reason
+from labelprop.planning.snapshot import Snapshot
 
 MOST_REPAIRS = 5
 SAME_FIGHT = 60

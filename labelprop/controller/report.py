@@ -4,22 +4,19 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from loguru import logger
 
+from labelprop.controller.metrics import Metrics
 from labelprop.controller.waiting import Backoff
-from labelprop.core.labels.keys import EXCLUDE
-from labelprop.core.plan import NodePlan, Plan, Prompt
-from labelprop.core.planning.workloads.messages import describe, spell_causes
-from labelprop.core.problems import Problem, Reason, Severity
-from labelprop.core.reports.events import Event, change_events, describe_writes
+from labelprop.kube.cluster import Cluster
 from labelprop.logs import log_problem
-from labelprop.reconcile.events import publish
-
-if TYPE_CHECKING:
-    from labelprop.edges.kube.cluster import Cluster
-    from labelprop.edges.metrics import Metrics
+from labelprop.model.keys import EXCLUDE
+from labelprop.model.objects import Event
+from labelprop.model.plan import NodePlan, Plan, Prompt
+from labelprop.model.problems import Problem, Reason, Severity
+from labelprop.reconcile.events import change_events, describe_writes, publish
+from labelprop.safety.workloads.messages import describe, spell_causes
 
 RENEW_EVENTS_AFTER = 15 * 60
 """The API server drops an Event after an hour, and a standing problem should always have one."""
@@ -29,7 +26,7 @@ _NOT_WORTH_TELLING = (Reason.TARGETS_PENDING, Reason.LEFT_FOR_SYNC, Reason.INTER
 
 
 class Report:
-    def __init__(self, metrics: "Metrics", *, dry_run: bool) -> None:
+    def __init__(self, metrics: Metrics, *, dry_run: bool) -> None:
         self._metrics = metrics
         self._dry_run = dry_run
         self._mutex = threading.RLock()
@@ -130,7 +127,7 @@ class Report:
         self._changed.set()
 
     def keep_publishing(
-        self, cluster: "Cluster", events_of: Callable[[Plan], Iterable[Event]], ended: threading.Event
+        self, cluster: Cluster, events_of: Callable[[Plan], Iterable[Event]], ended: threading.Event
     ) -> None:
         """Runs on its own thread. Once `ended` is set, it publishes what is left and returns."""
         published: dict[str, float] = {}

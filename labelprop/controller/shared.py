@@ -2,32 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from labelprop.controller.live_config import LiveConfig
+from labelprop.controller.metrics import Metrics
 from labelprop.controller.repeats import Repeats
 from labelprop.controller.report import Report
 from labelprop.controller.watched import Watched
-from labelprop.core.model import Node, Service
-from labelprop.core.plan import NodePlan, Prompt
+from labelprop.kube.cluster import Cluster
+from labelprop.model.objects import Node, Service
+from labelprop.model.plan import NodePlan, Prompt
 from labelprop.reconcile.patch import Overtaken
 from labelprop.reconcile.spending import Spending
-
-if TYPE_CHECKING:
-    from labelprop.edges.kube.cluster import Cluster
-    from labelprop.edges.metrics import Metrics
 
 
 @dataclass(frozen=True)
 class Shared:
-    cluster: "Cluster"
+    cluster: Cluster
     spending: Spending
     config: LiveConfig
     nodes: Watched[Node]
     services: Watched[Service]
     repeats: Repeats
     report: Report
-    metrics: "Metrics"
+    metrics: Metrics
     is_leading: Callable[[], bool]
     dry_run: bool
 

@@ -6,14 +6,11 @@ A watch can go silent, so no safety rule goes by this copy. It serves the fast l
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Generic
+from typing import Generic
 
 from labelprop.controller.waiting import Backoff
-from labelprop.core.errors import ApiFailure
-from labelprop.core.watching import Changed, Listed, Object, is_older
-
-if TYPE_CHECKING:
-    from labelprop.edges.kube.watch import Watch
+from labelprop.kube.watch import Changed, Listed, Object, Watch, is_older
+from labelprop.model.problems import ApiFailure
 
 _HEALTHY_WATCH = 5
 """After a watch that lasted this long, the next one starts at once."""
@@ -21,7 +18,7 @@ _HEALTHY_WATCH = 5
 
 class Watched(Generic[Object]):
     def __init__(
-        self, watch: "Watch[Object]", on_change: Callable[[Object | None, Object | None], None]
+        self, watch: Watch[Object], on_change: Callable[[Object | None, Object | None], None]
     ) -> None:
         """`on_change` gets the old object and the new one. It never hears of a mere status update."""
         self._watch: Watch[Object] = watch

@@ -1,21 +1,116 @@
-"""Publishes Events. A failed Event never fails a pass."""
+"""A plan as Kubernetes Events. A failed Event never fails a pass."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from loguru import logger
 
-from labelprop.core.errors import ApiFailure
-from labelprop.core.plan import Plan
-from labelprop.core.planning.snapshot import Snapshot
-from labelprop.core.reports.events import Event, change_events, problem_events
+from labelprop.kube.cluster import Cluster
+from labelprop.model.installation import Installation
+from labelprop.model.keys import EXCLUDE
+from labelprop.model.objects import Event, Node, Service
+from labelprop.model.ownership import DRAIN, readable_claims
+from labelprop.model.plan import NodePlan, Plan, problem_on
+from labelprop.model.problems import ApiFailure, Problem, Reason, Severity
+from labelprop.model.text import count, some
 from labelprop.parallel import in_parallel
+from labelprop.planning.snapshot import Snapshot
 
-if TYPE_CHECKING:
-    from labelprop.edges.kube.cluster import Cluster
+MOST_EVENTS = 50
+"""Of one reason in one pass. Past that, one summary stands for them all."""
+
+_LONGEST_MESSAGE = 4096
+"""A hold's message must keep its approvals. Kubernetes' limit of 1,024 is only for Events with an `eventTime`."""
+
+NODE_CHANGED = "NodeChanged"
+NODES_CHANGED = "NodesChanged"
+STILL_DRAINED = "StillDrained"
+TARGETS_PROMPTED = "TargetsPrompted"
 
 
-def publish_outcome(cluster: "Cluster", plan: Plan, seen: Snapshot) -> None:
+def describe_writes(node_plan: NodePlan) -> str:
+    text = "; ".join(f"{change} ({change.why})" for change in node_plan.writes)
+    return f"{text}; this stops {count(node_plan.pods_stopped, 'pod')}" if node_plan.pods_stopped else text
+
+
+def change_events(plan: Plan) -> Iterator[Event]:
+    changed = [node_plan for node_plan in plan.nodes if node_plan.applied]
+    if len(changed) > MOST_EVENTS:
+        message = f"changed {count(len(changed), 'Node')}: {some([p.node.name for p in changed])}"
+        yield _event(None, NODES_CHANGED, message, changed[0].node.uid, changed[0].node.version)
+    else:
+        for node_plan in changed:
+            yield _event(node_plan.node, NODE_CHANGED, describe_writes(node_plan), node_plan.node.version)
+    for prompt in plan.prompts:
+        if prompt.applied:
+            yield _event(
+                prompt.service, TARGETS_PROMPTED, f"asked HCCM to update {prompt}", prompt.annotation
+            )
+
+
+def uncordon_events(old: Node, new: Node, installation: Installation) -> Iterator[Event]:
+    """`kubectl uncordon` looks like the end of maintenance, but it does not lift a drain."""
+    claim = readable_claims(new.owned).get(EXCLUDE) if old.cordoned and not new.cordoned else None
+    if claim and DRAIN in claim.sources and new.excluded:
+        message = (
+            "it is uncordoned, but still drained, so it gets no traffic from load balancers. Run "
+            f"`{installation.labelprop('undrain', new.name)}`, or "
+            f"`{installation.kubectl('label', 'node', new.name, f'{EXCLUDE.name}-')}`."
+        )
+        yield _event(new, STILL_DRAINED, message, new.version, warning=True)
+
+
+def problem_events(plan: Plan, nodes: Mapping[str, Node], services: Iterable[Service]) -> Iterator[Event]:
+    by_name = {service.name: service for service in services}
+    by_reason = defaultdict(list)
+    for problem in (*plan.all_problems(), *_braked_nodes(plan), *_on_held_nodes(plan, nodes)):
+        if about := nodes.get(problem.node) or by_name.get(problem.service):
+            by_reason[problem.reason].append((about, problem))
+    for reason, found in by_reason.items():
+        warning = reason.severity is not Severity.NOTICE or reason is Reason.AFFECTS_WORKLOAD
+        if len(found) > MOST_EVENTS:
+            message = f"{len(found)} problems such as {found[0][1]}"
+            tripped = plan.latch.since if reason is Reason.BRAKED else ""
+            yield _event(None, reason, message, *filter(None, [str(tripped)]), warning=warning)
+        else:
+            for about, problem in found:
+                # Each harmful patch has its own Event. Any other problem has one for as long as it lasts.
+                once = [about.version] if reason is Reason.AFFECTS_WORKLOAD else []
+                yield _event(about, reason, problem.message, problem.subject, *once, warning=warning)
+
+
+def _braked_nodes(plan: Plan) -> Iterator[Problem]:
+    """The brake is one problem of the cluster, but people look for it on the Node."""
+    holds = {problem.subject: problem.message for problem in plan.problems if problem.reason is Reason.BRAKED}
+    advice = {kind: f"{message}\nHeld on this Node: " for kind, message in holds.items()}
+    braked = (p for p in plan.nodes if any(change.held is Reason.BRAKED for change in p.changes))
+    for number, node_plan in enumerate(braked if holds else ()):
+        if number > MOST_EVENTS:  # It will only be counted, for the summary.
+            yield problem_on(node_plan.node, Reason.BRAKED, "")
+            continue
+        held = [change for change in node_plan.changes if change.held is Reason.BRAKED]
+        kind = "removals" if any(c.is_removal for c in held) else "take-outs"
+        text = "; ".join(map(str, held))
+        subject = f"{plan.latch.since} {text}"
+        yield problem_on(node_plan.node, Reason.BRAKED, advice.get(kind, "") + text, subject)
+
+
+def _on_held_nodes(plan: Plan, nodes: Mapping[str, Node]) -> Iterator[Problem]:
+    for problem in plan.problems:
+        for name in sorted(problem.nodes & nodes.keys()):
+            yield problem_on(nodes[name], problem.reason, problem.message, problem.subject)
+
+
+def _event(
+    about: Node | Service | None, reason: str, message: str, *facts: str, warning: bool = False
+) -> Event:
+    digest = hashlib.sha256(repr((about.uid if about else "", str(reason), facts)).encode()).hexdigest()
+    stem = about.name.rpartition("/")[2][:200].rstrip(".-") if about else "labelprop"
+    return Event(f"{stem}.{digest[:16]}", about, str(reason), message[:_LONGEST_MESSAGE], warning)
+
+
+def publish_outcome(cluster: Cluster, plan: Plan, seen: Snapshot) -> None:
     """For a command, at its end."""
     if seen.is_preview:
         return
@@ -27,7 +122,7 @@ def publish_outcome(cluster: "Cluster", plan: Plan, seen: Snapshot) -> None:
         logger.warning("some Events were not written: {}", failure)
 
 
-def publish(cluster: "Cluster", events: Sequence[Event]) -> ApiFailure | None:
+def publish(cluster: Cluster, events: Sequence[Event]) -> ApiFailure | None:
     """Returns the last failure. Only an API server that is down stops the rest."""
 
     def attempt(event: Event) -> ApiFailure | None:

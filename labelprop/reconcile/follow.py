@@ -4,13 +4,12 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from labelprop.core.balancers.prompts import Verdict, judge_all, pending, postponed, prompts_in_last_hour
-from labelprop.core.balancers.targets import expected_targets, is_expected
-from labelprop.core.budget import PROMPT_COST, Purpose
-from labelprop.core.errors import ApiFailure
-from labelprop.core.plan import Plan, Prompt
-from labelprop.core.planning.snapshot import Snapshot
-from labelprop.core.problems import Problem, Reason
+from labelprop.balancers.prompts import Verdict, judge_all, pending, postponed, prompts_in_last_hour
+from labelprop.balancers.targets import expected_targets, is_expected
+from labelprop.model.budget import PROMPT_COST, Purpose
+from labelprop.model.plan import Plan, Prompt
+from labelprop.model.problems import ApiFailure, Problem, Reason
+from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.world import World
 
 _RETRY = 30

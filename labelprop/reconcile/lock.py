@@ -8,20 +8,18 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from loguru import logger
 
-from labelprop.core.errors import ApiFailure, NoRight
-from labelprop.core.installation import MEMORY_LEASE
-from labelprop.core.memory import CorruptMemory, Memory, NewerMemory, format_memory, parse_memory
-from labelprop.core.model import Lease
-from labelprop.core.text import printable
+from labelprop.kube.cluster import Cluster
+from labelprop.kube.lease import Leases
+from labelprop.model.installation import MEMORY_LEASE
+from labelprop.model.memory import CorruptMemory, Memory, NewerMemory, format_memory, parse_memory
+from labelprop.model.objects import Lease
+from labelprop.model.problems import ApiFailure, NoRight
+from labelprop.model.text import printable
 from labelprop.parallel import in_background
-
-if TYPE_CHECKING:
-    from labelprop.edges.kube.cluster import Cluster
-    from labelprop.edges.kube.lease import Leases
 
 LEASE_SECONDS = 27
 """A holder that has died keeps the others waiting for this long."""
@@ -33,7 +31,7 @@ MOST_WAIT = 120
 
 
 class Lock:
-    def __init__(self, cluster: "Cluster", stop: threading.Event | None = None) -> None:
+    def __init__(self, cluster: Cluster, stop: threading.Event | None = None) -> None:
         self._cluster = cluster
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._lease = Lease()
@@ -144,7 +142,7 @@ class Lock:
             self.fault += f" If the Lease itself is at fault, run `{installation.delete_memory}`."
 
     @property
-    def _leases(self) -> "Leases":
+    def _leases(self) -> Leases:
         return self._cluster.leases(MEMORY_LEASE)
 
     def _is_taken(self) -> bool:

@@ -12,15 +12,14 @@ wrote in between, so every read counts as made under the lock. A pass with nothi
 from collections.abc import Callable
 from dataclasses import replace
 
-from labelprop.core.errors import ApiFailure
-from labelprop.core.plan import Plan
-from labelprop.core.planning.guards import changes_that_need_the_lock
-from labelprop.core.planning.remember import remembered
-from labelprop.core.planning.snapshot import Snapshot
-from labelprop.core.problems import Problem, Reason
+from labelprop.model.plan import Plan
+from labelprop.model.problems import ApiFailure, Problem, Reason
+from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.follow import follow
 from labelprop.reconcile.world import World
 from labelprop.reconcile.write import Writer
+from labelprop.safety.latch import remembered
+from labelprop.safety.rules import changes_that_need_the_lock
 from labelprop.signals import deferring_signals
 
 Planner = Callable[[Snapshot], Plan]

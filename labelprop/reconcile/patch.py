@@ -2,16 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
-from labelprop.core.errors import ApiFailure
-from labelprop.core.model import OWNED_ANNOTATION, Node
-from labelprop.core.plan import NodePlan
-from labelprop.core.problems import Reason
-from labelprop.core.text import some
-
-if TYPE_CHECKING:
-    from labelprop.edges.kube.cluster import Cluster
+from labelprop.kube.cluster import Cluster
+from labelprop.model.objects import OWNED_ANNOTATION, Node
+from labelprop.model.plan import NodePlan
+from labelprop.model.problems import ApiFailure, Reason
+from labelprop.model.text import some
 
 THREADS = 8
 _REFUSED = (400, 403, 413, 422)
@@ -35,7 +31,7 @@ class Outcome:
         return self.node is not None and not (self.plan.applied or self.failure)
 
 
-def patch(cluster: "Cluster", node_plan: NodePlan, fence: Callable[[], None] = lambda: None) -> Outcome:
+def patch(cluster: Cluster, node_plan: NodePlan, fence: Callable[[], None] = lambda: None) -> Outcome:
     """`fence` is called before each attempt, and raises to forbid it."""
     try:
         return _send(cluster, node_plan, fence)
@@ -60,7 +56,7 @@ def failed(node_plan: NodePlan, failure: ApiFailure) -> Outcome:
     return Outcome(node_plan.report(Reason.WRITE_FAILED, str(failure)), node_plan.node, failure)
 
 
-def _send(cluster: "Cluster", node_plan: NodePlan, fence: Callable[[], None]) -> Outcome:
+def _send(cluster: Cluster, node_plan: NodePlan, fence: Callable[[], None]) -> Outcome:
     before = node_plan.node
     after = node_plan.after()
     attempts = 0

@@ -9,24 +9,20 @@ A rival that takes longer still between its read and its write cannot be seen fr
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from loguru import logger
 
-from labelprop.core.budget import RESERVE, Meter, Quota, pages
-from labelprop.core.errors import ApiFailure, Failure
-from labelprop.core.labels.selector import Selector
-from labelprop.core.model import Server
-from labelprop.core.plan import Plan, ServerPlan, Written
-from labelprop.core.planning.snapshot import Snapshot
-from labelprop.core.problems import Problem, Reason
-from labelprop.core.text import count
-from labelprop.core.watching import Progress, no_progress
+from labelprop.hetzner.api import Hetzner
+from labelprop.logs import Progress, no_progress
+from labelprop.model.budget import RESERVE, Meter, Quota, pages
+from labelprop.model.objects import Server
+from labelprop.model.plan import Plan, ServerPlan, Written
+from labelprop.model.problems import ApiFailure, Failure, Problem, Reason
+from labelprop.model.selector import Selector
+from labelprop.model.text import count
+from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.world import World
 from labelprop.signals import signals_interrupt
-
-if TYPE_CHECKING:
-    from labelprop.edges.hetzner.api import Hetzner
 
 ROUNDS = 5
 """Of several writers that meet on a server, each round lets at least one finish."""
@@ -66,7 +62,7 @@ def patient_meter() -> Meter:
 
 @dataclass(slots=True)
 class ServerWriter:
-    cloud: "Hetzner"
+    cloud: Hetzner
     plan: Callable[[Server], ServerPlan | None]
     """Asked again before each write, about the server as it is then."""
     progress: Progress = no_progress

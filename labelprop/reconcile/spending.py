@@ -4,22 +4,17 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from labelprop.core.budget import HOUR, RESERVE, SLOW_DOWN_AT, Budget, Pace, Purpose, Quota, running_low
-from labelprop.core.config import Config
-from labelprop.core.errors import ApiFailure
-
-if TYPE_CHECKING:
-    from labelprop.edges.hetzner.api import Hetzner
+from labelprop.hetzner.api import Hetzner
+from labelprop.model.budget import HOUR, RESERVE, SLOW_DOWN_AT, Budget, Pace, Purpose, Quota, running_low
+from labelprop.model.config import Config
+from labelprop.model.problems import ApiFailure
 
 
 class Spending:
     """Full passes are kept within the budget by their interval. All other work shares one count of the last hour."""
 
-    def __init__(
-        self, cloud: "Hetzner | None", on_request: Callable[[Purpose], None] = lambda _: None
-    ) -> None:
+    def __init__(self, cloud: Hetzner | None, on_request: Callable[[Purpose], None] = lambda _: None) -> None:
         self._cloud = cloud
         self._on_request = on_request
         self._times: deque[float] = deque()
@@ -38,7 +33,7 @@ class Spending:
     def quota(self) -> Quota | None:
         return self._cloud.quota if self._cloud else None
 
-    def cloud(self, purpose: Purpose) -> "Hetzner":
+    def cloud(self, purpose: Purpose) -> Hetzner:
         def meter(_: Quota | None) -> None:
             if low := self.running_low(RESERVE):
                 raise low

@@ -4,25 +4,23 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from labelprop.core.balancers.targets import match_balancers
-from labelprop.core.budget import Purpose, pages
-from labelprop.core.config import Config
-from labelprop.core.errors import ApiFailure
-from labelprop.core.model import Balancers, Fleet, Lookup, Node, Server
-from labelprop.core.plan import NodePlan, Plan, Prompt
-from labelprop.core.planning.match import lookup_for
-from labelprop.core.planning.snapshot import Snapshot
-from labelprop.core.pods import Workloads
-from labelprop.core.watching import Progress, no_progress
+from labelprop.balancers.targets import match_balancers
+from labelprop.hetzner.api import Hetzner
+from labelprop.kube.cluster import Cluster
+from labelprop.logs import Progress, no_progress
+from labelprop.model.budget import Purpose, pages
+from labelprop.model.config import Config
+from labelprop.model.objects import Balancers, Fleet, Lookup, Node, Server
+from labelprop.model.plan import NodePlan, Plan, Prompt
+from labelprop.model.problems import ApiFailure
+from labelprop.model.workloads import Workloads
 from labelprop.parallel import in_background, in_parallel
+from labelprop.planning.match import lookup_for
+from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.lock import Lock
 from labelprop.reconcile.spending import Spending
-
-if TYPE_CHECKING:
-    from labelprop.edges.hetzner.api import Hetzner
-    from labelprop.edges.kube.cluster import Cluster
 
 FRESH_FOR = 60
 """Nothing is written on reads that are older than this, in seconds."""
@@ -34,7 +32,7 @@ ROUND = 30
 class World:
     """The cluster and the Hetzner project, as one pass reaches them."""
 
-    cluster: "Cluster"
+    cluster: Cluster
     spending: Spending
     """The way to Hetzner."""
     read_config: Callable[[], Config]
@@ -136,7 +134,7 @@ class World:
         return replace(seen, now=self.cluster.now())
 
     @property
-    def _cloud(self) -> "Hetzner":
+    def _cloud(self) -> Hetzner:
         return self.spending.cloud(self.purpose)
 
     def _fresh(self, seen: Snapshot, **parts: Any) -> Snapshot:
@@ -161,7 +159,7 @@ class World:
             return Workloads(failure=str(failure))
 
 
-def look_up(cloud: "Hetzner", lookups: Collection[Lookup], config: Config) -> dict[Lookup, Server]:
+def look_up(cloud: Hetzner, lookups: Collection[Lookup], config: Config) -> dict[Lookup, Server]:
     """Those that exist, within `hetzner.labelSelector`."""
 
     def read(lookup: Lookup) -> tuple[Lookup, Server | None]:

@@ -5,17 +5,16 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from labelprop.core.errors import ApiFailure
-from labelprop.core.model import Node
-from labelprop.core.plan import NodePlan, Plan, Written
-from labelprop.core.planning.last_target import leaving_nodes
-from labelprop.core.planning.snapshot import Snapshot
-from labelprop.core.pods import Impact, Workload, harmed_first
-from labelprop.core.problems import Problem, Reason
+from labelprop.model.objects import Node
+from labelprop.model.plan import NodePlan, Plan, Written
+from labelprop.model.problems import ApiFailure, Problem, Reason
+from labelprop.model.workloads import Impact, Workload, harmed_first
 from labelprop.parallel import in_parallel
+from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.patch import THREADS, Outcome, Overtaken, failed, patch
 from labelprop.reconcile.servers import write_some_servers
 from labelprop.reconcile.world import World
+from labelprop.safety.last_target import leaving_nodes
 
 INTERRUPTED = Problem(Reason.INTERRUPTED, "stopped by a signal. Run again to finish.")
 MOST_CONFLICTS = 5

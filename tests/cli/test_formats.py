@@ -6,7 +6,7 @@ from textwrap import indent
 
 import yaml
 
-from labelprop.edges.files.config import parse_config
+from labelprop.files.config import parse_config
 from tests.testbed.bed import labelprop
 from tests.testbed.chart import CONFIG, helm
 from tests.testbed.manifests import cluster, instance_group

@@ -10,17 +10,16 @@ import yaml
 import labelprop
 from labelprop.cli import COMMANDS as COMMAND_MODULES
 from labelprop.cli.application import build_app
-from labelprop.core.budget import Budget, Quota, pages
-from labelprop.core.labels.ownership import parse_claims
-from labelprop.core.memory import format_memory, parse_memory
-from labelprop.core.model import FACTS
-from labelprop.core.policy import PROTECTED_LABELS, PROTECTED_TAINTS
-from labelprop.core.problems import Reason
-from labelprop.core.reports import events
-from labelprop.core.reports.gauges import Gauges
-from labelprop.core.schedule import format_duration
-from labelprop.edges.files.config import parse_config
-from labelprop.edges.metrics import Metrics
+from labelprop.controller.metrics import Gauges, Metrics
+from labelprop.files.config import parse_config
+from labelprop.model.budget import Budget, Quota, pages
+from labelprop.model.memory import format_memory, parse_memory
+from labelprop.model.objects import FACTS
+from labelprop.model.ownership import parse_claims
+from labelprop.model.policy import PROTECTED_LABELS, PROTECTED_TAINTS
+from labelprop.model.problems import Reason
+from labelprop.model.schedule import format_duration
+from labelprop.reconcile import events
 from tests.docs.pages import GUIDES, PAGES, ROOT, blocks
 
 REFERENCE = ROOT / "docs" / "reference"

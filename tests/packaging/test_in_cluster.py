@@ -54,7 +54,8 @@ def test_it_does_the_whole_job_and_uses_every_right_that_it_has(bed, install, mo
     Workloads(bed).deployment("db", [None], claim="data")
     installed, settings = do_the_whole_job(bed, install, mode)
 
-    # Nodes are read one by one only after a conflict, or to confirm a remaining target.
+    # Nodes are read one by one only after a conflict, or to confirm a remaining target. An Event is
+    # patched only when its problem has lasted.
     used = {("get", "nodes", None), ("patch", "events", None)}
     used |= {
         (verb, resource, name if resource in ("leases", "configmaps") and verb != "create" else None)

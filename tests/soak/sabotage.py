@@ -14,15 +14,15 @@ from typing import NamedTuple
 
 from loguru import logger
 
+from labelprop.balancers.landing import unsettled_nodes
 from labelprop.cli import main
-from labelprop.core.balancers.landing import unsettled_nodes
-from labelprop.core.budget import Budget
-from labelprop.core.memory import parse_memory
-from labelprop.core.planning.diff import withdraw
-from labelprop.core.planning.last_target import keep_last_target
-from labelprop.edges.hetzner_json import parse_balancer, parse_server
-from labelprop.edges.kube_json import node_patch
+from labelprop.hetzner.parsing import parse_balancer, parse_server
+from labelprop.kube.parsing import node_patch
+from labelprop.model.budget import Budget
+from labelprop.model.memory import parse_memory
+from labelprop.planning.diff import withdraw
 from labelprop.reconcile.lock import Lock
+from labelprop.safety.last_target import keep_last_target
 
 
 def swap(function, replacement):

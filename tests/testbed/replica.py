@@ -36,7 +36,7 @@ def labelprop_with(constants):
     return (sys.executable, "-c", f"{modules}{settings}from labelprop.cli import main; main()")
 
 
-QUICK_HCCM = {"labelprop.core.balancers.landing.LANDS_WITHIN": 5}
+QUICK_HCCM = {"labelprop.balancers.landing.LANDS_WITHIN": 5}
 
 
 class Replica:

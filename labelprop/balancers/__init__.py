@@ -1,0 +1,1 @@
+"""What load balancers should target, and when to ask HCCM to look again. No I/O."""

@@ -1,0 +1,106 @@
+"""Whether an update of HCCM's may still land.
+
+HCCM works from the Nodes as they were when it began, and may change the targets many seconds later. It begins when
+we prompt it, when a Node is created, and when an exclusion is set or lifted. The times of all three are stored in
+the cluster, so every process reaches the same answer. Other people's edits are not foreseen.
+"""
+
+import math
+from collections.abc import Collection, Iterable
+
+from labelprop.balancers.record import Record, digest, parse_record, word_for
+from labelprop.balancers.targets import expected_targets, is_expected, own_target
+from labelprop.model.keys import Key
+from labelprop.model.memory import LANDS_WITHIN
+from labelprop.model.objects import Balancers, Node, Service
+from labelprop.model.ownership import readable_claims
+from labelprop.planning.snapshot import Snapshot
+
+
+def unsettled_nodes(service: Service, seen: Snapshot) -> set[str]:
+    """The Nodes whose target HCCM may yet add or remove, against what the Service expects now.
+
+    Until that is over, no command confirms anything by such a target, or relies on it.
+    """
+    unsettled = seen.memory.unsettled
+    names = {node.name for node in seen.nodes.values() if node.short_id in unsettled} if unsettled else set()
+    if not (prompt := _recent_prompt(service, seen)):
+        return names
+    if prompt.kept is None and prompt.digest == digest(
+        expected_targets(service, seen.matching(service.selector))
+    ):
+        return names
+    return names.union(
+        node.name
+        for node in _unchanged_since(prompt, seen)
+        if not prompt.leaves(node, is_target=is_expected(service.selector, node))
+    )
+
+
+def unsettled_until(moving: Collection[Node], seen: Snapshot) -> dict[str, int]:
+    """For Nodes whose exclusion we are about to set or lift: until when an earlier update may undo that.
+
+    This has to be worked out now. Afterwards, an update that has landed looks the same as one that has not.
+    """
+    if not moving:
+        return {}
+    newest_node = max(node.created for node in seen.nodes.values())
+    last_move = max(seen.memory.moved.values(), default=0)
+    began = dict.fromkeys((node.short_id for node in moving), 0.0)
+    for service in seen.services:
+        prompt = unlanded_prompt(service, seen)
+        woken = max(last_move, newest_node if newest_node > service.created else 0)
+        for node in moving:
+            times = [began[node.short_id], prompt.time if prompt else 0]
+            if not _is_shown_as_expected(node, service, seen.balancers):
+                times.append(woken)
+            began[node.short_id] = max(times)
+    return {node: math.ceil(time + LANDS_WITHIN) for node, time in began.items() if _is_recent(time, seen)}
+
+
+def unlanded_prompt(service: Service, seen: Snapshot) -> Record | None:
+    """The Service's last prompt, unless it is old or the targets show it."""
+    prompt = _recent_prompt(service, seen)
+    # Targets can be right for this prompt by chance, while an earlier one is still to come.
+    if not prompt or not seen.balancers or prompt.kept is not None:
+        return prompt
+    is_shown = all(
+        (own_target(balancer, node) is not None) == (word_for(node) in (prompt.nodes or ()))
+        for balancer in seen.balancers.of(service)
+        for node in _unchanged_since(prompt, seen)
+    )
+    return None if is_shown else prompt
+
+
+def is_on_its_way(node: Node, service: Service, seen: Snapshot) -> bool:
+    """Whether HCCM has just been given a reason of its own to add or remove this Node's target."""
+    is_expected_now = is_expected(service.selector, node)
+    if _is_recent(seen.memory.moved.get(node.short_id, 0), seen) and (node.excluded or is_expected_now):
+        return True
+    if not is_expected_now or node.created <= service.created or not _is_recent(node.created, seen):
+        return False
+    # HCCM looks at a new Node at once, which may be before it has our labels.
+    ours = readable_claims(node.owned)
+    return not any(Key(term.key) in ours for term in service.selector.requirements)
+
+
+def _recent_prompt(service: Service, seen: Snapshot) -> Record | None:
+    record = parse_record(service.prompted, seen.now)
+    return record if record.digest and _is_recent(record.time, seen) else None
+
+
+def _unchanged_since(prompt: Record, seen: Snapshot) -> Iterable[Node]:
+    """A Node that has joined since, or whose exclusion has moved, gets an update of its own."""
+    moved = seen.memory.moved
+    return (n for n in seen.nodes.values() if max(n.created, moved.get(n.short_id, 0)) <= prompt.time)
+
+
+def _is_shown_as_expected(node: Node, service: Service, balancers: Balancers | None) -> bool:
+    if balancers is None:
+        return False
+    expected = is_expected(service.selector, node)
+    return all((own_target(balancer, node) is not None) == expected for balancer in balancers.of(service))
+
+
+def _is_recent(time: float, seen: Snapshot) -> bool:
+    return seen.now < time + LANDS_WITHIN

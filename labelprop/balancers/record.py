@@ -1,0 +1,89 @@
+"""The annotation `labelprop/targets`: our last prompt."""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from labelprop.model.objects import Node
+
+MOST_ATTEMPTS = 5
+FIRST_BACKOFF = 10
+FORGET_AFTER = 24 * 3600
+"""Clearing the count on success would itself prompt HCCM, so old attempts lapse instead."""
+_CLOCK_SKEW = 5
+_MOST_NODES = 200
+"""More than any type of load balancer can hold."""
+
+
+class Record(NamedTuple):
+    digest: str = ""
+    attempt: int = 0
+    time: float = 0
+    nodes: frozenset[str] | None = None
+    """The Nodes that were expected, each by `word_for`. None when an earlier release wrote it, or they are too many."""
+    kept: frozenset[str] | None = None
+    """Set if it was sent while prompts for other sets could still land: the Nodes that all of those keep."""
+
+    @property
+    def patience_ends(self) -> float:
+        return self.time + (FIRST_BACKOFF << min(max(self.attempt - 1, 0), MOST_ATTEMPTS))
+
+    def leaves(self, node: Node, *, is_target: bool) -> bool:
+        """Whether this prompt, and any earlier one that may still land, is sure to leave the Node in that state."""
+        if self.kept is not None and not (is_target and word_for(node) in self.kept):
+            return False
+        return self.nodes is not None and (word_for(node) in self.nodes) == is_target
+
+
+def parse_record(annotation: str | None, now: float) -> Record:
+    """The annotation only ever holds something back. So one that is unreadable, or from the future, is as none."""
+    try:
+        match json.loads(annotation or "null"):
+            case {"digest": str(digest), "attempt": int(attempt), "time": str(time), **more}:
+                sent = datetime.fromisoformat(time).timestamp()
+                record = Record(
+                    digest, max(attempt, 0), sent, _words(more.get("nodes")), _words(more.get("overtook"))
+                )
+                return record if -_CLOCK_SKEW < now - record.time < FORGET_AFTER else Record()
+    except (ValueError, RecursionError, OverflowError):
+        pass
+    return Record()
+
+
+def format_record(record: Record) -> str:
+    time = datetime.fromtimestamp(record.time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    fields = {"version": 1, "digest": record.digest, "attempt": record.attempt, "time": time}
+    for name, words in (("nodes", record.nodes), ("overtook", record.kept)):
+        if words is not None:
+            fields[name] = " ".join(sorted(words))
+    return json.dumps(fields, separators=(",", ":"))
+
+
+def new_record(expected: Collection[Node], attempt: int, now: float, unsettled: Record | None) -> Record:
+    """`unsettled` is the last prompt, if it may still land."""
+    nodes = frozenset(map(word_for, expected)) if len(expected) <= _MOST_NODES else None
+    kept = unsettled.kept if unsettled else None
+    if unsettled and unsettled.digest != digest(expected):
+        earlier = unsettled.nodes or frozenset()
+        kept = earlier if kept is None else earlier & kept
+    return Record(digest(expected), attempt, now, nodes, kept)
+
+
+def digest(expected: Collection[Node]) -> str:
+    """Of the Cloud servers and, after a `+`, of any Robot servers."""
+
+    def of(nodes: Iterable[Node]) -> str:
+        return hashlib.sha256(" ".join(sorted(node.provider_id for node in nodes)).encode()).hexdigest()[:16]
+
+    robots = [node for node in expected if node.is_robot]
+    return of(node for node in expected if not node.is_robot) + (f"+{of(robots)}" if robots else "")
+
+
+def word_for(node: Node) -> str:
+    return node.provider_id if node.server_id is None else str(node.server_id)
+
+
+def _words(text: object) -> frozenset[str] | None:
+    return frozenset(text.split()) if isinstance(text, str) else None

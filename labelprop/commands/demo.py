@@ -1,0 +1,62 @@
+"""`demo`: real plans for a sample cluster."""
+
+import time
+from dataclasses import replace
+
+from labelprop.cli.output import show, start_logging, styled
+from labelprop.cli.render import report
+from labelprop.model.codec import Codec
+from labelprop.model.config import Config
+from labelprop.model.groups import Entry, Group
+from labelprop.model.keys import Key
+from labelprop.model.objects import Fleet, Node, Server
+from labelprop.model.selector import equal_to
+from labelprop.model.workloads import DAEMON_SET, Placement, Pods, Term, Workload, Workloads
+from labelprop.planning.planner import make_plan
+from labelprop.planning.snapshot import Snapshot
+
+_GROUP = Group("db", (Entry(Key("example.com/disk"), "nvme"),), selector=equal_to({"pool": "db"}))
+_CONFIG = Config(
+    Codec(mappings={"tier": "workloads.platform.example.com/latency-sensitive-scheduling-tier"}),
+    groups=(_GROUP,),
+)
+_SERVERS = (
+    Server(4711, "web-1", {"lp.team": "payments", "lp/exclude-lb": "true"}),
+    Server(4712, "web-2", {"lp/tier": "gold", "node-label.kops.k8s.io.team": "search"}),
+    Server(4713, "db-1", {"lp-noschedule.dedicated": "db", "pool": "db"}),
+)
+_AGENT = Workload(DAEMON_SET, "pci", "agent")
+_ON_PAYMENTS = Placement(selection=((Term(equal_to({"team": "payments"}).requirements),),))
+
+
+def demo() -> None:
+    """Try labelprop on a sample cluster, with no credentials.
+
+    \b
+    Example:
+      labelprop demo
+    """
+    start_logging("text", verbose=False)
+    nodes = {s.name: Node(s.name, f"hcloud://{s.id}", {"set-by": "hand"}) for s in _SERVERS}
+    servers = {server.id: server for server in _SERVERS}
+
+    def step(number: int, story: str, workloads: Workloads | None = None) -> None:
+        show([*([""] if number > 1 else []), styled(f"{number}. {story}", "cyan", bold=True)])
+        plan = make_plan(
+            Snapshot(_CONFIG, time.time(), nodes, Fleet(servers), workloads=workloads or Workloads())
+        )
+        nodes.update(plan.nodes_after(nodes))
+        report(plan.amend(replace(node_plan, applied=True) for node_plan in plan.writes), "text", done=True)
+
+    def relabel(labels: dict[str, str]) -> None:
+        servers[4711] = replace(servers[4711], labels=labels)
+
+    step(1, "Nodes get their keys (left) from server labels, or from a group in the config (right).")
+    step(2, "A second pass has nothing to do.")
+    relabel({"lp.team": "payments"})
+    step(3, "lp/exclude-lb is taken off server 4711, and only that label goes.")
+    left = ", ".join(f"{key}={value}" for key, value in nodes["web-1"].labels.items())
+    show([f"web-1 keeps {left}."])
+    running = Workloads({Pods(_AGENT, "web-1", _ON_PAYMENTS): 1}, {_AGENT: _ON_PAYMENTS})
+    relabel({"lp.team": "paymnets"})
+    step(4, "Someone misspells a value that a DaemonSet selects, and the change is held.", running)

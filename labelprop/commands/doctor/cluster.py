@@ -1,0 +1,269 @@
+"""What `doctor` looks for in the Nodes, their servers and the load balancers."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from labelprop.balancers.targets import expected_targets, is_healthy
+from labelprop.commands.doctor.installation import Check, Result
+from labelprop.model.config import Config
+from labelprop.model.installation import Right
+from labelprop.model.keys import EXCLUDE, GATE
+from labelprop.model.objects import PAUSED_ANNOTATION, LoadBalancer, Node, Provider, Service, Taint
+from labelprop.model.ownership import readable_claims
+from labelprop.model.plan import Plan
+from labelprop.model.policy import Policy, WorkloadMode
+from labelprop.model.problems import Problem, Reason
+from labelprop.model.text import count, some
+from labelprop.model.workloads import Edit, Placement, Workload
+from labelprop.planning.diff import is_control_plane
+from labelprop.planning.match import Match, Unmatched, match_nodes
+from labelprop.planning.snapshot import Snapshot
+from labelprop.safety.workloads.fit import can_affect, fits
+
+NOTHING_MANAGED = (
+    "labelprop manages no key on any Node yet. To take over the labels and taints that they have, "
+    "start with `labelprop export`."
+)
+_BAD_LABELS = (
+    Reason.UNKNOWN_ALIAS,
+    Reason.INVALID_LABEL,
+    Reason.CLASH,
+    Reason.REFUSED,
+    Reason.STRANDED,
+    Reason.NEAR_MISS,
+)
+_UNMATCHED = (Reason.NOTHING_MATCHED, Reason.SERVER_MISSING, Reason.SERVER_SHARED, Reason.ADDRESS_MISMATCH)
+_HELD = (Reason.BRAKED, Reason.LAST_TARGET, Reason.HARMS_WORKLOAD, Reason.WORKLOADS_UNREADABLE)
+_BAD_TARGETS = (
+    Reason.TOO_MANY_TARGETS,
+    Reason.BALANCER_AMBIGUOUS,
+    Reason.BALANCER_SHARED,
+    Reason.BALANCER_MISSING,
+    Reason.TARGETS_STUCK,
+)
+
+
+def check_cluster(seen: Snapshot, plan: Plan, config: Config) -> Iterator[Check]:
+    nodes = seen.nodes.values()
+    problems = list(plan.all_problems())
+    matches = match_nodes(nodes, seen.fleet, config)
+    yield _check_provider_ids(nodes, matches, config)
+    if not seen.fleet.failure:
+        yield _first_of(
+            "servers", problems, _UNMATCHED, f"{plan.matched} of {count(plan.total, 'Node')} matched"
+        )
+        yield _first_of("server labels", problems, _BAD_LABELS, "all are valid and allowed")
+        if config.groups:
+            yield from _check_groups(problems)
+        owned = (
+            "every annotation is readable"
+            if any(node.owned for node in nodes) or any(plan.all_changes())
+            else NOTHING_MANAGED
+        )
+        yield _first_of("ownership", problems, [Reason.OWNERSHIP_UNREADABLE], owned)
+    yield _first_of("held changes", problems, _HELD, "none")
+    yield _check_gate(nodes, plan, matches, config)
+    paused = [node.name for node in nodes if node.paused]
+    fix = f"{{}} left alone. Remove {PAUSED_ANNOTATION} when you are done."
+    yield _about("paused", paused, Result.WARN, fix, "no Node is paused")
+    yield from _check_services(seen.services, seen, problems, config)
+
+
+def _check_provider_ids(nodes: Collection[Node], matches: Mapping[str, Match], config: Config) -> Check:
+    def without_server(provider: Provider) -> list[str]:
+        return [n.name for n in nodes if n.provider is provider and isinstance(matches[n.name], Unmatched)]
+
+    if (unset := without_server(Provider.UNSET)) and not config.match_names:
+        message = (
+            f"no providerID on {some(unset)}. Check that HCCM runs, and that kubelets have "
+            "--cloud-provider=external."
+        )
+        return Check("providerID", Result.FAIL, message)
+    if foreign := without_server(Provider.OTHER):
+        fix = (
+            "No server has that name"
+            if config.match_names
+            else "Unless you set hetzner.match: name, it has no server"
+        )
+        message = f"the providerID of {some(foreign)} is not Hetzner's. {fix}, so only a group with `names` reaches it."
+        return Check("providerID", Result.WARN, message)
+    message = "Nodes without one of Hetzner's match by name" if config.match_names else "every Node has one"
+    if robots := without_server(Provider.ROBOT):
+        message += f"; Robot servers have no labels, so only a group with `names` reaches {some(robots)}"
+    return Check("providerID", Result.OK, message)
+
+
+def _check_groups(problems: Sequence[Problem]) -> Iterator[Check]:
+    unused = [problem for problem in problems if problem.reason is Reason.GROUP_UNUSED]
+    overridden = [problem for problem in problems if problem.reason is Reason.OVERRIDDEN]
+    for found in filter(None, (unused, overridden)):
+        more = f" There are {len(found) - 1} more like it, which `labelprop plan` shows." if found[1:] else ""
+        yield Check("groups", Result.WARN, f"{found[0]}{more}")
+    if not (unused or overridden):
+        yield Check("groups", Result.OK, "each reaches a Node")
+
+
+def _check_gate(nodes: Collection[Node], plan: Plan, matches: Mapping[str, Match], config: Config) -> Check:
+    hosts = [node for node in nodes if is_control_plane(node, None)] or nodes
+    if (
+        hosts
+        and all(node.gated and node.provider is Provider.UNSET for node in hosts)
+        and not config.match_names
+    ):
+        message = (
+            f"{some([node.name for node in hosts])} gated with no providerID, and HCCM, which would set it, does not "
+            f"tolerate the gate as it comes. Give HCCM a toleration for {GATE}, or gate workers only."
+        )
+        return Check("gate", Result.FAIL, message)
+    if (stuck := _first_of("gate", plan.all_problems(), [Reason.GATE_STUCK], "")).result is Result.FAIL:
+        return stuck
+    gated = {node.name for node in nodes if node.gated}
+    lifting = {p.node.name for p in plan.nodes if any(change.key.is_gate for change in p.writes)}
+    if staying := gated - lifting:
+        match = matches[min(staying)]
+        why = match.message if isinstance(match, Unmatched) else "`labelprop status` says why."
+        return Check("gate", Result.WARN, f"{some(staying)} still gated, and no pass will lift it yet: {why}")
+    return _about(
+        "gate", gated, Result.WARN, "{} still gated. The next pass should lift it.", "no Node is gated"
+    )
+
+
+def _check_services(
+    services: Sequence[Service], seen: Snapshot, problems: Sequence[Problem], config: Config
+) -> Iterator[Check]:
+    foreign = seen.balancers.foreign if seen.balancers else frozenset()
+    yield _about(
+        "load balancers",
+        [
+            s.name
+            for s in services
+            if s.selector.requirements and not (config.follow_targets or s.name in foreign)
+        ],
+        Result.FAIL,
+        "HCCM misses label changes for the node-selector of {}. Set loadBalancers.enabled: true.",
+        "targets follow labels" if config.follow_targets else "no Service of Hetzner's has a node-selector",
+    )
+    faulty = [service.name for service in services if service.selector_fault]
+    fix = "the node-selector of {} does not parse. `labelprop status` says why."
+    yield _about("selectors", faulty, Result.FAIL, fix, "all parse")
+    found = seen.balancers.by_service if seen.balancers else {}
+    # kube-hetzner, for one, serves its ingress by a label-selector target on purpose.
+    by_selector = {name for name, balancers in found.items() if any(b.selected for b in balancers)}
+    by_hccm = [service for service in services if service.name not in by_selector]
+    if message := next(filter(None, (_why_empty(service, seen) for service in by_hccm)), None):
+        yield Check("targets", Result.FAIL, message)
+    elif services and seen.balancers:
+        fine = (
+            f"nothing is wrong with them{f'; not Hetzner load balancers: {some(foreign)}' if foreign else ''}"
+        )
+        empty = [
+            p for p in problems if p.reason is Reason.NO_TARGETS and p.service in found.keys() - by_selector
+        ]
+        check = _first_of(
+            "targets", [*empty, *(p for p in problems if p.reason in _BAD_TARGETS)], list(Reason), fine
+        )
+        still = _first_of("targets", problems, [Reason.STILL_TARGETED], fine)
+        yield (
+            replace(still, result=Result.WARN)
+            if check.result is Result.OK and still.result is Result.FAIL
+            else check
+        )
+    if sick := [
+        name for name, balancers in found.items() if any(map(_has_only_unhealthy_targets, balancers))
+    ]:
+        message = f"no target of Service {some(sick)} is healthy. Check its pods, and the Nodes' firewall."
+        yield Check("health", Result.WARN, message)
+
+
+def _has_only_unhealthy_targets(balancer: LoadBalancer) -> bool:
+    by_selector = (ports for target in balancer.selectors for ports in target.servers.values())
+    checked = [ports for ports in (*balancer.targets.values(), *balancer.ips.values(), *by_selector) if ports]
+    return bool(checked) and not any(map(is_healthy, checked))
+
+
+def _why_empty(service: Service, seen: Snapshot) -> str | None:
+    nodes = seen.nodes.values()
+    if nodes and all(node.excluded for node in nodes):
+        return f"every Node is excluded, so no load balancer has a target. Remove {EXCLUDE} from one, or add a Node."
+    expected = expected_targets(service, nodes)
+    found = seen.balancers.of(service) if seen.balancers else ()
+    is_empty = found and not any(balancer.targets or balancer.ips for balancer in found)
+    if is_empty and (false := [node.name for node in expected if EXCLUDE.name in node.labels]):
+        return (
+            f"Service {service.name} has no target, and {EXCLUDE} is false on {some(false)}. HCCM before 1.27, and "
+            "Syself's fork, exclude a Node whatever that label's value. Remove the label, or upgrade HCCM."
+        )
+    return None
+
+
+def _about(name: str, subjects: Collection[str], result: Result, template: str, otherwise: str) -> Check:
+    return (
+        Check(name, result, template.format(some(subjects)))
+        if subjects
+        else Check(name, Result.OK, otherwise)
+    )
+
+
+def _first_of(name: str, problems: Iterable[Problem], reasons: Collection[Reason], otherwise: str) -> Check:
+    if not (found := [problem for problem in problems if problem.reason in reasons]):
+        return Check(name, Result.OK, otherwise)
+    more = f" (`labelprop status` shows {len(found) - 1} more.)" if len(found) > 1 else ""
+    return Check(name, Result.FAIL, f"{found[0]}{more}")
+
+
+WORKLOAD_RIGHTS = tuple(
+    Right(resource, ("list",)) for resource in ("pods", "daemonsets", "persistentvolumes")
+)
+
+
+def check_workload_rule(policy: Policy, denied: Sequence[Right]) -> Check:
+    """`denied` are the rights that we lack."""
+    if policy.workloads is WorkloadMode.IGNORE:
+        return Check("workloads", Result.OK, "not looked at, since policy.workloads is ignore")
+    if not denied and policy.holds_harm:
+        return Check("workloads", Result.OK, "a change that would harm one is held")
+    if not denied:
+        return Check("workloads", Result.OK, "harm is only reported, since policy.workloads is warn")
+    lack = f"may not list {', '.join(right.resource for right in denied)}"
+    loss = (
+        "changes that could harm a workload wait"
+        if policy.holds_harm
+        else "no plan says what it does to pods"
+    )
+    message = f"{lack}, so {loss}. Grant it in the role; the chart does so for you."
+    return Check("workloads", Result.FAIL if policy.holds_harm else Result.WARN, message)
+
+
+def check_approvals(policy: Policy, now: float) -> Iterator[Check]:
+    if expired := [f"{a} (until {a.until})" for a in policy.approvals if a.has_expired(now)]:
+        yield Check("approvals", Result.WARN, f"expired: {some(expired)}. Remove it from policy.approve.")
+    elif policy.approvals:
+        yield Check("approvals", Result.OK, some([f"{a} (until {a.until})" for a in policy.approvals]))
+
+
+def check_own_pod(own: Collection[tuple[Workload, Placement]], seen: Snapshot) -> Iterator[Check]:
+    """Once a taint of ours keeps our own pod off every Node, nothing is left running to take it off again."""
+    for workload, placement in own:
+        nodes = [node for node in seen.nodes.values() if not node.departing]
+        if any(fits(placement, node) for node in nodes):
+            yield Check("own pod", Result.OK, f"{workload} fits a Node")
+            continue
+        obstacles = {node.name: taints for node in nodes if (taints := _our_obstacles(placement, node))}
+        if not obstacles:
+            continue
+        name = min(obstacles, key=lambda name: (len(obstacles[name]), name))
+        spelled = some([taint.key.spell(taint.value) for taint in obstacles[name]])
+        command = seen.installation.kubectl("taint", "node", name, *(f"{t.key}-" for t in obstacles[name]))
+        message = (
+            f"{workload} fits no Node, because of our own taint {spelled}. To let it start: `{command}`. "
+            "Then undo that taint at its source, or add it to the chart's tolerations, or the next pass puts it back."
+        )
+        yield Check("own pod", Result.FAIL, message)
+
+
+def _our_obstacles(placement: Placement, node: Node) -> list[Taint]:
+    """Our taints that keep the pod off this Node, if it would fit without them."""
+    claims = readable_claims(node.owned)
+    ours = [t for t in node.taints if t.key in claims and can_affect(Edit(t.key, None, t.value), placement)]
+    freed = replace(node, taints=tuple(taint for taint in node.taints if taint not in ours))
+    return ours if fits(placement, freed) else []

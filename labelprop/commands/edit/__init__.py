@@ -1,0 +1,1 @@
+"""`label`, `taint` and `push`: the commands that write server labels."""

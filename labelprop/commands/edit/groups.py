@@ -1,0 +1,225 @@
+"""What `push` makes of its groups: the labels of each server, and what its user should know first."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from labelprop.commands.edit.relabel import meaning, relabelled
+from labelprop.model import kops
+from labelprop.model.codec import Codec
+from labelprop.model.config import Config
+from labelprop.model.groups import Entry, Group, GroupIndex
+from labelprop.model.keys import EXCLUDE, NO_EXECUTE, Key, excludes
+from labelprop.model.objects import Server
+from labelprop.model.plan import ServerPlan
+from labelprop.model.problems import BadInput, Problem, Reason
+from labelprop.model.text import count, printable, quote, some
+from labelprop.planning.desired import desired_by, node_value
+from labelprop.planning.encoding import without_startup_taints
+
+
+class Pusher:
+    """`groups` are pushed. `others` are the rest of the input, whose labels are not for us to prune."""
+
+    def __init__(
+        self, groups: Sequence[Group], others: Sequence[Group], codec: Codec, *, prune: bool, force: bool
+    ) -> None:
+        self._codec = codec
+        self._prune = prune
+        self._force = force
+        self._pushed = {group.name for group in groups}
+        self._index = GroupIndex([*groups, *others])
+
+    def plan_all(self, servers: Iterable[Server]) -> list[ServerPlan]:
+        """Raises with every disagreement between groups, each named once."""
+        plans: list[ServerPlan] = []
+        faults: dict[str, Server] = {}
+        for server in sorted(servers, key=lambda server: server.name):
+            try:
+                plans += filter(None, [self.plan(server)])
+            except BadInput as error:
+                faults = dict.fromkeys(error.messages, server) | faults
+        if faults:
+            raise BadInput(
+                *(f"{fault} Both select server {printable(server.name)}." for fault, server in faults.items())
+            )
+        return plans
+
+    def plan(self, server: Server) -> ServerPlan | None:
+        """None when no pushed group selects it."""
+        selecting = self._index.selecting(server.name, server.labels)
+        if not (pushed := [group for group in selecting if group.name in self._pushed]):
+            return None
+        labels = relabelled(server.labels, _merge(pushed), self._codec)
+        meanings = {server_key: meaning(server_key, self._codec) for server_key in server.labels}
+        if self._prune:
+            for server_key in self._undeclared(server, meanings, selecting):
+                del labels[server_key]
+
+        exclusions = [server_key for server_key, key in meanings.items() if key == EXCLUDE]
+        spared = tuple(k for k in exclusions if excludes(server.labels[k]) and not excludes(labels.get(k)))
+        if spared and not self._force:
+            labels.pop(self._codec.encode(EXCLUDE), None)
+            labels |= {server_key: server.labels[server_key] for server_key in exclusions}
+        return ServerPlan(
+            server, tuple(group.name for group in pushed), labels, () if self._force else spared
+        )
+
+    def _undeclared(
+        self, server: Server, meanings: Mapping[str, Key | None], groups: Sequence[Group]
+    ) -> Iterator[str]:
+        declared = {entry.key for group in groups for entry in _for_servers(group)}
+        cluster_wide = {key for group in groups if group.kops for key in group.kops.cluster_cloud_labels}
+        control_plane = kops.is_control_plane(server.labels)
+        for server_key, key in meanings.items():
+            if key in declared or server_key in cluster_wide:
+                continue
+            if self._codec.is_ours(server_key) or (
+                key and not kops.depends_on(key, control_plane=control_plane)
+            ):
+                yield server_key
+
+
+def _for_servers(group: Group) -> Iterator[Entry]:
+    """A server cannot give an annotation, and would put a start-up taint back after its owner lifted it."""
+    return (entry for entry in without_startup_taints(group).entries if not entry.key.is_annotation)
+
+
+def _merge(groups: Sequence[Group]) -> dict[Key, str]:
+    wanted: dict[Key, tuple[str, Entry]] = {}
+    faults = []
+    for group in groups:
+        for entry in _for_servers(group):
+            name, first = wanted.setdefault(entry.key, (group.name, entry))
+            if node_value(entry.key, first.value) != node_value(entry.key, entry.value):
+                faults.append(
+                    f"{entry.place}{entry.key.spell(entry.value)} disagrees with {first.key.spell(first.value)} of "
+                    f"group {printable(name)}. Make them agree, or narrow one of the two."
+                )
+    if faults:
+        raise BadInput(*faults)
+    return {key: entry.value for key, (_, entry) in wanted.items()}
+
+
+def push_faults(groups: Iterable[Group], *, prune: bool) -> Iterator[str]:
+    """What keeps valid groups from being pushed."""
+    for group in groups:
+        if group.kops and not group.selector:
+            yield (
+                f"{group.place}its cluster is unknown, so its servers are too. Give it the label {kops.CLUSTER} "
+                "in metadata.labels, or pass its Cluster document."
+            )
+        elif group.kops and prune and not group.kops.has_cluster:
+            yield (
+                f"{group.place}--prune needs its Cluster document, or cluster-wide labels would be stripped. "
+                "Add the output of `kops get cluster -o yaml`."
+            )
+        elif not (group.selects_any or any("selector" in f or "names" in f for f in group.faults)):
+            yield (
+                f"{group.place}push needs a selector or names to find its servers. Add `selector: pool=db`, "
+                "say, or `names: [db-*]`."
+            )
+
+
+def push_problems(
+    groups: Sequence[Group],
+    encoded: Mapping[str, Mapping[str, str]],
+    plans: Sequence[ServerPlan],
+    servers: Collection[Server],
+    config: Config,
+) -> Iterator[Problem]:
+    selected: dict[str, set[str]] = defaultdict(set)
+    for plan in plans:
+        for name in plan.groups:
+            selected[name].add(plan.server.name)
+    for group in groups:
+        if stale := _stale_cloud_labels(group, encoded[group.name], config.codec):
+            yield Problem(Reason.STALE_CLOUD_LABELS, stale, group.name)
+        if unmatched := _unmatched(group, selected[group.name]):
+            yield Problem(Reason.NO_SERVERS, unmatched, group.name)
+    for plan in plans:
+        for key in plan.spared:
+            message = (
+                f"{key} stays, since it may be someone's maintenance in progress. To lift it, run "
+                f"`labelprop label NODE {EXCLUDE}-`."
+            )
+            yield Problem(Reason.EXCLUSION_SPARED, message, key, plan.server.name, plan.server.id)
+    yield from _brake_notices(plans, servers, config)
+    by_kops = {
+        c.key.name
+        for p in plans
+        for c in p.changes
+        if c.key.name.startswith(kops.PREFIX) and c.new is not None
+    }
+    if by_kops:
+        message = (
+            f"this changes {some([quote(key) for key in by_kops], 3)}. kops-controller copies such a value to the Node "
+            "by itself, so none of labelprop's safety rules can hold it."
+        )
+        yield Problem(Reason.KOPS_WILL_APPLY, message)
+
+
+def _unmatched(group: Group, selected: Collection[str]) -> str | None:
+    """A pattern may well match nothing while its neighbours do, but a plain name stands for one server."""
+    names = [
+        name
+        for name in group.patterns
+        if not selected or (set(name).isdisjoint("*?[") and name not in selected)
+    ]
+    if selected and not names:
+        return None
+    terms = [group.selector.text] if group.selector else []
+    if not names:
+        old = " If hetzner-k3s is older than 2.2, give the pool include_cluster_name_as_prefix: false."
+        return f"{group.place}no server matches {''.join(terms)}.{old if group.wider_selector else ''}"
+    return (
+        f"{group.place}no server matches {' and '.join([*terms, some([quote(name) for name in names])])}. "
+        "For a Robot server, which has no labels, put the group in the config instead."
+    )
+
+
+def _stale_cloud_labels(group: Group, encoded: Mapping[str, str], codec: Codec) -> str | None:
+    ours = {k: v for k, v in group.kops.cloud_labels.items() if codec.is_ours(k)} if group.kops else {}
+    if not ours or ours == encoded:
+        return None
+    keys = {quote(key) for key, _ in ours.items() ^ encoded.items()}
+    return (
+        f"{group.place}its cloudLabels are stale ({some(keys)}), so new servers would get old labels. "
+        "Rewrite them with `labelprop encode -o kops`."
+    )
+
+
+def _brake_notices(
+    plans: Sequence[ServerPlan], servers: Collection[Server], config: Config
+) -> Iterator[Problem]:
+    """An estimate, since push does not see the cluster: it counts the servers that look like its Nodes."""
+    selected = {plan.server.id for plan in plans}
+    clusters = {plan.server.labels.get(kops.CLUSTER) for plan in plans} - {None}
+    peers = sum(
+        server.id in selected
+        or (
+            server.labels.get(kops.CLUSTER) in clusters
+            if clusters
+            else any(map(config.codec.is_ours, server.labels))
+        )
+        for server in servers
+    )
+    limit = config.policy.max_disrupted.of(peers)
+    losing = taken_out = 0
+    for plan in plans:
+        if plan.changes:
+            before = desired_by(plan.server.labels, config).wanted
+            after = desired_by(plan.labels, config).wanted
+            losing += bool(before.keys() - after.keys() - {EXCLUDE})
+            taken_out += any(
+                key == EXCLUDE or key.effect == NO_EXECUTE for key in after.keys() - before.keys()
+            )
+    for number, subject, what in (
+        (losing, "", "removes labels or taints from"),
+        (taken_out, "take-outs", "gives an exclusion or a NoExecute taint to"),
+    ):
+        if number > limit:
+            message = (
+                f"this {what} {count(number, 'Node')}, and the brake (policy.maxDisrupted) allows {limit} of {peers}. "
+                "They will be held until you approve them. `labelprop plan` then prints how."
+            )
+            yield Problem(Reason.WILL_BRAKE, message, subject)

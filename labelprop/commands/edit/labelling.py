@@ -1,0 +1,107 @@
+"""Plans `label` and `taint`: the edit of each server, and what the Nodes get from it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+from labelprop.commands.edit.relabel import meaning, relabelled
+from labelprop.commands.edit.syntax import Edits, is_done
+from labelprop.model.config import Config
+from labelprop.model.keys import EXCLUDE, Key
+from labelprop.model.objects import Node, Server
+from labelprop.model.plan import Action, NodePlan, Plan, ServerPlan
+from labelprop.model.problems import Reason
+from labelprop.planning.desired import Wanted, desired_for
+from labelprop.planning.diff import diff
+from labelprop.planning.planner import make_plan
+from labelprop.planning.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """One run of `label` or `taint`."""
+
+    edits: Edits
+    servers: Mapping[str, Server]
+    """The chosen Nodes by name, each with its server as it was before the edit."""
+    config: Config
+    force: bool = False
+    node_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By Node name, for groups with a nodeSelector."""
+
+    def wanted(self, name: str, server: Server) -> Mapping[Key, Wanted]:
+        return desired_for(server, self.config, self.node_labels.get(name)).wanted
+
+    def is_done_on(self, node: Node, key: Key) -> bool:
+        """To take away a server's own label is also done when the config's value has taken its place."""
+        server = self.servers[node.name]
+        had_own = any(meaning(server_key, self.config.codec) == key for server_key in server.labels)
+        if (
+            self.edits[key] is None
+            and had_own
+            and (left := self.wanted(node.name, self.edited(server)).get(key))
+        ):
+            return is_done(node, key, left.value)
+        return is_done(node, key, self.edits[key])
+
+    def edit(self, server: Server) -> ServerPlan:
+        return ServerPlan(server, (), relabelled(server.labels, self.edits, self.config.codec))
+
+    def edited(self, server: Server) -> Server:
+        return replace(server, labels=self.edit(server).labels)
+
+    def own_keys(self, name: str) -> set[Key]:
+        """The edited keys, and those that follow because a selector or copy rule reads an edited server label."""
+        server = self.servers[name]
+        before, after = (self.wanted(name, s) for s in (server, self.edited(server)))
+        return {*self.edits, *(key for key, _ in before.items() ^ after.items())}
+
+    def adopted(self, seen: Snapshot) -> list[NodePlan]:
+        """Takes over the keys to remove that a server asks for, if no pass has yet.
+
+        Once the server label is gone, nothing else would show that the Node's key came from it.
+        """
+        adoptions = []
+        for name in sorted(self.servers.keys() & seen.nodes.keys()):
+            node = seen.nodes[name]
+            if node.paused or not (server := seen.server_of(node)):
+                continue
+            stays = self.wanted(name, self.edited(server))
+            agreeing = self._agreeing_with(node, server)
+            changes = diff(
+                node, desired_for(agreeing, self.config, node.labels), self.config, agreeing
+            ).changes
+            leaving = (
+                c for c in changes if c.action is Action.ADOPT and c.key in self.edits and c.key not in stays
+            )
+            adoptions.append(NodePlan(node, tuple(leaving), server=server))
+        return [node_plan for node_plan in adoptions if node_plan.changes]
+
+    def preview(self, seen: Snapshot) -> Plan:
+        """As if the servers had been written."""
+        adopted = {node_plan.node.name: node_plan.after() for node_plan in self.adopted(seen)}
+        known = seen.fleet.servers
+        edited = {s.id: self.edited(known[s.id]) for s in self.servers.values() if s.id in known}
+        fleet = replace(seen.fleet, servers={**known, **edited})
+        return self.update(replace(seen, nodes={**seen.nodes, **adopted}, fleet=fleet), self.servers)
+
+    def update(self, seen: Snapshot, names: Collection[str]) -> Plan:
+        """Brings these Nodes up to date with their servers."""
+        own = {name: self.own_keys(name) for name in names}
+        plan = make_plan(replace(seen, command=None), force=self.force, only=own)
+        # A brake that holds only other Nodes' changes is no failure of this command.
+        braked = any(change.held is Reason.BRAKED for change in plan.all_changes())
+        problems = tuple(p for p in plan.problems if braked or p.reason is not Reason.BRAKED)
+        return replace(plan, problems=problems, total=len(self.servers), matched=len(self.servers))
+
+    def _agreeing_with(self, node: Node, server: Server) -> Server:
+        """The server, with the Node's values for the keys to remove.
+
+        A key that the server names is ours to remove even if the values differ, or two spellings clash.
+        """
+        labels = dict(server.labels)
+        for server_key in labels:
+            key = meaning(server_key, self.config.codec)
+            # The exclude label is a flag: a server that says "false" does not ask for it at all.
+            if key and key != EXCLUDE and self.edits.get(key, "") is None:
+                labels[server_key] = labels[server_key] if (value := node.get(key)) is None else value
+        return replace(server, labels=labels)

@@ -1,0 +1,151 @@
+"""Why `label` or `taint` must write nothing."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from labelprop.commands.edit.labelling import Labelling
+from labelprop.commands.edit.relabel import meaning, under_other_prefix
+from labelprop.model import kops
+from labelprop.model.budget import HOUR, RESERVE, Quota, pages
+from labelprop.model.keys import Key
+from labelprop.model.objects import Node, Server
+from labelprop.model.ownership import CORDON, DRAIN, describe, rank, readable_claims
+from labelprop.model.plan import NodePlan, Plan, problem_on
+from labelprop.model.policy import how_to_allow, is_startup_taint
+from labelprop.model.problems import Problem, Reason
+from labelprop.model.schedule import format_duration
+from labelprop.model.text import count, quote
+from labelprop.planning.desired import desired_for
+from labelprop.planning.diff import is_control_plane, why_taint_stays
+from labelprop.planning.snapshot import Snapshot
+
+_NOTHING_WRITTEN = Problem(Reason.EDIT_REFUSED, "nothing was written, to any server or Node.")
+
+
+def refusals(job: Labelling, preview: Plan, seen: Snapshot) -> Iterator[Problem]:
+    """One for each edit that would not take effect. A hold's reason is among the plan's own problems."""
+    plans = {node_plan.node.name: node_plan for node_plan in preview.nodes}
+    for name, server in job.servers.items():
+        node_plan = plans.get(name) or NodePlan(seen.nodes[name])
+        for subject, message in _of_node(job, node_plan, server, seen):
+            yield Problem(Reason.EDIT_REFUSED, message, subject, name, server.id)
+
+
+def unaffordable(servers: int, fleet_size: int, quota: Quota | None) -> Iterator[Problem]:
+    """An edit that stopped halfway would leave the servers and the Nodes at odds, and the project without requests."""
+    cost = 2 * servers + min(servers, pages(fleet_size))  # A read and a write for each, and the read-back.
+    if servers and quota and cost > quota.above_reserve:
+        wait = (cost - quota.above_reserve) * HOUR / quota.limit
+        when = f", or wait about {format_duration(wait)}" if cost <= quota.limit * (1 - RESERVE) else ""
+        message = (
+            f"writing {count(servers, 'server')} would cost {cost} Hetzner requests. The project has "
+            f"{quota.remaining} left, and {math.ceil(quota.limit * RESERVE)} of those are kept for HCCM and the CSI "
+            f"driver. Choose fewer Nodes{when}."
+        )
+        yield Problem(Reason.EDIT_REFUSED, message, "request limit")
+
+
+def is_held(job: Labelling, preview: Plan) -> bool:
+    return any(c.held and c.key in job.own_keys(p.node.name) for p in preview.nodes for c in p.changes)
+
+
+def as_refused(preview: Plan, refused: Iterable[Problem], seen: Snapshot) -> Plan:
+    """The preview, for a command that writes nothing."""
+    nodes = tuple(
+        replace(
+            plan,
+            problems=tuple(
+                p for p in plan.problems if p.reason not in (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD)
+            ),
+        )
+        for plan in preview.nodes
+    )
+    problems = (*preview.problems, *refused, _NOTHING_WRITTEN)
+    return replace(preview, nodes=nodes, problems=problems, latch=seen.memory.latch, is_refused=True)
+
+
+def unreachable(node: Node, why: str, keys: Iterable[Key]) -> Problem:
+    """For a Node without a server to write."""
+    claims = readable_claims(node.owned)
+    origins = [f" {key} comes from {describe(claims[key].sources[0])}." for key in keys if key in claims]
+    return problem_on(node, Reason.EDIT_REFUSED, why + "".join(origins))
+
+
+def _of_node(job: Labelling, plan: NodePlan, server: Server, seen: Snapshot) -> Iterator[tuple[str, str]]:
+    is_unreadable = any(problem.reason is Reason.OWNERSHIP_UNREADABLE for problem in plan.problems)
+    if plan.node.paused or (is_unreadable and not plan.changes):
+        yield "", "labelprop leaves this Node alone, so the change could not reach it."
+        return
+    foreign = under_other_prefix(plan.node, job.config.codec) & server.labels.keys()
+    if foreign and not job.config.given:  # With a config, this may be a change of prefix that is under way.
+        example = quote(min(foreign))
+        yield "", f"server label {example} has another prefix than the default. Give the cluster's --config."
+        return
+    selector = job.config.server_selector
+    if not selector.matches(job.edit(server).labels):
+        yield "", f"its server would no longer match hetzner.labelSelector ({selector.text})."
+    held = {change.key for change in plan.changes if change.held}
+    after = plan.after()
+    for key in job.edits:
+        why = _against_writing(job, plan.node, server, key)
+        if not (why or key in held or job.is_done_on(after, key)):
+            why = _why_it_stays(job, after, server, key, seen)
+        if why:
+            yield str(key), why
+
+
+def _against_writing(job: Labelling, node: Node, server: Server, key: Key) -> str | None:
+    if job.edits[key] is not None:
+        if is_startup_taint(key):
+            return f"{key.name} is a start-up taint. Let the kubelet register the Node with it instead."
+        if refusal := job.config.policy.refusal(key) or kops.refusal(key, server.labels):
+            return refusal
+    by_kops = kops.PREFIX + key.name
+    touches_kops = not key.effect and server.labels.get(by_kops) != job.edit(server).labels.get(by_kops)
+    if touches_kops and kops.depends_on(key, control_plane=is_control_plane(node, server)):
+        return f"{key} comes from kops, which depends on it. Change it in the instance group."
+    claim = readable_claims(node.owned).get(key)
+    if claim:
+        for source in claim.sources:
+            if source in server.labels and not meaning(source, job.config.codec):
+                return (
+                    f"{key} comes from {describe(source)}, which this config cannot read. Give the config that has "
+                    "its alias or prefix."
+                )
+    return None
+
+
+def _why_it_stays(job: Labelling, after: Node, server: Server, key: Key, seen: Snapshot) -> str:
+    claim = readable_claims(after.owned).get(key)
+    value = job.edits[key]
+    sources = claim.sources if claim else ()
+    if wanted := job.wanted(after.name, job.edited(server)).get(key):
+        sources = (*sources, *wanted.sources)
+    if DRAIN in sources:
+        return (
+            f"{key} comes from a drain. Lift it with `{seen.installation.labelprop('undrain', after.name)}`."
+        )
+    if CORDON in sources:
+        return (
+            f"{key} comes from a cordon. Lift it with `{seen.installation.kubectl('uncordon', after.name)}`."
+        )
+    if source := next((source for source in sources if rank([source])), None):
+        return f"{key} comes from {describe(source)} in the config. Remove it there."
+    misspelt = desired_for(job.edited(server), job.config).misspelt
+    if claim and key.is_taint and misspelt:
+        return why_taint_stays(key, misspelt[0])
+    if job.config.policy.protects(key):
+        return how_to_allow(key)
+    by_hand = seen.installation.kubectl(key.kind, "node", after.name, f"{key}-")
+    kept = ", and policy.existing keeps it" if wanted and value is not None else ""
+    if _spellings(job, server, key) and not kept:  # After kubectl alone, the next pass would put it back.
+        return (
+            f"{key} was set by someone else, and its server has it too. To remove both, run `{by_hand}`, "
+            "and then this command again."
+        )
+    return f"{key} was set by someone else{kept}. To remove it all the same: {by_hand}"
+
+
+def _spellings(job: Labelling, server: Server, key: Key) -> list[str]:
+    return [server_key for server_key in server.labels if meaning(server_key, job.config.codec) == key]

@@ -1,0 +1,170 @@
+"""`encode` and `decode`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from loguru import logger
+from typer import Argument, Option
+
+from labelprop.cli.formats import format_groups, format_groups_file, format_labels
+from labelprop.cli.options import FILES, ConfigFile, GroupNames, LogFormat, Output, Verbose, start
+from labelprop.cli.output import show, show_json
+from labelprop.files.declarations import read_declarations
+from labelprop.files.kops_writer import rewrite_manifests
+from labelprop.logs import log_problems
+from labelprop.model.config import Config
+from labelprop.model.groups import Group
+from labelprop.model.keys import Key
+from labelprop.model.problems import BadInput
+from labelprop.model.text import quote
+from labelprop.planning.encoding import (
+    decode_labels,
+    encode_entries,
+    encode_groups,
+    group_warnings,
+    parse_entries,
+    printable_groups,
+)
+
+Format = Literal["text", "json", "yaml", "hcloud", "terraform", "kops", "groups"]
+
+
+def encode(
+    labels: Annotated[list[str] | None, Argument(metavar="KEY=VALUE", help="Node labels.")] = None,
+    taints: Annotated[
+        list[str] | None, Option("--taint", metavar="KEY=VALUE:EFFECT", help="A Node taint.")
+    ] = None,
+    files: Annotated[list[Path] | None, FILES] = None,
+    names: GroupNames = None,
+    output: Annotated[
+        Format,
+        Option(
+            "--output",
+            "-o",
+            help="The format of the result. `groups` prints the input as groups for the config.",
+        ),
+    ] = "text",
+    config_file: ConfigFile = None,
+    log_format: LogFormat = "text",
+    verbose: Verbose = False,
+) -> None:
+    """Turn Node labels and taints into server labels.
+
+    \b
+    Examples:
+      labelprop encode team=payments --taint dedicated=db:NoSchedule
+      labelprop encode -f groups.yaml -o terraform > labels.auto.tfvars
+      kops get ig -o yaml | labelprop encode -f - -o kops | kops replace -f -
+      labelprop encode -f hetzner-k3s.yaml -o groups
+    """
+    config = start(config_file, log_format, verbose)
+    if bool(files) == bool(labels or taints):
+        raise BadInput(
+            "give labels and taints as arguments, or files with -f: one of the two. See `encode --help`."
+        )
+    if files:
+        _encode_files(files, names or [], output, config)
+    elif names or output == "kops":
+        raise BadInput("--group and -o kops work on files. Give one with -f.")
+    else:
+        _encode_arguments(labels or [], taints or [], output, config)
+
+
+def decode(
+    labels: Annotated[list[str], Argument(metavar="KEY=VALUE", help="Server labels.")],
+    output: Output = "text",
+    config_file: ConfigFile = None,
+    log_format: LogFormat = "text",
+    verbose: Verbose = False,
+) -> None:
+    """Turn server labels into Node labels and taints.
+
+    \b
+    Examples:
+      labelprop decode lp/exclude-lb=true lp-noschedule.dedicated=db
+      labelprop decode --config labelprop.yaml lp/tier=gold
+    """
+    config = start(config_file, log_format, verbose)
+    faults: list[str] = []
+    given: dict[str, str] = {}
+    for (key, _), value, _ in parse_entries(labels, (), faults):
+        if given.setdefault(key, value) != value:
+            faults.append(f"{quote(key)} is given twice. A server has one value for a key.")
+    desired = decode_labels(given, config, faults)
+
+    log_problems(desired.problems)
+    for key in sorted(given.keys() - desired.used - {problem.subject for problem in desired.problems}):
+        logger.info("{} asks for nothing on the Node.", quote(f"{key}={given[key]}"))
+    _warn_of_refusals(desired.wanted, config)
+    if output == "json":
+        wanted = desired.wanted.items()
+        taints = [{"key": k.name, "value": want.value, "effect": k.effect} for k, want in wanted if k.effect]
+        show_json({"labels": {k.name: want.value for k, want in wanted if not k.effect}, "taints": taints})
+    else:
+        show(key.spell(want.value) for key, want in desired.wanted.items())
+
+
+def _encode_arguments(labels: Sequence[str], taints: Sequence[str], output: str, config: Config) -> None:
+    faults: list[str] = []
+    entries = parse_entries(labels, taints, faults)
+    if output == "groups":
+        show(format_groups_file(_checked([Group("nodes", tuple(entries), "group nodes: ")], config, faults)))
+    else:
+        encoded = encode_entries(entries, config.codec, faults)
+        _warn_of_refusals((entry.key for entry in entries), config)
+        show(format_labels(encoded, output))
+
+
+def _encode_files(files: Sequence[Path], names: Sequence[str], output: str, config: Config) -> None:
+    declared = read_declarations(files)
+    groups = declared.pick(names)
+    config = declared.config_for(config)
+    if output == "groups":
+        prefix = declared.prefix.value if declared.prefix else ""
+        show(format_groups_file(_checked(groups, config, declared.faults), prefix, declared.mappings))
+        return
+    if output != "kops":
+        show(format_groups(encode_and_warn(groups, config, declared.faults), output))
+        return
+    others = [
+        f"{group.place}-o kops needs kops manifests. Choose another output."
+        for group in groups
+        if not group.kops
+    ]
+    encoded = encode_and_warn(groups, config, [*declared.faults, *others])
+    text, remarks = rewrite_manifests(declared.documents, encoded, config.codec)
+    for remark in remarks:
+        logger.warning(remark)
+    show([text])
+
+
+def _checked(groups: Sequence[Group], config: Config, faults: Iterable[str]) -> list[Group]:
+    checked = [replace(g, selector=g.wider_selector or g.selector) for g in printable_groups(groups, faults)]
+    for group in groups:
+        for warning in group_warnings(group, config.policy, encoded=False):
+            logger.warning(warning)
+        if group.wider_selector:
+            logger.info(
+                f"{group.place}its selector has two spellings, since hetzner-k3s before 2.2 left the cluster's name "
+                "out. In the config, that is safe. For `push`, keep only the one that your servers have."
+            )
+        if not group.selects_any:
+            logger.warning(f"{group.place}add a selector or names, or it will find no server.")
+    return checked
+
+
+def _warn_of_refusals(keys: Iterable[Key], config: Config) -> None:
+    for refusal in filter(None, map(config.policy.refusal, keys)):
+        logger.warning("sync will refuse this: {}", refusal)
+
+
+def encode_and_warn(
+    groups: Sequence[Group], config: Config, faults: Iterable[str]
+) -> dict[str, dict[str, str]]:
+    encoded = encode_groups(groups, config.codec, faults)
+    for group in groups:
+        for warning in group_warnings(group, config.policy):
+            logger.warning(warning)
+    return encoded

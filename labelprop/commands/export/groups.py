@@ -1,0 +1,264 @@
+"""Turns the labels and taints that Nodes have into groups."""
+
+import glob
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import count, takewhile
+from typing import NamedTuple
+
+from labelprop.commands.export.keys import Candidate, matches_any, why_left_out
+from labelprop.commands.export.pools import Entries, best_divider, divide
+from labelprop.model import kops
+from labelprop.model.codec import Codec, mapping_faults
+from labelprop.model.config import Config
+from labelprop.model.groups import Entry, Group
+from labelprop.model.keys import EFFECTS, EXCLUDE, MAX_LENGTH, Key
+from labelprop.model.objects import Evidence, Node, Server
+from labelprop.model.ownership import readable_claims, server_sources
+from labelprop.model.plan import problem_on
+from labelprop.model.policy import Policy
+from labelprop.model.problems import BadInput, Problem, Reason
+from labelprop.model.selector import equal_to
+from labelprop.model.text import some
+from labelprop.planning.desired import Desired, desired_by_name, desired_for
+from labelprop.planning.diff import is_control_plane
+from labelprop.planning.match import Why, match_nodes
+from labelprop.planning.snapshot import Snapshot
+
+_NO_EVIDENCE = Evidence({}, {})
+
+
+class Machine(NamedTuple):
+    """A Node that a group can reach."""
+
+    node: Node
+    server: Server | None
+    """None for a Robot server or another provider's, which only a group in the config reaches."""
+
+    @property
+    def name(self) -> str:
+        """What a group's `names` must match."""
+        return self.server.name if self.server else self.node.name
+
+    def desired(self, config: Config) -> Desired:
+        labels = self.node.labels
+        return (
+            desired_for(self.server, config, labels)
+            if self.server
+            else desired_by_name(self.name, config, labels)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Export:
+    groups: Sequence[Group]
+    codec: Codec
+    """The prefix, and only the aliases that these groups use."""
+    keys: Mapping[str, Collection[Key]] = field(default_factory=dict)
+    """What was exported, by Node."""
+    left_out: Mapping[str, Counter[Key]] = field(default_factory=dict)
+    """For each reason, the keys, and on how many Nodes."""
+    notes: Mapping[tuple[str, Key | None], str] = field(default_factory=dict)
+    """Comments for whoever reviews the file, by group and key. With no key, it is on the whole group."""
+    divider: str | None = None
+    """A server label that would divide these Nodes into pools well."""
+
+
+def reachable(nodes: Sequence[Node], seen: Snapshot, config: Config) -> tuple[list[Machine], list[Problem]]:
+    """The Nodes that a group can name, and why it cannot name the others."""
+    matches = match_nodes(seen.nodes.values(), seen.fleet, config)
+    in_project = {server.name for server in seen.fleet.servers.values()}
+    of_nodes = {match.name for match in matches.values() if isinstance(match, Server)}
+    machines = []
+    problems = []
+    for node in nodes:
+        if isinstance(match := matches[node.name], Server):
+            machines.append(Machine(node, match))
+        elif match.why is not Why.NOT_CLOUD:
+            problems.append(problem_on(node, Reason.NODE_SKIPPED, f"left out: {match.message}"))
+        elif node.name in (in_project if node.is_robot else of_nodes):
+            why = "left out: another machine's Cloud server has its name, so its group would reach both."
+            problems.append(problem_on(node, Reason.NODE_SKIPPED, why))
+        else:
+            machines.append(Machine(node, None))
+    return machines, problems
+
+
+def export_groups(
+    machines: Sequence[Machine],
+    config: Config,
+    patterns: Sequence[str] = (),
+    *,
+    owned: bool = False,
+    by: str | None = None,
+    others: Sequence[Server] = (),
+    evidence: Mapping[str, Evidence] = {},
+) -> Export:
+    """`by` is the server label that names a pool. `others` are the servers of Nodes that no group may reach."""
+    left_out: dict[str, Counter[Key]] = defaultdict(Counter)
+    values: dict[str, dict[Key, str]] = {}
+    recorded: set[tuple[Key, str]] = set()
+    # What we own already was picked, and permitted, when its server label was written.
+    policy = Policy(allow=("*",), no_execute=True) if owned else config.policy
+    for machine in machines:
+        chosen = values[machine.node.name] = {}
+        for candidate in _candidates(machine, config, evidence.get(machine.node.name, _NO_EVIDENCE)):
+            key = candidate.key
+            if (patterns and not matches_any(key.name, patterns)) or (owned and not candidate.is_spelled):
+                continue
+            if why := why_left_out(candidate, policy, [key.name] if owned else patterns):
+                left_out[why][key] += 1
+            else:
+                chosen[key] = "true" if key == EXCLUDE else candidate.value
+                recorded.update((key, source) for source in server_sources(candidate.claim))
+
+    keys = {key for chosen in values.values() for key in chosen}
+    codec = with_aliases(config.codec, keys, recorded)
+    unfit = {key for key in keys if not spelling(key, codec)}
+    for chosen in values.values():
+        for key in unfit & chosen.keys():
+            left_out["too long for a server label even with its alias; shorten the alias"][key] += 1
+            del chosen[key]
+
+    names = {key.name for key in keys - unfit}
+    used = {alias: name for alias, name in sorted(codec.mappings.items()) if name in names}
+    writer = _GroupWriter({group.name for group in config.groups}, evidence)
+    entries = {m.node.name: frozenset(Entry(*pair) for pair in values[m.node.name].items()) for m in machines}
+    pooled = [m for m in machines if by and m.server and by in m.server.labels]
+    if by:
+        writer.add_pools(by, pooled, entries, others)
+    in_pools = {machine.node.name for machine in pooled}
+    writer.add_by_name([m for m in machines if m.node.name not in in_pools], entries)
+    divider = None if by or owned else _divider(machines, entries, config)
+    return Export(writer.groups, Codec(codec.prefix, used), values, left_out, writer.notes, divider)
+
+
+def _divider(machines: Sequence[Machine], entries: Mapping[str, Entries], config: Config) -> str | None:
+    def is_plain(key: str) -> bool:
+        return not (config.codec.is_ours(key) or key.startswith(kops.PREFIX))
+
+    labels = {
+        m.node.name: {k: v for k, v in m.server.labels.items() if is_plain(k)} for m in machines if m.server
+    }
+    return best_divider(entries, labels)
+
+
+def _candidates(machine: Machine, config: Config, evidence: Evidence) -> Iterator[Candidate]:
+    node = machine.node
+    claims = readable_claims(node.owned)
+    wanted = machine.desired(config).wanted
+    control_plane = is_control_plane(node, machine.server)
+    present = {Key(name): value for name, value in node.labels.items()} | {
+        t.key: t.value for t in node.taints
+    }
+    for key, value in present.items():
+        yield Candidate(
+            key,
+            value,
+            claims.get(key),
+            wanted.get(key),
+            control_plane,
+            evidence.keepers.get((key.name, key.is_taint)),
+        )
+
+
+class _GroupWriter:
+    """Collects groups, each with a name of its own, and their comments. `entries` always go by Node name."""
+
+    def __init__(self, taken: set[str], evidence: Mapping[str, Evidence]) -> None:
+        self._taken = taken
+        self._evidence = evidence
+        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
+        self.groups: list[Group] = []
+        self.notes: dict[tuple[str, Key | None], str] = {}
+
+    def add_pools(
+        self, by: str, machines: Sequence[Machine], entries: Mapping[str, Entries], others: Sequence[Server]
+    ) -> None:
+        named = {machine.name: machine for machine in machines}
+        values = {machine.name: machine.server.labels[by] for machine in machines if machine.server}
+        for pool in divide({name: entries[m.node.name] for name, m in named.items()}, values):
+            title = pool.value or "unnamed"
+            left_out = sorted(f"!{glob.escape(s.name)}" for s in others if s.labels.get(by) == pool.value)
+            shared = Group(
+                title, tuple(sorted(pool.shared)), selector=equal_to({by: pool.value}), names=tuple(left_out)
+            )
+            self._add(shared, [named[name] for name, value in values.items() if value == pool.value])
+            for names, odd in pool.odd.items():
+                stem = names[0] if len(names) == 1 else f"{title}-some"
+                group = Group(stem, tuple(odd), names=tuple(map(glob.escape, names)))
+                note = f"{len(names)} of the {pool.size} Nodes of {title} {'has' if len(names) == 1 else 'have'} this"
+                self._add(group, [named[name] for name in names], note)
+
+    def add_by_name(self, machines: Sequence[Machine], entries: Mapping[str, Entries]) -> None:
+        """Machines without a server get groups of their own, since those have to go into the config."""
+        alike: dict[tuple[bool, Entries], list[Machine]] = defaultdict(list)
+        for machine in sorted(machines, key=lambda machine: (machine.server is None, machine.name)):
+            if own := entries[machine.node.name]:
+                alike[machine.server is None, own].append(machine)
+        for (_, own), members in alike.items():
+            names = [machine.name for machine in members]
+            self._add(Group(_stem(names), tuple(sorted(own)), names=tuple(map(glob.escape, names))), members)
+
+    def _add(self, group: Group, members: Sequence[Machine], note: str = "") -> None:
+        title = group.name
+        while title in self._taken:
+            title = f"{group.name}-group-{next(self._numbers[group.name])}"
+        self._taken.add(title)
+        self.groups.append(replace(group, name=title))
+        if note:
+            self.notes[title, None] = note
+        written = [self._evidence.get(machine.node.name, _NO_EVIDENCE).writers for machine in members]
+        for key in (entry.key for entry in group.entries if not entry.key.effect):
+            if writers := {labels[key.name] for labels in written if key.name in labels}:
+                self.notes[title, key] = f"last set by {some(writers, 3)}"
+
+
+def _stem(names: Sequence[str]) -> str:
+    """What the names have in common, as `web` for `web-11` and `web-12`."""
+    if len(names) == 1:
+        return names[0]
+    shared = takewhile(
+        lambda words: len(set(words)) == 1, zip(*(name.split("-") for name in names), strict=False)
+    )
+    return "-".join(words[0] for words in shared) or "nodes"
+
+
+_DIGEST_LENGTH = 6
+
+
+def with_aliases(codec: Codec, keys: Collection[Key], recorded: Iterable[tuple[Key, str]]) -> Codec:
+    """The codec, with an alias for each key that needs one. `recorded` has the server keys that they came from.
+
+    An alias that a Node's record shows is kept, since whoever wrote the record knows it.
+    """
+    mappings = dict(codec.mappings)
+    known = set(codec.table.values())
+    for key, source in sorted(recorded):
+        alias = source.partition("/")[2]
+        if key.name in known or alias in codec.table or alias in mappings:
+            continue
+        entry = {alias: key.name}
+        if not any(mapping_faults(entry)) and spelling(key, Codec(codec.prefix, entry)) == source:
+            mappings[alias] = key.name
+            known.add(key.name)
+    for key in sorted(keys):
+        if key.name not in known and not spelling(key, codec):
+            mappings[_invent(key.name, codec.prefix)] = key.name
+    return Codec(codec.prefix, mappings)
+
+
+def spelling(key: Key, codec: Codec) -> str | None:
+    with suppress(BadInput):
+        return codec.encode(key)
+    return None
+
+
+def _invent(name: str, prefix: str) -> str:
+    """It depends on the key alone, so that two exports never give one alias two meanings, and fits every effect."""
+    room = MAX_LENGTH - len(f"{prefix}-{max(EFFECTS, key=len)}/-") - _DIGEST_LENGTH
+    digest = hashlib.sha256(name.encode()).hexdigest()[:_DIGEST_LENGTH]
+    return f"{name.rpartition('/')[2][:room].rstrip('-_.')}-{digest}"

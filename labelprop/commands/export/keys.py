@@ -1,0 +1,158 @@
+"""Which of a Node's labels and taints belong in an export, and why the others do not."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from labelprop.model import kops
+from labelprop.model.keys import EXCLUDE, Key, excludes
+from labelprop.model.ownership import Claim, describe, rank, server_sources
+from labelprop.model.policy import Policy, is_startup_taint
+from labelprop.planning.desired import Wanted
+
+PASSING_TAINTS = (
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/unschedulable",
+    "node.kubernetes.io/network-unavailable",
+    "node.kubernetes.io/out-of-service",
+    "node.kubernetes.io/*-pressure",
+    "node.cloudprovider.kubernetes.io/*",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+    "karpenter.sh/*",
+    "kops.k8s.io/scheduled-for-update",
+    "node.cluster.x-k8s.io/outdated-revision",
+    "weave.works/kured-*",
+    "kured.dev/*",
+    "drbd.linbit.com/*",
+    "status-taint.cluster-autoscaler.kubernetes.io/*",
+    "medik8s.io/*",
+    "*.medik8s.io/*",
+)
+KEPT_BY = {
+    # Each sets these keys by itself, and would fight us over a value that we had frozen.
+    "kops": ("kops.k8s.io/*", "*.kops.k8s.io/*"),
+    "node-feature-discovery": (
+        "feature.node.kubernetes.io/*",
+        "*.feature.node.kubernetes.io/*",
+        "profile.node.kubernetes.io/*",
+        "*.profile.node.kubernetes.io/*",
+        "nfd.node.kubernetes.io/*",
+    ),
+    "NVIDIA's GPU operator": (
+        "nvidia.com/gpu.*",
+        "nvidia.com/gpu-*",
+        "nvidia.com/*.state",
+        "nvidia.com/cuda*",
+        "nvidia.com/gfd.*",
+        "nvidia.com/mig*",
+        "nvidia.com/mps.*",
+        "nvidia.com/vgpu.*",
+    ),
+    "Cluster API": ("cluster.x-k8s.io/*", "*.cluster.x-k8s.io/*"),
+    "Karpenter": ("karpenter.sh/*",),
+    "k3s or RKE2": (
+        "k3s.io/*",
+        "egress.k3s.io/*",
+        "rke2.io/*",
+        "*.rke2.io/*",
+        "*.rke2.cattle.io/*",
+        "rke.cattle.io/*",
+        "p2p.k3s.cattle.io/*",
+        "node-role.kubernetes.io/etcd",
+    ),
+    "kured": ("kured", "rebooting", "kured.dev/*", "weave.works/kured*"),
+    "system-upgrade-controller": ("plan.upgrade.cattle.io/*",),
+    "Talos": ("*.talos.dev/*",),
+    "Flatcar's update operator": ("flatcar-linux-update.v1.flatcar-linux.net/*",),
+    "KubeVirt": (
+        "kubevirt.io/schedulable",
+        "kubevirt.io/cpumanager",
+        "kubevirt.io/ksm-*",
+        "*.node.kubevirt.io/*",
+    ),
+    "a storage driver": (
+        "csi.hetzner.cloud/*",
+        "openebs.io/nodename",
+        "openebs.io/nodeid",
+        "topology.*.csi/*",
+        "topology.*.csi.*/*",
+    ),
+}
+_SET_BY_PEOPLE = ("nvidia.com/mig.config", "nvidia.com/gpu.workload.config")
+"""The patterns above match these, but they are how people tell the GPU operator what to do with a Node."""
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """A label or taint on a Node."""
+
+    key: Key
+    value: str
+    claim: Claim | None
+    wanted: Wanted | None
+    """What its server and the config ask for now."""
+    control_plane: bool
+    keeper: str | None = None
+    """The program that lists it as its own."""
+
+    @property
+    def is_spelled(self) -> bool:
+        """Whether we own it through a server label in our spelling or kops's."""
+        sources = server_sources(self.claim)
+        return bool(sources) and rank(sources) == 0
+
+
+def why_left_out(candidate: Candidate, policy: Policy, patterns: Sequence[str]) -> str | None:
+    """`patterns` are those of `--key`. A wildcard picks a controller's keys too.
+
+    An exclusion, a passing taint and a key that the config gives are picked only by their exact name.
+    """
+    key = candidate.key
+    named = candidate.key.name in patterns
+    if is_startup_taint(key):
+        return "a start-up taint, which its owner lifts only once"
+    if key == EXCLUDE and not excludes(candidate.value):
+        return "it excludes nothing, and a server cannot ask for that"
+    passing = key.is_taint and matches_any(key.name, PASSING_TAINTS)
+    if passing and not (named or candidate.is_spelled):
+        return "a passing taint, which says what is happening to the Node now"
+    if policy.protects(key):
+        return "protected (see policy.allow)"
+    if policy.refusal(key):
+        return "it evicts pods; to manage it, set policy.noExecute: true and export again"
+    wanted = candidate.wanted
+    if wanted and wanted.spelled_by_kops and kops.depends_on(key, control_plane=candidate.control_plane):
+        return "kops depends on it"
+    if named:
+        return None
+    if key == EXCLUDE:
+        return "an exclusion from load balancers, which may be someone's maintenance"
+    if source := _config_source(candidate):
+        return f"the config gives it, through {describe(source)}"
+    keeper = None if patterns or candidate.is_spelled else candidate.keeper or _keeper(key.name)
+    return f"{keeper} keeps it" if keeper else None
+
+
+def matches_any(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _config_source(candidate: Candidate) -> str | None:
+    """A server label would outrank the config for good, and so freeze a fact or a group's value."""
+    wanted = candidate.wanted
+    sources = server_sources(candidate.claim)
+    if candidate.is_spelled or (wanted and not rank(wanted.sources)):
+        return None
+    if sources:
+        return sources[0]
+    return wanted.sources[0] if wanted and wanted.value == candidate.value else None
+
+
+@lru_cache(maxsize=4096)
+def _keeper(name: str) -> str | None:
+    if name in _SET_BY_PEOPLE:
+        return None
+    return next((keeper for keeper, patterns in KEPT_BY.items() if matches_any(name, patterns)), None)

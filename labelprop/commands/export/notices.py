@@ -1,0 +1,126 @@
+"""What the user of an export should know: what it lacks, and what else must be done for it to work."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+
+from labelprop.commands.edit.relabel import under_other_prefix
+from labelprop.commands.export.groups import Export, Machine
+from labelprop.commands.export.keys import matches_any
+from labelprop.model.config import Config
+from labelprop.model.keys import EXCLUDE
+from labelprop.model.objects import PAUSED_ANNOTATION, Node
+from labelprop.model.ownership import GROUP, rank, readable_claims, server_key_of, server_sources
+from labelprop.model.problems import Problem, Reason
+from labelprop.model.text import count, quote, some
+
+_MOST_KEYS = 30
+
+
+def new_aliases(export: Export, config: Config) -> Mapping[str, str]:
+    """Those that `sync` does not know yet."""
+    return {alias: name for alias, name in export.codec.mappings.items() if alias not in config.codec.table}
+
+
+def export_problems(
+    export: Export, machines: Sequence[Machine], config: Config, patterns: Sequence[str], *, owned: bool
+) -> Iterator[Problem]:
+    for why, keys in sorted(export.left_out.items()):
+        names = [f"{key} ({count(nodes, 'Node')})" for key, nodes in keys.items()]
+        yield Problem(Reason.NOT_EXPORTED, f"left out {some(names, _MOST_KEYS)}: {why}.")
+    if not export.groups:
+        yield Problem(Reason.NOT_EXPORTED, "there is nothing to export, so the file has no group.")
+    seen = {key.name for keys in (*export.keys.values(), *export.left_out.values()) for key in keys}
+    for pattern in patterns:
+        if not any(matches_any(name, [pattern]) for name in seen):
+            yield Problem(Reason.NOT_EXPORTED, f"--key {quote(pattern)} matches nothing on these Nodes.")
+    yield from (
+        _beyond_restoring(machines, config) if owned else _not_ours_afterwards(export, machines, config)
+    )
+    if export.divider:
+        message = (
+            "these groups name each server, so they reach no future Node. For one group to a pool, add "
+            f"`--by {shlex.quote(export.divider)}`."
+        )
+        yield Problem(Reason.EXPORT_INCOMPLETE, message)
+    yield from _other_prefix(machines, config)
+    if aliases := new_aliases(export, config):
+        entries = ", ".join(f'"{alias}": "{name}"' for alias, name in aliases.items())
+        message = (
+            "the file has aliases that the config lacks. `push` reads them from the file, but `sync` and `run` "
+            "cannot use those server labels until the config has them too. Add them to it (with Helm, under "
+            f"`config`), or give this file to `sync --config`: mappings: {{{entries}}}"
+        )
+        yield Problem(Reason.ALIASES_NEEDED, message)
+
+
+def _not_ours_afterwards(export: Export, machines: Sequence[Machine], config: Config) -> Iterator[Problem]:
+    exported = [machine for machine in machines if export.keys[machine.node.name]]
+    facts = (
+        (
+            [m for m in exported if not m.server],
+            "no Hetzner Cloud server matches, so `push` gives them nothing. Paste their groups into the "
+            "config, or if they are Cloud servers after all, set hetzner.match: name",
+        ),
+        (
+            [m for m in exported if m.node.paused],
+            f"`sync` adopts nothing there while the annotation {PAUSED_ANNOTATION} is set",
+        ),
+        (
+            [m for m in exported if EXCLUDE in export.keys[m.node.name] and _excluded_by_others(m.node)],
+            "someone else set the exclusion, so it does not become ours",
+        ),
+        (
+            [m for m in machines if any(m.node.get(key) is None for key in m.desired(config).wanted)],
+            "the server or the config asks for keys that are not there yet. `labelprop plan` shows them",
+        ),
+    )
+    for concerned, fact in facts:
+        if concerned:
+            yield Problem(Reason.EXPORT_INCOMPLETE, f"{some([m.node.name for m in concerned])}: {fact}.")
+    if exported and not config.policy.adopt:
+        message = 'with policy.existing set to "keep", `sync` will not adopt these keys. Set it to "adopt".'
+        yield Problem(Reason.EXPORT_INCOMPLETE, message)
+
+
+def _excluded_by_others(node: Node) -> bool:
+    return EXCLUDE not in readable_claims(node.owned)
+
+
+def _beyond_restoring(machines: Sequence[Machine], config: Config) -> Iterator[Problem]:
+    """What `--owned` cannot restore: a Node records only the server labels that gave it a key."""
+    selectors = {GROUP + group.name: group.selector for group in config.groups}
+    missing = set()
+    stripped = []
+    for node, server in machines:
+        if not server:
+            continue
+        sources = {s for claim in readable_claims(node.owned).values() for s in server_sources(claim)}
+        if all(rank([source]) for source in sources):
+            stripped.append(node.name)
+        for source in sources:
+            read = server_key_of(source) if rank([source]) else None
+            if read and read not in server.labels:
+                missing.add(read)
+            elif selector := selectors.get(source):
+                missing |= {r.key for r in selector.requirements if not r.accepts(server.labels.get(r.key))}
+    now = f" Missing now: {some(missing, _MOST_KEYS)}." if missing else ""
+    yield Problem(
+        Reason.EXPORT_INCOMPLETE,
+        "this cannot bring back the server labels that selectors and copy rules read, nor those of other tools. "
+        f"Restore them with the tool that made the servers.{now}",
+    )
+    now = f" These own nothing through a server label: {some(stripped, _MOST_KEYS)}." if stripped else ""
+    yield Problem(
+        Reason.EXPORT_INCOMPLETE,
+        "this cannot bring back the keys of Nodes that were stripped before the brake tripped, or exclusions that "
+        f"were lifted, which the brake never holds. `kubectl get events` shows recent removals.{now}",
+    )
+
+
+def _other_prefix(machines: Sequence[Machine], config: Config) -> Iterator[Problem]:
+    if foreign := [quote(key) for m in machines for key in under_other_prefix(m.node, config.codec)]:
+        message = (
+            f"Nodes got keys from server labels such as {min(foreign)}, but the file has the prefix "
+            f"{quote(config.codec.prefix)}. Export again with the cluster's --config."
+        )
+        yield Problem(Reason.STRANDED, message)

@@ -1,0 +1,187 @@
+"""`release`: leaves no annotation, gate, drain or memory of ours behind."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Annotated
+
+from loguru import logger
+from typer import Exit, Option
+
+from labelprop.balancers.prompts import forget_command
+from labelprop.balancers.targets import expected_targets
+from labelprop.cli.connection import Connection, connected
+from labelprop.cli.options import (
+    Approve,
+    DryRun,
+    Output,
+)
+from labelprop.cli.output import progress_bars, show, show_json
+from labelprop.cli.render import block, diff, failed, plan_json, summary
+from labelprop.commands.drain.plan import why_untouchable
+from labelprop.kube.inspector import Inspector
+from labelprop.logs import log_problems
+from labelprop.model.approvals import parse_approvals
+from labelprop.model.installation import MEMORY_LEASE
+from labelprop.model.keys import Key
+from labelprop.model.objects import OWNED_ANNOTATION, TARGETS_ANNOTATION, Node
+from labelprop.model.ownership import readable_claims, server_sources
+from labelprop.model.plan import Change, NodePlan, Plan
+from labelprop.model.policy import Policy
+from labelprop.model.problems import ApiFailure, Problem, Reason, Severity
+from labelprop.planning.diff import lift_gate
+from labelprop.planning.snapshot import Snapshot
+from labelprop.reconcile.one_pass import reconcile
+from labelprop.reconcile.world import World
+from labelprop.safety.last_target import keep_last_target
+from labelprop.safety.rules import approve, skip_failed_nodes, wait_for_the_lock
+from labelprop.safety.workloads.rules import assess_impact, hold_harm
+from labelprop.signals import deferring_signals
+
+
+@connected
+def release(
+    remove: Annotated[
+        bool,
+        Option(
+            "--remove",
+            help="Also remove every label, taint and annotation that labelprop manages, "
+            "even those that the Node had before labelprop adopted them.",
+        ),
+    ] = False,
+    dry_run: DryRun = False,
+    output: Output = "text",
+    *,
+    approve: Approve = None,
+    force: Annotated[
+        bool, Option("--force", help="Approve every removal that the workload rule holds.")
+    ] = False,
+    connection: Connection,
+) -> None:
+    """Give up ownership of every Node, to uninstall labelprop.
+
+    It removes labelprop's annotations, lifts start-up gates, ends drains, and deletes the Lease labelprop-state.
+    The Nodes keep their labels and taints unless you give --remove, which holds what would harm a workload.
+    Stop the controller or CronJob first. No Hetzner token is needed.
+
+    \b
+    Examples:
+      labelprop release --dry-run
+      labelprop release --remove
+    """
+    approvals = parse_approvals(approve)
+    given = connection.given_config()
+    with progress_bars() as progress:
+        world = connection.world(
+            None, given, dry_run=dry_run, approvals=approvals, lenient=True, progress=progress
+        )
+        plan, services = _give_up(
+            world, Inspector(connection.api).signs_of_life(), remove=remove, force=force
+        )
+    log_problems(plan.all_problems())
+    if output == "json":
+        show_json(plan_json(plan, done=not dry_run) | {"services": services})
+    else:
+        show(diff(plan, done=not dry_run))
+        show(
+            line
+            for name in services
+            for line in block(name, "Service", [(f"- {TARGETS_ANNOTATION}", "annotation")])
+        )
+        show([summary(plan, done=not dry_run) if any(plan.all_changes()) else "No Node to change."])
+    raise Exit(1 if failed(plan) else 0)
+
+
+def _give_up(
+    world: World, signs_of_life: Iterable[str], *, remove: bool, force: bool
+) -> tuple[Plan, list[str]]:
+    """The plan, and the Services whose annotation goes."""
+    problems = [
+        Problem(
+            Reason.STILL_RUNNING,
+            f"{sign}, and it will take the Nodes back. Uninstall it first, then release.",
+        )
+        for sign in signs_of_life
+    ]
+    if problems and not world.dry_run:  # It would end drains and delete what the brake holds, to no purpose.
+        return Plan(problems=tuple(problems)), []
+
+    def planner(seen: Snapshot) -> Plan:
+        return plan_release(replace(seen, command=("release", "--remove")), remove=remove, force=force)
+
+    world.scope = lambda _: ()
+    plan, seen = reconcile(world, planner)
+    if world.stop.is_set():
+        return plan, []
+    with deferring_signals(world.stop):
+        cleared, left = _clear_services(world, plan, seen)
+        plan = plan.amend(problems=[*problems, *left])
+        # While anything of ours is left, so is the brake's latch.
+        if not (world.dry_run or plan.has(Severity.ERROR)):
+            plan = plan.amend(problems=_delete_memory(world))
+    return plan, cleared
+
+
+def _delete_memory(world: World) -> list[Problem]:
+    try:
+        world.cluster.leases(MEMORY_LEASE).delete()
+    except ApiFailure as failure:
+        installation = world.cluster.installation()
+        message = (
+            f"the Lease {installation.memory} stays: {failure} To remove it: {installation.delete_memory}"
+        )
+        if failure.status != 403:
+            return [Problem(Reason.WRITE_FAILED, message)]
+        logger.info(message)
+    return []
+
+
+def _clear_services(world: World, plan: Plan, seen: Snapshot) -> tuple[list[str], list[Problem]]:
+    cluster = world.cluster
+    services = {service.name: service for service in seen.services}
+    after = plan.nodes_after(seen.nodes) if world.dry_run else seen.nodes
+    problems = []
+    cleared = []
+    for service in cluster.annotated_services():
+        served = services.get(service.name)
+        if served and not served.selector_fault and not expected_targets(served, after.values()):
+            message = (
+                f"removing {TARGETS_ANNOTATION} would make HCCM empty its load balancer, since no Node fits it. "
+                f"If you really mean it: {forget_command(service)}"
+            )
+            problems.append(Problem(Reason.LAST_TARGET, message, service=service.name))
+            continue
+        try:
+            if not world.dry_run:
+                cluster.annotate_service(replace(service, version=""), None)
+            cleared.append(service.name)
+        except ApiFailure as failure:
+            if failure.status != 404:
+                problems.append(Problem(Reason.WRITE_FAILED, str(failure), service=service.name))
+    return cleared, problems
+
+
+def plan_release(seen: Snapshot, *, remove: bool, force: bool = False) -> Plan:
+    """Removing everything is what `remove` asks for, so the brake has no say. Pods and traffic are still guarded."""
+    ours = [node for _, node in sorted(seen.nodes.items()) if node.owned is not None or node.gated]
+    node_plans = (approve(_release(node, seen.config.policy, remove), seen, forced=force) for node in ours)
+    plan = Plan(tuple(node_plans), total=len(seen.nodes), latch=seen.memory.latch)
+    for rule in (assess_impact, skip_failed_nodes, wait_for_the_lock, keep_last_target, hold_harm):
+        plan = rule(plan, seen)
+    return plan
+
+
+def _release(node: Node, policy: Policy, remove: bool) -> NodePlan:
+    if why := why_untouchable(node):
+        return NodePlan(node).report(Reason.LEFT_ALONE, why)
+    changes = []
+    claims = readable_claims(node.owned)
+    for key, claim in claims.items():
+        # The exclusion of a drain or a cordon always goes: once we are uninstalled, nothing would lift it.
+        goes = (remove or not server_sources(claim)) and not policy.protects(key)
+        if not key.is_gate or node.get(key) is None:
+            changes.append(
+                Change(key, node.get(key), None if goes else node.get(key), why=", ".join(claim.sources))
+            )
+    if node.owned is not None and not claims:
+        changes.append(Change(Key(OWNED_ANNOTATION), None, None, why="nothing readable in it"))
+    return NodePlan(node, (*changes, *lift_gate(node)))

@@ -1,0 +1,64 @@
+"""The schedule, run by APScheduler."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from apscheduler.schedulers.background import BackgroundScheduler
+from apscheduler.triggers.combining import OrTrigger
+from apscheduler.triggers.cron import CronTrigger
+from apscheduler.triggers.interval import IntervalTrigger
+
+from labelprop.model.schedule import WEEKDAYS, Cron, Interval
+
+CLOCK_CHECK_SECONDS = 1
+
+
+@contextmanager
+def scheduled(
+    schedule: Interval | Cron, tick: Callable[[], None], latest: Callable[[], Interval | Cron] | None = None
+) -> Iterator[None]:
+    """`tick` must return at once. Several missed ticks run as one. `latest` gives the schedule if it can change."""
+    scheduler = BackgroundScheduler(timezone=UTC)
+    # By default, APScheduler drops a job that is more than a second late.
+    job = scheduler.add_job(tick, trigger_for(schedule), coalesce=True, misfire_grace_time=None)
+    stop = threading.Event()
+
+    def follow_the_clock() -> None:
+        """APScheduler plans by the wall clock, so it stalls for as long as that has stepped back."""
+        current = schedule
+        while not stop.wait(CLOCK_CHECK_SECONDS):
+            earlier, current = current, latest() if latest else schedule
+            trigger = trigger_for(current)
+            if current != earlier or job.next_run_time > trigger.get_next_fire_time(None, datetime.now(UTC)):
+                job.reschedule(trigger)
+            scheduler.wakeup()  # Or it would sleep through a step forward.
+
+    scheduler.start()
+    follower = threading.Thread(target=follow_the_clock, daemon=True)
+    follower.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        follower.join()
+        scheduler.shutdown(wait=False)
+
+
+def trigger_for(schedule: Interval | Cron) -> Any:
+    """Not APScheduler's `from_crontab`, which counts weekdays from Monday and wants both day fields to match."""
+    if isinstance(schedule, Interval):
+        return IntervalTrigger(seconds=schedule.seconds, timezone=UTC)
+    numbers = {
+        "minute": schedule.minutes,
+        "hour": schedule.hours,
+        "month": schedule.months,
+        "day": schedule.days,
+    }
+    fields = {name: ",".join(map(str, values)) for name, values in numbers.items()}
+    fields["day_of_week"] = ",".join(WEEKDAYS[day] for day in schedule.weekdays)
+    if not schedule.either_day:
+        return CronTrigger(timezone=UTC, **fields)
+    return OrTrigger([CronTrigger(timezone=UTC, **fields | {name: "*"}) for name in ("day", "day_of_week")])

@@ -1,1 +1,0 @@
-"""Values and decisions: frozen dataclasses and pure functions, with no I/O."""

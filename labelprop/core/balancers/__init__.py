@@ -1,1 +1,0 @@
-"""What load balancers should target, and when to ask HCCM to look again."""

@@ -1,1 +1,0 @@
-"""Decides which labels to write on servers."""

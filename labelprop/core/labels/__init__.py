@@ -1,1 +1,0 @@
-"""How labels, taints, selectors and our ownership record are spelled."""

@@ -1,1 +1,0 @@
-"""Decides what to change on Nodes. Start with `planner`."""

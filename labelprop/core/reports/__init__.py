@@ -1,1 +1,0 @@
-"""What we tell people: Events, gauges, `status` and `doctor`."""

@@ -1,0 +1,1 @@
+"""Reads the config, groups files and other tools' files."""

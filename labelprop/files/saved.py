@@ -1,0 +1,185 @@
+"""Reads the saved output of `hcloud server list -o json` and `kubectl get nodes -o json`, or their YAML."""
+
+import json
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from labelprop.files.text import MIB, STDIN, file_name, read_text
+from labelprop.files.yaml_tree import Items, Map, Tree, is_null, parse_documents
+from labelprop.hetzner.parsing import parse_server
+from labelprop.kube.parsing import object_name, parse_node, parse_service
+from labelprop.kube.pod_specs import PodCounter, Volumes, parse_template, parse_volume
+from labelprop.model.config import Config
+from labelprop.model.objects import Balancers, Fleet, Node, Server, Service
+from labelprop.model.problems import BadInput
+from labelprop.model.text import printable, quote
+from labelprop.model.workloads import DAEMON_SET, Placement, Workload, Workloads
+from labelprop.planning.snapshot import Snapshot
+from labelprop.transport.shapes import Json, WrongShape, field
+
+MOST_BYTES = 512 * MIB
+MOST_DEPTH = 64
+
+_SERVERS = "hcloud server list -o json"
+_NODES = "kubectl get nodes -o json"
+_EVERYTHING = "kubectl get nodes,services,pods,daemonsets,pv -A -o json"
+_WORKLOAD_KINDS = ("Pod", DAEMON_SET, "PersistentVolume")
+_UNUSED = frozenset(
+    {"managedFields", "images", "nodeInfo", "capacity", "allocatable", "runtimeHandlers"}
+    | {"containers", "initContainers", "ephemeralContainers", "containerStatuses", "initContainerStatuses"}
+    | {"prices", "locations", "server_types"}
+)
+_JSON = re.compile(r"\s*+(?:[{\[]|null\s*+\Z)")
+
+Item = TypeVar("Item")
+
+
+def read_snapshots(servers_path: Path, nodes_path: Path, config: Config) -> Snapshot:
+    if servers_path == nodes_path == STDIN:
+        raise BadInput("only one of --servers and --nodes can be `-`. Save the other to a file.")
+    servers: dict[int, Server] = {}
+    for server in _read(servers_path, _SERVERS, "servers", parse_server):
+        if servers.setdefault(server.id, server) != server:
+            raise BadInput(
+                f"{file_name(servers_path)}: server {server.id} is there twice. Save `{_SERVERS}` again."
+            )
+    nodes: dict[str, Node] = {}
+    services: list[Service] = []
+    others: dict[str, list[Json]] = {kind: [] for kind in _WORKLOAD_KINDS}
+    for found in _read(nodes_path, _NODES, "items", partial(_parse_object, config.annotation_keys)):
+        if isinstance(found, dict):
+            others[found["kind"]].append(found)
+        elif isinstance(found, Service):
+            services.append(found)
+        elif found and nodes.setdefault(found.name, found) != found:
+            raise BadInput(
+                f"{file_name(nodes_path)}: Node {quote(found.name)} is there twice. Save `{_NODES}` again."
+            )
+    fleet = Fleet(
+        {i: server for i, server in servers.items() if config.server_selector.matches(server.labels)}
+    )
+    workloads = _workloads(others, file_name(nodes_path))
+    return Snapshot(config, time.time(), nodes, fleet, services, Balancers(), workloads, is_preview=True)
+
+
+def _workloads(objects: Mapping[str, list[Json]], name: str) -> Workloads:
+    """A file cannot say that the cluster has none of a kind, so a kind that pods refer to is missed if absent."""
+    volumes: dict[tuple[str, str], Placement] = {}
+    lacks = [] if objects["Pod"] else ["pods"]
+
+    def claimed() -> Volumes:
+        if not objects["PersistentVolume"]:
+            lacks.append("PersistentVolumes")
+        return volumes
+
+    raw: Json = {}
+    try:
+        for raw in objects["PersistentVolume"]:
+            volumes.update(parse_volume(raw))
+        daemon_sets: dict[Workload, Placement] = {}
+        for raw in objects[DAEMON_SET]:
+            daemon_sets.update([parse_template(raw, DAEMON_SET, claimed)])
+        counter = PodCounter(daemon_sets, claimed)
+        for raw in objects["Pod"]:
+            counter.add(raw)
+    except WrongShape as error:
+        what = f"{raw['kind']} {quote(object_name(raw))}"
+        raise BadInput(f"{name}: {what}: {error}. The file must be the output of `{_EVERYTHING}`.") from None
+    if counter.orphans and not daemon_sets:
+        lacks.append("DaemonSets")
+    gap = f"{name} has no {' and no '.join(dict.fromkeys(lacks))}, so what this does to pods is not fully known."
+    return Workloads(counter.pods, daemon_sets, gap=f"{gap} Save `{_EVERYTHING}`." if lacks else "")
+
+
+def _parse_object(annotation_keys: Collection[str], raw: object) -> Node | Service | Json | None:
+    kind = field(raw, "kind", str, "Node")
+    if kind in _WORKLOAD_KINDS and isinstance(raw, dict):  # These are read once all of them are known.
+        object_name(raw)
+        return raw
+    if kind not in ("Node", "Service"):
+        raise WrongShape(f"this is a {printable(kind)}, not a Node")
+    return parse_node(raw, annotation_keys) if kind == "Node" else parse_service(raw)
+
+
+def _read(path: Path, command: str, wrapper: str, parse: Callable[[object], Item]) -> Iterator[Item]:
+    """The items of a bare list, of an API reply, or one item alone."""
+    name = file_name(path)
+    fix = f"The file must be the output of `{command}`."
+    text = read_text(path, MOST_BYTES)
+    try:
+        documents = [_from_json(text)] if _JSON.match(text) else _from_yaml(text, name)
+    except json.JSONDecodeError as error:
+        raise BadInput(f"{name}:{error.lineno}: this is not valid JSON: {error.msg}. {fix}") from None
+    except RecursionError:
+        raise BadInput(
+            f"{name}: the file nests deeper than the limit of {MOST_DEPTH} levels. {fix}"
+        ) from None
+    except ValueError as error:
+        raise BadInput(f"{name}: {error}. {fix}") from None
+    if not documents:
+        raise BadInput(f"{name}:1: the file is empty. {fix}")
+    items: list[object] = []
+    for document in documents:
+        found = document.get(wrapper, [document]) if isinstance(document, dict) else document
+        # The hcloud CLI may print null for a project with no servers.
+        if not isinstance(found, list) and (found, wrapper) != (None, "servers"):
+            raise BadInput(f"{name}: there is no list of {wrapper} here. {fix}")
+        if isinstance(found, list):
+            items += found
+    for number, raw in enumerate(items, 1):
+        try:
+            yield parse(raw)
+        except WrongShape as error:
+            raise BadInput(f"{name}: item {number}: {error}. {fix}") from None
+
+
+def _from_json(text: str) -> object:
+    document = json.loads(text, object_pairs_hook=_object)
+    _check_depth(document)
+    return document
+
+
+def _from_yaml(text: str, name: str) -> list[object]:
+    return [_as_json(tree) for tree in parse_documents(text, name, large=True, unused=_UNUSED)]
+
+
+def _as_json(tree: Tree, key: str = "", parent_key: str = "") -> object:
+    """Every scalar is the text as typed, except for null and the few fields that we read as something else."""
+    if isinstance(tree, Map):
+        if tree.repeats:
+            raise WrongShape(f"the key {quote(tree.repeats[0])} is repeated on line {tree.repeats[0].line}")
+        return {str(name): _as_json(value, name, key) for name, value in tree.items()}
+    if isinstance(tree, Items):
+        return [_as_json(item) for item in tree]
+    if tree.style or parent_key in ("labels", "annotations", "nodeSelector"):
+        return str(tree)
+    if key in ("unschedulable", "controller") and tree.lower() in ("true", "false"):
+        return tree.lower() == "true"
+    if key == "id" and re.fullmatch("[0-9]{1,19}", tree):
+        return int(tree)
+    return None if is_null(tree) else str(tree)
+
+
+def _check_depth(value: object, depth: int = 1) -> None:
+    """The parser has a limit too, but it differs between Python versions."""
+    if depth > MOST_DEPTH:
+        raise RecursionError
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for child in value:
+            _check_depth(child, depth + 1)
+
+
+def _object(pairs: list[tuple[str, object]]) -> Json:
+    if len(dict(pairs)) < len(pairs):
+        raise WrongShape(
+            f"the key {quote(Counter(key for key, _ in pairs).most_common(1)[0][0])} is repeated"
+        )
+    # Dropping the bulk as it is parsed keeps a large cluster's file from growing tenfold in memory.
+    return {key: value for key, value in pairs if key not in _UNUSED or isinstance(value, str)}

@@ -1,0 +1,239 @@
+"""Requests to the API server, through the `kubernetes` package's `ApiClient`.
+
+They are plain JSON. The package's typed models take three times the time and memory on a large cluster.
+"""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+from urllib.parse import quote
+
+import urllib3
+from kubernetes.client.exceptions import ApiException
+from kubernetes.config import ConfigException
+
+from labelprop.kube.login.client import Access, Login
+from labelprop.kube.login.session import Session
+from labelprop.model.problems import ApiFailure, NoRight
+from labelprop.model.text import printable
+from labelprop.transport.retry import ATTEMPTS, retry_after, root_cause, with_retries
+from labelprop.transport.shapes import Json, WrongShape
+
+TIMEOUT = 20
+WRITE_TIMEOUT = 18
+"""The API server gives a write up after this long, so one that began under the lock cannot land after it.
+
+That leaves time for an admission webhook that hangs: the API server waits 10 s for one before it goes on.
+"""
+WATCH_SECONDS = 20
+"""The API server ends each watch after this long. One that outlives it has gone silent."""
+PAGE_SIZE = 250
+
+_METHODS = {"create": "POST", "patch": "PATCH", "update": "PUT", "delete": "DELETE"}
+_SAME_TIME = 3
+"""A Date header has whole seconds and takes a while to arrive, so a smaller difference means nothing."""
+_NOT_ACCEPTED = "Kubernetes does not accept our credentials. Check the kubeconfig or service account token."
+_NOT_SENT = (
+    "Kubernetes wants credentials, and none are sent to an http:// server. Use https:// in the kubeconfig."
+)
+_NETWORK_ERRORS = (
+    urllib3.exceptions.HTTPError,
+    OSError,
+    ApiException,
+)  # The last is how it reports TLS errors.
+
+Query = Mapping[str, str | int]
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    plural: str
+    group: str = ""
+
+    def path(self, name: str) -> str:
+        """`name` is `name`, `namespace/name`, `namespace/` or empty."""
+        namespace, _, name = name.rpartition("/")
+        parts = [f"/apis/{self.group}/v1" if self.group else "/api/v1"]
+        if namespace:
+            parts += ["namespaces", namespace]
+        return "/".join([*parts, self.plural, name]).rstrip("/")
+
+
+class Api:
+    def __init__(self, credentials: Callable[[], Access], timeout: float = TIMEOUT) -> None:
+        self._session = Session(credentials)
+        self._timeout = timeout
+        self._date: tuple[str, float] = ("", 0)
+
+    @property
+    def clock_offset(self) -> float:
+        """How far the API server's clock was ahead of ours, at the last reply."""
+        header, received = self._date
+        parsed = parsedate_tz(header)
+        offset = mktime_tz(parsed) + 0.5 - received if parsed else 0
+        return offset if abs(offset) > _SAME_TIME else 0
+
+    def request(
+        self,
+        verb: str,
+        resource: Resource,
+        name: str = "",
+        body: Json | None = None,
+        *,
+        query: Query | None = None,
+        attempts: int = ATTEMPTS,
+        fence: Callable[[], None] = lambda: None,
+    ) -> Json:
+        """`fence` runs before each attempt, and raises to forbid it."""
+
+        def attempt() -> Json:
+            login = self._session.login()  # Before the fence, since a credential plugin can take long.
+            fence()
+            with self._open(login, verb, resource, name, query or {}, body, self._timeout) as reply:
+                return _parse(reply.data)
+
+        return with_retries(attempt, attempts)
+
+    def pages(self, resource: Resource, name: str = "", query: Query | None = None) -> Iterator[Json]:
+        """Raises with status 410 when the list's snapshot expires half way."""
+        paging: dict[str, str | int] = {**(query or {}), "limit": PAGE_SIZE}
+        while True:
+            page = self.request("list", resource, name, query=paging)
+            paging["continue"] = page.get("metadata", {}).get("continue", "")
+            yield page
+            del page  # Or two pages would be in memory at once.
+            if not paging["continue"]:
+                return
+
+    def watch(self, resource: Resource, version: str) -> Iterator[Json | None]:
+        """None once the watch is open, and then its events until it ends."""
+        query: Query = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": WATCH_SECONDS,
+        }
+        with self._open(
+            self._session.login(), "watch", resource, "", query, None, WATCH_SECONDS + 5
+        ) as reply:
+            yield None
+            for line in reply:
+                event = _parse(line)
+                if event.get("type") == "ERROR":
+                    raise self._refusal("watch", resource, event["object"].get("code", 500), event["object"])
+                yield event
+
+    @contextmanager
+    def _open(
+        self,
+        login: Login,
+        verb: str,
+        resource: Resource,
+        name: str,
+        query: Query,
+        body: Json | None,
+        timeout: float,
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        method = _METHODS.get(verb, "GET")
+        headers = {"Accept": "application/json"}
+        if method != "GET":
+            headers["Content-Type"] = (
+                "application/merge-patch+json" if method == "PATCH" else "application/json"
+            )
+            query = {**query, "timeout": f"{WRITE_TIMEOUT}s"}
+            timeout = min(timeout, WRITE_TIMEOUT + 1)
+        try:
+            reply = _send(login, method, quote(resource.path(name)), query, headers, body, timeout)
+            self._date = (reply.headers.get("Date", ""), time.time())
+            try:
+                if reply.status == 401 and self._session.route.startswith("http:"):
+                    raise ApiFailure(_NOT_SENT, 401)
+                if reply.status == 401:
+                    login.refused = True
+                    # Credentials that worked until now have expired or been rotated, so new ones may work.
+                    raise ApiFailure(_NOT_ACCEPTED, 401, transient=login.accepted)
+                login.accepted = True
+                if reply.status >= 300:
+                    status = _parse_status(reply.data)
+                    raise self._refusal(
+                        verb, resource, reply.status, status, reply.headers.get("Retry-After")
+                    )
+                yield reply
+            finally:
+                reply.close()
+                reply.release_conn()
+        except _NETWORK_ERRORS as error:
+            raise ApiFailure(
+                f"cannot reach the Kubernetes API at {self._session.route}: {root_cause(error)}. "
+                "Check the network and the kubeconfig.",
+                transient=True,
+            ) from None
+        except ConfigException as error:
+            raise ApiFailure(f"cannot read the pod's token: {error}", transient=True) from None
+        except ValueError:  # Its words would quote the Authorization header.
+            raise ApiFailure(
+                "the kubeconfig's token or server has a character that cannot be sent."
+            ) from None
+
+    def _refusal(
+        self, verb: str, resource: Resource, code: int, status: Json, wait: str | None = None
+    ) -> ApiFailure:
+        words = printable(str(status.get("message", "a reply that is not the API server's"))[:500])
+        if code == 403 and f" cannot {verb} resource " in words:
+            who = words.partition("is forbidden: ")[2].partition(" cannot ")[0] or "this user"
+            message = f"{who} may not {verb} {resource.plural}. Grant it with RBAC; `labelprop doctor` lists our needs."
+            return NoRight(message, code)
+        return ApiFailure(
+            f"Kubernetes answered {verb} {resource.plural} with {code}: {words}",
+            code if status else 0,
+            transient=code == 429 or code >= 500,
+            retry_after=retry_after(wait),
+        )
+
+
+def _send(
+    login: Login,
+    method: str,
+    path: str,
+    query: Query,
+    headers: dict[str, str],
+    body: Json | None,
+    timeout: float,
+) -> urllib3.BaseHTTPResponse:
+    """One attempt. The caller reads the reply, or closes it."""
+    client: Any = login.client
+    _, url, headers, *_ = client.param_serialize(
+        method, path, query_params=list(query.items()), header_params=headers, auth_settings=["BearerToken"]
+    )
+    repeatable = urllib3.HTTPHeaderDict([*headers.items(), *login.headers])  # One header for each group.
+    reply = client.call_api(method, url, repeatable, body, _request_timeout=(min(5, timeout), timeout))
+    response: urllib3.BaseHTTPResponse = reply.response
+    return response
+
+
+@contextmanager
+def checked_shapes() -> Iterator[None]:
+    try:
+        yield
+    except WrongShape as error:
+        raise ApiFailure(
+            f"a reply is not the Kubernetes API's ({error}). Check the kubeconfig's server."
+        ) from None
+
+
+def _parse(data: bytes) -> Json:
+    with suppress(ValueError, RecursionError):
+        if isinstance(document := json.loads(data), dict):
+            return document
+    raise ApiFailure("a reply was cut off, or is not the Kubernetes API's. Check any proxy.", transient=True)
+
+
+def _parse_status(data: bytes) -> Json:
+    try:
+        return _parse(data)
+    except ApiFailure:
+        return {}

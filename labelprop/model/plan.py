@@ -1,0 +1,306 @@
+"""A plan is a value: it can be printed, guarded and applied, and a dry run simply does not apply it."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import lru_cache
+from typing import Any
+
+from labelprop.model.keys import EXCLUDE, NO_EXECUTE, Key, excludes
+from labelprop.model.memory import Latch
+from labelprop.model.objects import Node, Server, Service, Taint
+from labelprop.model.ownership import Claim, format_claims, readable_claims
+from labelprop.model.problems import Problem, Reason, Severity
+from labelprop.model.text import shorten
+from labelprop.model.workloads import Impact
+
+
+class Action(StrEnum):
+    ADD = "add"
+    CHANGE = "change"
+    REMOVE = "remove"
+    ADOPT = "adopt"
+    """The value stays, and is recorded as ours."""
+    RELEASE = "release"
+    """The value stays, or is gone already, and is no longer recorded as ours."""
+
+
+_SIGNS = {Action.ADD: "+", Action.CHANGE: "~", Action.REMOVE: "-"}
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What happens to one key. None stands for an absent value."""
+
+    key: Key
+    old: str | None
+    new: str | None
+    claim: Claim | None = None
+    """Our record of the key afterwards."""
+    why: str = ""
+    """The sources that ask for it, or a few words."""
+    held: Reason | None = None
+    falls_back: bool = False
+    """The source of the old value no longer applies, and the new one is another source's."""
+    approved: bool = False
+    counted: bool = False
+    """The brake counts it."""
+    stops_pod: bool | None = None
+    """Known only under `policy.workloads: hold`, once the pods have been read."""
+
+    # Worked out once, since every rule asks them of every change.
+    loses_value: bool = field(init=False, compare=False)
+    """Lifting an exclusion or the gate gives capacity back, so neither counts."""
+    is_removal: bool = field(init=False, compare=False)
+    """Whether the brake counts it as one: it loses a value, or stops a pod."""
+    closes_node: bool = field(init=False, compare=False)
+    """Whether it sets an exclusion or a NoExecute taint."""
+
+    def __post_init__(self) -> None:
+        key = self.key
+        old = self.old
+        new = self.new
+        if key == EXCLUDE:
+            removes = False
+            takes_out = excludes(new) and not excludes(old)
+        else:
+            removes = old is not None and (new is None or self.falls_back) and not key.is_gate
+            takes_out = key.effect == NO_EXECUTE and new not in (None, old)
+        object.__setattr__(self, "loses_value", removes)
+        object.__setattr__(self, "is_removal", removes or bool(self.stops_pod))
+        object.__setattr__(self, "closes_node", takes_out)
+
+    def marked(self, **marks: Any) -> "Change":
+        return _marked(self, **marks)
+
+    @property
+    def is_exclusion(self) -> bool:
+        """Whether it excludes a Node that was not excluded."""
+        return self.closes_node and self.key == EXCLUDE
+
+    @property
+    def moves_exclusion(self) -> bool:
+        """Whether it sets or lifts the exclusion."""
+        return self.key == EXCLUDE and excludes(self.old) != excludes(self.new)
+
+    @property
+    def action(self) -> Action:
+        if self.old == self.new:
+            return Action.ADOPT if self.claim else Action.RELEASE
+        return Action.ADD if self.old is None else Action.REMOVE if self.new is None else Action.CHANGE
+
+    def __str__(self) -> str:
+        action = self.action
+        value = self.old if self.new is None else self.new
+        text = f"{_SIGNS.get(action, '=')} {self.key if value is None else self.key.spell(shorten(value))}"
+        return f"{text} (was {shorten(self.old or 'empty')})" if action is Action.CHANGE else text
+
+
+@lru_cache(maxsize=4096)  # When a whole fleet is held, its Nodes share these.
+def _marked(change: Change, **marks: Any) -> Change:
+    return replace(change, **marks)
+
+
+@dataclass(frozen=True, slots=True)
+class NodePlan:
+    node: Node
+    changes: tuple[Change, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    applied: bool = False
+    server: Server | None = None
+    pods_stopped: int = 0
+    groups: tuple[str, ...] | None = field(default=None, compare=False)
+    """Those that reach the Node. None when the pass could not work out what the Node should have."""
+    undecided: frozenset[Key] = field(default=frozenset(), compare=False)
+    """Keys of ours that stay only because we cannot tell whether they are still asked for."""
+    writes: Sequence[Change] = field(init=False, compare=False)
+    """The changes that are not held."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "writes", [change for change in self.changes if not change.held])
+
+    @property
+    def server_id(self) -> int | None:
+        return self.server.id if self.server else self.node.server_id
+
+    def mark(self, changes: Collection[Change], **marks: Any) -> "NodePlan":
+        if not changes:
+            return self
+        return replace(self, changes=tuple(c.marked(**marks) if c in changes else c for c in self.changes))
+
+    def hold(self, reason: Reason, which: Callable[[Change], bool] = lambda _: True) -> "NodePlan":
+        return self.mark(list(filter(which, self.writes)), held=reason)
+
+    def report(self, reason: Reason, message: str, subject: str = "") -> "NodePlan":
+        problem = Problem(reason, message, subject, self.node.name, self.server_id)
+        return replace(self, problems=(*self.problems, problem))
+
+    def after(self) -> Node:
+        """The Node once the changes that are not held have been made."""
+        node = self.node
+        writes = self.writes
+        if not writes:
+            return node
+        labels = dict(node.labels)
+        annotations = dict(node.annotations)
+        claims = readable_claims(node.owned)
+        taints = {taint.key: taint for taint in node.taints}
+        for change in writes:
+            key = change.key
+            if change.claim:
+                claims[key] = change.claim
+            else:
+                claims.pop(key, None)
+            if change.new == change.old:
+                continue
+            values = annotations if key.is_annotation else labels
+            if key.is_taint and change.new is None:
+                del taints[key]
+            elif change.new is None:
+                del values[key.name]
+            elif key.is_taint:
+                taints[key] = Taint(key, change.new)
+            else:
+                values[key.name] = change.new
+        return replace(
+            node,
+            labels=labels,
+            taints=tuple(taints.values()),
+            annotations=annotations,
+            owned=format_claims(claims),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """A change to a Service's targets annotation, which makes HCCM look at it again."""
+
+    service: Service
+    annotation: str
+    attempt: int
+    missing: frozenset[int]
+    extra: frozenset[int]
+    applied: bool = False
+    missing_ips: frozenset[str] = frozenset()
+    extra_ips: frozenset[str] = frozenset()
+
+    def __str__(self) -> str:
+        add = len(self.missing | self.missing_ips)
+        remove = len(self.extra | self.extra_ips)
+        return f"targets: {add} to add, {remove} to remove (attempt {self.attempt})"
+
+
+@dataclass(frozen=True, slots=True)
+class ServerPlan:
+    """The edit of one server's labels."""
+
+    server: Server
+    groups: tuple[str, ...]
+    labels: Mapping[str, str]
+    """The whole set, afterwards."""
+    spared: tuple[str, ...] = ()
+    """Exclusions that the groups would lift, and that stay for want of an approval."""
+
+    @property
+    def changes(self) -> list[Change]:
+        before = self.server.labels
+        after = self.labels
+        keys = sorted({key for key, _ in before.items() ^ after.items()})
+        return [Change(Key(key), before.get(key), after.get(key)) for key in keys]
+
+    def shows_on(self, server: Server) -> bool:
+        """Whether a later read of the server has every one of these changes."""
+        return all(server.labels.get(change.key.name) == change.new for change in self.changes)
+
+
+@dataclass(slots=True)
+class Written:
+    """What became of the servers that were to be edited."""
+
+    done: dict[int, ServerPlan | None] = field(default_factory=dict)
+    """What was written, by server ID. None for a server that had gone, or needed nothing any more."""
+    confirmed: dict[int, Server] = field(default_factory=dict)
+    """The servers that were last seen with all that they should have."""
+    tried: set[int] = field(default_factory=set)
+    failures: list[Problem] = field(default_factory=list)
+    is_cut_short: bool = False
+    """The next server would fail in the same way, or we were told to stop."""
+
+    def followed_by(self, more: "Written") -> "Written":
+        return Written(
+            self.done | more.done,
+            self.confirmed | more.confirmed,
+            self.tried | more.tried,
+            self.failures + more.failures,
+            more.is_cut_short,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    nodes: tuple[NodePlan, ...] = ()
+    """Only the Nodes with a change or a problem, by name."""
+    problems: tuple[Problem, ...] = ()
+    """Those of Services and of the cluster as a whole."""
+    prompts: tuple[Prompt, ...] = ()
+    impact: tuple[Impact, ...] = ()
+    """What all its changes, held ones included, do to workloads. The harmed ones come first."""
+    servers: tuple[Server, ...] = ()
+    """Those to edit. They are written first, and the Nodes are then planned again from what Hetzner shows."""
+    edit: Callable[[Server], ServerPlan | None] = lambda _: None
+    """Hetzner cannot guard a write, so this is asked about each of those servers as it is just before."""
+    is_first_step: bool = False
+    """Its planner has more to do once this has been written."""
+    is_refused: bool = False
+    """It only shows what would have happened. Nothing of it is written."""
+    total: int = 0
+    matched: int = 0
+    named: int = 0
+    """How many Nodes have no server, and are reached by a group through their name."""
+    latch: Latch = field(default_factory=Latch)
+    """The brake's latch from now on."""
+    relied_on: frozenset[str] = frozenset()
+    """The Nodes that are to go on serving where this plan takes others out of a load balancer."""
+    gains: frozenset[str] = frozenset()
+    """The Nodes that a workload is to move to. They are written first."""
+    needs_balancers: bool = False
+    """It is not final until it has been made with the load balancers in view. The same goes for the workloads."""
+    needs_workloads: bool = False
+    services_in_step: int | None = None
+    """How many Services have the right targets. None when the pass did not look."""
+    look_again: float | None = None
+    """When HCCM should have acted on what is still pending."""
+
+    @property
+    def writes(self) -> list[NodePlan]:
+        return [node_plan for node_plan in self.nodes if node_plan.writes and not self.is_refused]
+
+    def all_problems(self) -> Iterator[Problem]:
+        for node_plan in self.nodes:
+            yield from node_plan.problems
+        yield from self.problems
+
+    def all_changes(self) -> Iterator[Change]:
+        for node_plan in self.nodes:
+            yield from node_plan.changes
+
+    def nodes_after(self, nodes: Mapping[str, Node]) -> dict[str, Node]:
+        """The cluster's Nodes once this plan has been applied."""
+        return {**nodes, **{p.node.name: p.after() for p in self.nodes}}
+
+    def has(self, severity: Severity) -> bool:
+        return any(problem.reason.severity is severity for problem in self.all_problems())
+
+    def amend(self, node_plans: Iterable[NodePlan] = (), problems: Iterable[Problem] = ()) -> "Plan":
+        """This plan with some Nodes' parts replaced, and with the problems that it lacked."""
+        amended = {node_plan.node.name: node_plan for node_plan in node_plans}
+        nodes = tuple(amended.get(p.node.name, p) for p in self.nodes) if amended else self.nodes
+        more = {problem.identity: problem for problem in problems}
+        if more:
+            for known in self.all_problems():
+                more.pop(known.identity, None)
+        return replace(self, nodes=nodes, problems=(*self.problems, *more.values()))
+
+
+def problem_on(node: Node, reason: Reason, message: str, subject: str = "") -> Problem:
+    return Problem(reason, message, subject, node.name, node.server_id)

@@ -1,0 +1,163 @@
+"""Everything that can go wrong. An error ends a command with a message, and a problem is part of a plan."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Failure(Exception):
+    """The job could not be finished."""
+
+
+class BadInput(Failure):
+    """An argument, config or file is wrong. Each message names one place and its fix."""
+
+    def __init__(self, *messages: str) -> None:
+        super().__init__("\n".join(messages))
+        self.messages = messages
+
+
+class ApiFailure(Failure):
+    """Hetzner or Kubernetes refused a request, or did not answer it (status 0)."""
+
+    def __init__(
+        self, message: str, status: int = 0, *, transient: bool = False, retry_after: float = 0
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.transient = transient
+        self.retry_after = retry_after
+
+
+class NoRight(ApiFailure):
+    """RBAC does not allow the request. An admission policy or a quota answers 403 too, and that is not this."""
+
+
+WAY_OUT = "\n  - "
+"""Starts each further line of a message. A log keeps these line breaks, and escapes any other."""
+
+
+class Severity(StrEnum):
+    NOTICE = "notice"
+    """Working as asked, and worth knowing."""
+    WARNING = "warning"
+    """Someone should fix this, but running again will not. It exits 0, so that a CronJob does not retry."""
+    ERROR = "error"
+    """The pass could not finish, or held changes back."""
+
+
+class Reason(StrEnum):
+    """These names are in JSON output, metrics and Events, so each is permanent."""
+
+    severity: Severity
+
+    def __new__(cls, value: str, severity: Severity = Severity.WARNING) -> "Reason":
+        member = str.__new__(cls, value)
+        member._value_ = value
+        member.severity = severity
+        return member
+
+    # Server labels
+    UNKNOWN_ALIAS = "UnknownAlias"
+    INVALID_LABEL = "InvalidLabel"
+    NEAR_MISS = "NearMiss"
+    CLASH = "Clash"
+    REFUSED = "Refused"
+    STRANDED = "Stranded"
+    OVERWRITTEN = "Overwritten", Severity.NOTICE
+    KEPT = "Kept", Severity.NOTICE
+    # Nodes
+    PAUSED = "Paused", Severity.NOTICE
+    SERVER_MISSING = "ServerMissing"
+    SERVER_SHARED = "ServerShared"
+    ADDRESS_MISMATCH = "AddressMismatch"
+    NO_CONFIG = "NoConfig", Severity.NOTICE
+    GATE_STUCK = "GateStuck"
+    GATE_HELD = "GateHeld", Severity.ERROR
+    OWNERSHIP_UNREADABLE = "OwnershipUnreadable"
+    CONTESTED = "Contested"
+    OVERRIDDEN = "Overridden", Severity.NOTICE
+    GROUP_UNUSED = "GroupUnused", Severity.NOTICE
+    BAD_CONFIG = "BadConfig", Severity.ERROR
+    KOPS_APPLIES = "KopsApplies", Severity.NOTICE
+    BRAKED = "Braked", Severity.ERROR
+    LAST_TARGET = "LastTarget", Severity.ERROR
+    WRITE_FAILED = "WriteFailed", Severity.ERROR
+    # Workloads
+    AFFECTS_WORKLOAD = "AffectsWorkload", Severity.NOTICE
+    HARMS_WORKLOAD = "HarmsWorkload", Severity.ERROR
+    IMPACT_UNKNOWN = "ImpactUnknown", Severity.NOTICE
+    WORKLOADS_UNREADABLE = "WorkloadsUnreadable", Severity.ERROR
+    # The cluster
+    HETZNER_FAILED = "HetznerFailed", Severity.ERROR
+    KUBERNETES_FAILED = "KubernetesFailed", Severity.ERROR
+    NOTHING_MATCHED = "NothingMatched", Severity.ERROR
+    MEMORY_UNREADABLE = "MemoryUnreadable", Severity.ERROR
+    INTERRUPTED = "Interrupted", Severity.ERROR
+    BUDGET_SPENT = "BudgetSpent"
+    # Services
+    BAD_SELECTOR = "BadSelector"
+    NO_TARGETS = "NoTargets"
+    TOO_MANY_TARGETS = "TooManyTargets"
+    BALANCER_SHARED = "LoadBalancerShared"
+    BALANCER_MISSING = "LoadBalancerMissing"
+    BALANCER_AMBIGUOUS = "LoadBalancerAmbiguous"
+    NOT_HETZNERS = "NotHetzners", Severity.NOTICE
+    STILL_TARGETED = "StillTargeted"
+    STILL_SELECTED = "StillSelected", Severity.NOTICE
+    PROMPT_HELD = "PromptHeld", Severity.NOTICE
+    TARGETS_GAP = "TargetsGap"
+    TARGETS_PENDING = "TargetsPending", Severity.NOTICE
+    TARGETS_STUCK = "TargetsStuck"
+    # push, drain, undrain and release
+    NO_SERVERS = "NoServers", Severity.NOTICE
+    STALE_CLOUD_LABELS = "StaleCloudLabels"
+    EXCLUSION_SPARED = "ExclusionSpared"
+    WILL_BRAKE = "WillBrake"
+    KOPS_WILL_APPLY = "KopsWillApply"
+    LEFT_ALONE = "LeftAlone", Severity.ERROR
+    TIMED_OUT = "TimedOut", Severity.ERROR
+    UNCONFIRMED = "Unconfirmed", Severity.ERROR
+    OTHER_BALANCER = "OtherLoadBalancer"
+    STILL_EXCLUDED = "StillExcluded"
+    STILL_RUNNING = "StillRunning", Severity.ERROR
+    # export, label and taint
+    NOT_EXPORTED = "NotExported", Severity.NOTICE
+    EXPORT_INCOMPLETE = "ExportIncomplete", Severity.NOTICE
+    NODE_SKIPPED = "NodeSkipped"
+    ALIASES_NEEDED = "AliasesNeeded"
+    EDIT_REFUSED = "EditRefused", Severity.ERROR
+    LEFT_FOR_SYNC = "LeftForSync", Severity.NOTICE
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    reason: Reason
+    message: str
+    """What is wrong and what to do. It need not name the Node or Service."""
+    subject: str = ""
+    """The server label or Node key concerned."""
+    node: str = ""
+    server_id: int | None = None
+    service: str = ""
+    nodes: frozenset[str] = frozenset()
+    """For a problem of the cluster: the Nodes whose changes it holds, which get it as an Event."""
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """The same from pass to pass while the problem stands, even if its message has a count in it."""
+        return (self.reason, self.node, self.service, self.subject)
+
+    def __str__(self) -> str:
+        if self.node and self.server_id is not None:
+            return f"{self.node} (server {self.server_id}): {self.message}"
+        if self.service:
+            return f"Service {self.service}: {self.message}"
+        return f"{self.node}: {self.message}" if self.node else self.message
+
+
+def with_ways_out(message: str, *ways: str) -> str:
+    return WAY_OUT.join([message, *ways])
+
+
+def on_one_line(message: str) -> str:
+    return message.replace(WAY_OUT, " ")

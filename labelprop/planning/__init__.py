@@ -1,0 +1,1 @@
+"""Decides what to change on Nodes. No I/O. Start with `planner`."""

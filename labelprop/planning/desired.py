@@ -1,0 +1,158 @@
+"""What a Node should have: for each key, the value from the strongest source that has one."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from labelprop.model import kops
+from labelprop.model.config import Config
+from labelprop.model.groups import Group
+from labelprop.model.keys import EXCLUDE, Key, check_value, excludes
+from labelprop.model.objects import Server
+from labelprop.model.ownership import GROUP, describe, server_key_of
+from labelprop.model.problems import BadInput, Problem, Reason
+from labelprop.model.text import quote
+from labelprop.planning import sources
+from labelprop.planning.sources import Finding, Offer, Skipped
+
+
+class Wanted(NamedTuple):
+    value: str
+    sources: tuple[str, ...]
+
+    @property
+    def spelled_by_kops(self) -> bool:
+        return any(source.startswith(kops.PREFIX) for source in self.sources)
+
+
+@dataclass(frozen=True, slots=True)
+class Desired:
+    wanted: Mapping[Key, Wanted] = field(default_factory=dict)
+    unclear: frozenset[Key] = frozenset()
+    """Keys that are named without one valid value. The Node keeps what it has."""
+    problems: tuple[Problem, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    outranked: tuple[Offer, ...] = ()
+    """What weaker sources have for keys that a stronger one decides."""
+    groups: tuple[str, ...] = ()
+    """Those that reach the Node."""
+
+    def weaker_for(self, key: Key) -> tuple[Offer, ...]:
+        return tuple(offer for offer in self.outranked if offer.key == key) if self.outranked else ()
+
+    @property
+    def misspelt(self) -> list[str]:
+        """The server keys that look like ours, but probably do not say what was meant."""
+        return [p.subject for p in self.problems if p.reason in (Reason.NEAR_MISS, Reason.UNKNOWN_ALIAS)]
+
+    @property
+    def used(self) -> set[str]:
+        """The server keys that ask for something."""
+        return {key for want in self.wanted.values() for key in map(server_key_of, want.sources) if key}
+
+
+def desired_for(server: Server, config: Config, node_labels: Mapping[str, str] | None = None) -> Desired:
+    """Without its Node's labels, no group with a nodeSelector applies."""
+    groups = config.group_index.selecting(server.name, server.labels, node_labels) if config.groups else []
+    findings = (
+        sources.offers_of(groups) if source is sources.grouped else source(server, config)
+        for source in sources.SOURCES
+    )
+    return _combine(findings, groups)
+
+
+def desired_by_name(name: str, config: Config, node_labels: Mapping[str, str] | None = None) -> Desired:
+    """For a Node that is no Hetzner Cloud server."""
+    groups = config.group_index.selecting(name, None, node_labels)
+    return _combine([sources.offers_of(groups)], groups)
+
+
+def desired_by(labels: Mapping[str, str], config: Config) -> Desired:
+    """What these server labels ask for by themselves, whichever server has them."""
+    server = Server(0, "", labels)
+    return _combine(source(server, config) for source in sources.SOURCES if source is not sources.grouped)
+
+
+def node_value(key: Key, value: str) -> str | None:
+    """What a source's value means. The exclude label is a flag, and false does not ask for it."""
+    if key == EXCLUDE:
+        return "true" if excludes(value) else None
+    return value
+
+
+def _combine(by_strength: Iterable[Iterable[Finding]], groups: Iterable[Group] = ()) -> Desired:
+    strongest: dict[Key, list[Offer]] = {}
+    problems = []
+    skipped = []
+    outranked: list[Offer] = []
+    for findings in by_strength:
+        offers: dict[Key, list[Offer]] = {}
+        for finding in findings:
+            if isinstance(finding, Offer):
+                offers.setdefault(finding.key, []).append(finding)
+            elif isinstance(finding, Skipped):
+                skipped.append(finding)
+            else:
+                problems.append(finding)
+        if offers:
+            outranked += (offer for key in offers.keys() & strongest.keys() for offer in offers[key])
+            strongest = offers | strongest
+
+    wanted = {}
+    unclear = set()
+    for key, rivals in strongest.items():
+        verdict = _resolve(*rivals)
+        if isinstance(verdict, Problem):
+            unclear.add(key)
+            problems.append(verdict)
+        elif verdict:
+            wanted[key] = verdict
+    for offer in outranked:
+        if offer.source.startswith(GROUP) and offer.key not in unclear:
+            problems += filter(None, [_overridden(offer, strongest[offer.key][0])])
+    names = tuple(group.name for group in groups)
+    return Desired(wanted, frozenset(unclear), tuple(problems), tuple(skipped), tuple(outranked), names)
+
+
+@lru_cache(maxsize=4096)
+def _overridden(loser: Offer, winner: Offer) -> Problem | None:
+    key = loser.key
+    if node_value(key, loser.value) == node_value(key, winner.value):
+        return None
+    message = (
+        f"{describe(loser.source)} has {key.spell(loser.value)}, but the server label "
+        f"{quote(f'{winner.source}={winner.value}')} wins. To let the group apply, run "
+        f"`labelprop {key.kind} NODE {key}-`."
+    )
+    return Problem(Reason.OVERRIDDEN, message, f"{key} {loser.source}")
+
+
+@lru_cache(maxsize=4096)  # A fleet repeats the same few offers.
+def _resolve(*rivals: Offer) -> Wanted | Problem | None:
+    key = rivals[0].key
+    if not key.is_annotation:
+        for offer in rivals:
+            try:
+                check_value(offer.value)
+            except BadInput as error:
+                return Problem(Reason.INVALID_LABEL, f"{describe(offer.source)}: {error}", offer.source)
+    values = {node_value(key, offer.value) for offer in rivals}
+    if len(values) > 1:
+        return _clash(key, sorted(rivals, key=lambda offer: offer.source))
+    value = values.pop()
+    return None if value is None else Wanted(value, tuple(sorted({offer.source for offer in rivals})))
+
+
+def _clash(key: Key, rivals: Iterable[Offer]) -> Problem:
+    sides = " and ".join(
+        f"server label {quote(f'{server_key}={value}')}"
+        if (server_key := server_key_of(source))
+        else f"{describe(source)} ({quote(value)})"
+        for _, value, source in rivals
+    )
+    message = (
+        f"{sides} disagree about {key}, so the Node keeps what it has. "
+        "Give them one value, or remove one of them."
+    )
+    return Problem(Reason.CLASH, message, str(key))

@@ -1,0 +1,131 @@
+"""The planner: match each Node to its server, work out what it should have, diff that, and guard the result."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from labelprop.model.config import Config
+from labelprop.model.groups import Group
+from labelprop.model.keys import Key
+from labelprop.model.objects import PAUSED_ANNOTATION, Node, Server
+from labelprop.model.plan import NodePlan, Plan
+from labelprop.model.problems import Problem, Reason
+from labelprop.model.text import count, quote, some
+from labelprop.planning.desired import desired_for
+from labelprop.planning.diff import diff
+from labelprop.planning.match import Unmatched, Why, lookup_for, narrowed
+from labelprop.planning.snapshot import Snapshot
+from labelprop.planning.unmatched import is_named, plan_unmatched
+from labelprop.safety.latch import still_pending
+from labelprop.safety.rules import approve, guard
+
+_PAUSED = f"paused, and left alone until the annotation {PAUSED_ANNOTATION} is removed."
+
+
+def make_plan(
+    seen: Snapshot, *, force: bool = False, only: Mapping[str, Collection[Key]] | None = None
+) -> Plan:
+    """What to change, with everything unsafe already held.
+
+    `only` narrows the plan to some Nodes. For each, it has the caller's own keys, which `force` then approves.
+    """
+    config = seen.config
+    matched = sum(isinstance(match, Server) for match in seen.matches.values())
+    named = sum(is_named(node, seen.matches[name], config) for name, node in seen.nodes.items())
+    names = sorted(seen.nodes if only is None else seen.nodes.keys() & only)
+    drafts = [draft_for(seen.nodes[name], seen, others_match=matched > 0) for name in names]
+
+    problems = tuple(_fleet_problems(seen, matched=matched, named=named))
+    if only is None and seen.fleet.listed and not problems:
+        reached = {group for draft in drafts for group in _groups_of(draft, seen)}
+        problems = tuple(unused_groups(reached, seen.nodes.values(), config))
+    latch = still_pending(seen, {draft.node.name: draft for draft in drafts if draft.groups is not None})
+
+    if only is not None:
+        drafts = [_without_other_removals(draft, only[draft.node.name]) for draft in drafts]
+    node_plans = (
+        approve(draft, seen, forced=only[draft.node.name] if only and force else force)
+        for draft in drafts
+        if draft.changes or draft.problems
+    )
+    plan = Plan(tuple(node_plans), problems, total=len(seen.nodes), matched=matched, named=named, latch=latch)
+    return guard(plan, seen)
+
+
+def draft_for(node: Node, seen: Snapshot, *, others_match: bool = True) -> NodePlan:
+    """One Node's changes, before any safety rule has seen them."""
+    match = seen.matches[node.name]
+    if node.paused:
+        return NodePlan(node).report(Reason.PAUSED, _PAUSED)
+    if isinstance(match, Server):
+        return diff(node, desired_for(match, seen.config, node.labels), seen.config, match)
+    return plan_unmatched(node, match, seen.config, seen.now, others_match=others_match)
+
+
+def _without_other_removals(draft: NodePlan, own: Collection[Key]) -> NodePlan:
+    """Leaves a Node's other changes to a full pass if they take anything away: only that can notice a wipe."""
+    others = [change for change in draft.changes if change.key not in own]
+    if draft.node.joining or not any(change.is_removal or change.closes_node for change in others):
+        return draft
+    message = f"other changes to {some([str(change.key) for change in others])} are left for the next pass."
+    changes = tuple(change for change in draft.changes if change.key in own)
+    return replace(draft, changes=changes).report(Reason.LEFT_FOR_SYNC, message)
+
+
+def _groups_of(draft: NodePlan, seen: Snapshot) -> Collection[str]:
+    if draft.groups is not None:
+        return draft.groups
+    node = draft.node
+    server = seen.server_of(node)
+    name, labels = (server.name, server.labels) if server else (node.name, None)
+    return [group.name for group in seen.config.group_index.selecting(name, labels, node.labels)]
+
+
+def _fleet_problems(seen: Snapshot, *, matched: int, named: int) -> Iterator[Problem]:
+    fleet = seen.fleet
+    if fleet.failure:
+        yield Problem(Reason.HETZNER_FAILED, fleet.failure)
+    if matched or any(isinstance(m, Unmatched) and m.why is Why.SHARED for m in seen.matches.values()):
+        return
+    if not seen.nodes:
+        yield Problem(Reason.NOTHING_MATCHED, "the cluster has no Nodes. Check the kubeconfig and seen.")
+    elif all(lookup_for(node, seen.config) is None for node in seen.nodes.values()):
+        message = (
+            "no Node has an hcloud:// providerID. Set hetzner.match: name to match Nodes to servers by name. Or "
+            "install the Hetzner cloud controller manager (HCCM), and start kubelets with --cloud-provider=external."
+        )
+        if not named:
+            yield Problem(Reason.NOTHING_MATCHED, message)
+    elif fleet.listed and not fleet.failure:
+        message = (
+            f"Hetzner lists {count(len(fleet.servers), 'server')}{narrowed(seen.config)}, and none matches a Node, "
+            "so nothing is removed. Check that the token belongs to this cluster's project."
+        )
+        yield Problem(Reason.NOTHING_MATCHED, message)
+
+
+_MOST_HINTS = 5
+"""A hint looks at every Node, and the controller plans on every event."""
+
+
+def unused_groups(reached: Collection[str], nodes: Collection[Node], config: Config) -> Iterator[Problem]:
+    unused = (group for group in config.groups if group.name not in reached)
+    for number, group in enumerate(unused):
+        hint = _hint(group, nodes if number < _MOST_HINTS else (), config)
+        yield Problem(Reason.GROUP_UNUSED, f"group {quote(group.name)} reaches no Node. {hint}", group.name)
+
+
+def _hint(group: Group, nodes: Collection[Node], config: Config) -> str:
+    for pattern in group.patterns:
+        if ".*" in pattern:
+            glob = pattern.replace(".*", "*")
+            return f"Its names are glob patterns, not regular expressions. Did you mean {quote(glob)}?"
+    if (selector := group.selector) and (terms := [t for t in selector.requirements if not t.accepts(None)]):
+        key = terms[0].key
+        if any(key in node.labels and selector.matches(node.labels) for node in nodes):
+            fix = (
+                "Use nodeSelector"
+                if group.could_select_nodes(config.policy)
+                else "See `hcloud server list -o columns=name,labels`"
+            )
+            return f"Its selector matches labels of Nodes, but it reads those of servers. {fix}."
+    return "Unless its pool is empty for now, check its selector and names."

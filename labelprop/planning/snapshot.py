@@ -1,0 +1,88 @@
+"""Everything that a plan is made from."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from labelprop.model.config import Config
+from labelprop.model.installation import Installation
+from labelprop.model.keys import Key
+from labelprop.model.memory import Memory
+from labelprop.model.objects import Balancers, Fleet, Node, Provider, Server, Service
+from labelprop.model.plan import Written
+from labelprop.model.problems import Problem
+from labelprop.model.selector import Selector
+from labelprop.model.workloads import Workloads
+from labelprop.planning.match import Match, Why, match_nodes
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The cluster and the Hetzner project, as one pass has read them."""
+
+    config: Config
+    now: float
+    """On the API server's clock, so that a laptop with a wrong clock reaches the same verdict."""
+    nodes: Mapping[str, Node]
+    fleet: Fleet
+    services: Sequence[Service] = ()
+    balancers: Balancers | None = None
+    """None until a plan has asked for them. The same goes for the workloads."""
+    workloads: Workloads | None = None
+    memory: Memory = field(default_factory=Memory)
+    installation: Installation = field(default_factory=Installation)
+    is_preview: bool = False
+    """Nothing will be written."""
+    no_lock: str = ""
+    """Why the lock cannot be taken, if it cannot."""
+    failed: Mapping[str, Problem] = field(default_factory=dict)
+    """The Nodes whose last write failed. They are not tried again just now."""
+    written: Written = field(default_factory=Written)
+    """The servers that this pass has edited so far."""
+    contested: Mapping[str, Collection[Key]] = field(default_factory=dict)
+    """By Node, the keys that someone keeps undoing."""
+    command: tuple[str, ...] | None = ("sync",)
+    """What a hold tells the user to run with its approvals. None for the command that they have just typed."""
+
+    @cached_property
+    def matches(self) -> Mapping[str, Match]:
+        """Each Node's server, or why it has none."""
+        return match_nodes(self.nodes.values(), self.fleet, self.config)
+
+    @cached_property
+    def deleted_servers(self) -> frozenset[int]:
+        """The servers that Nodes name, and that are known to be gone."""
+        # A server outside our label selector is still there.
+        if self.config.server_selector.requirements or self.may_be_another_project:
+            return frozenset()
+        named = {node.server_id for node in self.nodes.values() if node.server_id is not None}
+        return frozenset(filter(self.fleet.lacks, named - self.fleet.servers.keys()))
+
+    @cached_property
+    def may_be_another_project(self) -> bool:
+        """Whether nothing shows that the token is for this cluster: no Node's server, no Service's load balancer."""
+        if any(isinstance(match, Server) or match.why is Why.SHARED for match in self.matches.values()):
+            return False
+        balancers = self.balancers or Balancers()
+        if any(balancer.service_uid == s.uid for s in self.services for balancer in balancers.of(s)):
+            return False
+        providers = {node.provider for node in self.nodes.values()}
+        return Provider.CLOUD in providers or (Provider.ROBOT in providers and bool(balancers.foreign))
+
+    @property
+    def are_held(self) -> str:
+        """A preview holds nothing. It only says what would happen."""
+        return "would be held" if self.config.is_proposed and self.is_preview else "are held"
+
+    def server_of(self, node: Node) -> Server | None:
+        match = self.matches[node.name]
+        return match if isinstance(match, Server) else None
+
+    def matching(self, selector: Selector) -> list[Node]:
+        return self._matching[selector]
+
+    @cached_property
+    def _matching(self) -> Mapping[Selector, list[Node]]:
+        """Many Services can share a selector."""
+        selectors = {service.selector for service in self.services}
+        return {s: [node for node in self.nodes.values() if s.matches(node.labels)] for s in selectors}

@@ -1,0 +1,1 @@
+"""The rules that hold unsafe changes. No I/O. Start with `rules`."""

@@ -1,0 +1,161 @@
+"""The brake. Hetzner replaces a server's labels as a set, so one careless script can wipe a fleet."""
+
+import shlex
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+
+from labelprop.model.approvals import approval_for
+from labelprop.model.keys import EXCLUDE, NO_EXECUTE, Key
+from labelprop.model.memory import EVICTS, Closure
+from labelprop.model.objects import Node
+from labelprop.model.ownership import DRAIN, rank, readable_claims
+from labelprop.model.plan import Change, Plan
+from labelprop.model.problems import Problem, Reason, with_ways_out
+from labelprop.model.schedule import format_time
+from labelprop.model.text import count, some
+from labelprop.planning.match import Unmatched, Why
+from labelprop.planning.snapshot import Snapshot
+from labelprop.safety.advice import how_to_approve
+from labelprop.safety.latch import entry_for, extended, is_latched
+
+ByNode = Mapping[str, Sequence[Change]]
+
+
+def mark_counted(plan: Plan, seen: Snapshot) -> Plan:
+    """Marks the changes that the brake counts. Without the memory they wait, as nothing says how many came before."""
+
+    def counts(node: Node, change: Change) -> bool:
+        if change.approved or node.joining:
+            return False
+        if change.is_removal:
+            return True
+        if not change.closes_node or (change.key == EXCLUDE and node.departing):
+            return False
+        is_drain = change.claim is not None and DRAIN in change.claim.sources
+        return not (is_drain or node.has_just_joined(seen.now))
+
+    counted = _pick(plan, counts)
+    if counted and seen.memory.fault:
+        return _hold(plan, counted, Problem(Reason.MEMORY_UNREADABLE, seen.memory.fault))
+    return plan.amend(
+        p.mark(counted[p.node.name], counted=True) for p in plan.nodes if p.node.name in counted
+    )
+
+
+def brake_removals(plan: Plan, seen: Snapshot) -> Plan:
+    """Once this has tripped, it holds every counted removal until none of those that it held is pending."""
+    removals = _pick(plan, lambda _, change: change.counted and change.is_removal)
+    excess = _excess(plan, removals, seen.memory.removals, seen)
+    if not (why := excess or _still_pending(plan, seen, evictions=False)):
+        return plan
+    has_tripped = seen.command is not None and (seen.memory.latch.held or not seen.is_preview)
+    plan = _latch(plan, removals, seen)
+    held = list(chain.from_iterable(removals.values()))
+    message = with_ways_out(
+        f"removals {seen.are_held}: {_what(held, why)} The brake tripped at {format_time(plan.latch.since)}."
+        if has_tripped
+        else f"removals would be held: {_what(held, why)}",
+        *_how_to_restore(removals, seen),
+        *how_to_approve(held, seen),
+    )
+    return _hold(plan, removals, Problem(Reason.BRAKED, message, "removals"))
+
+
+def brake_closures(plan: Plan, seen: Snapshot) -> Plan:
+    """NoExecute taints latch as removals do. Exclusions do not, so that a rolling reboot goes on by itself."""
+    closures = _pick(plan, lambda _, change: change.counted and change.closes_node)
+    evictions = _pick(plan, lambda _, c: c.counted and c.closes_node and c.key.effect == NO_EXECUTE)
+    standing = [node.short_id for node in seen.nodes.values() if _is_still_closed(node, seen.memory.closures)]
+    excess = _excess(plan, closures, standing, seen)
+    why = excess or _still_pending(plan, seen, evictions=True)
+    held = closures if excess else evictions
+    if not (why and held):
+        return plan
+    changes = list(chain.from_iterable(held.values()))
+    message = with_ways_out(
+        f"exclusions and NoExecute taints {seen.are_held}: {_what(changes, why)}",
+        "If they are a mistake, undo what asks for them: a server label, a group or a cordon.",
+        *how_to_approve(changes, seen),
+    )
+    return _hold(_latch(plan, evictions, seen), held, Problem(Reason.BRAKED, message, "take-outs"))
+
+
+def _excess(plan: Plan, pending: ByNode, earlier: Collection[str], seen: Snapshot) -> str:
+    """Says by how much these changes pass the limit, or nothing. `earlier` are the IDs of Nodes counted before."""
+    if not pending:
+        return ""
+    size = plan.matched + plan.named
+    if not (seen.fleet.listed or seen.fleet.failure):  # A pass that read only a few servers.
+        size += sum(isinstance(m, Unmatched) and m.why is Why.UNREAD for m in seen.matches.values())
+    earlier = set(earlier)
+    reached = sum(name in pending or node.short_id in earlier for name, node in seen.nodes.items())
+    if reached <= (limit := seen.config.policy.max_disrupted.of(size)):
+        return ""
+    before = f", counting {reached - len(pending)} that had one recently" if reached > len(pending) else ""
+    return f"they would reach {count(reached, 'Node')}{before}, and policy.maxDisrupted allows {limit}."
+
+
+def _still_pending(plan: Plan, seen: Snapshot, *, evictions: bool) -> str:
+    """Says where the latch holds changes of this kind that the plan does not approve, or nothing."""
+    approved = _pick(plan, lambda node, change: change.approved and is_latched(plan.latch, node, change))
+    released = {
+        (seen.nodes[name].short_id, entry_for(c)) for name, changes in approved.items() for c in changes
+    }
+    nodes = {
+        node
+        for node, entries in plan.latch.held.items()
+        for entry in entries
+        if entry.startswith(EVICTS) == evictions and (node, entry) not in released
+    }
+    return (
+        f"changes that the brake held earlier are still pending on {count(len(nodes), 'Node')}."
+        if nodes
+        else ""
+    )
+
+
+def _is_still_closed(node: Node, closures: Mapping[str, Closure]) -> bool:
+    if not closures or node.short_id not in closures:
+        return False
+    name, _, effect = closures[node.short_id].key.partition(":")
+    return node.get(Key(name, effect)) is not None if effect else node.excluded
+
+
+def _what(held: Collection[Change], why: str) -> str:
+    changes = some({str(approval_for(change.key, change.new)) for change in held}, 3)
+    return f"{why} Held: {changes}." if changes else why
+
+
+def _how_to_restore(removals: ByNode, seen: Snapshot) -> Iterator[str]:
+    """Only the ways that apply, judged by where the held keys came from."""
+    if seen.command is None:
+        return
+    ranks: set[int] = set()
+    for name, changes in islice(removals.items(), 50):
+        claims = readable_claims(seen.nodes[name].owned)
+        ranks.update(rank(claims[c.key].sources) for c in changes if c.loses_value and c.key in claims)
+    installation = seen.installation
+    if 0 in ranks:
+        push = shlex.join(["labelprop", "push", "-f", "-", *installation.config_flags])
+        yield f"If server labels were lost, put them back: `{installation.labelprop('export', '--owned')} | {push}`."
+    if ranks - {0}:
+        yield "If the config changed by mistake, or the server labels that it reads, restore them."
+    if not removals:
+        yield f"Those Nodes are paused, or their servers are unread: see `{installation.labelprop('status')}`."
+
+
+def _pick(plan: Plan, which: Callable[[Node, Change], bool]) -> dict[str, list[Change]]:
+    """Those of the plan's writes, by Node."""
+    picked = ((p.node.name, [change for change in p.writes if which(p.node, change)]) for p in plan.nodes)
+    return {name: changes for name, changes in picked if changes}
+
+
+def _latch(plan: Plan, held: ByNode, seen: Snapshot) -> Plan:
+    by_id = {seen.nodes[name].short_id: changes for name, changes in held.items()}
+    return replace(plan, latch=extended(plan.latch, by_id, seen.now))
+
+
+def _hold(plan: Plan, held: ByNode, problem: Problem) -> Plan:
+    node_plans = (p.mark(held[p.node.name], held=problem.reason) for p in plan.nodes if p.node.name in held)
+    return plan.amend(node_plans, [problem])

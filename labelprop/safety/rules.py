@@ -1,0 +1,130 @@
+"""The safety rules, each a function from a plan to a plan. `RULES` lists them in the order they apply."""
+
+from collections.abc import Collection
+
+from labelprop.model.approvals import approval_for, in_force
+from labelprop.model.keys import EXCLUDE, Key
+from labelprop.model.ownership import readable_claims
+from labelprop.model.plan import Change, NodePlan, Plan
+from labelprop.model.problems import Problem, Reason
+from labelprop.planning.snapshot import Snapshot
+from labelprop.safety.advice import is_applied_by_kops
+from labelprop.safety.brake import brake_closures, brake_removals, mark_counted
+from labelprop.safety.cordons import let_a_cordoned_node_serve
+from labelprop.safety.last_target import keep_last_target, takes_out
+from labelprop.safety.workloads.rules import assess_impact, hold_harm
+
+
+def approve(draft: NodePlan, seen: Snapshot, *, forced: bool | Collection[Key] = False) -> NodePlan:
+    """Marks the changes that may pass the brake and the workload rule. `forced` approves all, or some keys."""
+    if not (forced or seen.config.policy.approvals):
+        return draft
+    approvals = in_force(seen.config.policy.approvals, seen.now)
+
+    def is_approved(change: Change) -> bool:
+        is_forced = forced if isinstance(forced, bool) else change.key in forced
+        return is_forced or approval_for(change.key, change.new) in approvals
+
+    return draft.mark(list(filter(is_approved, draft.changes)), approved=True)
+
+
+def changes_that_need_the_lock(node_plan: NodePlan, seen: Snapshot) -> list[Change]:
+    """All but a joining Node's first keys and repairs. No rule holds those, so no other writer can matter to them."""
+    node = node_plan.node
+    if node.joining:
+        return []
+    claims = readable_claims(node.owned)
+
+    def is_free(change: Change) -> bool:
+        is_addition = change.old in (None, change.new) and node.has_just_joined(seen.now)
+        is_repair = change.claim is not None and change.claim == claims.get(change.key)
+        if not (is_addition or is_repair or change.key.is_gate):
+            return False
+        return not (change.is_exclusion or any(takes_out(s.selector, node, change) for s in seen.services))
+
+    return [change for change in node_plan.writes if not is_free(change)]
+
+
+def skip_failed_nodes(plan: Plan, seen: Snapshot) -> Plan:
+    """So that no later rule counts on a change that will not be made."""
+    failed = (p for p in plan.nodes if p.writes and p.node.name in seen.failed)
+    return plan.amend(
+        p.hold(Reason.WRITE_FAILED).report(Reason.WRITE_FAILED, seen.failed[p.node.name].message)
+        for p in failed
+    )
+
+
+def yield_contested_keys(plan: Plan, seen: Snapshot) -> Plan:
+    """Writing a key that someone keeps writing back only loads the API server."""
+
+    def back_off(node_plan: NodePlan) -> NodePlan:
+        name = node_plan.node.name
+        fields = seen.installation.kubectl("get", "node", name, "-o", "yaml", "--show-managed-fields")
+        contested = [change for change in node_plan.writes if change.key in seen.contested[name]]
+        for change in contested:
+            message = (
+                f"{change.key} keeps being undone, so we back off. Some other controller rewrites it, or another "
+                f"labelprop runs with another config. To see who writes: {fields}"
+            )
+            node_plan = node_plan.report(Reason.CONTESTED, message, str(change.key))
+        return node_plan.mark(contested, held=Reason.CONTESTED)
+
+    return plan.amend(back_off(p) for p in plan.nodes if p.node.name in seen.contested)
+
+
+def wait_for_the_lock(plan: Plan, seen: Snapshot) -> Plan:
+    if not seen.no_lock:
+        return plan
+    held = [
+        node_plan.mark(changes, held=Reason.MEMORY_UNREADABLE)
+        for node_plan in plan.nodes
+        if (changes := changes_that_need_the_lock(node_plan, seen))
+    ]
+    return plan.amend(held, [Problem(Reason.MEMORY_UNREADABLE, seen.no_lock)] if held else ())
+
+
+def keep_gate(plan: Plan, _: Snapshot) -> Plan:
+    """The gate goes with a Node's labels, so it waits for any held one that pods could care about."""
+    return plan.amend(
+        node_plan.hold(reason, lambda change: change.key.is_gate)
+        for node_plan in plan.nodes
+        if node_plan.node.gated
+        for reason in [change.held for change in node_plan.changes if change.key != EXCLUDE]
+        if reason
+    )
+
+
+def mention_kops(plan: Plan, _: Snapshot) -> Plan:
+    def mention(node_plan: NodePlan) -> NodePlan:
+        for change in node_plan.changes:
+            if change.held and is_applied_by_kops(change):
+                message = (
+                    f"our hold does not stop kops-controller, which sets {change.key.spell(change.new or '')} at this "
+                    "Node's next event. Only undoing the server label does."
+                )
+                node_plan = node_plan.report(Reason.KOPS_APPLIES, message, str(change.key))
+        return node_plan
+
+    return plan.amend(mention(p) for p in plan.nodes if len(p.writes) < len(p.changes))
+
+
+RULES = (
+    assess_impact,
+    skip_failed_nodes,
+    yield_contested_keys,
+    wait_for_the_lock,
+    mark_counted,
+    brake_removals,
+    brake_closures,
+    keep_last_target,
+    let_a_cordoned_node_serve,
+    hold_harm,
+    keep_gate,
+    mention_kops,
+)
+
+
+def guard(plan: Plan, seen: Snapshot) -> Plan:
+    for rule in RULES:
+        plan = rule(plan, seen)
+    return plan

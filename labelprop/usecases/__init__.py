@@ -1,1 +1,0 @@
-"""What the commands do, in terms of the core and of the protocols in `ports`."""

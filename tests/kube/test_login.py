@@ -1,0 +1,535 @@
+"""Kubeconfigs as laptops have them, against an API server that accepts client certificates."""
+
+import base64
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+from kubernetes.config import incluster_config
+
+from labelprop.kube.api import Api, Resource
+from labelprop.kube.credentials import load_credentials
+from labelprop.kube.login import plugins, session
+from labelprop.model.problems import ApiFailure
+from tests.testbed.bed import Bed
+from tests.testbed.control_plane import ControlPlane
+from tests.testbed.issuer import Issuer
+from tests.testbed.proxy import KubeProxy
+from tests.testbed.replica import process_environment
+from tests.testbed.saving import SAVED_AS
+from tests.testbed.tools import tool
+from tests.testbed.waiting import until
+
+EXEC_VERSION = "client.authentication.k8s.io/v1"
+SECRET = "s3cret" * 6
+OPENSSL_CONFIG = """
+[req]
+distinguished_name = name
+[name]
+[old]
+basicConstraints = critical, CA:true
+subjectKeyIdentifier = none
+[modern]
+basicConstraints = critical, CA:true
+keyUsage = keyCertSign
+[leaf]
+subjectAltName = DNS:old.localhost
+subjectKeyIdentifier = none
+authorityKeyIdentifier = none
+"""
+
+
+class CertifiedPlane(ControlPlane):
+    """As `old.localhost`, it serves a certificate whose CA has no key usage and no key identifiers."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        (self.folder / "openssl.cnf").write_text(OPENSSL_CONFIG)
+        self._certify("ca", "/CN=kubernetes", "old")
+        self._certify("stranger", "/CN=stranger", "modern")
+        for name, subject in (("server", "/CN=server"), ("client", "/CN=laptop/O=system:masters")):
+            self._certify(name, subject, "leaf", "-CA", "ca.crt", "-CAkey", "ca.key")
+
+    def pem(self, name):
+        return (self.folder / name).read_text()
+
+    def inline(self, name):
+        return base64.b64encode(self.pem(name).encode()).decode()
+
+    def _certify(self, name, subject, kind, *signer):
+        command = f"openssl req -x509 -config openssl.cnf -extensions {kind} -subj {subject} -days 2 -nodes"
+        key = f"-newkey ec -pkeyopt ec_paramgen_curve:P-256 -keyout {name}.key -out {name}.crt"
+        subprocess.run(
+            [*command.split(), *key.split(), *signer], cwd=self.folder, check=True, capture_output=True
+        )
+
+    def _start(self, name, *flags):
+        if name == "kube-apiserver":
+            pair = f"{self.folder}/server.crt,{self.folder}/server.key"
+            flags += (f"--client-ca-file={self.folder}/ca.crt", f"--tls-sni-cert-key={pair}:old.localhost")
+        super()._start(name, *flags)
+
+
+@pytest.fixture(scope="module")
+def certified(tmp_path_factory):
+    with CertifiedPlane(tmp_path_factory.mktemp("certified")) as plane:
+        yield plane
+
+
+@pytest.fixture
+def bed(certified, tmp_path):
+    with Bed(certified, tmp_path) as bed:
+        bed.add("a", {"lp.team": "x"})
+        bed.token = certified.tokens["labelprop"]
+        yield bed
+
+
+def kubeconfig_text(bed, user, cluster=None):
+    cluster = {
+        "server": bed.plane.url,
+        "certificate-authority-data": bed.plane.inline("apiserver.crt"),
+        **(cluster or {}),
+    }
+    document = {
+        "clusters": [{"name": "prod", "cluster": cluster}],
+        "users": [{"name": "me", "user": user}],
+        "contexts": [{"name": "prod", "context": {"cluster": "prod", "user": "me"}}],
+        "current-context": "prod",
+    }
+    return yaml.safe_dump(document)
+
+
+def kubeconfig(bed, user, cluster=None):
+    return bed.file("kubeconfig", kubeconfig_text(bed, user, cluster))
+
+
+def client_certificate(bed):
+    return {
+        "client-certificate-data": bed.plane.inline("client.crt"),
+        "client-key-data": bed.plane.inline("client.key"),
+    }
+
+
+def plugin(bed, script, **settings):
+    """It keeps what it is told on each run, for `runs`."""
+    path = bed.file("plugin", f'#!/bin/sh\necho "$KUBERNETES_EXEC_INFO" >> {bed.folder}/runs\n{script}\n')
+    Path(path).chmod(0o755)
+    return {
+        "exec": {"apiVersion": EXEC_VERSION, "command": "./plugin", "interactiveMode": "Never", **settings}
+    }
+
+
+def answering(bed, seconds=None, **status):
+    if seconds is not None:
+        status["expirationTimestamp"] = (
+            f"{datetime.fromtimestamp(time.time() + seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        )
+    answer = {"apiVersion": EXEC_VERSION, "kind": "ExecCredential", "status": status}
+    return f"cat {bed.file('answer', json.dumps(answer))}"
+
+
+def certificate_plugin(bed):
+    pair = {
+        "clientCertificateData": bed.plane.pem("client.crt"),
+        "clientKeyData": bed.plane.pem("client.key"),
+    }
+    return plugin(bed, answering(bed, **pair))
+
+
+def runs(bed):
+    return [json.loads(line) for line in (bed.folder / "runs").read_text().splitlines()]
+
+
+def token_file(bed):
+    bed.file("token", f"{bed.token}\n")
+    return {"tokenFile": "token"}
+
+
+def who(api):
+    reviews = Resource("selfsubjectreviews", "authentication.k8s.io")
+    return api.request("create", reviews, body={})["status"]["userInfo"]
+
+
+def connect(path, context=None):
+    return Api(lambda: load_credentials(path, context, {}))
+
+
+@pytest.mark.parametrize(
+    "user",
+    [
+        token_file,
+        client_certificate,
+        lambda bed: {
+            f"client-{k}": str(bed.plane.folder / f"client.{v}")
+            for k, v in (("certificate", "crt"), ("key", "key"))
+        },
+        lambda bed: {
+            "client-certificate": bed.file("both", "".join(map(bed.plane.pem, ("client.crt", "client.key"))))
+        },
+        certificate_plugin,
+        lambda bed: {"auth-provider": {"name": "gcp", "config": {"access-token": bed.token}}},
+    ],
+)
+def test_each_kind_of_user_works(bed, user):
+    bed.sync(KUBECONFIG=kubeconfig(bed, user(bed)))
+    assert bed.kube.labels("a") == {"team": "x"}
+
+
+AS_PYTHON_3_13 = """
+import sys, types, urllib3.util.ssl_
+urllib3.util.ssl_.sys = types.SimpleNamespace(**vars(sys) | {"version_info": max(sys.version_info[:2], (3, 13))})
+"""
+"""urllib3 turns the strict checks on by Python's version. This has it do so on any."""
+
+
+def python(bed, program, *args, **environment):
+    command = [sys.executable, "-c", program, *args]
+    settings = process_environment(bed.environment | environment)
+    return subprocess.run(command, env=settings, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("user", [token_file, client_certificate])
+def test_an_old_style_ca_is_accepted_as_by_kubectl_although_the_library_refuses_it(bed, user):
+    old = {"certificate-authority-data": bed.plane.inline("ca.crt"), "tls-server-name": "old.localhost"}
+    path = kubeconfig(bed, user(bed), old)
+    assert kubectl(path).returncode == 0
+    library = "import kubernetes.config as c; a = c.new_client_from_config(); a.call_api('GET', a.configuration.host)"
+    assert "CERTIFICATE_VERIFY_FAILED" in python(bed, AS_PYTHON_3_13 + library, KUBECONFIG=path).stderr
+
+    done = python(bed, AS_PYTHON_3_13 + "from labelprop.cli import main; main()", "sync", KUBECONFIG=path)
+    assert done.returncode == 0, done.stderr
+    assert bed.kube.labels("a") == {"team": "x"}
+
+
+def kubectl(path):
+    command = [tool("kubectl"), "--kubeconfig", path, "get", "--raw", "/version"]
+    return subprocess.run(command, env=process_environment({}), capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("user", [token_file, lambda bed: plugin(bed, answering(bed, token=bed.token))])
+def test_no_credential_is_sent_over_plain_http_as_with_kubectl(bed, user):
+    proxy = bed.enter_context(KubeProxy(bed.plane, tls=False))
+    path = kubeconfig(bed, user(bed), {"server": proxy.url})
+    kubectl(path)
+    assert proxy.authorizations == {None}
+
+    proxy.authorizations.clear()
+    proxy.fault = lambda *_: 401
+    result = bed.run("sync", KUBECONFIG=path)
+    assert proxy.authorizations == {None}
+    assert "none are sent to an http:// server" in result.err
+    assert not (bed.folder / "runs").exists()
+
+
+def test_a_plugin_beside_a_client_certificate_is_skipped_as_by_kubectl(bed):
+    path = kubeconfig(bed, client_certificate(bed) | plugin(bed, answering(bed, token=bed.token)))
+    assert kubectl(path).returncode == 0
+    assert who(connect(path))["username"] == "laptop"
+    assert not (bed.folder / "runs").exists()
+
+
+def test_a_redirect_is_not_followed(bed):
+    elsewhere, proxy = bed.proxy(), bed.proxy()
+    proxy.handle = lambda http: http.reply(307, b"", {"Location": elsewhere.url + http.path})
+    assert "with 307" in bed.run("sync").err
+    assert elsewhere.requests == []
+
+
+def oidc_login(bed, seconds=-60, **settings):
+    """An issuer, a kubeconfig whose ID token has that long to live, and the proxy that sees the tokens."""
+    issuer, proxy = bed.enter_context(Issuer(bed.plane)), bed.proxy()
+    config = {
+        "idp-issuer-url": issuer.url,
+        "idp-certificate-authority": bed.plane.ca,
+        "client-id": "laptop",
+        "id-token": issuer.id_token(seconds),
+        "refresh-token": issuer.refresh_token,
+    }
+    config = {key: value for key, value in (config | settings).items() if value}
+    proxy.sign_in = lambda header: f"Bearer {bed.token}" if issuer.accepts(header) else "Bearer expired"
+    user = {"auth-provider": {"name": "oidc", "config": config}}
+    return issuer, kubeconfig(bed, user, {"server": proxy.url})
+
+
+@pytest.mark.parametrize("settings", [{}, {"id-token": None}, {"id-token": SECRET}])
+def test_without_a_valid_oidc_token_it_asks_for_kubectl_and_leaves_the_kubeconfig_alone(bed, settings):
+    issuer, path = oidc_login(bed, **settings)
+    before = Path(path).read_text()
+    result = bed.run("plan", KUBECONFIG=path)
+    assert Path(path).read_text() == before
+    assert issuer.paths == []
+    assert result.code == 1
+    [line] = result.err.splitlines()
+    assert "Run `kubectl get nodes` once" in line
+    assert SECRET not in line
+
+
+def test_an_oidc_token_that_is_still_valid_is_used(bed):
+    issuer, path = oidc_login(bed, seconds=120)
+    bed.sync(KUBECONFIG=path)
+    assert bed.kube.labels("a") == {"team": "x"}
+    assert issuer.paths == []
+
+
+def test_a_running_process_takes_up_the_oidc_token_that_kubectl_has_renewed(bed, monkeypatch):
+    monkeypatch.setattr(session, "_PAUSE_AFTER_FAILURE", 0)
+    _, path = oidc_login(bed)
+    api = connect(path)
+    with pytest.raises(ApiFailure, match="OIDC token"):
+        who(api)
+    done = kubectl(path)
+    assert done.returncode == 0, done.stderr
+    assert who(api)["username"] == "labelprop"
+
+
+@pytest.mark.parametrize(
+    ("cluster", "words"),
+    [
+        (
+            lambda bed: {"certificate-authority-data": bed.plane.inline("stranger.crt")},
+            "self-signed certificate",
+        ),
+        (lambda bed: {"certificate-authority-data": None}, "self-signed certificate"),
+        (lambda bed: {"tls-server-name": "server"}, "Hostname mismatch"),
+    ],
+)
+def test_the_servers_certificate_is_still_verified(bed, cluster, words):
+    result = bed.run("sync", KUBECONFIG=kubeconfig(bed, {"token": bed.token}, cluster(bed)))
+    assert (result.code, bed.requests()) == (1, [])
+    assert words in result.err
+
+
+@pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
+def test_verification_can_be_switched_off(bed):
+    cluster = {"certificate-authority-data": None, "insecure-skip-tls-verify": True}
+    assert bed.sync(KUBECONFIG=kubeconfig(bed, {"token": bed.token}, cluster)).json["summary"]["matched"] == 1
+
+
+@pytest.mark.parametrize(
+    ("user", "ending"), [(client_certificate, signal.SIGTERM), (certificate_plugin, signal.SIGKILL)]
+)
+def test_no_private_key_is_ever_in_the_temporary_folder(bed, user, ending):
+    (temporary := bed.folder / "tmp").mkdir()
+    bed.hetzner.fault = lambda _: "hang"
+    process = bed.process("sync", KUBECONFIG=kubeconfig(bed, user(bed)), TMPDIR=str(temporary))
+    until(lambda: bed.hetzner.requests and bed.requests())
+    assert list(temporary.iterdir()) == []
+    process.send_signal(ending)
+    process.wait()
+    assert list(temporary.iterdir()) == []
+
+
+@pytest.mark.parametrize("seconds", [299, None])
+def test_a_plugin_runs_once_for_thirty_nodes(bed, seconds):
+    bed.fleet(29, {"lp.team": "x"})
+    bed.sync(KUBECONFIG=kubeconfig(bed, plugin(bed, answering(bed, seconds, token=bed.token))))
+    assert (len(bed.kube.having("team=x")), len(runs(bed))) == (30, 1)
+
+
+def test_a_plugin_gets_its_arguments_variables_and_cluster(bed):
+    script = f'test "$1 $WHO" = "a b me" && {answering(bed, token=bed.token)}'
+    user = plugin(bed, script, args=["a b"], env=[{"name": "WHO", "value": "me"}], provideClusterInfo=True)
+    extension = {"name": "client.authentication.k8s.io/exec", "extension": {"audience": 7}}
+    bed.sync(KUBECONFIG=kubeconfig(bed, user, {"extensions": [extension]}))
+    cluster = {
+        "server": bed.plane.url,
+        "certificate-authority-data": bed.plane.inline("apiserver.crt"),
+        "config": {"audience": 7},
+    }
+    assert [run["spec"] for run in runs(bed)] == [{"interactive": False, "cluster": cluster}]
+
+
+@pytest.mark.parametrize(
+    ("user", "words"),
+    [
+        (
+            lambda bed: plugin(bed, "echo 'SSO session\nexpired' >&2; exit 3"),
+            "exit code 3: SSO session expired",
+        ),
+        (lambda bed: plugin(bed, f"echo {SECRET}"), "its output is not JSON"),
+        (lambda bed: plugin(bed, answering(bed)), 'neither "token" nor'),
+        (lambda bed: plugin(bed, answering(bed, token=SECRET), apiVersion="v0"), '"apiVersion" must be "v0"'),
+        (
+            lambda bed: plugin(bed, "", command="./gone", installHint="brew\ninstall it"),
+            "directory. brew install it",
+        ),
+    ],
+)
+def test_a_failing_plugin_gives_its_own_error_and_no_request_is_sent(bed, user, words):
+    proxy = bed.proxy()
+    result = bed.run("sync", KUBECONFIG=kubeconfig(bed, user(bed), {"server": proxy.url}))
+    [line] = result.err.splitlines()
+    assert (result.code, proxy.requests, SECRET in line) == (1, [], False)
+    assert words in line
+
+
+def test_a_plugin_that_hangs_is_given_up(bed, monkeypatch):
+    monkeypatch.setattr(plugins, "UNATTENDED_SECONDS", 0.2)
+    assert "gave no answer" in bed.run("sync", KUBECONFIG=kubeconfig(bed, plugin(bed, "exec sleep 600"))).err
+
+
+def test_a_plugin_runs_again_when_its_token_expires(bed, monkeypatch):
+    api = connect(kubeconfig(bed, plugin(bed, answering(bed, 300, token=bed.token))))
+    answering(bed, 900, token=bed.plane.tokens["limited"])
+    assert who(api)["username"] == "labelprop"
+    later = time.time() + 300
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert ([who(api)["username"] for _ in range(3)], len(runs(bed))) == (["limited"] * 3, 2)
+
+
+def test_a_token_that_stops_working_is_renewed_and_the_request_goes_through(bed):
+    proxy = bed.proxy()
+    api = connect(kubeconfig(bed, plugin(bed, answering(bed, token=bed.token)), {"server": proxy.url}))
+    assert who(api)["username"] == "labelprop"
+    answering(bed, token=bed.plane.tokens["limited"])
+    proxy.fault = lambda *_: 401 if len(proxy.requests) == 2 else None
+    assert (who(api)["username"], len(runs(bed))) == ("limited", 2)
+
+
+def test_renewing_never_follows_the_kubeconfig_to_another_cluster(bed):
+    first, second = bed.proxy(), bed.proxy()
+    api = connect(kubeconfig(bed, {"token": bed.token}, {"server": first.url}))
+    who(api)
+    kubeconfig(bed, {"token": bed.token}, {"server": second.url})
+    first.fault = lambda *_: 401 if len(first.requests) == 2 else None
+    who(api)
+    assert (len(first.requests), second.requests) == (3, [])
+
+
+@pytest.mark.parametrize(
+    ("authority", "words"),
+    [("apiserver.crt", "Tunnel connection failed"), ("stranger.crt", "self-signed certificate")],
+)
+def test_the_kubeconfigs_ca_may_have_signed_its_proxy_too(bed, authority, words):
+    """The API server stands in for the proxy. Its refusal to tunnel shows that the handshake passed."""
+    cluster = {"proxy-url": bed.plane.url, "certificate-authority-data": bed.plane.inline(authority)}
+    assert words in bed.run("sync", KUBECONFIG=kubeconfig(bed, {"token": bed.token}, cluster)).err
+
+
+def pod_variables(bed):
+    port = bed.plane.url.rpartition(":")[2]
+    return {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": port, "HOME": str(bed.folder)}
+
+
+def test_a_pod_follows_its_rotated_token(bed, monkeypatch):
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", bed.file("token", bed.token))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", bed.plane.ca)
+    api = Api(lambda: load_credentials(None, None, pod_variables(bed)))
+    assert who(api)["username"] == "labelprop"
+
+    bed.file("token", bed.plane.tokens["limited"])
+    in_a_minute = SimpleNamespace(now=lambda: datetime.now() + timedelta(seconds=61))
+    monkeypatch.setattr(incluster_config, "datetime", SimpleNamespace(datetime=in_a_minute))
+    assert who(api)["username"] == "limited"
+
+
+IN_A_READ_ONLY_POD = """
+import os, sys
+
+def read_only(event, args):
+    if event == "os.mkdir" or (event == "open" and isinstance(args[0], str) and args[2] & (os.O_WRONLY | os.O_RDWR)):
+        os.write(2, f"tried to write {args[0]}\\n".encode())
+        raise OSError(30, "Read-only file system")
+
+sys.dont_write_bytecode = True
+sys.addaudithook(read_only)
+from kubernetes.config import incluster_config
+incluster_config.SERVICE_TOKEN_FILENAME = os.environ["TOKEN"]
+incluster_config.SERVICE_CERT_FILENAME = os.environ["CA"]
+"""
+"""Permissions do not stop root, and a mount needs root. So this refuses every write from inside the process."""
+
+
+def test_a_pod_needs_no_writable_folder(bed):
+    pod = pod_variables(bed) | {"KUBECONFIG": None, "TOKEN": bed.file("token", bed.token), "CA": bed.plane.ca}
+    control = python(bed, IN_A_READ_ONLY_POD + "import tempfile; tempfile.mkstemp()", **pod)
+    assert "No usable temporary directory" in control.stderr
+
+    done = python(bed, IN_A_READ_ONLY_POD + "from labelprop.cli import main; main()", "sync", **pod)
+    assert done.returncode == 0, done.stderr
+    assert "tried to write" not in done.stderr
+    assert bed.kube.labels("a") == {"team": "x"}
+
+
+def test_a_context_that_impersonates_acts_as_that_user(bed):
+    user = {
+        "token": bed.token,
+        "as": "zoë",
+        "as-groups": ["a", "b"],
+        "as-user-extra": {"x.io/why": ["drill"]},
+    }
+    expected = {
+        "username": "zoë",
+        "groups": ["a", "b", "system:authenticated"],
+        "extra": {"x.io/why": ["drill"]},
+    }
+    assert who(connect(kubeconfig(bed, user))) == expected
+
+
+def test_of_several_files_the_first_wins_as_in_kubectl(bed):
+    first = kubeconfig(bed, {"token": bed.token})
+    paths = os.pathsep.join(
+        ["/nonexistent", bed.file("empty", ""), first, bed.plane.kubeconfig(bed.plane.tokens["limited"])]
+    )
+    assert [who(connect(paths, context))["username"] for context in (None, "test")] == [
+        "labelprop",
+        "limited",
+    ]
+
+
+def test_a_kubeconfig_reads_the_same_however_it_was_saved(bed, save):
+    text = kubeconfig_text(bed, client_certificate(bed))
+    saved = {way: as_saved(text) for way, as_saved in SAVED_AS.items()}
+    saved["JSON with tabs"] = json.dumps(yaml.safe_load(text), indent="\t")
+    users = {way: who(connect(str(save(content))))["username"] for way, content in saved.items()}
+    assert users == dict.fromkeys(saved, "laptop")
+
+
+def test_a_bad_kubeconfig_gets_one_line_that_quotes_no_credential(bed):
+    good = kubeconfig_text(bed, {"token": SECRET})
+    mismatched = client_certificate(bed) | {"client-key-data": bed.plane.inline("ca.key")}
+    cases = {
+        'there is no context "prd". Did you mean "prod"?': good.replace("context: prod", "context: prd"),
+        "no context is current": good.replace("current-context: prod", ""),
+        'there is no user "you"': good.replace("user: me", "user: you"),
+        "several YAML documents": f"{good}---\n{good}",
+        "Indent with spaces": f"users:\n- user:\n\ttoken: {SECRET}\n",
+        "Remove the Markdown fence": f"```yaml\n{good}```\n",
+        "U+00A0": f"token:\u00a0{SECRET}\n{good}",
+        "nests deeper than the limit": "[" * 100_000,
+        "a character that cannot be sent": kubeconfig_text(bed, {"token": f"{SECRET}\nmore"}),
+        '"token" must be a string': kubeconfig_text(bed, {"token": [SECRET]}),
+        "gone: cannot read the file": kubeconfig_text(bed, {"tokenFile": "gone"}),
+        '"client-key-data" must be PEM text in base64': kubeconfig_text(
+            bed, {"client-key-data": f"-{SECRET}"}
+        ),
+        "must be a matching pair": kubeconfig_text(bed, mismatched),
+        "is not a PEM certificate": kubeconfig_text(bed, {}, {"certificate-authority-data": "YWJj"}),
+        '"server" must be a URL': kubeconfig_text(bed, {}, {"server": "https://127.0.0.1:port"}),
+    }
+    for words, text in cases.items():
+        result = bed.run("sync", KUBECONFIG=bed.file("kubeconfig", text))
+        [line] = result.err.splitlines()
+        assert (result.code, words in line, SECRET in line) == (2, True, False), line
+
+
+@pytest.mark.parametrize(
+    ("bundle", "words"),
+    [
+        ("apiserver.crt", "a 401 reply"),
+        (None, "self-signed certificate"),
+        ("openssl.cnf", "no readable file"),
+    ],
+)
+def test_hetzners_certificate_is_verified_against_the_usual_bundle(bed, bundle, words):
+    """The API server stands in, since the simulator has no TLS. Its refusal shows that the handshake passed."""
+    trust = {"REQUESTS_CA_BUNDLE": bundle and str(bed.plane.folder / bundle), "CURL_CA_BUNDLE": None}
+    assert words in bed.run("sync", HCLOUD_ENDPOINT=bed.plane.url, **trust).err
