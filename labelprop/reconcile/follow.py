@@ -22,7 +22,8 @@ def follow(world: World, plan: Plan, seen: Snapshot) -> tuple[Plan, Snapshot]:
     can_look = seen.services and world.spending.has_token and not (seen.fleet.failure or world.stop.is_set())
     if not (seen.config.follow_targets and is_called_for and can_look):
         return plan, seen
-    if seen.balancers is None:
+    # HCCM may have acted on our writes already. A needless prompt would look landed while it is on its way.
+    if seen.balancers is None or any(node_plan.applied for node_plan in plan.nodes):
         seen = world.read_balancers(seen, Purpose.SPARE)
     if seen.balancers and seen.balancers.failure:
         return plan.amend(

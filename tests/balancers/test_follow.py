@@ -143,3 +143,16 @@ def test_a_prompt_that_is_dated_in_the_future_delays_nothing(bed, hccm):
     hccm.deaf = False
     hccm.balancers["web"].targets.clear()
     assert (bed.sync().reasons, hccm.targets("web")) == ([], ["a"])
+
+
+def test_no_prompt_goes_by_targets_that_were_read_before_the_writes(bed, hccm):
+    """The targets would show such a prompt before it had landed, so a `drain` would confirm too soon."""
+    bed.servers["b"].labels = {}
+
+    def hccm_acts_for_another_reason(method, path):
+        if method == "PATCH" and "/nodes/" in path:
+            hccm.balancers["web"].targets.discard(bed.servers["b"].id)
+
+    bed.proxy().fault = hccm_acts_for_another_reason
+    bed.sync()
+    assert (hccm.targets("web"), bed.writes("services")) == (["a"], [])
