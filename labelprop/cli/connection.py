@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,8 @@ from labelprop.hetzner.api import Hetzner
 from labelprop.hetzner.token import find_project
 from labelprop.kube.api import Api
 from labelprop.kube.cluster import Cluster
-from labelprop.kube.credentials import load_credentials
 from labelprop.kube.installation import find_installation
+from labelprop.kube.login import Session
 from labelprop.model.approvals import Approval
 from labelprop.model.config import Config
 from labelprop.model.installation import Installation
@@ -53,7 +53,7 @@ class Connection:
             raise BadInput(
                 f"{quote(self.namespace)} is no namespace's name. Check --namespace or LABELPROP_NAMESPACE."
             )
-        return Api(partial(load_credentials, self.kubeconfig, self.context, os.environ))
+        return Api(Session(self.kubeconfig, self.context, os.environ))
 
     @cached_property
     def cluster(self) -> Cluster:

@@ -4,7 +4,6 @@ That is the library's one call that shows the rate-limit headers, and it gives p
 memory than its typed clients on a large project.
 """
 
-import os
 import time
 from collections.abc import Callable, Mapping
 from typing import TypeVar
@@ -12,14 +11,13 @@ from typing import TypeVar
 import hcloud
 from loguru import logger
 from requests import PreparedRequest, Response
-from requests.utils import should_bypass_proxies
 
 from labelprop import __version__
 from labelprop.model.budget import Meter, Quota
 from labelprop.model.problems import ApiFailure, BadInput
 from labelprop.model.text import printable
 from labelprop.transport.retry import retry_after, root_cause
-from labelprop.transport.settings import ca_bundle, proxy_for, resolving_names, route
+from labelprop.transport.settings import proxy_for, route
 from labelprop.transport.shapes import Json, WrongShape, field
 
 _TRANSIENT = frozenset({409, 423, 429, 500, 502, 503, 504})
@@ -41,9 +39,7 @@ class Client:
     def __init__(self, token: Callable[[], str], endpoint: str, timeout: float, token_origin: str) -> None:
         self._token = token
         self._token_origin = token_origin
-        self._proxy = proxy_for(endpoint, os.environ, should_bypass_proxies)
-        self._route = route(endpoint, self._proxy)
-        self._bundle = ca_bundle(os.environ) if endpoint.lower().startswith("https:") else True
+        self._route = route(endpoint, proxy_for(endpoint))
         self._hcloud = hcloud.Client(token(), endpoint, "labelprop", __version__, timeout=timeout)
         self.quota: Quota | None = None
         """What the last reply said of the project's request limit."""
@@ -72,9 +68,6 @@ class Client:
                 json=body,
                 auth=_authorize_once(token),
                 hooks={"response": lambda reply, **_: self._check(reply, what, token)},
-                # None overrides the environment, which `proxy_for` has read already.
-                proxies=dict.fromkeys(("http", "https", "all"), resolving_names(self._proxy) or None),
-                verify=self._bundle,
             )
         except (
             hcloud.APIException,

@@ -1,14 +1,19 @@
-"""Where the Hetzner token, and the endpoint that goes with it, come from."""
+"""Where the Hetzner token, and the endpoint that goes with it, come from. No message quotes a token."""
 
+import os
+import re
+import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from loguru import logger
 
-from labelprop.files.text import read_text
+from labelprop.files.text import MIB, read_text
 from labelprop.model.problems import BadInput
+from labelprop.model.text import printable, quote, some
 from labelprop.transport.settings import is_url
+from labelprop.transport.shapes import Json, WrongShape, field
 
 ENDPOINT = "https://api.hetzner.cloud/v1"
 VARIABLES = "HCLOUD_TOKEN or HCLOUD_TOKEN_FILE"
@@ -23,23 +28,29 @@ class Project:
     """Where the token came from, for messages."""
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class Context:
+    """A login of the hcloud CLI."""
+
+    place: str
+    """Its name and file, for messages."""
+    token: str
+    endpoint: str
+
+
 def find_project(environ: Mapping[str, str]) -> Project:
     """The hcloud CLI's file is not even read when a variable gives the token, so its endpoint never gets that one."""
     endpoint = environ.get("HCLOUD_ENDPOINT", "")
-    if not (environ.get("HCLOUD_TOKEN", "").strip() or environ.get("HCLOUD_TOKEN_FILE")):
-        from labelprop.hetzner.cli_context import active_context
-
-        if context := active_context(environ):
-            token = _checked(context.token, context.place)
-            if context.endpoint and not endpoint:
-                endpoint = checked_endpoint(context.endpoint, f"the endpoint of {context.place}")
-            elif context.endpoint and context.endpoint != endpoint:  # As in the hcloud CLI.
-                logger.warning(
-                    "HCLOUD_ENDPOINT replaces the context's own endpoint. Unset it if that is not meant."
-                )
-            logger.info("using {}.", context.place)
-            return Project(lambda: token, endpoint or ENDPOINT, context.place)
-    return Project(token_source(environ), endpoint or ENDPOINT)
+    is_given = environ.get("HCLOUD_TOKEN", "").strip() or environ.get("HCLOUD_TOKEN_FILE")
+    if is_given or not (context := _active_context(environ)):
+        return Project(_token_source(environ), endpoint or ENDPOINT)
+    token = _checked(context.token, context.place)
+    if context.endpoint and not endpoint:
+        endpoint = checked_endpoint(context.endpoint, f"the endpoint of {context.place}")
+    elif context.endpoint and context.endpoint != endpoint:  # As in the hcloud CLI.
+        logger.warning("HCLOUD_ENDPOINT replaces the context's own endpoint. Unset it if that is not meant.")
+    logger.info("using {}.", context.place)
+    return Project(lambda: token, endpoint or ENDPOINT, context.place)
 
 
 def checked_endpoint(endpoint: str, place: str = "HCLOUD_ENDPOINT") -> str:
@@ -48,7 +59,7 @@ def checked_endpoint(endpoint: str, place: str = "HCLOUD_ENDPOINT") -> str:
     return endpoint.strip().rstrip("/")
 
 
-def token_source(environ: Mapping[str, str]) -> Callable[[], str]:
+def _token_source(environ: Mapping[str, str]) -> Callable[[], str]:
     """A file is read anew on every call, so that a rotated token needs no restart."""
     given = environ.get("HCLOUD_TOKEN", "")
     path = environ.get("HCLOUD_TOKEN_FILE", "")
@@ -74,3 +85,58 @@ def _checked(text: str, place: str) -> str:
     if not (token.isascii() and token.isprintable()) or any(character in token for character in " \"'"):
         raise BadInput(f"{place}: give the token alone, with no quotes, spaces, comments or further lines.")
     return token
+
+
+def _active_context(environ: Mapping[str, str]) -> Context | None:
+    """None when the CLI has never been logged in, and no variable says that it should have been."""
+    given = environ.get("HCLOUD_CONFIG", "")
+    asked = environ.get("HCLOUD_CONTEXT", "")
+    home = environ.get("HOME") or os.path.expanduser("~")  # noqa: PTH111
+    path = Path(given or Path(home, ".config", "hcloud", "cli.toml"))
+    file = _masked(str(path))
+    if not os.access(path, os.F_OK):
+        if given or asked:
+            raise BadInput(
+                f"there is no Hetzner token, and the hcloud CLI's config {file} does not exist. "
+                "Set HCLOUD_TOKEN, or check HCLOUD_CONFIG and HCLOUD_CONTEXT."
+            )
+        return None
+    try:
+        return _choose(tomllib.loads(read_text(path.absolute(), MIB, file)), asked, file)
+    except (tomllib.TOMLDecodeError, WrongShape, RecursionError) as error:
+        raise BadInput(
+            f"{file}: this is not the hcloud CLI's config: {_masked(str(error))}. Check it with `hcloud context list`."
+        ) from None
+
+
+def _choose(document: Json, asked: str, file: str) -> Context | None:
+    contexts = field(document, "contexts", list, [])
+    names = [field(raw, "name", str) for raw in contexts]
+    name = asked or field(document, "active_context", str, "")
+    if not (name or names):
+        return None
+    if name not in names:
+        source = "HCLOUD_CONTEXT" if asked else "active_context"
+        cause = (
+            f"{source} is {quote(_masked(name))}, and there is no such context"
+            if name
+            else "no context is active"
+        )
+        choices = f"use` with one of: {_masked(some(names))}" if names else "create NAME`"
+        raise BadInput(f"{file}: {cause}. Set HCLOUD_TOKEN, or run `hcloud context {choices}.")
+    place = f"the hcloud CLI's context {quote(_masked(name))} in {file}"
+    if names.count(name) > 1:
+        raise BadInput(f"{place} is there twice, and they may be different projects. Remove or rename one.")
+    chosen = contexts[names.index(name)]
+    if not (token := field(chosen, "token", str, "")).strip():
+        raise BadInput(f"{place} has no token. Set HCLOUD_TOKEN, or create the context again.")
+    # A preference of the context wins over one for the whole file.
+    own, shared = (
+        field(field(raw, "preferences", dict, {}), "endpoint", str, "") for raw in (chosen, document)
+    )
+    return Context(place, token, own or shared)
+
+
+def _masked(text: str) -> str:
+    """People paste a token, which is 64 letters and digits, where a name or a path belongs."""
+    return printable(re.sub(r"[A-Za-z0-9]{48,}", "[token]", text))

@@ -16,8 +16,7 @@ import urllib3
 from kubernetes.client.exceptions import ApiException
 from kubernetes.config import ConfigException
 
-from labelprop.kube.login.client import Access, Login
-from labelprop.kube.login.session import Session
+from labelprop.kube.login import Login, Session
 from labelprop.model.problems import ApiFailure, NoRight
 from labelprop.model.text import printable
 from labelprop.transport.retry import ATTEMPTS, retry_after, root_cause, with_retries
@@ -36,15 +35,15 @@ PAGE_SIZE = 250
 _METHODS = {"create": "POST", "patch": "PATCH", "update": "PUT", "delete": "DELETE"}
 _SAME_TIME = 3
 """A Date header has whole seconds and takes a while to arrive, so a smaller difference means nothing."""
-_NOT_ACCEPTED = "Kubernetes does not accept our credentials. Check the kubeconfig or service account token."
+_NOT_ACCEPTED = (
+    "Kubernetes does not accept our credentials. Check the kubeconfig or service account token. "
+    "`kubectl get nodes` renews an expired OIDC token."
+)
 _NOT_SENT = (
     "Kubernetes wants credentials, and none are sent to an http:// server. Use https:// in the kubeconfig."
 )
-_NETWORK_ERRORS = (
-    urllib3.exceptions.HTTPError,
-    OSError,
-    ApiException,
-)  # The last is how it reports TLS errors.
+# The package reports a TLS error as an ApiException.
+_NETWORK_ERRORS = (urllib3.exceptions.HTTPError, OSError, ApiException)
 
 Query = Mapping[str, str | int]
 
@@ -64,8 +63,8 @@ class Resource:
 
 
 class Api:
-    def __init__(self, credentials: Callable[[], Access], timeout: float = TIMEOUT) -> None:
-        self._session = Session(credentials)
+    def __init__(self, session: Session, timeout: float = TIMEOUT) -> None:
+        self._session = session
         self._timeout = timeout
         self._date: tuple[str, float] = ("", 0)
 
@@ -150,7 +149,7 @@ class Api:
             reply = _send(login, method, quote(resource.path(name)), query, headers, body, timeout)
             self._date = (reply.headers.get("Date", ""), time.time())
             try:
-                if reply.status == 401 and self._session.route.startswith("http:"):
+                if reply.status == 401 and login.route.startswith("http:"):
                     raise ApiFailure(_NOT_SENT, 401)
                 if reply.status == 401:
                     login.refused = True
@@ -168,7 +167,7 @@ class Api:
                 reply.release_conn()
         except _NETWORK_ERRORS as error:
             raise ApiFailure(
-                f"cannot reach the Kubernetes API at {self._session.route}: {root_cause(error)}. "
+                f"cannot reach the Kubernetes API at {login.route}: {root_cause(error)}. "
                 "Check the network and the kubeconfig.",
                 transient=True,
             ) from None

@@ -79,14 +79,9 @@ ACTIVE = 'active_context = "prod"\n'
     ("text", "variables", "words"),
     [
         ("", {}, "there is no Hetzner token"),
-        (f"{ACTIVE}[[contexts]]\ntoken = {TOKEN}\n", {}, "cli.toml:3: this is not valid TOML"),
-        (f"[{TOKEN}]\n[{TOKEN}]\n", {}, "cli.toml:2: this is not valid TOML"),
+        (f"{ACTIVE}[[contexts]]\ntoken = {TOKEN}\n", {}, "(at line 3, column 9)"),
+        (f"[{TOKEN}]\n[{TOKEN}]\n", {}, "(at line 2, "),
         (f'{ACTIVE}contexts = "{TOKEN}"', {}, '"contexts" must be a list'),
-        (
-            ACTIVE.replace(" ", "\u00a0"),
-            {},
-            "cli.toml:1: this is not valid TOML. Replace the character U+00A0",
-        ),
         (context("prod", TOKEN), {}, "no context is active"),
         (ACTIVE + context(TOKEN, "prod"), {}, 'active_context is "prod", and there is no such context'),
         (ACTIVE + context("prod", TOKEN), {"HCLOUD_CONTEXT": TOKEN}, "one of: prod"),

@@ -1,0 +1,326 @@
+"""Logs in to Kubernetes with the `kubernetes` package's loaders: by a kubeconfig, or else as the pod.
+
+The rest of this module guards against the places where the package is less safe than kubectl. Its errors about a
+kubeconfig can hold a whole user entry, token included, so no message here quotes them.
+"""
+
+# The package's loaders have no type hints.
+# mypy: allow-untyped-calls
+
+import base64
+import os
+import ssl
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from math import inf
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote as percent_encoded
+
+import yaml
+from kubernetes.client.api_client import ApiClient
+from kubernetes.client.configuration import Configuration
+from kubernetes.config import ConfigException, incluster_config, load_kube_config_from_dict
+from kubernetes.config.exec_provider import ExecProvider
+from kubernetes.config.kube_config import ConfigNode, FileOrData, KubeConfigMerger
+from requests.utils import get_auth_from_url
+from urllib3.util import create_urllib3_context, make_headers
+
+from labelprop import __version__
+from labelprop.files.text import MIB, read_text
+from labelprop.model.problems import ApiFailure, BadInput, Failure
+from labelprop.model.text import did_you_mean, printable, quote
+from labelprop.transport.settings import is_url, proxy_for, route
+from labelprop.transport.shapes import Json, WrongShape, field
+
+_POOL_SIZE = 16
+_TOKEN_FILE_SECONDS = 60
+"""kubectl reads a `tokenFile` again this often."""
+_MARGIN = 10
+"""A plugin's credentials are renewed this long before they expire. They also last this long, even by a wrong clock."""
+_PAUSE_AFTER_FAILURE = 5
+"""So that threads which wait together do not each run a failing plugin."""
+_WRONG_SHAPE = (
+    ConfigException,
+    yaml.YAMLError,
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    RecursionError,
+)
+
+
+@dataclass(slots=True, repr=False)
+class Login:
+    """A client with one set of credentials, and what the API server has made of them."""
+
+    client: ApiClient
+    route: str
+    expires: float = inf
+    """In seconds since the epoch, since a monotonic clock stops while a laptop sleeps."""
+    headers: tuple[tuple[str, str], ...] = ()
+    accepted: bool = False
+    refused: bool = False
+
+
+class Session:
+    """Keeps one login fresh for every thread. The kubeconfig is read once, so the cluster never changes."""
+
+    def __init__(self, kubeconfig: str | None, context: str | None, environ: Mapping[str, str]) -> None:
+        default = Path(environ.get("HOME", "/"), ".kube", "config")
+        paths = (
+            kubeconfig or environ.get("KUBECONFIG") or (str(default) if os.access(default, os.F_OK) else "")
+        )
+        if paths:
+            self._log_in = partial(_log_in_as_user, paths, *_read_context(paths, context))
+        elif "KUBERNETES_SERVICE_HOST" in environ and not context:
+            self._log_in = partial(_log_in_as_pod, environ)
+        else:
+            raise BadInput(
+                "there is no kubeconfig, and this is not a pod. Pass --kubeconfig FILE, or set KUBECONFIG."
+            )
+        self._login = self._log_in()  # Now, so that a plugin can prompt before any progress bar is drawn.
+        self._lock = threading.Lock()
+        self._failure = ""
+        self._paused_until = -inf
+
+    def login(self) -> Login:
+        """Raises rather than let a request go without its credentials."""
+        with self._lock:
+            if time.monotonic() < self._paused_until:
+                raise ApiFailure(self._failure)
+            if self._login.refused or time.time() >= self._login.expires:
+                try:
+                    self._login = self._log_in()
+                except Failure as failure:
+                    self._failure = str(failure)
+                    self._paused_until = time.monotonic() + _PAUSE_AFTER_FAILURE
+                    raise ApiFailure(self._failure) from None
+            return self._login
+
+
+def _log_in_as_pod(environ: Mapping[str, str]) -> Login:
+    """The package reads the token file again every minute, so this login never expires."""
+    authority = incluster_config.SERVICE_CERT_FILENAME
+    loader = incluster_config.InClusterConfigLoader(
+        incluster_config.SERVICE_TOKEN_FILENAME, authority, environ=environ
+    )
+    configuration = Configuration(proxy="")
+    try:
+        loader.load_and_set(configuration)
+        return _connect(configuration, _tls(Path(authority).read_bytes()))
+    except (ConfigException, OSError, ValueError) as error:
+        raise BadInput(
+            f"cannot use the pod's service account: {str(error).rstrip('.')}. "
+            "Check automountServiceAccountToken, or set KUBECONFIG."
+        ) from None
+
+
+def _read_context(paths: str, context: str | None) -> tuple[ConfigNode, ConfigNode]:
+    """The cluster and the user of that context, or of the current one."""
+
+    def find(kind: str, name: object) -> ConfigNode:
+        entries = {str(entry["name"]): entry for entry in merged.config.value[f"{kind}s"]}
+        if (entry := entries.get(str(name))) is None:  # The package would go on without a missing user.
+            hint = did_you_mean(str(name), entries)
+            raise BadInput(f"{printable(paths)}: there is no {kind} {quote(str(name))}.{hint}")
+        settings = field(entry.value, kind, dict, {})
+        return ConfigNode(kind, {key: value for key, value in settings.items() if value}, entry.path)
+
+    with _as_bad_input(paths):
+        merged: Any = KubeConfigMerger(paths)
+        if not merged.paths:
+            raise BadInput(
+                f"{printable(paths)}: there is no such kubeconfig. Check --kubeconfig or KUBECONFIG."
+            )
+        # The package takes the last file's current context, and so another cluster than kubectl.
+        current = (document.get("current-context") for document in merged.config_files.values())
+        if not (name := context or next(filter(None, current), "")):
+            raise BadInput(f"{printable(paths)}: no context is current. Pass --context.")
+        chosen = find("context", name).value
+        cluster = find("cluster", chosen["cluster"])
+        # The package would send a token over plain HTTP. kubectl sends none, and runs no plugin to get one.
+        if "user" in chosen and cluster["server"].lower().startswith("https://"):
+            return cluster, find("user", chosen["user"])
+        # `kubectl proxy` adds its own credentials, so `as` still counts.
+        user = merged.config["users"].get_with_name(chosen.get("user"), safe=True)
+        settings = field(user.value, "user", dict, {}) if user else {}
+        names = {key: value for key, value in settings.items() if key.partition("-")[0] == "as"}
+        return cluster, ConfigNode("user", names, cluster.path)
+
+
+def _log_in_as_user(paths: str, cluster: ConfigNode, user: ConfigNode) -> Login:
+    with _as_bad_input(paths):
+        certificate = _pem(user, "client-certificate")
+        key = _pem(user, "client-key")
+        token, expires = _stored_token(user)
+        if "exec" in user and not (token or certificate):
+            token, certificate, key, expires = _run_plugin(user, cluster)
+        if not (token.isascii() and token.isprintable()):
+            raise WrongShape("the token has a character that cannot be sent")
+
+        # The loader is shown no certificate or key, because it would copy them to the temporary folder.
+        address = {k: v for k, v in cluster.value.items() if not k.startswith("certificate-authority")}
+        password = {k: v for k, v in user.value.items() if k in ("username", "password")}
+        document = {
+            "clusters": [{"name": "ours", "cluster": address}],
+            "users": [{"name": "ours", "user": {"token": token, **password}}],
+            "contexts": [{"name": "ours", "context": {"cluster": "ours", "user": "ours"}}],
+        }
+        configuration = Configuration(proxy="")
+        load_kube_config_from_dict(document, "ours", configuration)
+        configuration.refresh_api_key_hook = None  # `Session` renews credentials.
+        verify = not field(address, "insecure-skip-tls-verify", bool, False)
+        tls = _tls(_pem(cluster, "certificate-authority"), certificate, key, verify=verify)
+        return _connect(configuration, tls, expires, _impersonation(user.value))
+
+
+@contextmanager
+def _as_bad_input(paths: str) -> Iterator[None]:
+    place = printable(paths)
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"{place}: cannot read it, or a file that it names: {error.strerror}.") from None
+    except _WRONG_SHAPE as error:
+        if mark := getattr(error, "problem_mark", None):
+            place = f"{printable(mark.name)}:{mark.line + 1}"
+        cause = f": {error}" if isinstance(error, WrongShape) else ""
+        raise BadInput(
+            f"{place}: this is not a valid kubeconfig{cause}. Check it with `kubectl config view`."
+        ) from None
+
+
+def _folder(entry: ConfigNode) -> Path:
+    """A relative path starts at the kubeconfig that names it."""
+    return Path(entry.path).absolute().parent
+
+
+def _pem(entry: ConfigNode, key: str) -> bytes:
+    return base64.b64decode(FileOrData(entry, key, file_base_path=_folder(entry)).as_data() or "")
+
+
+def _stored_token(user: ConfigNode) -> tuple[str, float]:
+    """The token that the kubeconfig gives, if any, and when to read it again."""
+    if "token" in user:
+        return field(user.value, "token", str).strip(), inf
+    if "tokenFile" in user:  # The package would read it only once, and send its last newline.
+        if not (token := read_text(_folder(user) / user["tokenFile"], MIB).strip()):
+            raise WrongShape("its tokenFile is empty")
+        return token, time.time() + _TOKEN_FILE_SECONDS
+    if "auth-provider" in user:
+        # The package would spend the refresh token. An issuer may accept that only once, which logs kubectl out.
+        provider = user["auth-provider"].value
+        if provider["name"] != "oidc":
+            raise WrongShape("of the auth-providers, only oidc is supported, so use an exec plugin")
+        if not (token := field(provider["config"], "id-token", str, "")):
+            raise ApiFailure("the kubeconfig has no OIDC token. Run `kubectl get nodes` once, and try again.")
+        return token, inf
+    return "", inf
+
+
+def _run_plugin(user: ConfigNode, cluster: ConfigNode) -> tuple[str, bytes, bytes, float]:
+    """A token, a certificate, its key, and their expiry. The loader would hide a failure and go on anonymously."""
+    name = f"the kubeconfig's credential plugin {quote(user['exec']['command'])}"
+    try:
+        status = ExecProvider(user["exec"], _folder(user), cluster).run()
+        token = field(status, "token", str, "").strip()
+        certificate = field(status, "clientCertificateData", str, "")
+        key = field(status, "clientKeyData", str, "")
+        stamp = field(status, "expirationTimestamp", str, "")
+        expires = datetime.fromisoformat(stamp).timestamp() if stamp else inf
+        if token or certificate:
+            return token, certificate.encode(), key.encode(), max(expires - _MARGIN, time.time() + _MARGIN)
+        cause = "it gave no token or certificate"
+    except (ConfigException, OSError) as error:  # These quote its standard error, and never its output.
+        cause = printable(" ".join(str(error).split())[-1000:]).rstrip(".")
+    except _WRONG_SHAPE:
+        cause = "its output is not an ExecCredential"
+    raise ApiFailure(f"{name} failed: {cause}. Log in again, or fix the plugin.")
+
+
+def _impersonation(user: Json) -> tuple[tuple[str, str], ...]:
+    """The package ignores `as`, and so would act with more rights than the context was meant to have."""
+    headers = [
+        ("Impersonate-User", field(user, "as", str, "")),
+        ("Impersonate-Uid", field(user, "as-uid", str, "")),
+    ]
+    headers += [("Impersonate-Group", str(group)) for group in field(user, "as-groups", list, [])]
+    extra = field(user, "as-user-extra", dict, {})
+    for key in extra:
+        name = f"Impersonate-Extra-{percent_encoded(str(key), safe='')}"
+        headers += [(name, str(value)) for value in field(extra, key, list)]
+    return tuple((name, value.encode().decode("latin-1")) for name, value in headers if value)
+
+
+def _connect(
+    configuration: Configuration,
+    tls: ssl.SSLContext,
+    expires: float = inf,
+    headers: tuple[tuple[str, str], ...] = (),
+) -> Login:
+    if not is_url(configuration.host):
+        raise WrongShape('"server" must be a URL such as https://HOST:6443')
+    proxy = proxy_for(configuration.host, configuration.proxy)
+    configuration.proxy = proxy.replace(
+        "socks5://", "socks5h://"
+    )  # A private name may resolve only at the proxy.
+    configuration.no_proxy = ""  # The package would let NO_PROXY override a kubeconfig's `proxy-url`.
+    if proxy.startswith("http") and any(account := get_auth_from_url(proxy)):  # The package ignores these.
+        configuration.proxy_headers = make_headers(proxy_basic_auth=":".join(account))
+    configuration.retries = False  # `retry.py` decides. This also keeps urllib3 from following a redirect.
+    configuration.connection_pool_maxsize = _POOL_SIZE
+    client = ApiClient(configuration)
+    client.user_agent = f"labelprop/{__version__}"
+    if configuration.host.lower().startswith("https:"):
+        client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = tls
+    return Login(client, route(configuration.host, proxy), expires, headers)
+
+
+def _tls(
+    authority: bytes, certificate: bytes = b"", key: bytes = b"", *, verify: bool = True
+) -> ssl.SSLContext:
+    # From Python 3.13, the default flags refuse a CA with no key usage or key identifiers. kubectl accepts it.
+    context = create_urllib3_context(
+        cert_reqs=ssl.CERT_REQUIRED if verify else ssl.CERT_NONE, verify_flags=ssl.VERIFY_X509_PARTIAL_CHAIN
+    )
+    try:
+        if authority:  # Bundles have comments in any language, and `ssl` takes ASCII alone.
+            context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+        elif verify:
+            context.load_default_certs()
+        if certificate or key:
+            with (
+                _piped(certificate) as certificate_path,
+                _piped(key or certificate) as key_path,
+            ):  # A file may hold both.
+                context.load_cert_chain(
+                    certificate_path, key_path, password=""
+                )  # With none, OpenSSL would prompt.
+    except (OSError, ValueError):
+        raise WrongShape(
+            "certificates must be PEM, and the client's key must match and have no passphrase"
+        ) from None
+    return context
+
+
+@contextmanager
+def _piped(data: bytes) -> Iterator[str]:
+    """A path to read `data` from. `ssl` takes keys only by path, and a file would outlive a killed process."""
+    reader, writer = os.pipe()
+
+    def feed() -> None:
+        with suppress(BrokenPipeError), os.fdopen(writer, "wb") as pipe:
+            pipe.write(data)
+
+    threading.Thread(target=feed, daemon=True).start()  # A long chain may not fit in the pipe.
+    try:
+        yield f"/dev/fd/{reader}"
+    finally:
+        os.close(reader)
