@@ -15,7 +15,6 @@ demo: $(VENV)/runtime ## Run real passes over a sample cluster, with no credenti
 
 test: lint ## Lint, then run the tests on a real etcd and kube-apiserver (ARGS="-k brake")
 	$(BIN)/python -m tests.testbed.tools >/dev/null
-	$(BIN)/python -m compileall -q labelprop
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
 
 lint: $(VENV)/dev ## Check style, types and the layers' imports

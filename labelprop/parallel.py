@@ -1,19 +1,16 @@
 """Threads for calls that wait on the network."""
 
-import itertools
-import queue
 import threading
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# These are daemon threads. ThreadPoolExecutor joins its own at exit, so a hung call would outlast SIGTERM.
-
 
 def in_background(call: Callable[[], Result]) -> Future[Result]:
+    """On a daemon thread, since some of these calls are loops that last as long as the process."""
     future: Future[Result] = Future()
 
     def work() -> None:
@@ -26,45 +23,17 @@ def in_background(call: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-def in_parallel(
-    call: Callable[[Item], Result], items: Sequence[Item], threads: int, gather: float = 0
-) -> Generator[Result]:
-    """Results as they come. Once a call raises, or the caller stops listening, no further call starts.
-
-    With `gather`, results are left to collect for up to that long, which saves waking the caller for each.
-    """
+def in_parallel(call: Callable[[Item], Result], items: Sequence[Item], threads: int) -> Generator[Result]:
+    """Results as they come. An exception, or a caller that stops listening, cancels the calls that still wait."""
     if len(items) == 1:
         yield call(items[0])
         return
-    todo = iter(items)
-    stop = threading.Event()
-    finished = itertools.count(1)
-    done: queue.SimpleQueue[tuple[Result] | Exception] = queue.SimpleQueue()
-
-    def work() -> None:
-        try:
-            for item in todo:
-                if stop.is_set():
-                    return
-                done.put((call(item),))
-                if next(finished) == len(items):
-                    stop.set()
-        except Exception as error:
-            stop.set()
-            done.put(error)
-
-    for _ in range(min(threads, len(items))):
-        threading.Thread(target=work, daemon=True).start()
+    pool = ThreadPoolExecutor(threads)
     try:
-        for _ in items:
-            if gather and done.empty():
-                stop.wait(gather)
-            result = done.get()
-            if isinstance(result, Exception):
-                raise result
-            yield result[0]
+        for future in as_completed(pool.submit(call, item) for item in items):
+            yield future.result()
     finally:
-        stop.set()
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def wait_unless_stopped(call: Callable[[], Result], stop: threading.Event) -> Future[Result]:

@@ -3,6 +3,7 @@
 As a rule they end it at once. Around work that must be reported, they stop the work instead.
 """
 
+import atexit
 import os
 import signal
 import threading
@@ -24,6 +25,12 @@ def exit_on_signals(code: int | None = None) -> None:
 
     for number in SIGNALS:
         signal.signal(number, on_signal)
+
+
+def exit_without_waiting(code: int) -> None:
+    """Python's own exit waits for every ThreadPoolExecutor, so a request that hangs would outlast a signal."""
+    atexit._run_exitfuncs()
+    os._exit(code)
 
 
 @contextmanager

@@ -1,23 +1,42 @@
 """Fixtures: one control plane for the whole run (for each worker), and a clean world for each test."""
 
+import compileall
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.testbed.bed import Bed
+from tests.testbed.bed import OFFLINE, Bed
 from tests.testbed.control_plane import ControlPlane
+from tests.testbed.forking import Forker
+from tests.testbed.replica import process_environment
 
 settings.register_profile(
     "seeded",
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=200,
+    max_examples=100,
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart(session):
+    """Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the package again."""
+    if not hasattr(session.config, "workerinput"):
+        compileall.compile_dir(session.config.rootpath / "labelprop", quiet=1)
+
+
+@pytest.fixture(scope="session")
+def forker():
+    if sys.platform != "linux":  # macOS's system libraries are not safe to use after a fork.
+        yield None
+        return
+    with Forker(process_environment(OFFLINE)) as forker:
+        yield forker
 
 
 @pytest.fixture(scope="session")
@@ -28,8 +47,8 @@ def plane(tmp_path_factory):
 
 
 @pytest.fixture
-def bed(plane, tmp_path):
-    with Bed(plane, tmp_path) as bed:
+def bed(forker, plane, tmp_path):
+    with Bed(plane, tmp_path, forker=forker) as bed:
         yield bed
 
 

@@ -1,11 +1,8 @@
-"""The command line: parsing, wiring and rendering.
-
-Only the command that was asked for is imported.
-"""
+"""The command line: parsing, wiring and rendering."""
 
 import sys
 
-from labelprop.signals import exit_on_signals
+from labelprop.signals import exit_on_signals, exit_without_waiting
 
 COMMANDS = {
     "demo": "demo",
@@ -31,12 +28,11 @@ def main(program: str = "labelprop") -> None:
     asked = sys.argv[1] if sys.argv[1:] else ""
     # First of all, since the imports take half a second. For a controller, a signal is the normal end.
     exit_on_signals(0 if asked == "run" else None)
-    from labelprop.cli.application import build_app
-    from labelprop.cli.output import guard_streams
+    from labelprop.cli.application import run_command
+    from labelprop.cli.output import open_streams
 
-    guard_streams()
-    app = build_app({asked: COMMANDS[asked]} if asked in COMMANDS else COMMANDS)
-    app(prog_name=program)
+    open_streams()
+    exit_without_waiting(run_command(sys.argv[1:], program))
 
 
 def kubectl_plugin() -> None:

@@ -1,14 +1,14 @@
 """Puts commands together as one program, and turns a failure into a message and an exit code."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 from labelprop import __version__
-from labelprop.cli.output import log_failure, show
+from labelprop.cli import COMMANDS
+from labelprop.cli.output import flush_stdout, log_failure, show
 from labelprop.model.problems import BadInput, Failure
 
 _KUBECTL_FLAGS = {
@@ -20,46 +20,25 @@ _KUBECTL_FLAGS = {
 """kubectl gives these flags a value, and people type them that way here too."""
 
 
-class _Command(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, [_KUBECTL_FLAGS.get(word, word) for word in args])
-
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        """As kubectl writes them. typer would put a required argument in braces."""
-        return ["[OPTIONS]", *map(_usage, self._arguments)]
-
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        for argument in self._arguments:  # Or the help would show Python's `<list[str]>`.
-            argument.display_type_rich = lambda ctx: None  # type: ignore[method-assign]
-        super().format_options(ctx, formatter)
-
-    @property
-    def _arguments(self) -> list[TyperArgument]:
-        return [parameter for parameter in self.params if isinstance(parameter, TyperArgument)]
-
-
-def _usage(argument: TyperArgument) -> str:
-    name = argument.display_name_raw
-    if name.endswith("..."):
-        return name
-    return (name if argument.required else f"[{name}]") + ("" if argument.nargs == 1 else "...")
-
-
-class _Commands(TyperGroup):
-    def main(self, *args: Any, **options: Any) -> Any:
+def run_command(args: Sequence[str], program: str = "labelprop") -> int:
+    """Returns the exit code. Only the command that was asked for is imported."""
+    asked = args[0] if args else ""
+    app = build_app({asked: COMMANDS[asked]} if asked in COMMANDS else COMMANDS)
+    try:
         try:
-            return super().main(*args, **options)
-        except Failure as failure:
-            log_failure(failure)
-            code = 2 if isinstance(failure, BadInput) else 1
-        if options.get("standalone_mode", True):
-            raise SystemExit(code)
-        return code
+            app([_KUBECTL_FLAGS.get(word, word) for word in args], prog_name=program)
+        finally:
+            flush_stdout()
+    except Failure as failure:
+        log_failure(failure)
+        return 2 if isinstance(failure, BadInput) else 1
+    except SystemExit as ended:
+        return int(ended.code or 0)
+    return 0
 
 
 def build_app(commands: Mapping[str, str]) -> typer.Typer:
     app = typer.Typer(
-        cls=_Commands,
         name="labelprop",
         no_args_is_help=True,
         rich_markup_mode=None,
@@ -68,7 +47,7 @@ def build_app(commands: Mapping[str, str]) -> typer.Typer:
     )
     app.callback()(_root)
     for name, module in commands.items():
-        app.command(cls=_Command)(getattr(import_module(f"labelprop.commands.{module}"), name))
+        app.command()(getattr(import_module(f"labelprop.commands.{module}"), name))
     return app
 
 

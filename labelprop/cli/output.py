@@ -1,18 +1,16 @@
 """Results to stdout; logs and progress to stderr."""
 
 import errno
-import io
 import json
 import logging
 import os
-import select
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import typer
 from loguru import logger
@@ -30,35 +28,6 @@ _LEVEL_COLOURS = {"warning": "yellow", "error": "red"}
 _logging_started = False
 
 
-class _Stdout(io.RawIOBase):
-    """Writes everything or raises `Failure`, whoever prints: typer writes `--help` by itself.
-
-    Python's own stream fails a second time at exit, and under PYTHONUNBUFFERED drops the rest of a short write.
-    """
-
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-
-    def writable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return self._descriptor
-
-    def isatty(self) -> bool:
-        return os.isatty(self._descriptor)
-
-    def write(self, data: Any) -> int:
-        rest = memoryview(data)
-        with _writing():
-            while rest:
-                try:
-                    rest = rest[os.write(self._descriptor, rest) :]
-                except BlockingIOError:  # Whoever made the pipe made it non-blocking, and is slow to read.
-                    select.select([], [self._descriptor], [])
-        return len(data)
-
-
 @contextmanager
 def _writing() -> Iterator[None]:
     try:
@@ -68,14 +37,21 @@ def _writing() -> Iterator[None]:
         raise Failure(f"cannot write to stdout: {cause}. The output is incomplete.") from None
 
 
-def guard_streams() -> None:
+def open_streams() -> None:
     """For a process of our own. Python has None for a stream that was closed before it started."""
-    if sys.stdout is sys.__stdout__:
-        descriptor, encoding = (sys.stdout.fileno(), sys.stdout.encoding) if sys.stdout else (-1, "utf-8")
-        stream: Any = _Stdout(descriptor)
-        sys.stdout = io.TextIOWrapper(stream, encoding, "backslashreplace", write_through=True)
-    sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())
-    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: PTH123, SIM115
+    sys.stdin = sys.stdin or os.fdopen(os.open(os.devnull, os.O_RDONLY))
+    # Always buffered: under PYTHONUNBUFFERED, Python drops the rest of a short write without an error.
+    # A closed stdout becomes a read-only file, so that writing to it fails.
+    descriptor = sys.stdout.fileno() if sys.stdout else os.open(os.devnull, os.O_RDONLY)
+    encoding = sys.stdout.encoding if sys.stdout else "utf-8"
+    sys.stdout = os.fdopen(descriptor, "w", encoding=encoding, errors="backslashreplace", closefd=False)
+    sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+
+
+def flush_stdout() -> None:
+    """Raises like `show`. This also catches a failed `--help`, which typer writes by itself."""
+    with _writing():
+        sys.stdout.flush()
 
 
 def start_logging(log_format: str, *, verbose: bool, timestamps: bool = False) -> None:

@@ -7,11 +7,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from apscheduler.schedulers.background import BackgroundScheduler
-from apscheduler.triggers.combining import OrTrigger
-from apscheduler.triggers.cron import CronTrigger
+from apscheduler.triggers.base import BaseTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 
-from labelprop.model.schedule import WEEKDAYS, Cron, Interval
+from labelprop.model.schedule import Cron, Interval
 
 CLOCK_CHECK_SECONDS = 1
 
@@ -48,17 +47,16 @@ def scheduled(
 
 
 def trigger_for(schedule: Interval | Cron) -> Any:
-    """Not APScheduler's `from_crontab`, which counts weekdays from Monday and wants both day fields to match."""
     if isinstance(schedule, Interval):
         return IntervalTrigger(seconds=schedule.seconds, timezone=UTC)
-    numbers = {
-        "minute": schedule.minutes,
-        "hour": schedule.hours,
-        "month": schedule.months,
-        "day": schedule.days,
-    }
-    fields = {name: ",".join(map(str, values)) for name, values in numbers.items()}
-    fields["day_of_week"] = ",".join(WEEKDAYS[day] for day in schedule.weekdays)
-    if not schedule.either_day:
-        return CronTrigger(timezone=UTC, **fields)
-    return OrTrigger([CronTrigger(timezone=UTC, **fields | {name: "*"}) for name in ("day", "day_of_week")])
+    return _CrontabTrigger(schedule)
+
+
+class _CrontabTrigger(BaseTrigger):  # type: ignore[misc]
+    """Not APScheduler's `from_crontab`, which counts weekdays from Monday and wants both day fields to match."""
+
+    def __init__(self, cron: Cron) -> None:
+        self._cron = cron
+
+    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
+        return self._cron.next_after(previous_fire_time or now)

@@ -27,14 +27,11 @@ def test_help_has_examples(command):
 
 @pytest.mark.parametrize(
     ("command", "arguments"),
-    [("label", "[NODE]... CHANGE..."), ("decode", "KEY=VALUE..."), ("drain", "[NODE]...")],
+    [("label", "[NODE|CHANGE]..."), ("decode", "{KEY=VALUE}..."), ("drain", "[NODE]...")],
 )
-def test_help_shows_arguments_without_python_types(command, arguments):
-    text = labelprop(command, "--help").out
-    assert (text.splitlines()[0], "list[" in text) == (
-        f"Usage: labelprop {command} [OPTIONS] {arguments}",
-        False,
-    )
+def test_help_names_the_arguments(command, arguments):
+    usage = labelprop(command, "--help").out.splitlines()[0]
+    assert usage == f"Usage: labelprop {command} [OPTIONS] {arguments}"
 
 
 def test_every_command_has_a_summary_that_is_not_cut_short():
@@ -70,7 +67,7 @@ def test_the_demo_tells_its_story_in_one_screen():
 
 def test_offline_commands_import_no_client():
     script = (
-        "import atexit, sys, labelprop.cli as c; atexit.register(lambda: print(*sys.modules)); "
+        "import atexit, sys, labelprop.cli as c; atexit.register(lambda: print(*sys.modules, flush=True)); "
         "sys.argv[1:] = ['encode', 'a=b']; c.main()"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())

@@ -51,6 +51,18 @@ def test_sigterm_works_while_the_api_server_hangs(bed, start):
     assert replica.terminate() == 0
 
 
+def test_sigterm_works_while_several_patches_hang(bed):
+    proxy = bed.proxy()
+    hanging = []
+    proxy.fault = lambda method, path: (
+        (hanging.append(path) or proxy.closing.wait()) if method == "PATCH" else None
+    )
+    bed.fleet(3, {"lp.team": "x"})
+    replica = bed.controller()
+    until(lambda: len(hanging) > 1)
+    assert replica.terminate() == 0
+
+
 def test_a_rotated_token_is_picked_up(bed, start):
     server = bed.add("a")
     path = bed.file("token", bed.hetzner.readonly_token)

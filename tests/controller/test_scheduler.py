@@ -6,6 +6,7 @@ import pytest
 
 from labelprop.controller import scheduler
 from labelprop.controller.scheduler import scheduled, trigger_for
+from labelprop.model.problems import BadInput
 from labelprop.model.schedule import Interval, parse_cron, parse_duration
 from tests.testbed.waiting import until
 
@@ -34,6 +35,21 @@ def test_a_line_fires_when_crontab_would(line, times):
         now = trigger.get_next_fire_time(None, now + timedelta(seconds=1))
         fired.append(f"{now:%a %m-%d %H:%M}")
     assert fired == times
+
+
+@pytest.mark.parametrize(
+    "line", ["* * * *", "* * * * * *", "@often", "*/0 * * * *", "5-1 * * * *", "0 0 31 4 *", "0 0 */31 2 1#5"]
+)
+def test_a_line_that_cannot_run_is_refused(line):
+    with pytest.raises(BadInput):
+        parse_cron(line)
+
+
+@pytest.mark.parametrize(
+    ("line", "seconds"), [("*/5 * * * *", 300), ("0,50 * * * *", 600), ("@weekly", 86400)]
+)
+def test_the_budget_counts_on_the_shortest_gap(line, seconds):
+    assert parse_cron(line).seconds == seconds
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("15s", 15), ("250ms", 0.25), ("1h30m", 5400), ("1.5m", 90)])

@@ -3,14 +3,14 @@
 import itertools
 import json
 import os
+import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
 from subprocess import PIPE, Popen
 
 from typer.testing import CliRunner
 
-from labelprop.cli import COMMANDS
-from labelprop.cli.application import build_app
+from labelprop.cli.application import run_command
 from tests.testbed.hccm import Hccm
 from tests.testbed.hetzner import Hetzner
 from tests.testbed.kube import RBAC, Kube
@@ -20,7 +20,6 @@ from tests.testbed.replica import (
     LABELPROP,
     Replica,
     is_setting,
-    labelprop_with,
     process_environment,
 )
 from tests.testbed.waiting import until
@@ -48,16 +47,17 @@ def labelprop(*args, stdin=None, **environment):
     """Runs a command in this process. An exception that would be a traceback fails the test."""
     unset = dict.fromkeys(name for name in os.environ if is_setting(name) and name != "KUBEBUILDER_ASSETS")
     settings = unset | EMPTY_HOME | OFFLINE | environment
-    app = build_app(
-        {args[0]: COMMANDS[args[0]]} if args and args[0] in COMMANDS else COMMANDS
-    )  # As `main` does.
-    result = CliRunner().invoke(app, list(map(str, args)), stdin, settings, catch_exceptions=False)
-    return Result(result.exit_code, result.stdout, result.stderr)
+    with CliRunner().isolation(stdin, settings) as streams:
+        code = run_command(list(map(str, args)))
+        sys.stderr.flush()
+        out, err = (stream.getvalue().decode(errors="replace") for stream in streams[:2])
+    return Result(code, out, err)
 
 
 class Bed(ExitStack):
-    def __init__(self, plane, folder, clear=True, **project):
+    def __init__(self, plane, folder, clear=True, forker=None, **project):
         super().__init__()
+        self._forker = forker
         self.plane, self.folder, self.kube = plane, folder, Kube(plane)
         if clear:
             self.kube.clear()
@@ -134,9 +134,10 @@ class Bed(ExitStack):
         return process
 
     def controller(self, *args, constants=None, **environment):
-        program = labelprop_with(constants) if constants else LABELPROP
         settings = self.environment | environment
-        replica = self.enter_context(Replica(self.folder, settings, "run", *args, program=program))
+        replica = self.enter_context(
+            Replica(self.folder, settings, "run", *args, constants=constants, forker=self._forker)
+        )
         self.callback(self._check_log, replica)
         return replica
 

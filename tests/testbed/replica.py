@@ -12,6 +12,7 @@ from pathlib import Path
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.testbed.forking import Forked
 from tests.testbed.waiting import free_port, until
 
 LABELPROP = (sys.executable, "-m", "labelprop")
@@ -40,14 +41,17 @@ QUICK_HCCM = {"labelprop.balancers.landing.LANDS_WITHIN": 5}
 
 
 class Replica:
-    def __init__(self, folder, environment, *args, program=LABELPROP):
+    def __init__(self, folder, environment, *args, program=None, constants=None, forker=None):
         self.port = free_port()
         self.log_file = folder / f"replica-{self.port}.log"
-        command = [*program, *args, f"--listen=127.0.0.1:{self.port}", "--log-format=json"]
+        args = [*args, f"--listen=127.0.0.1:{self.port}", "--log-format=json"]
+        environment = process_environment(environment)
+        if forker and not program:
+            self.process = Forked(forker, args, environment, constants or {}, self.log_file)
+            return
+        program = program or (labelprop_with(constants) if constants else LABELPROP)
         with self.log_file.open("w") as log:
-            self.process = subprocess.Popen(
-                command, env=process_environment(environment), stdout=log, stderr=log
-            )
+            self.process = subprocess.Popen([*program, *args], env=environment, stdout=log, stderr=log)
 
     def __enter__(self):
         return self
@@ -56,16 +60,22 @@ class Replica:
         self.process.kill()
         self.process.wait()
 
-    def status(self, path):
+    def _get(self, path):
+        """None until the replica listens."""
         try:
-            return requests.get(f"http://127.0.0.1:{self.port}{path}", timeout=10).status_code
+            with requests.Session() as http:
+                http.trust_env = False
+                return http.get(f"http://127.0.0.1:{self.port}{path}", timeout=10)
         except requests.ConnectionError:
             assert self.process.poll() is None, self.log_file.read_text()
             return None
 
+    def status(self, path):
+        reply = self._get(path)
+        return None if reply is None else reply.status_code
+
     def samples(self):
-        until(lambda: self.status("/healthz"))
-        text = requests.get(f"http://127.0.0.1:{self.port}/metrics", timeout=10).text
+        text = until(lambda: self._get("/metrics")).text
         return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
 
     def metric(self, name, **labels):

@@ -25,7 +25,7 @@ from labelprop.model.plan import Plan
 from labelprop.model.text import count
 
 Words = Annotated[
-    list[str] | None, Argument(metavar="[NODE]... CHANGE...", help="Nodes, then changes in kubectl's syntax.")
+    list[str] | None, Argument(metavar="NODE|CHANGE", help="Nodes, then changes in kubectl's syntax.")
 ]
 Force = Annotated[
     bool, Option("--force", help="Let these changes, and no others, past the brake and the workload rule.")
