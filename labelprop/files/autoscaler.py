@@ -2,18 +2,21 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated
 
-from labelprop.files.document import Document, Reader
-from labelprop.files.yaml_tree import Map, Text
+from pydantic import Field
+
+from labelprop.files.document import AnyMap, Document, ListOf, Model, Reader, Table, Word, choice
+from labelprop.files.yaml_tree import Map, Text, Tree
 from labelprop.model.groups import Entry, Group
 from labelprop.model.keys import EFFECTS, Key, check_value
 from labelprop.model.problems import BadInput
-from labelprop.model.selector import Selector, equal_to, parse_selector
-from labelprop.model.text import did_you_mean, quote
+from labelprop.model.selector import Selector, equal_to
+from labelprop.model.text import quote
 
 POOLS = "nodeConfigs"
-_NODE_GROUP = "hcloud/node-group"
+NODE_GROUP = "hcloud/node-group"
 
 # The base64 of JSON starts with "ey", "ew" or "e3". A Secret that holds the variable encodes that again.
 _ENCODED = re.compile(
@@ -21,8 +24,38 @@ _ENCODED = re.compile(
 )
 
 
+class _GoModel(Model):
+    """The autoscaler is written in Go, which reads the name of a JSON field in any case."""
+
+    any_case = True
+
+
+class _Taint(_GoModel):
+    example = '[{"key": "tier", "value": "db", "effect": "NoSchedule"}]'
+    key: Word
+    value: Word = Text("")
+    effect: Annotated[str, choice(*EFFECTS, subject='a taint\'s "effect"')]
+
+
+class _Pool(_GoModel):
+    labels: Table = {}
+    taints: ListOf[_Taint] = Field([], examples=[_Taint.example])
+
+
+class _File(_GoModel):
+    node_configs: AnyMap = Map()
+
+
 def is_autoscalers(tree: Map) -> bool:
-    return POOLS in _with_names(tree, POOLS)
+    return any(key.lower() == POOLS.lower() for key in tree)
+
+
+def is_encoded_config(text: str) -> bool:
+    """Whether this is the config in base64, once or twice over. A token that looks like base64 is no fault."""
+    with suppress(BadInput):
+        if inner := decoded(text, ""):
+            return f'"{POOLS.lower()}"' in inner.lower() or is_encoded_config(inner)
+    return False
 
 
 def decoded(text: str, where: str) -> str | None:
@@ -40,9 +73,9 @@ def decoded(text: str, where: str) -> str | None:
 
 def read_pools(document: Document, faults: list[str]) -> list[Group]:
     reader = Reader(document.file, faults=faults)
-    pools = reader.map(_with_names(document.tree, POOLS), POOLS)
+    pools = reader.read(_File, document.tree).node_configs
     reader.repeats(pools)
-    return [_read_pool(document.file, Map({name: pool}), name) for name, pool in pools.items()]
+    return [_read_pool(document.file, name, pools.line_of(name), pool) for name, pool in pools.items()]
 
 
 def node_group(reader: Reader, name: str, line: int) -> Selector:
@@ -50,50 +83,23 @@ def node_group(reader: Reader, name: str, line: int) -> Selector:
     try:
         check_value(name)
     except BadInput as error:
-        reader.fault(line, f"its servers cannot have the label {_NODE_GROUP}, since {error}")
-    return equal_to({_NODE_GROUP: name})
+        reader.fault(line, f"its servers cannot have the label {NODE_GROUP}, since {error}")
+    return equal_to({NODE_GROUP: name})
 
 
-def any_node_group(names: Sequence[str]) -> Selector:
-    """The names must be valid label values."""
-    return parse_selector(f"{_NODE_GROUP} in ({','.join(names)})")
-
-
-def _read_pool(file: str, parent: Map, name: str) -> Group:
+def _read_pool(file: str, name: str, line: int, tree: Tree) -> Group:
     reader = Reader(file, f"group {name}")
-    line = parent.line_of(name)
-    pool = _with_names(reader.map(parent, name), "labels", "taints")
-    labels = reader.labels(pool, "labels")
-    # A misplaced brace must not bring the join token into a message about a bad label value.
-    for key in [key for key in labels if key.lower() == "cloudinit"]:
-        reader.faults.append(f'{labels.pop(key).place}{quote(key)} is inside "labels". Check the braces.')
-    entries = list(labels.values())
-    for item in reader.maps(pool, "taints", '[{"key": "tier", "value": "db", "effect": "NoSchedule"}]'):
-        taint = _with_names(item, "key", "value", "effect")
-        key = reader.required(taint, "key")
-        effect = reader.text(taint, "effect")
-        if effect not in EFFECTS:
-            hint = did_you_mean(effect, EFFECTS)
-            reader.fault(item.line, f'a taint\'s "effect" must be one of {", ".join(EFFECTS)}.{hint}')
-        elif key:
-            entries.append(Entry(Key(key, effect), reader.text(taint, "value"), reader.place(item.line)))
+    pool = reader.read(_Pool, tree)
+    entries = []
+    for label in reader.entries(pool.labels):
+        # A misplaced brace must not bring the join token into a message about a bad label value.
+        if label.key.name.lower() == "cloudinit":
+            reader.faults.append(
+                f'{label.place}{quote(label.key.name)} is inside "labels". Check the braces.'
+            )
+        else:
+            entries.append(label)
+    for taint in pool.taints:
+        entries.append(Entry(Key(str(taint.key), taint.effect), str(taint.value), reader.place(taint.line)))
     selector = node_group(reader, str(name), line)
     return Group(str(name), tuple(entries), reader.place(line), selector, faults=tuple(reader.faults))
-
-
-def _with_names(written: Map, *names: str) -> Map:
-    """The autoscaler is written in Go, which reads the name of a JSON field in any case."""
-    spelling = {name.lower(): name for name in names}
-
-    def respelled(key: str) -> Text:
-        return Text(spelling.get(key.lower(), key), written.line_of(key))
-
-    renamed = Map()
-    renamed.line = written.line
-    repeats = [*map(respelled, written.repeats)]
-    for key, value in zip(map(respelled, written), written.values(), strict=True):
-        if key in renamed:
-            repeats.append(key)
-        renamed[key] = value
-    renamed.repeats = tuple(repeats)
-    return renamed

@@ -1,39 +1,44 @@
-"""Reads the config file."""
+"""Reads the config file. Each key is declared here alone: `make manifests` generates the chart's schema."""
 
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from datetime import date
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated
 
-from labelprop.files.document import Reader
-from labelprop.files.groups import read_groups
+from pydantic import ConfigDict, Field
+
+from labelprop.files.document import Flag, ListOf, Model, Reader, any_map, checked, choice, parsed
+from labelprop.files.groups import KEY_SCHEMA, GroupFields, Mappings, Prefix, read_groups, read_rules
 from labelprop.files.text import file_name, read_text
 from labelprop.files.wrapped import our_config
-from labelprop.files.yaml_tree import MOST_BYTES, Map, Tree, is_null, parse_documents
+from labelprop.files.yaml_tree import MOST_BYTES, Map, Tree, parse_documents
 from labelprop.model.approvals import Approval, parse_approval, parse_day
-from labelprop.model.codec import Codec, check_prefix, mapping_faults
+from labelprop.model.codec import Codec
 from labelprop.model.config import NO_CONFIG, Config
 from labelprop.model.groups import Group, entry_faults, node_selector_faults
 from labelprop.model.keys import check_key, check_node_key
 from labelprop.model.objects import FACTS
 from labelprop.model.policy import MaxDisrupted, Policy, WorkloadMode
 from labelprop.model.problems import BadInput
-from labelprop.model.schedule import Interval, parse_cron, parse_duration
-from labelprop.model.selector import parse_server_selector
+from labelprop.model.schedule import Cron, Interval, parse_cron, parse_duration
+from labelprop.model.selector import Selector, parse_server_selector
 from labelprop.model.text import did_you_mean, nearest, quote
 
 _DEFAULT = Config()
 _PERCENT = re.compile(r"([0-9]{1,3}(?:\.[0-9]{1,6})?) ?%")
-
-Setting = Callable[[Reader, Map, str], Any]
-"""Reads the value under one key of a mapping, and notes its faults with the reader."""
-
-
-class Section(NamedTuple):
-    settings: Mapping[str, "Setting | Section"]
+_WILDCARD_SCHEMA = {
+    "description": "a key such as example.com/team, with one * at most",
+    "type": "string",
+    "minLength": 1,
+    "pattern": "^[-_./A-Za-z0-9]*[*]?[-_./A-Za-z0-9]*$",
+}
+_CHANGE_PATTERN = (
+    "^((annotation:)?[-_./A-Za-z0-9]+-|"
+    "[-_./A-Za-z0-9]+(=[-_.A-Za-z0-9]*|(=[-_.A-Za-z0-9]*)?:(NoSchedule|PreferNoSchedule|NoExecute)-?))$"
+)
 
 
 def read_config(path: Path) -> Config:
@@ -48,122 +53,34 @@ def parse_config(text: str, name: str) -> Config:
         documents = inner
     if len(documents) > 1:
         raise BadInput(f"{name}:{documents[1].line}: the config is one document. Remove the `---` above.")
-    if (
-        not documents
-    ):  # As after a failed `encode > labelprop.yaml`. It must not remove what the last config made.
+    # As after a failed `encode > labelprop.yaml`. It must not remove what the last config made.
+    if not documents:
         return NO_CONFIG
-    faults: list[str] = []
     [tree] = documents
-    found = dict(_read_section(Reader(name, faults=faults), tree, _FILE, (), tree.line))
-    policy = Policy(allow=found.get("policy.allow", ()))
-    faults += (fault for group in found.get("groups", ()) for fault in node_selector_faults(group, policy))
-    if faults:
-        by_line = sorted(
-            set(faults), key=lambda fault: (int(fault[len(name) + 1 :].partition(":")[0]), fault)
+    reader = Reader(name)
+    file = reader.read(ConfigFile, tree)
+    policy = file.policy.as_policy()
+    if file.schedule.cron and file.schedule.interval:
+        reader.fault(file.schedule.written.line_of("cron"), "schedule: give interval or cron, not both.")
+    reader.faults += (fault for group in file.groups for fault in node_selector_faults(group, policy))
+    if faults := set(reader.faults):
+        raise BadInput(
+            *sorted(faults, key=lambda fault: (int(fault[len(name) + 1 :].partition(":")[0]), fault))
         )
-        raise BadInput(*by_line)
     return Config(
-        codec=Codec(found.get("prefix", _DEFAULT.codec.prefix), found.get("mappings", {})),
-        copy=found.get("copy", {}),
-        facts=found.get("facts", {}),
-        groups=found.get("groups", ()),
-        schedule=found.get("schedule.cron") or found.get("schedule.interval", _DEFAULT.schedule),
-        server_selector=found.get("hetzner.labelSelector", _DEFAULT.server_selector),
-        budget=found.get("hetzner.budget", _DEFAULT.budget),
-        match_names=found.get("hetzner.match") == "name",
-        policy=Policy(
-            adopt=found.get("policy.existing") != "keep",
-            allow=found.get("policy.allow", ()),
-            no_execute=found.get("policy.noExecute", False),
-            max_disrupted=found.get("policy.maxDisrupted", _DEFAULT.policy.max_disrupted),
-            workloads=WorkloadMode(found.get("policy.workloads") or _DEFAULT.policy.workloads),
-            approvals=found.get("policy.approve", ()),
-        ),
-        follow_targets=found.get("loadBalancers.enabled", False),
-        drain_cordoned=found.get("loadBalancers.drainCordoned", False),
+        codec=Codec(file.prefix, file.mappings),
+        copy=file.copy_rules,
+        facts=file.facts,
+        groups=file.groups,
+        schedule=file.schedule.cron or file.schedule.interval or _DEFAULT.schedule,
+        server_selector=file.hetzner.label_selector,
+        budget=file.hetzner.budget,
+        match_names=file.hetzner.match == "name",
+        policy=policy,
+        follow_targets=file.load_balancers.enabled,
+        drain_cordoned=file.load_balancers.drain_cordoned,
         digest=hashlib.sha256(json.dumps(tree, sort_keys=True).encode()).hexdigest()[:12],
     )
-
-
-def read_prefix(reader: Reader, parent: Map, key: str) -> str | None:
-    return reader.parsed(parent[key], check_prefix)
-
-
-def read_mappings(reader: Reader, parent: Map, key: str) -> dict[str, str]:
-    mappings = _read_rules(lambda _, name: check_node_key(name), reader, parent, key)
-    for alias, fault in mapping_faults(mappings):
-        reader.fault(reader.map(parent, key).line_of(alias), fault)
-    return mappings
-
-
-def _read_section(
-    reader: Reader, tree: Tree, section: Section, path: tuple[str, ...], line: int
-) -> Iterator[tuple[str, Any]]:
-    """Each setting that has a value, by its dotted name. One with no value keeps its default."""
-    if not isinstance(tree, Map):
-        what = ".".join(path) or "the config"
-        reader.wrong(tree, f"{what} must be a mapping of settings, one `key: value` a line.", line)
-        return
-    reader.repeats(tree)
-    for key, value in tree.items():
-        setting = section.settings.get(key)
-        dotted = ".".join((*path, key))
-        if setting is None:
-            reader.fault(tree.line_of(key), f"there is no setting {quote(dotted)}. {_nearest(key, section)}")
-        elif is_null(value):
-            continue
-        elif isinstance(setting, Section):
-            yield from _read_section(reader, value, setting, (*path, key), tree.line_of(key))
-        else:
-            # A copy without the repeats, which are noted above.
-            yield dotted, setting(Reader(reader.file, dotted, reader.faults), Map({key: value}), key)
-    if path == ("schedule",) and not any(is_null(tree.get(key)) for key in section.settings):
-        reader.fault(tree.line_of("cron"), "schedule: give interval or cron, not both.")
-
-
-def _nearest(key: str, section: Section) -> str:
-    everywhere = {name: name for name in _FILE.settings}
-    for name, inner in _FILE.settings.items():
-        if isinstance(inner, Section):
-            everywhere |= {k: f"{name}.{k}" for k in inner.settings}
-    if key not in everywhere and (close := nearest(key, section.settings)):
-        return f"Did you mean {quote(close)}?"
-    if close := nearest(key.rpartition(".")[2], everywhere, cutoff=0.75):
-        return f"Did you mean {quote(everywhere[close])}? Check the indentation."
-    return f"The settings here are {', '.join(section.settings)}."
-
-
-def _scalar(parse: Callable[[str], object]) -> Setting:
-    return lambda reader, parent, key: reader.parsed(parent[key], parse)
-
-
-def _flag(reader: Reader, parent: Map, key: str) -> bool:
-    return reader.flag(parent, key, default=False)
-
-
-def _choice(*choices: str) -> Setting:
-    expected = f"this must be {' or '.join(map(repr, choices))}."
-
-    def parse(text: str) -> str:
-        if text not in choices:
-            raise BadInput(expected + did_you_mean(text, choices))
-        return text
-
-    return lambda reader, parent, key: reader.parsed(parent[key], parse, expected)
-
-
-def _read_rules(check: Callable[[str, str], str], reader: Reader, parent: Map, key: str) -> dict[str, str]:
-    """A mapping from names to Node keys."""
-    if not isinstance(rules := parent[key], Map):
-        reader.wrong(rules, "this must be a mapping, one `key: value` a line.", parent.line_of(key))
-        return {}
-    reader.repeats(rules)
-    found = {}
-    for name, value in rules.items():
-        rule = Reader(reader.file, f"{reader.whose}.{name}", reader.faults)
-        if node_key := rule.parsed(value, partial(check, str(name))):
-            found[str(name)] = node_key
-    return found
 
 
 def _copy_rule(server_key: str, node_key: str) -> str:
@@ -186,8 +103,8 @@ def _fact_rule(fact: str, node_key: str) -> str:
     return check_node_key(node_key)
 
 
-def _read_groups(reader: Reader, parent: Map, key: str) -> tuple[Group, ...]:
-    groups = read_groups(Reader(reader.file, faults=reader.faults), parent)
+def _groups(tree: Tree, reader: Reader) -> tuple[Group, ...]:
+    groups = read_groups(any_map(tree, reader), reader)
     for group in groups:
         reader.faults += [*group.faults, *entry_faults(group.entries)]
         if not (group.selects_any or group.faults):
@@ -196,28 +113,6 @@ def _read_groups(reader: Reader, parent: Map, key: str) -> tuple[Group, ...]:
                 '`selector: hcloud/node-group=db`, or names, such as `names: ["db-*"]` (["*"] for all).'
             )
     return tuple(groups)
-
-
-def _read_allow(reader: Reader, parent: Map, key: str) -> tuple[str, ...]:
-    patterns = reader.items(parent, key, '["example.com/*"]')
-    return tuple(filter(None, (reader.parsed(pattern, _key_pattern) for pattern in patterns)))
-
-
-def _read_approvals(reader: Reader, parent: Map, key: str) -> tuple[Approval, ...]:
-    example = "{change: team-, until: 2027-01-31}"
-    approvals = []
-    for entry in reader.maps(parent, key, f"[{example}]"):
-        reader.repeats(entry)
-        fields = {name for name, value in entry.items() if not is_null(value)}
-        if fields != {"change", "until"}:
-            message = "an approval has a change and its last day, so that a forgotten one leaves no hole"
-            reader.fault(entry.line, f"{message}. Write it as in {example}, with no other field.")
-            continue
-        approval = reader.parsed(entry["change"], parse_approval)
-        until = reader.parsed(entry["until"], parse_day)
-        if approval and until:
-            approvals.append(approval._replace(until=until))
-    return tuple(approvals)
 
 
 def _key_pattern(text: str) -> str:
@@ -248,31 +143,131 @@ def _max_disrupted(text: str) -> MaxDisrupted:
     raise BadInput(f"{quote(text)} is neither a number of Nodes, such as 10, nor a percentage up to 100%.")
 
 
-_FILE = Section(
-    {
-        "prefix": read_prefix,
-        "mappings": read_mappings,
-        "copy": partial(_read_rules, _copy_rule),
-        "facts": partial(_read_rules, _fact_rule),
-        "groups": _read_groups,
-        "schedule": Section({"interval": _scalar(_interval), "cron": _scalar(parse_cron)}),
-        "hetzner": Section(
-            {
-                "labelSelector": _scalar(parse_server_selector),
-                "budget": _scalar(_budget),
-                "match": _choice("providerID", "name"),
-            }
-        ),
-        "policy": Section(
-            {
-                "existing": _choice("adopt", "keep"),
-                "allow": _read_allow,
-                "noExecute": _flag,
-                "maxDisrupted": _scalar(_max_disrupted),
-                "workloads": _choice("warn", "hold", "ignore"),
-                "approve": _read_approvals,
-            }
-        ),
-        "loadBalancers": Section({"enabled": _flag, "drainCordoned": _flag}),
-    }
-)
+class _Section(Model):
+    """The chart says `"15" is not DESCRIPTION`, so a setting's description names the form of its value."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    @classmethod
+    def unknown_key(cls, key: str, tree: Map, reader: Reader) -> str:
+        everywhere = {name: name for name in ConfigFile.field_keys()}
+        for section in ConfigFile.model_fields.values():
+            if isinstance(section.default, _Section):
+                everywhere |= {name: f"{section.alias}.{name}" for name in section.default.field_keys()}
+        if key not in everywhere and (close := nearest(key, cls.field_keys())):
+            hint = f"Did you mean {quote(close)}?"
+        elif close := nearest(key.rpartition(".")[2], everywhere, cutoff=0.75):
+            hint = f"Did you mean {quote(everywhere[close])}? Check the indentation."
+        else:
+            hint = f"The settings here are {', '.join(cls.field_keys())}."
+        return f"there is no setting {quote('.'.join([*reader.path, key]))}. {hint}"
+
+
+class _Schedule(_Section):
+    interval: Annotated[Interval | None, parsed(_interval, pattern="^([0-9.]+(ms|s|m|h))+$")] = Field(
+        None, description="a duration with a unit, such as 15s or 1h30m"
+    )
+    cron: Annotated[Cron | None, parsed(parse_cron, minLength=1)] = Field(
+        None, description="a crontab line in UTC, instead of an interval"
+    )
+
+
+class _Hetzner(_Section):
+    label_selector: Annotated[Selector, parsed(parse_server_selector)] = Field(
+        _DEFAULT.server_selector,
+        description="a selector that narrows a project which holds other servers too",
+    )
+    budget: Annotated[float, parsed(_budget, pattern="^[0-9.]+ ?%$")] = Field(
+        _DEFAULT.budget, description="a percentage of the project's hourly request limit, such as 20%"
+    )
+    match: Annotated[str, choice("providerID", "name")] = Field(
+        "providerID", description="what ties a Node to its server"
+    )
+
+
+class _Approval(_Section):
+    """It has a last day, so that a forgotten approval leaves no hole."""
+
+    example = "[{change: team-, until: 2027-01-31}]"
+    change: Annotated[Approval, parsed(parse_approval, pattern=_CHANGE_PATTERN)] = Field(
+        description="a change as kubectl spells it, such as team-, team=data or gpu=true:NoSchedule"
+    )
+    until: Annotated[date, parsed(parse_day, pattern="^[0-9]{4}-[0-9]{2}-[0-9]{2}(T00:00:00Z)?$")] = Field(
+        description="a day such as 2027-01-31"
+    )
+
+
+class _Policy(_Section):
+    existing: Annotated[str, choice("adopt", "keep")] = Field(
+        "adopt", description="what becomes of a key that a Node already has"
+    )
+    allow: ListOf[Annotated[str, parsed(_key_pattern)]] = Field(
+        [], description="protected keys that may be managed anyway", examples=['["example.com/*"]']
+    )
+    no_execute: Flag = Field(False, description="whether NoExecute taints, which evict pods, may be set")
+    max_disrupted: Annotated[
+        MaxDisrupted,
+        parsed(_max_disrupted, type=["integer", "string"], minimum=0, pattern="^([0-9]+|[0-9.]+ ?%)$"),
+    ] = Field(_DEFAULT.policy.max_disrupted, description="a number of Nodes, or a percentage such as 30%")
+    workloads: Annotated[str, choice(*map(str, WorkloadMode))] = Field(
+        _DEFAULT.policy.workloads, description="what becomes of a change that harms a workload"
+    )
+    approve: ListOf[_Approval] = Field(
+        [], description="held changes that may go ahead", examples=[_Approval.example]
+    )
+
+    def as_policy(self) -> Policy:
+        return Policy(
+            adopt=self.existing == "adopt",
+            allow=tuple(self.allow),
+            no_execute=self.no_execute,
+            max_disrupted=self.max_disrupted,
+            workloads=WorkloadMode(self.workloads),
+            approvals=tuple(entry.change._replace(until=entry.until) for entry in self.approve),
+        )
+
+
+class _LoadBalancers(_Section):
+    enabled: Flag = Field(False, description="whether load balancers' targets follow label changes")
+    drain_cordoned: Flag = Field(False, description="whether cordoned and departing Nodes leave the rotation")
+
+
+_Copy = Annotated[
+    dict[str, str],
+    checked(
+        partial(read_rules, _copy_rule),
+        type="object",
+        propertyNames=_WILDCARD_SCHEMA,
+        additionalProperties=_WILDCARD_SCHEMA,
+    ),
+]
+_Facts = Annotated[
+    dict[str, str],
+    checked(
+        partial(read_rules, _fact_rule),
+        type="object",
+        properties=dict.fromkeys(FACTS, KEY_SCHEMA),
+        additionalProperties=False,
+    ),
+]
+# Each group is read on its own, so that it carries its own faults.
+_Groups = Annotated[tuple[Group, ...], checked(_groups, like=dict[str, GroupFields])]
+
+
+class ConfigFile(_Section):
+    """labelprop's config. Every key is optional."""
+
+    prefix: Prefix = Field(
+        _DEFAULT.codec.prefix,
+        description="up to 32 lower-case letters and digits, with - or . only between them",
+    )
+    mappings: Mappings = Field({}, description="aliases, each with its Node key")
+    copy_rules: _Copy = Field({}, alias="copy", description="existing server keys, each with its Node key")
+    facts: _Facts = Field({}, description="facts about a server, each with its Node key")
+    groups: _Groups = Field((), description="groups of servers, by name")
+    schedule: _Schedule = Field(_Schedule.model_construct(), description="when `run` reads the servers")
+    hetzner: _Hetzner = Field(_Hetzner.model_construct(), description="how the Hetzner project is read")
+    policy: _Policy = Field(_Policy.model_construct(), description="what may be written")
+    load_balancers: _LoadBalancers = Field(
+        _LoadBalancers.model_construct(), description="what happens to load balancers' targets"
+    )

@@ -8,7 +8,7 @@ from loguru import logger
 
 from labelprop.files import autoscaler, hetzner_k3s, wrapped
 from labelprop.files.document import Document
-from labelprop.files.groups_file import Spelling, read_groups, read_spellings
+from labelprop.files.groups import Spelling, read_groups_file, read_spellings
 from labelprop.files.kops_reader import read_kops_groups
 from labelprop.files.text import STDIN, file_name
 from labelprop.files.yaml_tree import (
@@ -128,7 +128,7 @@ def read_declarations(paths: Sequence[Path]) -> Declarations:
             f"{names}: there is no group here. Give kops InstanceGroups, a hetzner-k3s or autoscaler config "
             'with pools, or a file with "groups:".'
         )
-    ours = [document for document in documents if _reader_of(document.tree) is read_groups]
+    ours = [document for document in documents if _reader_of(document.tree) is read_groups_file]
     written = [spelling for document in ours for spelling in read_spellings(document, faults)]
     spellings = _agreed(written, faults)
     prefix = next((spelling for spelling in spellings if not spelling.alias), None)
@@ -139,7 +139,7 @@ def _groups_in(documents: Sequence[Document], faults: list[str]) -> Iterator[Gro
     for document in documents:
         if read := _reader_of(document.tree):
             yield from read(document, faults)
-        if read is read_groups:
+        if read is read_groups_file:
             for key in document.tree.keys() & {*hetzner_k3s.POOLS[:2], autoscaler.POOLS}:
                 place = f"{document.file}:{document.tree.line_of(key)}"
                 logger.warning(
@@ -165,7 +165,7 @@ def _reader_of(tree: Map) -> Callable[[Document, list[str]], list[Group]] | None
     if "kind" in tree:
         return None
     if "groups" in tree:
-        return read_groups
+        return read_groups_file
     if any(key in tree for key in hetzner_k3s.POOLS):
         return hetzner_k3s.read_pools
     return autoscaler.read_pools if autoscaler.is_autoscalers(tree) else None

@@ -1,8 +1,11 @@
 """Reads kops instance groups, and combines their labels and taints with the Cluster's as kops does."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Annotated
 
-from labelprop.files.document import Document, Reader
+from pydantic import Field
+
+from labelprop.files.document import AnyMap, Document, Model, Reader, Table, Taints, Word
 from labelprop.files.yaml_tree import Map, Text
 from labelprop.model import kops
 from labelprop.model.groups import Entry, Group, KopsGroup
@@ -10,6 +13,39 @@ from labelprop.model.selector import equal_to
 from labelprop.model.text import did_you_mean, quote
 
 API_VERSIONS = ("kops.k8s.io/v1alpha2", "kops.k8s.io/v1alpha3", "kops/v1alpha2")
+
+
+class _Metadata(Model):
+    name: Word = Text("")
+    labels: AnyMap = Map()
+
+
+class _OwnLabels(Model):
+    cluster: Annotated[Word, Field(alias=kops.CLUSTER)] = Text("")
+
+
+class Manifest(Model):
+    api_version: Word = Text("")
+    metadata: _Metadata = _Metadata.model_construct()
+    spec: AnyMap = Map()
+
+
+class _Kubelet(Model):
+    node_labels: Table = {}
+    taints: Taints = []
+
+
+class _GroupSpec(_Kubelet):
+    role: Word = Text("")
+    kubelet: _Kubelet = _Kubelet.model_construct()
+    cloud_labels: AnyMap = Map()
+
+
+class _ClusterSpec(Model):
+    kubelet: _Kubelet = _Kubelet.model_construct()
+    control_plane_kubelet: AnyMap = Map()
+    master_kubelet: AnyMap = Map()
+    cloud_labels: AnyMap = Map()
 
 
 def kops_kind(document: Document) -> str:
@@ -20,58 +56,53 @@ def kops_kind(document: Document) -> str:
     return kind if is_kops and isinstance(kind, Text) else ""
 
 
-def name_of(document: Document, faults: list[str]) -> str:
-    reader = Reader(document.file, faults=faults)
-    before = len(faults)
-    name = reader.text(reader.map(document.tree, "metadata"), "name")
-    if not name and len(faults) == before:
-        reader.fault(document.tree.line, f"this {kops_kind(document)} has no metadata.name. Give it one.")
-    return name
-
-
 def read_kops_groups(documents: Sequence[Document], faults: list[str]) -> list[Group]:
     clusters: dict[str, Document] = {}
-    named = []
+    instance_groups = []
     for document in documents:
         reader = Reader(document.file, faults=faults)
+        tree = document.tree
         kind = kops_kind(document)
         if kind not in ("Cluster", "InstanceGroup"):
             # To skip a mistyped group would drop its labels without a word.
-            if document.tree.get("kind") == "InstanceGroup" or did_you_mean(
-                kind, ["InstanceGroup", "Cluster"]
-            ):
+            if tree.get("kind") == "InstanceGroup" or did_you_mean(kind, ["InstanceGroup", "Cluster"]):
                 reader.fault(
-                    document.tree.line,
-                    f"write apiVersion: {API_VERSIONS[0]}, and kind: InstanceGroup or Cluster.",
+                    tree.line, f"write apiVersion: {API_VERSIONS[0]}, and kind: InstanceGroup or Cluster."
                 )
             continue
-        if "kind" in (repeats := document.tree.repeats):
-            reader.fault(repeats[0].line, "two documents run together here. Put a `---` line above.")
+        if "kind" in tree.repeats:
+            reader.fault(tree.repeats[0].line, "two documents run together here. Put a `---` line above.")
             continue
-        if reader.get(document.tree, "apiVersion") not in API_VERSIONS:
-            reader.fault(
-                document.tree.line_of("apiVersion"),
-                f"this API version is unknown. Use {API_VERSIONS[0]} or {API_VERSIONS[1]}.",
-            )
-        if (name := name_of(document, faults)) and kind == "InstanceGroup":
-            named.append((name, document))
-        elif name and clusters.setdefault(name, document) is not document:
-            reader.fault(document.tree.line, f"the Cluster {quote(name)} is given twice. Keep one.")
-    return [group for name, document in named if (group := _read_group(name, document, clusters))]
+        before = len(faults)
+        manifest = reader.read(Manifest, tree)
+        name = str(manifest.metadata.name)
+        if not name and len(faults) == before:
+            reader.fault(tree.line, f"this {kind} has no metadata.name. Give it one.")
+        if manifest.api_version not in API_VERSIONS:
+            message = f"this API version is unknown. Use {API_VERSIONS[0]} or {API_VERSIONS[1]}."
+            reader.fault(tree.line_of("apiVersion"), message)
+        if name and kind == "InstanceGroup":
+            instance_groups.append((document.file, manifest))
+        elif name in clusters:
+            reader.fault(tree.line, f"the Cluster {quote(name)} is given twice. Keep one.")
+        elif name:
+            clusters[name] = Document(document.file, manifest.spec)
+    return [group for file, manifest in instance_groups if (group := _read_group(file, manifest, clusters))]
 
 
-def _read_group(name: str, document: Document, clusters: Mapping[str, Document]) -> Group | None:
-    reader = Reader(document.file, f"group {name}")
-    tree = document.tree
-    spec = reader.map(tree, "spec")
-    roles = {role.strip() for role in reader.text(spec, "role").split(",")} - {""}
+def _read_group(file: str, manifest: Manifest, clusters: Mapping[str, Document]) -> Group | None:
+    """`clusters` has the spec of each Cluster, by its name."""
+    name = str(manifest.metadata.name)
+    reader = Reader(file, f"group {name}")
+    spec = reader.read(_GroupSpec, manifest.spec)
+    roles = {role.strip() for role in spec.role.split(",")} - {""}
     if roles == {"Bastion"}:
         return None
     if not roles or not roles.issubset(kops.ROLES):
         message = f"spec.role must be one of {', '.join(kops.ROLES)}, or several with commas between them."
-        reader.fault(spec.line_of("role") or tree.line, message)
+        reader.fault(manifest.spec.line_of("role") or manifest.line, message)
 
-    cluster_name = reader.text(reader.map(tree, "metadata", "labels"), kops.CLUSTER)
+    cluster_name = str(reader.read(_OwnLabels, manifest.metadata.labels).cluster)
     if not cluster_name and len(clusters) == 1:
         [cluster_name] = clusters
     labels: dict[str, Entry] = {}
@@ -79,37 +110,40 @@ def _read_group(name: str, document: Document, clusters: Mapping[str, Document])
     cluster_cloud_labels: dict[str, str] = {}
     if cluster := clusters.get(cluster_name):
         wide = Reader(cluster.file, f"cluster {cluster_name}", reader.faults)
-        labels, taints, cluster_cloud_labels = _cluster_wide(wide, wide.map(cluster.tree, "spec"), roles)
+        labels, taints, cluster_cloud_labels = _cluster_wide(wide, cluster.tree, roles)
 
-    kubelet = reader.map(spec, "kubelet")
-    labels |= reader.labels(kubelet, "nodeLabels")
+    labels |= _labels(reader, spec.kubelet)
     # They override what came so far, and are kops-controller's to set.
     for role_label in (label for role in roles for label in kops.role_labels(role)):
         labels.pop(role_label, None)
-    labels |= reader.labels(spec, "nodeLabels")
-    taints += [*reader.taints(kubelet, "taints"), *reader.taints(spec, "taints")]
+    labels |= _labels(reader, spec)
     return Group(
         name,
-        (*labels.values(), *taints),
-        reader.place(tree.line),
+        (*labels.values(), *taints, *spec.kubelet.taints, *spec.taints),
+        reader.place(manifest.line),
         equal_to({kops.CLUSTER: cluster_name, kops.INSTANCE_GROUP: name}) if cluster_name else None,
         KopsGroup(
-            cluster is not None, tuple(labels.values()), _cloud_labels(reader, spec), cluster_cloud_labels
+            cluster is not None, tuple(labels.values()), _plain(spec.cloud_labels), cluster_cloud_labels
         ),
         tuple(reader.faults),
     )
 
 
 def _cluster_wide(
-    reader: Reader, spec: Map, roles: Collection[str]
+    reader: Reader, tree: Map, roles: Collection[str]
 ) -> tuple[dict[str, Entry], list[Entry], dict[str, str]]:
-    kubelet = reader.map(spec, "kubelet")
-    taints = reader.taints(kubelet, "taints")
+    spec = reader.read(_ClusterSpec, tree)
+    kubelet = spec.kubelet
+    taints = list(kubelet.taints)
     if kops.has_control_plane_kubelet(roles):
-        kubelet = reader.map(spec, "controlPlaneKubelet") or reader.map(spec, "masterKubelet")
-        taints += reader.taints(kubelet, "taints")
-    return reader.labels(kubelet, "nodeLabels"), taints, _cloud_labels(reader, spec)
+        kubelet = reader.read(_Kubelet, spec.control_plane_kubelet or spec.master_kubelet)
+        taints += kubelet.taints
+    return _labels(reader, kubelet), taints, _plain(spec.cloud_labels)
 
 
-def _cloud_labels(reader: Reader, spec: Map) -> dict[str, str]:
-    return {str(key): str(value) for key, value in reader.map(spec, "cloudLabels").items()}
+def _labels(reader: Reader, kubelet: _Kubelet) -> dict[str, Entry]:
+    return {entry.key.name: entry for entry in reader.entries(kubelet.node_labels)}
+
+
+def _plain(cloud_labels: Map) -> dict[str, str]:
+    return {str(key): str(value) for key, value in cloud_labels.items()}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import yaml
 
 from labelprop.files.document import Document, Reader
-from labelprop.files.kops_reader import kops_kind, name_of
+from labelprop.files.kops_reader import Manifest, kops_kind
 from labelprop.files.yaml_tree import Items, Map, Text, Tree
 from labelprop.model.codec import Codec
 from labelprop.model.keys import parse_taint
@@ -30,29 +30,29 @@ def rewrite_manifests(
                 f"{document.file}:{tree.line}: left out {what}, which `kops replace` would refuse."
             )
             continue
-        name = name_of(document, [])
+        name = Reader(document.file).read(Manifest, tree).metadata.name
         if kind == "InstanceGroup" and name in encoded:
             reader = Reader(document.file, f"group {name}")
-            spec = reader.map(tree, "spec")
-            cloud_labels = reader.map(spec, "cloudLabels")
+            spec = _inner(tree, "spec")
+            cloud_labels = _inner(spec, "cloudLabels")
             remarks += [
                 f"{reader.place(cloud_labels.line_of(key))}dropped {printable(key)} from cloudLabels: "
                 "no nodeLabels entry or taint asks for it."
                 for key in cloud_labels
                 if codec.is_ours(key) and key not in encoded[name]
             ]
-            tree = _with(tree, spec=_rewrite_spec(reader, spec, encoded[name], codec))
+            tree = _with(tree, spec=_rewrite_spec(spec, encoded[name], codec))
         texts.append(_emit(_quote_labels(tree)))
     return "---\n".join(texts).removesuffix("\n"), remarks
 
 
-def _rewrite_spec(reader: Reader, spec: Map, labels: Mapping[str, str], codec: Codec) -> Map:
-    others = {key: value for key, value in reader.map(spec, "cloudLabels").items() if not codec.is_ours(key)}
+def _rewrite_spec(spec: Map, labels: Mapping[str, str], codec: Codec) -> Map:
+    others = {key: value for key, value in _inner(spec, "cloudLabels").items() if not codec.is_ours(key)}
     ours = {key: Text(value, style='"') for key, value in labels.items()}
     spec = _with(spec, cloudLabels=Map(others | ours) or None)
     if isinstance(moving := spec.get("taints"), Items):
         # kops turns spec.taints into cloud labels with a colon in their value, which Hetzner refuses.
-        kubelet = reader.map(spec, "kubelet")
+        kubelet = _inner(spec, "kubelet")
         staying = kubelet.get("taints")
         taints: dict[object, Tree] = {}
         for taint in [*(staying if isinstance(staying, Items) else []), *moving]:
@@ -60,6 +60,10 @@ def _rewrite_spec(reader: Reader, spec: Map, labels: Mapping[str, str], codec: C
         spec = _with(spec, taints=None)
         spec = _with(spec, kubelet=_with(kubelet, taints=Items(taints.values()))) if taints else spec
     return spec
+
+
+def _inner(parent: Map, key: str) -> Map:
+    return found if isinstance(found := parent.get(key), Map) else Map()
 
 
 def _with(original: Map, **changes: Tree | None) -> Map:

@@ -34,6 +34,10 @@ _UNUSED = frozenset(
     | {"containers", "initContainers", "ephemeralContainers", "containerStatuses", "initContainerStatuses"}
     | {"prices", "locations", "server_types"}
 )
+_NOT_OF_SERVERS = frozenset(
+    {"load_balancer_type", "linux_device", "ip_range", "fingerprint", "rules", "type"}
+)
+"""Hetzner's other resources have an ID and labels too. Each has one of these fields, and no server does."""
 _JSON = re.compile(r"\s*+(?:[{\[]|null\s*+\Z)")
 
 Item = TypeVar("Item")
@@ -43,7 +47,7 @@ def read_snapshots(servers_path: Path, nodes_path: Path, config: Config) -> Snap
     if servers_path == nodes_path == STDIN:
         raise BadInput("only one of --servers and --nodes can be `-`. Save the other to a file.")
     servers: dict[int, Server] = {}
-    for server in _read(servers_path, _SERVERS, "servers", parse_server):
+    for server in _read(servers_path, _SERVERS, "servers", _parse_server):
         if servers.setdefault(server.id, server) != server:
             raise BadInput(
                 f"{file_name(servers_path)}: server {server.id} is there twice. Save `{_SERVERS}` again."
@@ -60,6 +64,13 @@ def read_snapshots(servers_path: Path, nodes_path: Path, config: Config) -> Snap
             raise BadInput(
                 f"{file_name(nodes_path)}: Node {quote(found.name)} is there twice. Save `{_NODES}` again."
             )
+    if not nodes and (
+        found_kinds := [kind for kind in others if others[kind]] + ["Service"] * bool(services)
+    ):
+        raise BadInput(
+            f"{file_name(nodes_path)}: this lists {found_kinds[0]}s, and no Node. "
+            f"The file must be the output of `{_NODES}`."
+        )
     fleet = Fleet(
         {i: server for i, server in servers.items() if config.server_selector.matches(server.labels)}
     )
@@ -96,6 +107,12 @@ def _workloads(objects: Mapping[str, list[Json]], name: str) -> Workloads:
     return Workloads(counter.pods, daemon_sets, gap=f"{gap} Save `{_EVERYTHING}`." if lacks else "")
 
 
+def _parse_server(raw: object) -> Server:
+    if isinstance(raw, dict) and (foreign := raw.keys() & _NOT_OF_SERVERS):
+        raise WrongShape(f"this is not a server, since it has the field {quote(min(foreign))}")
+    return parse_server(raw)
+
+
 def _parse_object(annotation_keys: Collection[str], raw: object) -> Node | Service | Json | None:
     kind = field(raw, "kind", str, "Node")
     if kind in _WORKLOAD_KINDS and isinstance(raw, dict):  # These are read once all of them are known.
@@ -124,18 +141,27 @@ def _read(path: Path, command: str, wrapper: str, parse: Callable[[object], Item
     if not documents:
         raise BadInput(f"{name}:1: the file is empty. {fix}")
     items: list[object] = []
-    for document in documents:
+    kinds = [_listed_kind(document) for document in documents]
+    if all(kinds) and (wrapper == "servers" or "Node" not in kinds):
+        raise BadInput(f"{name}: this is a {printable(kinds[0])}List. {fix}")
+    for document, kind in zip(documents, kinds, strict=True):
         found = document.get(wrapper, [document]) if isinstance(document, dict) else document
         # The hcloud CLI may print null for a project with no servers.
         if not isinstance(found, list) and (found, wrapper) != (None, "servers"):
             raise BadInput(f"{name}: there is no list of {wrapper} here. {fix}")
         if isinstance(found, list):
-            items += found
+            items += ({"kind": kind} | raw if kind and isinstance(raw, dict) else raw for raw in found)
     for number, raw in enumerate(items, 1):
         try:
             yield parse(raw)
         except WrongShape as error:
             raise BadInput(f"{name}: item {number}: {error}. {fix}") from None
+
+
+def _listed_kind(document: object) -> str:
+    """Pod for a PodList, whose items do not say what they are. Empty for kubectl's List, whose items do."""
+    kind = document.get("kind") if isinstance(document, dict) else None
+    return kind.removesuffix("List") if isinstance(kind, str) and kind.endswith("List") else ""
 
 
 def _from_json(text: str) -> object:

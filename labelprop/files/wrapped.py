@@ -34,7 +34,7 @@ def our_config(tree: Tree, name: str) -> list[Tree] | None:
 
 
 def autoscaler_configs(tree: Tree, name: str) -> Iterator[Tree]:
-    """Each is a mapping, or text that is yet to be decoded. Other variables, such as a token, are never looked at."""
+    """Each is a mapping, or text that is yet to be decoded. No other value, such as a token, is returned."""
     if isinstance(tree, Items):
         for item in tree:
             yield from autoscaler_configs(item, name)
@@ -48,7 +48,9 @@ def autoscaler_configs(tree: Tree, name: str) -> Iterator[Tree]:
                 for inner in _parse_in_place(value, name):
                     is_config = isinstance(inner, Map) and autoscaler.is_autoscalers(inner)
                     yield from [inner] if is_config else autoscaler_configs(inner, name)
-            elif value and (key == _VARIABLE or (is_variable and key == "value")):
+            elif (
+                value and (key == _VARIABLE or (is_variable and key == "value"))
+            ) or autoscaler.is_encoded_config(value):
                 yield value
 
 

@@ -1,7 +1,8 @@
 """Reads YAML and JSON into a tree in which every scalar is the text as typed, and knows its line."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,8 +22,7 @@ UNRENDERED = "this looks like an unrendered template. Render it first."
 
 _TOO_DEEP = f"the file nests deeper than the limit of {MOST_DEPTH} levels. Flatten it."
 _SURROGATE_PAIR = re.compile(r"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})")
-_C_COMMENT = re.compile(r"(?:^|\s)/[/*]")
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 class Text(str):
@@ -42,6 +42,8 @@ class Text(str):
 
 class Items(list["Tree"]):
     line = 0
+    key_line = 0
+    """The line of the key that it is the value of."""
 
 
 class Map(dict[str, "Tree"]):
@@ -71,28 +73,28 @@ def read_documents(path: Path) -> list[Tree]:
     return parse_documents(read_text(path, MOST_BYTES), file_name(path))
 
 
-def parse_documents(
-    text: str, name: str, *, large: bool = False, unused: Collection[str] = (), expected: str = ""
-) -> list[Tree]:
+def parse_documents(text: str, name: str, *, large: bool = False, unused: Collection[str] = ()) -> list[Tree]:
     """The documents, without the empty ones. No message shows any of the text, which may hold a token.
 
     A `large` file is limited by its own size. The lists and mappings under an `unused` key are not kept.
-    `expected` is what a syntax error says that the file is not. By default that is valid YAML, or valid JSON.
     """
     # `cat` of files that Windows saved leaves marks in the middle.
     text = text.lstrip("\ufeff").replace("\n\ufeff", "\n")
-    builder = _Builder(name, text, len(text) if large else 0, unused)
+    if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
+        line = text.count("\n", 0, control.start()) + 1
+        raise BadInput(f"{name}:{line}: there is a control character here. Remove it, and save as UTF-8.")
+    is_json = text.lstrip().startswith(("{", "["))
+    if is_json:
+        text = _SURROGATE_PAIR.sub(_as_one_escape, text)
+    loader = partial(_Composer, room=len(text) if large else 0, unused=unused)
     try:
-        return [document for document in builder.documents() if not is_null(document)]
+        trees = [_tree(node, is_json) for node in yaml.compose_all(text, loader)]  # type: ignore[arg-type]
+    except _Refused as error:
+        raise BadInput(f"{name}:{error.line}: {error.message}") from None
     except yaml.MarkedYAMLError as error:
-        raise builder.syntax_error(error, expected) from None
-    except yaml.reader.ReaderError:
-        line = next(
-            (n for n, s in enumerate(text.split("\n"), 1) if yaml.reader.Reader.NON_PRINTABLE.search(s)), 1
-        )
-        raise builder.error(
-            line, "there is a control character here. Remove it, and save as UTF-8."
-        ) from None
+        language = "JSON" if is_json or name.lower().endswith(".json") else "YAML"
+        raise BadInput(f"{name}:{_syntax_fault(error, text, language)}") from None
+    return [tree for tree in trees if not is_null(tree)]
 
 
 def _as_one_escape(match: re.Match[str]) -> str:
@@ -102,128 +104,129 @@ def _as_one_escape(match: re.Match[str]) -> str:
     return f"\\U{ord(bytes.fromhex(match[1] + match[2]).decode('utf-16-be')):08x}"
 
 
-class _Builder:
-    """Works from the parser's events, so that a file past a limit is refused before it is built."""
+def _syntax_fault(error: yaml.MarkedYAMLError, text: str, language: str) -> str:
+    """The line number and the message."""
+    lines = re.split(r"\r\n?|\n", text)
+    marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark] or [
+        0
+    ]
+    if "nesting depth" in f"{error.problem}":  # The scanner reads ahead of us, and has its own limit.
+        return f"{marks[0] + 1}: {_TOO_DEEP}"
+    for mark in marks:
+        if TEMPLATE.search(lines[mark]):
+            return f"{mark + 1}: {UNRENDERED}"
+    if language == "YAML" and re.match(" *\t", lines[marks[0]]):
+        fix = "Indent with spaces, not tabs."
+    elif "alias" in f"{error.context}":
+        fix = "Put a value that starts with * in quotes."
+    else:
+        fix = "Check the indentation, quotes and brackets here."
+    return f"{marks[0] + 1}: this is not valid {language}: {printable(f'{error.problem}')}. {fix}"
 
-    def __init__(self, name: str, text: str, room: int, unused: Collection[str]) -> None:
-        self._name = name
-        self._text = text
+
+class _Refused(Exception):
+    """Valid YAML that we do not read."""
+
+    def __init__(self, where: Any, message: str) -> None:
+        self.line = where.start_mark.line + 1
+        self.message = message
+
+
+class _Composer(yaml.composer.Composer, yaml.resolver.BaseResolver):
+    """PyYAML's composer over its fast parser. It refuses a file that is past a limit before building it."""
+
+    def __init__(self, text: str, room: int, unused: Collection[str]) -> None:
+        yaml.composer.Composer.__init__(self)
+        yaml.resolver.BaseResolver.__init__(self)
+        parser: Any = _PARSER(text)
+        self.check_event = parser.check_event
+        self.peek_event = parser.peek_event
+        self.get_event = parser.get_event
+        self.dispose = parser.dispose
         self._unused = unused
         self._most_values = max(MOST_VALUES, room)
         self._most_characters = max(MOST_BYTES, room)
-        self._is_json = text.lstrip().startswith(("{", "["))
-        if self._is_json:
-            text = _SURROGATE_PAIR.sub(_as_one_escape, text)
-        self._events: Iterator[Any] = yaml.parse(text, _LOADER)
-        self._anchors: dict[str, tuple[Tree, int, int, int]] = {}
-        self._values = self._characters = self._deepest = 0
+        self._values = self._characters = self._depth = 0
+        self._sizes: dict[yaml.Node, tuple[int, int]] = {}
+        """The values and characters in each finished node that has an anchor."""
 
-    def documents(self) -> Iterator[Tree]:
-        for event in self._events:
-            if isinstance(event, yaml.NodeEvent):
-                self._anchors.clear()
-                yield self._tree(event, 1)
-
-    def error(self, line: int, message: str) -> BadInput:
-        return BadInput(f"{self._name}:{line}: {message}")
-
-    def syntax_error(self, error: yaml.MarkedYAMLError, expected: str) -> BadInput:
-        lines = self._text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-        marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark]
-        if "nesting depth" in f"{error.problem}":  # The scanner reads ahead of us, and has its own limit.
-            return self.error(marks[0] + 1, _TOO_DEEP)
-        for mark in marks:
-            if TEMPLATE.search(lines[mark]):
-                return self.error(mark + 1, UNRENDERED)
-        number = marks[0] if marks else 0
-        line = lines[number]
-        # A pasted no-break space after a colon shows as an error only on the next line.
-        for near in (number, max(number - 1, 0)):
-            if odd := re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", lines[near].partition("#")[0]):
-                return self.error(
-                    near + 1, f"replace the character U+{ord(odd[0]):04X} with a plain space or quote."
-                )
-        is_json = self._is_json or self._name.lower().endswith(".json")
-        if not is_json and "\t" in line[: len(line) - len(line.lstrip())]:
-            fix = "Indent with spaces, not tabs."
-        elif line.startswith("```"):
-            fix = "Remove the Markdown fence."
-        elif any(_C_COMMENT.search(near) for near in lines[max(number - 3, 0) : number + 1]):
-            fix = "Remove the comment near here that starts with // or /*."
-        elif "alias" in f"{error.context}":
-            fix = "Put a value that starts with * in quotes."
-        else:
-            fix = "Check the indentation, quotes and brackets here."
-        expected = expected or ("valid JSON" if is_json else "valid YAML")
-        return self.error(number + 1, f"this is not {expected}: {printable(f'{error.problem}')}. {fix}")
-
-    def _tree(self, event: Any, depth: int) -> Tree:
-        line = event.start_mark.line + 1
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise self.error(line, "the * here names no earlier anchor. Put it in quotes if it is text.")
-            tree, values, characters, height = self._anchors[event.anchor]
-            self._count(line, values, characters, depth + height)
-            return tree
-
+            if self.anchors.get(event.anchor) not in self._sizes:
+                raise _Refused(event, "the * here names no earlier anchor. Put it in quotes if it is text.")
+            self._count(event, *self._sizes[self.anchors[event.anchor]])
+            return super().compose_node(parent, index)
         # Else `selector: !staging` would read as no selector at all.
         if event.tag and event.tag.startswith("!"):
-            raise self.error(line, "YAML reads the ! here as a tag. Put the whole value in quotes.")
+            raise _Refused(event, "YAML reads the ! here as a tag. Put the whole value in quotes.")
+        if self._depth >= MOST_DEPTH:
+            raise _Refused(event, _TOO_DEEP)
+
         values = self._values
         characters = self._characters
-        deepest = self._deepest
-        self._deepest = 0
-        self._count(line, 1, len(getattr(event, "value", "")), depth)
-        if isinstance(event, yaml.ScalarEvent):
-            no_value = self._is_json and not event.style and event.value == "null"
-            tree = Text("" if no_value else event.value, line, event.style or None, event.tag)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            tree = Items(self._children(depth))
-        else:
-            tree = self._map(self._children(depth))
-            tree.anchored = bool(event.anchor)
-        tree.line = line
+        self._count(event, 1, len(getattr(event, "value", "")))
+        self.anchors.pop(event.anchor, None)  # YAML lets an anchor's name be used again, and PyYAML does not.
+        self._depth += 1
+        node: Any = super().compose_node(parent, index)
+        self._depth -= 1
+        node.tag = event.tag
+        node.anchored = bool(event.anchor)
         if event.anchor:
-            size = (self._values - values, self._characters - characters, self._deepest - depth)
-            self._anchors[event.anchor] = (tree, *size)
-        self._deepest = max(deepest, self._deepest)
-        return tree
+            self._sizes[node] = (self._values - values, self._characters - characters)
+        is_unused = isinstance(index, yaml.ScalarNode) and index.value in self._unused
+        return None if is_unused and not isinstance(node, yaml.ScalarNode) else node
 
-    def _children(self, depth: int) -> Iterator[Tree]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield self._tree(event, depth + 1)
-
-    def _map(self, children: Iterator[Tree]) -> Map:
-        own = Map()
-        merged = Map()
-        repeats: list[Text] = []
-        for key, value in zip(children, children, strict=True):
-            if not isinstance(key, Text):  # YAML reads `{{ x }}` as a mapping inside a key.
-                raise self.error(key.line, UNRENDERED if isinstance(key, Map) else "a key must be text.")
-            if key == "<<" and not key.style:
-                sources = value if isinstance(value, Items) else [value]
-                for source in sources:
-                    if not isinstance(source, Map):
-                        raise self.error(key.line, '"<<" merges mappings only, as in "<<: *defaults".')
-                    repeats += source.repeats
-                    for item in source.items():
-                        merged.setdefault(*item)
-            elif key not in self._unused or isinstance(value, Text):
-                if key in own:
-                    repeats.append(key)
-                own[key] = value
-        own.update((key, value) for key, value in merged.items() if key not in own)
-        own.repeats = tuple(repeats)
-        return own
-
-    def _count(self, line: int, values: int, characters: int, depth: int) -> None:
+    def _count(self, event: yaml.Event, values: int, characters: int) -> None:
         self._values += values
         self._characters += characters
-        self._deepest = max(self._deepest, depth)
-        if depth > MOST_DEPTH:
-            raise self.error(line, _TOO_DEEP)
         if self._values > self._most_values or self._characters > self._most_characters:
             limits = f"{self._most_values:,} values or {self._most_characters // MIB} MiB"
-            raise self.error(
-                line, f"with its aliases expanded, the file passes the limit of {limits}. Split it."
+            raise _Refused(
+                event, f"with its aliases expanded, the file passes the limit of {limits}. Split it."
             )
+
+
+def _tree(node: Any, is_json: bool, depth: int = 1) -> Tree:
+    if depth > MOST_DEPTH:  # Aliases can nest deeper than the text does.
+        raise _Refused(node, _TOO_DEEP)
+    tree: Tree
+    if isinstance(node, yaml.ScalarNode):
+        no_value = is_json and not node.style and node.value == "null"
+        tree = Text("" if no_value else node.value, style=node.style or None, tag=node.tag)
+    elif isinstance(node, yaml.SequenceNode):
+        tree = Items(_tree(item, is_json, depth + 1) for item in node.value)
+    else:
+        tree = _map(node, is_json, depth)
+    tree.line = node.start_mark.line + 1
+    return tree
+
+
+def _map(node: Any, is_json: bool, depth: int) -> Map:
+    own = Map()
+    merged = Map()
+    repeats: list[Text] = []
+    for key_node, value_node in node.value:
+        if value_node is None:  # Under an unused key.
+            continue
+        key = _tree(key_node, is_json, depth + 1)
+        value = _tree(value_node, is_json, depth + 1)
+        if not isinstance(key, Text):  # YAML reads `{{ x }}` as a mapping inside a key.
+            raise _Refused(key_node, UNRENDERED if isinstance(key, Map) else "a key must be text.")
+        if isinstance(value, Items):
+            value.key_line = key.line
+        if key != "<<" or key.style:
+            if key in own:
+                repeats.append(key)
+            own[key] = value
+            continue
+        for source in value if isinstance(value, Items) else [value]:
+            if not isinstance(source, Map):
+                raise _Refused(key_node, '"<<" merges mappings only, as in "<<: *defaults".')
+            repeats += source.repeats
+            for item in source.items():
+                merged.setdefault(*item)
+    own.update((key, value) for key, value in merged.items() if key not in own)
+    own.repeats = tuple(repeats)
+    own.anchored = node.anchored
+    return own

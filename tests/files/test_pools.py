@@ -108,7 +108,7 @@ def pool(**fields):
     [
         (K3S.replace("cluster_name: shop\n", ""), ":1", '"cluster_name" is missing'),
         (K3S.replace("name: shop", "name: my shop"), ":2", '"my shop" is not a valid value'),
-        ("// saved\n" + AUTOSCALER, ":3", "Remove the comment"),
+        ("// saved\n" + AUTOSCALER, ":3", "not valid YAML"),
         (POOL.replace("name: db", "name: db*"), ":3", "letters, digits"),
         (POOL + "- instance_type: cx23", ":5", '"name" is missing'),
         (POOL + "- {name: db, instance_type: cx23}", ":5", "also at"),
@@ -202,8 +202,11 @@ def test_no_field_or_section_is_dropped_without_a_word(text, named):
         {"kind": "Secret", "data": {"HCLOUD_CLUSTER_CONFIG": base64.b64encode(BASE64.encode()).decode()}},
         {"kind": "ConfigMap", "data": {"config.json": AUTOSCALER}},
         {"kind": "HelmChart", "spec": {"valuesContent": f"extraEnv: {{HCLOUD_CLUSTER_CONFIG: {BASE64}}}"}},
+        {"kind": "Secret", "data": {"token": "eySECRETSECRETSECRETS", "pools.json": BASE64}},
+        {"kind": "Secret", "data": {"pools": base64.b64encode(BASE64.encode()).decode()}},
+        {"kind": "Secret", "stringData": {"pools": BASE64}},
     ],
-    ids=["values", "Deployment", "Secret", "ConfigMap", "HelmChart"],
+    ids=["values", "Deployment", "Secret", "ConfigMap", "HelmChart", "as a file", "own key", "stringData"],
 )
 def test_the_autoscalers_config_is_found_where_people_keep_it(wrapper):
     assert json.loads(encode(json.dumps(wrapper)).out) == json.loads(encode(AUTOSCALER).out)

@@ -95,6 +95,14 @@ def test_services_among_the_nodes_bring_the_last_target_rule(plan):
         ({"nodes": "metadata:\n  name: a\n  name: b"}, '"name" is repeated on line 3'),
         ({"nodes": "items:\n\t- a"}, "n.json:2: this is not valid JSON"),
         ({"nodes": [{"kind": "Secret"}]}, "this is a Secret"),
+        (
+            {"nodes": json.dumps({"kind": "PodList", "items": [{"metadata": {"name": "a"}}]})},
+            "this is a PodList",
+        ),
+        ({"nodes": '{"kind": "PodList", "items": []}'}, "this is a PodList"),
+        ({"nodes": [{"kind": "Pod", "metadata": {"name": "a"}}]}, "this lists Pods, and no Node"),
+        ({"servers": '{"kind": "NodeList", "items": []}'}, "this is a NodeList"),
+        ({"servers": [SERVER | {"load_balancer_type": {}}]}, "this is not a server"),
         ({"nodes": [SERVER]}, 'n.json: item 1: "metadata" is missing'),
     ],
 )

@@ -88,16 +88,16 @@ def test_a_controller_does_not_count_what_it_saw_approved(bed):
     [
         (
             "workloads: holds",
-            "config.yaml:2: policy.workloads: this must be 'warn' or 'hold' or 'ignore'. Did you",
+            "config.yaml:2: policy.workloads: this must be one of warn, hold, ignore. Did you",
         ),
         ("workloads: true", "config.yaml:2: policy.workloads: this must be"),
         ("approve: team-", "must be a list, such as [{change: team-, until: 2027-01-31}]"),
         ("approve: [team-]", "must be a mapping, as in [{change: team-, until: 2027-01-31}]"),
         (
             "approve: [{change: team-}]",
-            "config.yaml:2: policy.approve: an approval has a change and its last day",
+            'config.yaml:2: policy.approve: "until" is missing here',
         ),
-        ("approve: [{change: team-, until: 2027-01-31, node: a}]", "with no other field"),
+        ("approve: [{change: team-, until: 2027-01-31, node: a}]", "settings here are change, until"),
         (
             "approve: [{change: team, until: 2027-01-31}]",
             '"team" neither sets a key nor removes one. Name one change',

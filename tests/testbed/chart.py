@@ -3,11 +3,14 @@
 import json
 import re
 import subprocess
+import textwrap
 from pathlib import Path
 
 import yaml
+from pydantic.json_schema import GenerateJsonSchema
 
 from labelprop import __version__
+from labelprop.files.config import ConfigFile
 from tests.testbed.replica import process_environment
 from tests.testbed.tools import tool
 
@@ -46,18 +49,42 @@ def plain_manifest(mode, chart=CHART):
     return "".join(line for line in lines if not re.match(helms, line))
 
 
+class _WithoutDefaults(GenerateJsonSchema):
+    def default_schema(self, schema):
+        return self.generate_inner(schema["schema"])
+
+
+def config_schema():
+    """The config model's schema, in the part of JSON Schema that the chart's templates can walk."""
+    root = ConfigFile.model_json_schema(schema_generator=_WithoutDefaults)
+    models = root.pop("$defs")
+
+    def plain(schema):
+        if not isinstance(schema, dict):
+            return schema
+        schema = models.get(schema.get("$ref", "").rpartition("/")[2], {}) | schema
+        schema = {
+            key: plain(value) for key, value in schema.items() if key not in ("$ref", "title", "examples")
+        }
+        if schema.get("type") in ("object", "array"):  # A section with no value keeps its defaults.
+            schema["type"] = [schema["type"], "null"]
+        return schema
+
+    return plain(root) | {"type": ["object", "string", "null"]}
+
+
 def generated_files():
     """Each file with its text. A later one may be made from an earlier one."""
     text = (CHART / "Chart.yaml").read_text()
     yield CHART / "Chart.yaml", re.sub(r"(?m)^(version|appVersion): .*", rf'\1: "{__version__}"', text)
 
-    # Templates cannot read values.schema.json, and they need it to check a config that came as text.
-    values = json.loads((CHART / "values.schema.json").read_text())
-    schema = {
-        "$comment": "Copied from values.schema.json by `make manifests`.",
-        **values["properties"]["config"],
-        "definitions": values["definitions"],
-    }
+    # The rest of values.schema.json is written by hand, and keeps its layout.
+    config = textwrap.indent(f'"config": {json.dumps(config_schema(), indent=2)}', "    ")
+    text = (CHART / "values.schema.json").read_text()
+    yield CHART / "values.schema.json", re.sub(r'(?ms)^    "config": \{$.*?^    \}', lambda _: config, text)
+
+    # Templates cannot read values.schema.json, and they need the schema to check a config that came as text.
+    schema = {"$comment": "Generated from the config's model by `make manifests`.", **config_schema()}
     yield CHART / "config.schema.json", json.dumps(schema, indent=2) + "\n"
 
     head = "# Rendered from the chart by `make manifests`. Set the image before you apply it.\n"
