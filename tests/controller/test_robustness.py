@@ -196,7 +196,8 @@ class Signals:
     def __del__(self):
         signal.raise_signal(signal.SIGTERM)
 
-sys.addaudithook(lambda event, _: event == "socket.bind" and Signals())
+# Not on port 0, which urllib3 binds while it is imported, before there is any log.
+sys.addaudithook(lambda event, args: event == "socket.bind" and args[1][1] and Signals())
 main()
 """
 
