@@ -65,7 +65,8 @@ def read_kops_groups(documents: Sequence[Document], faults: list[str]) -> list[G
         kind = kops_kind(document)
         if kind not in ("Cluster", "InstanceGroup"):
             # To skip a mistyped group would drop its labels without a word.
-            if tree.get("kind") == "InstanceGroup" or did_you_mean(kind, ["InstanceGroup", "Cluster"]):
+            is_mistyped = not kind.isascii() or did_you_mean(kind, ["InstanceGroup", "Cluster"])
+            if is_mistyped or tree.get("kind") == "InstanceGroup":
                 reader.fault(
                     tree.line, f"write apiVersion: {API_VERSIONS[0]}, and kind: InstanceGroup or Cluster."
                 )

@@ -201,6 +201,7 @@ def test_every_problem_comes_in_one_go_with_one_block_that_fixes_the_long_keys(s
         ("apiVersion: karpenter.sh/v1\nkind: NodePool", 1, "Karpenter manifests. Write its labels"),
         (instance_group("a", "nodelabels: {a: b}"), 9, 'Did you mean "nodeLabels"?'),
         (instance_group("a").replace("InstanceGroup", "Instancegroup"), 1, "kind: InstanceGroup"),
+        (instance_group("a").replace("InstanceGroup", "\uff23\uff4c"), 1, "kind: InstanceGroup"),
         (instance_group("a").replace("---", "") + instance_group("b"), 11, "`---`"),
     ],
 )
