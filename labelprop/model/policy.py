@@ -49,13 +49,21 @@ PROTECTED_TAINTS = (
     *STARTUP_TAINTS,
 )
 _CONDITIONS = ("not-ready", "unreachable", "unschedulable", "network-unavailable", "*-pressure")
-PASSING_TAINTS = (
-    # These come and go by themselves.
-    *(f"node.kubernetes.io/{condition}" for condition in _CONDITIONS),
+SHORT_LIVED_TAINTS = (
+    # These say what is happening to a Node just now, and not what the Node is for.
+    *(f"node.kubernetes.io/{condition}" for condition in (*_CONDITIONS, "out-of-service")),
     "node.cloudprovider.kubernetes.io/*",
-    "karpenter.sh/unregistered",
+    AUTOSCALER_TAINT,
+    "DeletionCandidateOfClusterAutoscaler",
     "status-taint.cluster-autoscaler.kubernetes.io/*",
+    "karpenter.sh/*",
+    "kops.k8s.io/scheduled-for-update",
+    "node.cluster.x-k8s.io/outdated-revision",
+    "weave.works/kured-*",
+    "kured.dev/*",
     "drbd.linbit.com/*",
+    "medik8s.io/*",
+    "*.medik8s.io/*",
     *STARTUP_TAINTS,
 )
 _ROLE_TAINT = "node.kubernetes.io/role"
@@ -72,8 +80,9 @@ def is_startup_taint(key: Key) -> bool:
     return key.is_gate or (key.is_taint and bool(_any_of(STARTUP_TAINTS).match(key.name)))
 
 
-def is_passing_taint(key: Key) -> bool:
-    return key.is_gate or (key.is_taint and bool(_any_of(PASSING_TAINTS).match(key.name)))
+@lru_cache(maxsize=4096)
+def is_short_lived_taint(key: Key) -> bool:
+    return key.is_gate or (key.is_taint and bool(_any_of(SHORT_LIVED_TAINTS).match(key.name)))
 
 
 @lru_cache(maxsize=4096)

@@ -49,65 +49,68 @@ class Reason(StrEnum):
     """These names are in JSON output, metrics and Events, so each is permanent."""
 
     severity: Severity
+    topic: str
+    """The check of `doctor` that shows it, if any does."""
 
-    def __new__(cls, value: str, severity: Severity = Severity.WARNING) -> "Reason":
+    def __new__(cls, value: str, severity: Severity = Severity.WARNING, topic: str = "") -> "Reason":
         member = str.__new__(cls, value)
         member._value_ = value
         member.severity = severity
+        member.topic = topic
         return member
 
     # Server labels
-    UNKNOWN_ALIAS = "UnknownAlias"
-    INVALID_LABEL = "InvalidLabel"
-    NEAR_MISS = "NearMiss"
-    CLASH = "Clash"
-    REFUSED = "Refused"
-    STRANDED = "Stranded"
+    UNKNOWN_ALIAS = "UnknownAlias", Severity.WARNING, "server labels"
+    INVALID_LABEL = "InvalidLabel", Severity.WARNING, "server labels"
+    NEAR_MISS = "NearMiss", Severity.WARNING, "server labels"
+    CLASH = "Clash", Severity.WARNING, "server labels"
+    REFUSED = "Refused", Severity.WARNING, "server labels"
+    STRANDED = "Stranded", Severity.WARNING, "server labels"
     OVERWRITTEN = "Overwritten", Severity.NOTICE
     KEPT = "Kept", Severity.NOTICE
     # Nodes
     PAUSED = "Paused", Severity.NOTICE
-    SERVER_MISSING = "ServerMissing"
-    SERVER_SHARED = "ServerShared"
-    ADDRESS_MISMATCH = "AddressMismatch"
+    SERVER_MISSING = "ServerMissing", Severity.WARNING, "servers"
+    SERVER_SHARED = "ServerShared", Severity.WARNING, "servers"
+    ADDRESS_MISMATCH = "AddressMismatch", Severity.WARNING, "servers"
     NO_CONFIG = "NoConfig", Severity.NOTICE
-    GATE_STUCK = "GateStuck"
-    GATE_HELD = "GateHeld", Severity.ERROR
-    OWNERSHIP_UNREADABLE = "OwnershipUnreadable"
+    GATE_STUCK = "GateStuck", Severity.WARNING, "gate"
+    GATE_HELD = "GateHeld", Severity.ERROR, "gate"
+    OWNERSHIP_UNREADABLE = "OwnershipUnreadable", Severity.WARNING, "ownership"
     CONTESTED = "Contested"
-    OVERRIDDEN = "Overridden", Severity.NOTICE
-    GROUP_UNUSED = "GroupUnused", Severity.NOTICE
+    OVERRIDDEN = "Overridden", Severity.NOTICE, "groups"
+    GROUP_UNUSED = "GroupUnused", Severity.NOTICE, "groups"
     BAD_CONFIG = "BadConfig", Severity.ERROR
     KOPS_APPLIES = "KopsApplies", Severity.NOTICE
-    BRAKED = "Braked", Severity.ERROR
-    LAST_TARGET = "LastTarget", Severity.ERROR
+    BRAKED = "Braked", Severity.ERROR, "held changes"
+    LAST_TARGET = "LastTarget", Severity.ERROR, "held changes"
     WRITE_FAILED = "WriteFailed", Severity.ERROR
     # Workloads
     AFFECTS_WORKLOAD = "AffectsWorkload", Severity.NOTICE
-    HARMS_WORKLOAD = "HarmsWorkload", Severity.ERROR
+    HARMS_WORKLOAD = "HarmsWorkload", Severity.ERROR, "held changes"
     IMPACT_UNKNOWN = "ImpactUnknown", Severity.NOTICE
-    WORKLOADS_UNREADABLE = "WorkloadsUnreadable", Severity.ERROR
+    WORKLOADS_UNREADABLE = "WorkloadsUnreadable", Severity.ERROR, "held changes"
     # The cluster
     HETZNER_FAILED = "HetznerFailed", Severity.ERROR
     KUBERNETES_FAILED = "KubernetesFailed", Severity.ERROR
-    NOTHING_MATCHED = "NothingMatched", Severity.ERROR
+    NOTHING_MATCHED = "NothingMatched", Severity.ERROR, "servers"
     MEMORY_UNREADABLE = "MemoryUnreadable", Severity.ERROR
     INTERRUPTED = "Interrupted", Severity.ERROR
     BUDGET_SPENT = "BudgetSpent"
     # Services
     BAD_SELECTOR = "BadSelector"
     NO_TARGETS = "NoTargets"
-    TOO_MANY_TARGETS = "TooManyTargets"
-    BALANCER_SHARED = "LoadBalancerShared"
-    BALANCER_MISSING = "LoadBalancerMissing"
-    BALANCER_AMBIGUOUS = "LoadBalancerAmbiguous"
+    TOO_MANY_TARGETS = "TooManyTargets", Severity.WARNING, "targets"
+    BALANCER_SHARED = "LoadBalancerShared", Severity.WARNING, "targets"
+    BALANCER_MISSING = "LoadBalancerMissing", Severity.WARNING, "targets"
+    BALANCER_AMBIGUOUS = "LoadBalancerAmbiguous", Severity.WARNING, "targets"
     NOT_HETZNERS = "NotHetzners", Severity.NOTICE
     STILL_TARGETED = "StillTargeted"
     STILL_SELECTED = "StillSelected", Severity.NOTICE
     PROMPT_HELD = "PromptHeld", Severity.NOTICE
     TARGETS_GAP = "TargetsGap"
     TARGETS_PENDING = "TargetsPending", Severity.NOTICE
-    TARGETS_STUCK = "TargetsStuck"
+    TARGETS_STUCK = "TargetsStuck", Severity.WARNING, "targets"
     # push, drain, undrain and release
     NO_SERVERS = "NoServers", Severity.NOTICE
     STALE_CLOUD_LABELS = "StaleCloudLabels"

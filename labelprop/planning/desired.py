@@ -9,7 +9,7 @@ from labelprop.model import kops
 from labelprop.model.config import Config
 from labelprop.model.groups import Group
 from labelprop.model.keys import EXCLUDE, Key, check_value, excludes
-from labelprop.model.objects import Server
+from labelprop.model.objects import Node, Server
 from labelprop.model.ownership import GROUP, describe, server_key_of
 from labelprop.model.problems import BadInput, Problem, Reason
 from labelprop.model.text import quote
@@ -52,26 +52,18 @@ class Desired:
         return {key for want in self.wanted.values() for key in map(server_key_of, want.sources) if key}
 
 
-def desired_for(server: Server, config: Config, node_labels: Mapping[str, str] | None = None) -> Desired:
-    """Without its Node's labels, no group with a nodeSelector applies."""
-    groups = config.group_index.selecting(server.name, server.labels, node_labels) if config.groups else []
-    findings = (
-        sources.offers_of(groups) if source is sources.grouped else source(server, config)
-        for source in sources.SOURCES
-    )
-    return _combine(findings, groups)
-
-
-def desired_by_name(name: str, config: Config, node_labels: Mapping[str, str] | None = None) -> Desired:
-    """For a Node that is no Hetzner Cloud server."""
-    groups = config.group_index.selecting(name, None, node_labels)
-    return _combine([sources.offers_of(groups)], groups)
+def desired_for(node: Node, server: Server | None, config: Config) -> Desired:
+    """With no server, only groups reach the Node, by its name."""
+    if server is None:
+        groups = config.group_index.selecting(node.name, None, node.labels)
+        return _combine([sources.offers_of(groups)], groups)
+    groups = config.group_index.selecting(server.name, server.labels, node.labels)
+    return _combine(sources.by_strength(server, groups, config), groups)
 
 
 def desired_by(labels: Mapping[str, str], config: Config) -> Desired:
     """What these server labels ask for by themselves, whichever server has them."""
-    server = Server(0, "", labels)
-    return _combine(source(server, config) for source in sources.SOURCES if source is not sources.grouped)
+    return _combine(sources.by_strength(Server(0, "", labels), (), config))
 
 
 def node_value(key: Key, value: str) -> str | None:

@@ -10,7 +10,6 @@ from labelprop.model.objects import PAUSED_ANNOTATION, Node, Server
 from labelprop.model.plan import NodePlan, Plan
 from labelprop.model.problems import Problem, Reason
 from labelprop.model.text import count, quote, some
-from labelprop.planning.desired import desired_for
 from labelprop.planning.diff import diff
 from labelprop.planning.match import Unmatched, Why, lookup_for, narrowed
 from labelprop.planning.snapshot import Snapshot
@@ -57,7 +56,7 @@ def draft_for(node: Node, seen: Snapshot, *, others_match: bool = True) -> NodeP
     if node.paused:
         return NodePlan(node).report(Reason.PAUSED, _PAUSED)
     if isinstance(match, Server):
-        return diff(node, desired_for(match, seen.config, node.labels), seen.config, match)
+        return diff(node, seen.desired(node), seen.config, match)
     return plan_unmatched(node, match, seen.config, seen.now, others_match=others_match)
 
 
@@ -87,7 +86,7 @@ def _fleet_problems(seen: Snapshot, *, matched: int, named: int) -> Iterator[Pro
     if matched or any(isinstance(m, Unmatched) and m.why is Why.SHARED for m in seen.matches.values()):
         return
     if not seen.nodes:
-        yield Problem(Reason.NOTHING_MATCHED, "the cluster has no Nodes. Check the kubeconfig and seen.")
+        yield Problem(Reason.NOTHING_MATCHED, "the cluster has no Nodes. Check the kubeconfig and context.")
     elif all(lookup_for(node, seen.config) is None for node in seen.nodes.values()):
         message = (
             "no Node has an hcloud:// providerID. Set hetzner.match: name to match Nodes to servers by name. Or "

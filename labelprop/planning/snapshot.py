@@ -13,6 +13,7 @@ from labelprop.model.plan import Written
 from labelprop.model.problems import Problem
 from labelprop.model.selector import Selector
 from labelprop.model.workloads import Workloads
+from labelprop.planning.desired import Desired, desired_for
 from labelprop.planning.match import Match, Why, match_nodes
 
 
@@ -77,6 +78,9 @@ class Snapshot:
     def server_of(self, node: Node) -> Server | None:
         match = self.matches[node.name]
         return match if isinstance(match, Server) else None
+
+    def desired(self, node: Node) -> Desired:
+        return desired_for(node, self.server_of(node), self.config)
 
     def matching(self, selector: Selector) -> list[Node]:
         return self._matching[selector]

@@ -1,6 +1,6 @@
-"""The sources of a Node's labels, taints and annotations. `SOURCES` lists them, the strongest first."""
+"""The sources of a Node's labels, taints and annotations. `by_strength` lists them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from labelprop.model import kops
@@ -30,7 +30,15 @@ class Skipped(NamedTuple):
 
 
 Finding = Offer | Skipped | Problem
-Source = Callable[[Server, Config], Iterable[Finding]]
+
+
+def by_strength(server: Server, groups: Iterable[Group], config: Config) -> Iterator[Iterable[Finding]]:
+    """What each source has for a server that these groups reach. The strongest source comes first."""
+    yield spelled(server, config)
+    yield offers_of(groups)
+    yield copied(server, config)
+    yield copied_by_wildcard(server, config)
+    yield facts(server, config)
 
 
 def spelled(server: Server, config: Config) -> Iterator[Finding]:
@@ -48,10 +56,6 @@ def spelled(server: Server, config: Config) -> Iterator[Finding]:
             effect = f"this sets the plain key {quote(key.name)}" if key else "this is ignored"
             message = f"server label {quote(server_key)}: {effect}. Did you mean {quote(meant)}?"
             yield Problem(Reason.NEAR_MISS, message, server_key)
-
-
-def grouped(server: Server, config: Config) -> Iterable[Finding]:
-    return offers_of(config.group_index.selecting(server.name, server.labels)) if config.groups else ()
 
 
 def copied(server: Server, config: Config) -> Iterator[Finding]:
@@ -78,9 +82,6 @@ def facts(server: Server, config: Config) -> Iterator[Finding]:
     for fact, name in config.facts.items():
         if fact in server.facts:
             yield Offer(Key(name), server.facts[fact], FACT + fact)
-
-
-SOURCES: tuple[Source, ...] = (spelled, grouped, copied, copied_by_wildcard, facts)
 
 
 def offers_of(groups: Iterable[Group]) -> list[Offer]:

@@ -7,7 +7,7 @@ from labelprop.model.objects import Node
 from labelprop.model.ownership import GROUP, Claim, server_sources
 from labelprop.model.plan import NodePlan
 from labelprop.model.problems import Reason
-from labelprop.planning.desired import Desired, desired_by_name
+from labelprop.planning.desired import Desired, desired_for
 from labelprop.planning.diff import diff
 from labelprop.planning.match import Match, Unmatched, Why, lookup_for
 
@@ -51,4 +51,4 @@ def _plan_by_name(node: Node, config: Config) -> NodePlan:
         by_selector = {GROUP + group.name for group in config.groups if group.selector and not node.is_robot}
         return any(source in by_selector or not source.startswith(GROUP) for source in server_sources(claim))
 
-    return diff(node, desired_by_name(node.name, config, node.labels), config, undecided=needs_a_server)
+    return diff(node, desired_for(node, None, config), config, undecided=needs_a_server)

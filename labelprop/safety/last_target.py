@@ -34,7 +34,7 @@ def keep_last_target(plan: Plan, seen: Snapshot) -> Plan:
         return replace(plan, needs_balancers=True)
     if fault := seen.memory.fault:  # It would say whether HCCM is still at work on the other targets.
         return _hold_all(plan, services, Problem(Reason.MEMORY_UNREADABLE, fault))
-    if unread := balancers.failure or _why_doubted(balancers, seen):
+    if unread := balancers.failure or _why_project_may_be_wrong(balancers, seen):
         message = f"no Node is taken out of a load balancer until their targets can be read: {unread}"
         return _hold_all(plan, services, Problem(Reason.LAST_TARGET, message, "unread"))
     plan = hold_exclusions(plan, services, balancers, seen)
@@ -55,12 +55,12 @@ def _left_in_selector_targets(plan: Plan, leaving: Leaving, balancers: Balancers
         yield from still_selected(after, service, balancers.of(service))
 
 
-def _why_doubted(balancers: Balancers, seen: Snapshot) -> str:
+def _why_project_may_be_wrong(balancers: Balancers, seen: Snapshot) -> str:
     """To a token of another project, every load balancer of ours looks like someone else's."""
-    is_doubted = balancers.foreign and seen.may_be_another_project
+    may_be_wrong = balancers.foreign and seen.may_be_another_project
     return (
         "they are not in this Hetzner project, and nor is any Node's server. Check the token."
-        if is_doubted
+        if may_be_wrong
         else ""
     )
 

@@ -146,7 +146,7 @@ def examine(
         if parse_config and not cron_job:
             yield from check_leader_config(seen.memory, _installed_digest(cluster, parse_config))
         plan, seen = survey(world, seen)
-        yield from check_cluster(seen, plan, seen.config)
+        yield from check_cluster(seen, plan)
         yield from check_approvals(seen.config.policy, seen.now)
         yield from check_own_pod(own, seen)
 

@@ -1,6 +1,6 @@
 """What `doctor` looks for in the Nodes, their servers and the load balancers."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from labelprop.balancers.targets import expected_targets, is_healthy
@@ -12,11 +12,11 @@ from labelprop.model.objects import PAUSED_ANNOTATION, LoadBalancer, Node, Provi
 from labelprop.model.ownership import readable_claims
 from labelprop.model.plan import Plan
 from labelprop.model.policy import Policy, WorkloadMode
-from labelprop.model.problems import Problem, Reason
+from labelprop.model.problems import Problem, Reason, Severity
 from labelprop.model.text import count, some
 from labelprop.model.workloads import Edit, Placement, Workload
 from labelprop.planning.diff import is_control_plane
-from labelprop.planning.match import Match, Unmatched, match_nodes
+from labelprop.planning.match import Match, Unmatched
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.workloads.fit import can_affect, fits
 
@@ -24,49 +24,40 @@ NOTHING_MANAGED = (
     "labelprop manages no key on any Node yet. To take over the labels and taints that they have, "
     "start with `labelprop export`."
 )
-_BAD_LABELS = (
-    Reason.UNKNOWN_ALIAS,
-    Reason.INVALID_LABEL,
-    Reason.CLASH,
-    Reason.REFUSED,
-    Reason.STRANDED,
-    Reason.NEAR_MISS,
-)
-_UNMATCHED = (Reason.NOTHING_MATCHED, Reason.SERVER_MISSING, Reason.SERVER_SHARED, Reason.ADDRESS_MISMATCH)
-_HELD = (Reason.BRAKED, Reason.LAST_TARGET, Reason.HARMS_WORKLOAD, Reason.WORKLOADS_UNREADABLE)
-_BAD_TARGETS = (
-    Reason.TOO_MANY_TARGETS,
-    Reason.BALANCER_AMBIGUOUS,
-    Reason.BALANCER_SHARED,
-    Reason.BALANCER_MISSING,
-    Reason.TARGETS_STUCK,
-)
 
 
-def check_cluster(seen: Snapshot, plan: Plan, config: Config) -> Iterator[Check]:
+def check_cluster(seen: Snapshot, plan: Plan) -> Iterator[Check]:
     nodes = seen.nodes.values()
-    problems = list(plan.all_problems())
-    matches = match_nodes(nodes, seen.fleet, config)
-    yield _check_provider_ids(nodes, matches, config)
+    config = seen.config
+    yield _check_provider_ids(nodes, seen.matches, config)
     if not seen.fleet.failure:
-        yield _first_of(
-            "servers", problems, _UNMATCHED, f"{plan.matched} of {count(plan.total, 'Node')} matched"
-        )
-        yield _first_of("server labels", problems, _BAD_LABELS, "all are valid and allowed")
+        yield _from_plan("servers", plan, f"{plan.matched} of {count(plan.total, 'Node')} matched")
+        yield _from_plan("server labels", plan, "all are valid and allowed")
         if config.groups:
-            yield from _check_groups(problems)
-        owned = (
-            "every annotation is readable"
-            if any(node.owned for node in nodes) or any(plan.all_changes())
-            else NOTHING_MANAGED
-        )
-        yield _first_of("ownership", problems, [Reason.OWNERSHIP_UNREADABLE], owned)
-    yield _first_of("held changes", problems, _HELD, "none")
-    yield _check_gate(nodes, plan, matches, config)
+            yield _from_plan("groups", plan, "each reaches a Node")
+        is_in_use = any(node.owned for node in nodes) or any(plan.all_changes())
+        yield _from_plan("ownership", plan, "every annotation is readable" if is_in_use else NOTHING_MANAGED)
+    yield _from_plan("held changes", plan, "none")
+    yield _check_gate(nodes, plan, seen.matches, config)
     paused = [node.name for node in nodes if node.paused]
     fix = f"{{}} left alone. Remove {PAUSED_ANNOTATION} when you are done."
     yield _about("paused", paused, Result.WARN, fix, "no Node is paused")
-    yield from _check_services(seen.services, seen, problems, config)
+    yield from _check_services(seen, plan)
+
+
+def _from_plan(topic: str, plan: Plan, otherwise: str) -> Check:
+    """The plan's first problem on this topic."""
+    return _first(
+        topic, [problem for problem in plan.all_problems() if problem.reason.topic == topic], otherwise
+    )
+
+
+def _first(name: str, problems: Sequence[Problem], otherwise: str) -> Check:
+    if not problems:
+        return Check(name, Result.OK, otherwise)
+    more = f" (`labelprop status` shows {len(problems) - 1} more.)" if len(problems) > 1 else ""
+    is_notice = problems[0].reason.severity is Severity.NOTICE
+    return Check(name, Result.WARN if is_notice else Result.FAIL, f"{problems[0]}{more}")
 
 
 def _check_provider_ids(nodes: Collection[Node], matches: Mapping[str, Match], config: Config) -> Check:
@@ -93,16 +84,6 @@ def _check_provider_ids(nodes: Collection[Node], matches: Mapping[str, Match], c
     return Check("providerID", Result.OK, message)
 
 
-def _check_groups(problems: Sequence[Problem]) -> Iterator[Check]:
-    unused = [problem for problem in problems if problem.reason is Reason.GROUP_UNUSED]
-    overridden = [problem for problem in problems if problem.reason is Reason.OVERRIDDEN]
-    for found in filter(None, (unused, overridden)):
-        more = f" There are {len(found) - 1} more like it, which `labelprop plan` shows." if found[1:] else ""
-        yield Check("groups", Result.WARN, f"{found[0]}{more}")
-    if not (unused or overridden):
-        yield Check("groups", Result.OK, "each reaches a Node")
-
-
 def _check_gate(nodes: Collection[Node], plan: Plan, matches: Mapping[str, Match], config: Config) -> Check:
     hosts = [node for node in nodes if is_control_plane(node, None)] or nodes
     if (
@@ -115,7 +96,7 @@ def _check_gate(nodes: Collection[Node], plan: Plan, matches: Mapping[str, Match
             f"tolerate the gate as it comes. Give HCCM a toleration for {GATE}, or gate workers only."
         )
         return Check("gate", Result.FAIL, message)
-    if (stuck := _first_of("gate", plan.all_problems(), [Reason.GATE_STUCK], "")).result is Result.FAIL:
+    if (stuck := _from_plan("gate", plan, "")).result is Result.FAIL:
         return stuck
     gated = {node.name for node in nodes if node.gated}
     lifting = {p.node.name for p in plan.nodes if any(change.key.is_gate for change in p.writes)}
@@ -128,9 +109,9 @@ def _check_gate(nodes: Collection[Node], plan: Plan, matches: Mapping[str, Match
     )
 
 
-def _check_services(
-    services: Sequence[Service], seen: Snapshot, problems: Sequence[Problem], config: Config
-) -> Iterator[Check]:
+def _check_services(seen: Snapshot, plan: Plan) -> Iterator[Check]:
+    services = seen.services
+    config = seen.config
     foreign = seen.balancers.foreign if seen.balancers else frozenset()
     yield _about(
         "load balancers",
@@ -157,15 +138,15 @@ def _check_services(
             f"nothing is wrong with them{f'; not Hetzner load balancers: {some(foreign)}' if foreign else ''}"
         )
         empty = [
-            p for p in problems if p.reason is Reason.NO_TARGETS and p.service in found.keys() - by_selector
+            p
+            for p in plan.problems
+            if p.reason is Reason.NO_TARGETS and p.service in found.keys() - by_selector
         ]
-        check = _first_of(
-            "targets", [*empty, *(p for p in problems if p.reason in _BAD_TARGETS)], list(Reason), fine
-        )
-        still = _first_of("targets", problems, [Reason.STILL_TARGETED], fine)
+        check = _first("targets", empty, "") if empty else _from_plan("targets", plan, fine)
+        still = [problem for problem in plan.all_problems() if problem.reason is Reason.STILL_TARGETED]
         yield (
-            replace(still, result=Result.WARN)
-            if check.result is Result.OK and still.result is Result.FAIL
+            replace(_first("targets", still, ""), result=Result.WARN)
+            if still and check.result is Result.OK
             else check
         )
     if sick := [
@@ -202,13 +183,6 @@ def _about(name: str, subjects: Collection[str], result: Result, template: str, 
         if subjects
         else Check(name, Result.OK, otherwise)
     )
-
-
-def _first_of(name: str, problems: Iterable[Problem], reasons: Collection[Reason], otherwise: str) -> Check:
-    if not (found := [problem for problem in problems if problem.reason in reasons]):
-        return Check(name, Result.OK, otherwise)
-    more = f" (`labelprop status` shows {len(found) - 1} more.)" if len(found) > 1 else ""
-    return Check(name, Result.FAIL, f"{found[0]}{more}")
 
 
 WORKLOAD_RIGHTS = tuple(

@@ -17,7 +17,13 @@ from labelprop.cli.options import (
 )
 from labelprop.cli.output import progress_bars, show, show_json
 from labelprop.cli.render import diff, failed, plan_json, summary
-from labelprop.commands.drain.confirm import held_elsewhere, hopeless, unfinished, unidentified, unproven
+from labelprop.commands.drain.confirm import (
+    held_elsewhere,
+    unfinished,
+    unidentified,
+    unproven,
+    why_waiting_is_useless,
+)
 from labelprop.commands.drain.plan import plan_drains
 from labelprop.logs import log_problems
 from labelprop.model.config import Config
@@ -161,7 +167,7 @@ def _change_exclusion(world: World, choice: NodeChoice, *, draining: bool, timeo
         if timeout is None or plan.has(Severity.ERROR):
             return plan
         watched = [p.after() for p in plan.nodes if draining or p.node.server_id not in seen.deleted_servers]
-        problems = hopeless(
+        problems = why_waiting_is_useless(
             watched, seen, seen.balancers or Balancers(), seen.config.codec, draining=draining
         )
         if not (problems or world.dry_run):
@@ -207,7 +213,7 @@ def _wait(
                 continue
             problems = list(unfinished(nodes, seen, balancers, draining=draining))
             if problems and (
-                causes := hopeless(nodes, seen, balancers, seen.config.codec, draining=draining)
+                causes := why_waiting_is_useless(nodes, seen, balancers, seen.config.codec, draining=draining)
             ):
                 return causes, prompts
             world.progress("Waiting for Hetzner", len(nodes) - len(problems), len(nodes))

@@ -55,7 +55,7 @@ def unidentified(nodes: Sequence[Node], seen: Snapshot, balancers: Balancers) ->
                     yield problem_on(node, Reason.UNCONFIRMED, message, balancer.name)
 
 
-def hopeless(
+def why_waiting_is_useless(
     nodes: Sequence[Node], seen: Snapshot, balancers: Balancers, codec: Codec, *, draining: bool
 ) -> list[Problem]:
     """Why waiting would not help. Each is an error here, whatever it is to a pass."""

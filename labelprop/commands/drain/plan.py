@@ -17,7 +17,6 @@ from labelprop.model.ownership import (
 )
 from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.problems import Reason, Severity
-from labelprop.planning.desired import desired_by_name, desired_for
 from labelprop.planning.diff import is_control_plane, newer_ownership
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.last_target import keep_last_target
@@ -85,18 +84,12 @@ def drain_node(draft: NodePlan) -> NodePlan:
 def undrain_node(draft: NodePlan, seen: Snapshot) -> NodePlan:
     node = draft.node
     server = draft.server
-    config = seen.config
     claim = readable_claims(node.owned).get(EXCLUDE)
     current = node.get(EXCLUDE)
     sources = set(claim.sources) if claim else set()
     if DRAIN in sources:
         # Its other sources are asked now, since no pass may have run after one began to want the exclusion.
-        desired = (
-            desired_for(server, config, node.labels)
-            if server
-            else desired_by_name(node.name, config, node.labels)
-        )
-        want = desired.wanted.get(EXCLUDE)
+        want = seen.desired(node).wanted.get(EXCLUDE)
         sources = (sources - {DRAIN}) | set(want.sources if want else ())
         control_plane = is_control_plane(node, server)
         is_kops = want and want.spelled_by_kops and kops.depends_on(EXCLUDE, control_plane=control_plane)

@@ -51,7 +51,7 @@ def label(world: World, choice: NodeChoice, edits: Edits, *, force: bool = False
         for n in nodes
         if isinstance(match := seen.matches[n.name], Unmatched)
     ]
-    job = Labelling(edits, servers, seen.config, force, {node.name: node.labels for node in nodes})
+    job = Labelling(edits, servers, seen.config, force, seen.nodes)
     changing = [plan for plan in map(job.edit, servers.values()) if plan.changes]
     refused += unaffordable(len(changing), len(seen.nodes), world.spending.quota)
 

@@ -25,11 +25,10 @@ class Labelling:
     """The chosen Nodes by name, each with its server as it was before the edit."""
     config: Config
     force: bool = False
-    node_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """By Node name, for groups with a nodeSelector."""
+    nodes: Mapping[str, Node] = field(default_factory=dict)
 
     def wanted(self, name: str, server: Server) -> Mapping[Key, Wanted]:
-        return desired_for(server, self.config, self.node_labels.get(name)).wanted
+        return desired_for(self.nodes[name], server, self.config).wanted
 
     def is_done_on(self, node: Node, key: Key) -> bool:
         """To take away a server's own label is also done when the config's value has taken its place."""
@@ -67,9 +66,7 @@ class Labelling:
                 continue
             stays = self.wanted(name, self.edited(server))
             agreeing = self._agreeing_with(node, server)
-            changes = diff(
-                node, desired_for(agreeing, self.config, node.labels), self.config, agreeing
-            ).changes
+            changes = diff(node, desired_for(node, agreeing, self.config), self.config, agreeing).changes
             leaving = (
                 c for c in changes if c.action is Action.ADOPT and c.key in self.edits and c.key not in stays
             )

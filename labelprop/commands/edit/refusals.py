@@ -132,7 +132,7 @@ def _why_it_stays(job: Labelling, after: Node, server: Server, key: Key, seen: S
         )
     if source := next((source for source in sources if rank([source])), None):
         return f"{key} comes from {describe(source)} in the config. Remove it there."
-    misspelt = desired_for(job.edited(server), job.config).misspelt
+    misspelt = desired_for(after, job.edited(server), job.config).misspelt
     if claim and key.is_taint and misspelt:
         return why_taint_stays(key, misspelt[0])
     if job.config.policy.protects(key):

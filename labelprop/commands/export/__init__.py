@@ -89,7 +89,7 @@ def _export_nodes(
     config = seen.config
     if seen.fleet.failure:
         raise Failure(seen.fleet.failure)
-    machines, problems = reachable(choice.pick(seen.nodes), seen, config)
+    machines, problems = reachable(choice.pick(seen.nodes), seen)
     if not machines:
         raise Failure(
             str(problems[0]) if problems else "the cluster has no Nodes. Check the kubeconfig and context."
@@ -103,7 +103,7 @@ def _export_nodes(
         message = f"check the file for storage drivers' labels, which we could not look up: {failure}"
         problems.append(Problem(Reason.EXPORT_INCOMPLETE, message))
     chosen = {machine.node.name for machine in machines}
-    rest, _ = reachable([node for node in seen.nodes.values() if node.name not in chosen], seen, config)
+    rest, _ = reachable([node for node in seen.nodes.values() if node.name not in chosen], seen)
     others = [machine.server for machine in rest if machine.server]
     result = export_groups(machines, config, patterns, owned=owned, by=by, others=others, evidence=evidence)
     return result, [*problems, *export_problems(result, machines, config, patterns, owned=owned)]

@@ -23,9 +23,9 @@ from labelprop.model.policy import Policy
 from labelprop.model.problems import BadInput, Problem, Reason
 from labelprop.model.selector import equal_to
 from labelprop.model.text import some
-from labelprop.planning.desired import Desired, desired_by_name, desired_for
+from labelprop.planning.desired import Desired, desired_for
 from labelprop.planning.diff import is_control_plane
-from labelprop.planning.match import Why, match_nodes
+from labelprop.planning.match import Why
 from labelprop.planning.snapshot import Snapshot
 
 _NO_EVIDENCE = Evidence({}, {})
@@ -44,12 +44,7 @@ class Machine(NamedTuple):
         return self.server.name if self.server else self.node.name
 
     def desired(self, config: Config) -> Desired:
-        labels = self.node.labels
-        return (
-            desired_for(self.server, config, labels)
-            if self.server
-            else desired_by_name(self.name, config, labels)
-        )
+        return desired_for(self.node, self.server, config)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,9 +62,9 @@ class Export:
     """A server label that would divide these Nodes into pools well."""
 
 
-def reachable(nodes: Sequence[Node], seen: Snapshot, config: Config) -> tuple[list[Machine], list[Problem]]:
+def reachable(nodes: Sequence[Node], seen: Snapshot) -> tuple[list[Machine], list[Problem]]:
     """The Nodes that a group can name, and why it cannot name the others."""
-    matches = match_nodes(seen.nodes.values(), seen.fleet, config)
+    matches = seen.matches
     in_project = {server.name for server in seen.fleet.servers.values()}
     of_nodes = {match.name for match in matches.values() if isinstance(match, Server)}
     machines = []

@@ -8,29 +8,9 @@ from functools import lru_cache
 from labelprop.model import kops
 from labelprop.model.keys import EXCLUDE, Key, excludes
 from labelprop.model.ownership import Claim, describe, rank, server_sources
-from labelprop.model.policy import Policy, is_startup_taint
+from labelprop.model.policy import Policy, is_short_lived_taint, is_startup_taint
 from labelprop.planning.desired import Wanted
 
-PASSING_TAINTS = (
-    "node.kubernetes.io/not-ready",
-    "node.kubernetes.io/unreachable",
-    "node.kubernetes.io/unschedulable",
-    "node.kubernetes.io/network-unavailable",
-    "node.kubernetes.io/out-of-service",
-    "node.kubernetes.io/*-pressure",
-    "node.cloudprovider.kubernetes.io/*",
-    "ToBeDeletedByClusterAutoscaler",
-    "DeletionCandidateOfClusterAutoscaler",
-    "karpenter.sh/*",
-    "kops.k8s.io/scheduled-for-update",
-    "node.cluster.x-k8s.io/outdated-revision",
-    "weave.works/kured-*",
-    "kured.dev/*",
-    "drbd.linbit.com/*",
-    "status-taint.cluster-autoscaler.kubernetes.io/*",
-    "medik8s.io/*",
-    "*.medik8s.io/*",
-)
 KEPT_BY = {
     # Each sets these keys by itself, and would fight us over a value that we had frozen.
     "kops": ("kops.k8s.io/*", "*.kops.k8s.io/*"),
@@ -108,7 +88,7 @@ class Candidate:
 def why_left_out(candidate: Candidate, policy: Policy, patterns: Sequence[str]) -> str | None:
     """`patterns` are those of `--key`. A wildcard picks a controller's keys too.
 
-    An exclusion, a passing taint and a key that the config gives are picked only by their exact name.
+    An exclusion, a short-lived taint and a key that the config gives are picked only by their exact name.
     """
     key = candidate.key
     named = candidate.key.name in patterns
@@ -116,9 +96,8 @@ def why_left_out(candidate: Candidate, policy: Policy, patterns: Sequence[str]) 
         return "a start-up taint, which its owner lifts only once"
     if key == EXCLUDE and not excludes(candidate.value):
         return "it excludes nothing, and a server cannot ask for that"
-    passing = key.is_taint and matches_any(key.name, PASSING_TAINTS)
-    if passing and not (named or candidate.is_spelled):
-        return "a passing taint, which says what is happening to the Node now"
+    if is_short_lived_taint(key) and not (named or candidate.is_spelled):
+        return "a short-lived taint, which says what is happening to the Node now"
     if policy.protects(key):
         return "protected (see policy.allow)"
     if policy.refusal(key):

@@ -58,7 +58,7 @@ def status(
         seen = world.read()
         chosen = choice.pick(seen.nodes)
         plan, seen = survey(world, seen)
-    found = make_status(chosen, seen, plan, seen.config)
+    found = make_status(chosen, seen, plan)
     if drift:
         nodes = tuple(one for one in found.nodes if one.plan.changes)
         found = replace(found, nodes=nodes, balancers=tuple(b for b in found.balancers if b.drifts))

@@ -11,14 +11,12 @@ from labelprop.balancers.targets import (
     own_target,
     selectors_holding,
 )
-from labelprop.model.config import Config
 from labelprop.model.keys import Key
 from labelprop.model.objects import Health, LoadBalancer, Node, Server, Service
 from labelprop.model.ownership import readable_claims
 from labelprop.model.plan import NodePlan, Plan
 from labelprop.model.problems import Problem
-from labelprop.planning.desired import Desired, desired_for
-from labelprop.planning.match import Match, Unmatched, match_nodes
+from labelprop.planning.match import Unmatched
 from labelprop.planning.snapshot import Snapshot
 
 
@@ -110,9 +108,8 @@ class Status:
     """Node names by server ID."""
 
 
-def make_status(nodes: Sequence[Node], seen: Snapshot, plan: Plan, config: Config) -> Status:
+def make_status(nodes: Sequence[Node], seen: Snapshot, plan: Plan) -> Status:
     plans = {node_plan.node.name: node_plan for node_plan in plan.nodes}
-    matches = match_nodes(seen.nodes.values(), seen.fleet, config)
     by_server = {node.server_id: node for node in seen.nodes.values()}
     by_ip = {ip: node for node in seen.nodes.values() for ip in node.addresses}
 
@@ -129,21 +126,19 @@ def make_status(nodes: Sequence[Node], seen: Snapshot, plan: Plan, config: Confi
 
     shown = {"", *(node.name for node in nodes)}
     return Status(
-        tuple(
-            _node_status(plans.get(node.name) or NodePlan(node), matches[node.name], config) for node in nodes
-        ),
+        tuple(_node_status(plans.get(node.name) or NodePlan(node), seen) for node in nodes),
         tuple(map(balancer_status, seen.services)),
         tuple(problem for problem in plan.problems if problem.node in shown),
         {server_id: node.name for server_id, node in by_server.items()},
     )
 
 
-def _node_status(plan: NodePlan, match: Match, config: Config) -> NodeStatus:
-    server = None if isinstance(match, Unmatched) else match
-    labels, desired = (
-        (server.labels, desired_for(server, config, plan.node.labels)) if server else ({}, Desired())
-    )
-    groups = config.group_index.selecting(server.name, labels, plan.node.labels) if server else ()
+def _node_status(plan: NodePlan, seen: Snapshot) -> NodeStatus:
+    match = seen.matches[plan.node.name]
+    server = seen.server_of(plan.node)
+    labels = server.labels if server else {}
+    desired = seen.desired(plan.node)
+    groups = [group for group in seen.config.groups if group.name in desired.groups]
     used = desired.used | {term.key for g in groups if g.selector for term in g.selector.requirements}
     return NodeStatus(
         plan,

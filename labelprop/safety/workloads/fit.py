@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from labelprop.model.keys import NO_EXECUTE, Key
 from labelprop.model.objects import DEPARTURE_TAINTS, Node, Taint
-from labelprop.model.policy import is_passing_taint
+from labelprop.model.policy import is_short_lived_taint
 from labelprop.model.workloads import Choice, Edit, Placement, Term, Toleration
 
 _KEEP_PODS_OFF = ("NoSchedule", NO_EXECUTE)
@@ -52,7 +52,9 @@ def satisfies(node: Node, choices: Iterable[Choice]) -> bool:
 @lru_cache(maxsize=4096)
 def keeps_pods_off(taint: Key) -> bool:
     """Taints that come and go by themselves say nothing about where a pod belongs."""
-    return taint.effect in _KEEP_PODS_OFF and not (is_passing_taint(taint) or taint.name in DEPARTURE_TAINTS)
+    return taint.effect in _KEEP_PODS_OFF and not (
+        is_short_lived_taint(taint) or taint.name in DEPARTURE_TAINTS
+    )
 
 
 def _meets(node: Node, term: Term) -> bool:
