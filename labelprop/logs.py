@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from loguru import logger
 
-from labelprop.model.problems import Problem, Reason, Severity
+from labelprop.model.problems import WAY_OUT, Problem, Reason, Severity, with_ways_out
 from labelprop.model.text import some
 
 _MOST_REPEATS = 5
@@ -37,7 +38,8 @@ def log_problems(problems: Iterable[Problem]) -> None:
 
 
 def folded(problems: Iterable[Problem]) -> Iterator[Problem]:
-    """A problem that many Nodes share comes once."""
+    """A problem that many Nodes share comes once, and so does each piece of advice."""
+    said: set[str] = set()
     alike = defaultdict(list)
     for problem in problems:
         alike[problem.message, problem.service].append(problem)
@@ -46,4 +48,7 @@ def folded(problems: Iterable[Problem]) -> Iterator[Problem]:
         if len(group) > (1 if first.reason in _FOLDED else _MOST_REPEATS):
             places = [f"{p.node} (server {p.server_id})" if p.server_id else p.node for p in group]
             group = [Problem(first.reason, f"{some(places, 3)}: {first.message}", first.subject)]
-        yield from group
+        for problem in group:
+            what, *ways = problem.message.split(WAY_OUT)
+            yield replace(problem, message=with_ways_out(what, *(way for way in ways if way not in said)))
+            said.update(ways)

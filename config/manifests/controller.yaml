@@ -61,10 +61,16 @@ rules:
     verbs: [create, patch]
   # Left out under policy.workloads: ignore. Listing pods also shows their plain environment variables.
   - apiGroups: [""]
-    resources: [pods, persistentvolumes]
+    resources: [pods, persistentvolumes, namespaces]
     verbs: [list]
   - apiGroups: [apps]
-    resources: [daemonsets]
+    resources: [daemonsets, deployments, statefulsets]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [list]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
     verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -43,7 +43,7 @@ def choose_config(cluster: Cluster, given: Config, parse: ParseConfig, *, lenien
         return Chosen(installed, f"the installed one, from the ConfigMap {place}", is_notable=True)
     if given.means_the_same_as(installed):
         return Chosen(given, f"the one given, which is the same as the installed one (ConfigMap {place})")
-    return _proposed(given, f"the installed one (ConfigMap {place})")
+    return _proposed(replace(given, installed=installed), f"the installed one (ConfigMap {place})")
 
 
 def _proposed(given: Config, installed: str) -> Chosen:

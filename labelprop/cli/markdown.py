@@ -42,7 +42,7 @@ def _verdict(plan: Plan) -> str:
 
 def _workloads(plan: Plan) -> Iterator[str]:
     for impact in plan.impact:
-        effect = _code(describe(impact)) if impact.unknown else describe(impact)
+        effect = _code(describe(impact)) if impact.unknown or impact.why else describe(impact)
         harm = "**Harmed:** " if impact.harmed else ""
         yield f"- {harm}{_code(str(impact.workload))}: {effect} ({_code(spell_causes(impact.causes))})"
 

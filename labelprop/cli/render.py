@@ -160,6 +160,7 @@ def impact_json(impact: Impact) -> dict[str, object]:
         **impact.workload._asdict(),
         **(dict.fromkeys(figures) if impact.unknown else figures),
         "harmed": impact.harmed,
+        "harm": impact.harm,
         "keys": sorted({str(edit.key) for edit in impact.causes}),
         "unknown": impact.unknown or None,
     }

@@ -11,7 +11,7 @@ from labelprop.model.groups import Entry, Group
 from labelprop.model.keys import Key
 from labelprop.model.objects import Fleet, Node, Server
 from labelprop.model.selector import equal_to
-from labelprop.model.workloads import DAEMON_SET, Placement, Pods, Term, Workload, Workloads
+from labelprop.model.workloads import DAEMON_SET, Pods, PodSpec, Term, Workload, WorkloadName, Workloads
 from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
 
@@ -25,8 +25,9 @@ _SERVERS = (
     Server(4712, "web-2", {"lp/tier": "gold", "node-label.kops.k8s.io.team": "search"}),
     Server(4713, "db-1", {"lp-noschedule.dedicated": "db", "pool": "db"}),
 )
-_AGENT = Workload(DAEMON_SET, "pci", "agent")
-_ON_PAYMENTS = Placement(selection=((Term(equal_to({"team": "payments"}).requirements),),))
+_ON_PAYMENTS = PodSpec(selection=((Term(equal_to({"team": "payments"}).requirements),),))
+_PODS = (Pods(_ON_PAYMENTS, "web-1"),)
+_AGENT = Workload(WorkloadName(DAEMON_SET, "pci", "agent"), _PODS, remade=_PODS, template=_ON_PAYMENTS)
 
 
 def demo() -> None:
@@ -57,6 +58,6 @@ def demo() -> None:
     step(3, "lp/exclude-lb is taken off server 4711, and only that label goes.")
     left = ", ".join(f"{key}={value}" for key, value in nodes["web-1"].labels.items())
     show([f"web-1 keeps {left}."])
-    running = Workloads({Pods(_AGENT, "web-1", _ON_PAYMENTS): 1}, {_AGENT: _ON_PAYMENTS})
+    running = Workloads((_AGENT,))
     relabel({"lp.team": "paymnets"})
     step(4, "Someone misspells a value that a DaemonSet selects, and the change is held.", running)

@@ -32,9 +32,11 @@ from labelprop.planning.diff import lift_gate
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.one_pass import reconcile
 from labelprop.reconcile.world import World
+from labelprop.safety.advice import offer_approvals
+from labelprop.safety.held_nodes import keep_held_nodes_as_they_are
 from labelprop.safety.last_target import keep_last_target
 from labelprop.safety.rules import approve, skip_failed_nodes, wait_for_the_lock
-from labelprop.safety.workloads.rules import assess_impact, hold_harm
+from labelprop.safety.workloads.rules import hold_harm
 from labelprop.signals import deferring_signals
 
 
@@ -165,7 +167,14 @@ def plan_release(seen: Snapshot, *, remove: bool, force: bool = False) -> Plan:
     ours = [node for _, node in sorted(seen.nodes.items()) if node.owned is not None or node.gated]
     node_plans = (approve(_release(node, seen.config.policy, remove), seen, forced=force) for node in ours)
     plan = Plan(tuple(node_plans), total=len(seen.nodes), latch=seen.memory.latch)
-    for rule in (assess_impact, skip_failed_nodes, wait_for_the_lock, keep_last_target, hold_harm):
+    for rule in (
+        skip_failed_nodes,
+        wait_for_the_lock,
+        keep_last_target,
+        keep_held_nodes_as_they_are,
+        hold_harm,
+        offer_approvals,
+    ):
         plan = rule(plan, seen)
     return plan
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -19,7 +18,7 @@ from labelprop.cli.options import (
 from labelprop.cli.output import progress_bars
 from labelprop.cli.render import failed, report
 from labelprop.commands.doctor.cluster import NOTHING_MANAGED
-from labelprop.files.saved import read_snapshots
+from labelprop.files.saved import EVERYTHING, read_snapshots
 from labelprop.model.approvals import Approval, parse_approvals
 from labelprop.model.config import Config
 from labelprop.model.objects import Fleet
@@ -75,9 +74,7 @@ def plan(
     ] = None,
     nodes: Annotated[
         Path | None,
-        Option(
-            metavar="FILE", help="The output of `kubectl get nodes,services,pods,daemonsets,pv -A -o json`."
-        ),
+        Option(metavar="FILE", help=f"The output of `{EVERYTHING}`."),
     ] = None,
     output: Annotated[
         Literal["text", "json", "markdown"],
@@ -128,8 +125,13 @@ def _live(
         world = connection.world(
             cloud, given, dry_run=dry_run, approvals=approvals, checks_targets=True, progress=progress
         )
+
+        def planner(seen: Snapshot) -> Plan:
+            installed = seen.config.installed
+            return make_plan(seen, force=force, today=replace(seen, config=installed) if installed else None)
+
         try:
-            plan, seen = reconcile(world, partial(make_plan, force=force))
+            plan, seen = reconcile(world, planner)
         except ApiFailure as failure:
             return Plan(problems=(Problem(Reason.KUBERNETES_FAILED, str(failure)),)), Snapshot(
                 given, 0, {}, Fleet()

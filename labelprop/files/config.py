@@ -15,7 +15,7 @@ from labelprop.files.groups import KEY_SCHEMA, GroupFields, Mappings, Prefix, re
 from labelprop.files.text import file_name, read_text
 from labelprop.files.wrapped import our_config
 from labelprop.files.yaml_tree import MOST_BYTES, Map, Tree, parse_documents
-from labelprop.model.approvals import Approval, parse_approval, parse_day
+from labelprop.model.approvals import Approval, parse_approval, parse_day, parse_workload_pattern
 from labelprop.model.codec import Codec
 from labelprop.model.config import NO_CONFIG, Config
 from labelprop.model.groups import Group, entry_faults, node_selector_faults
@@ -195,6 +195,11 @@ class _Approval(_Section):
     until: Annotated[date, parsed(parse_day, pattern="^[0-9]{4}-[0-9]{2}-[0-9]{2}(T00:00:00Z)?$")] = Field(
         description="a day such as 2027-01-31"
     )
+    harms: ListOf[Annotated[str, parsed(parse_workload_pattern, pattern="^[^/]+/[^/]+/[^/]+$")]] = Field(
+        [],
+        description="the workloads that it may harm, as KIND/NAMESPACE/NAME",
+        examples=["[DaemonSet/pci/agent]"],
+    )
 
 
 class _Policy(_Section):
@@ -223,7 +228,9 @@ class _Policy(_Section):
             no_execute=self.no_execute,
             max_disrupted=self.max_disrupted,
             workloads=WorkloadMode(self.workloads),
-            approvals=tuple(entry.change._replace(until=entry.until) for entry in self.approve),
+            approvals=tuple(
+                entry.change._replace(until=entry.until, harms=tuple(entry.harms)) for entry in self.approve
+            ),
         )
 
 

@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -13,12 +14,12 @@ from labelprop.files.text import MIB, STDIN, file_name, read_text
 from labelprop.files.yaml_tree import Items, Map, Tree, is_null, parse_documents
 from labelprop.hetzner.parsing import parse_server
 from labelprop.kube.parsing import object_name, parse_node, parse_service
-from labelprop.kube.pod_specs import PodCounter, Volumes, parse_template, parse_volume
+from labelprop.kube.workloads import KINDS, WITH_TEMPLATE, read_workloads
 from labelprop.model.config import Config
 from labelprop.model.objects import Balancers, Fleet, Node, Server, Service
 from labelprop.model.problems import BadInput
 from labelprop.model.text import printable, quote
-from labelprop.model.workloads import DAEMON_SET, Placement, Workload, Workloads
+from labelprop.model.workloads import Workloads
 from labelprop.planning.snapshot import Snapshot
 from labelprop.transport.shapes import Json, WrongShape, field
 
@@ -27,17 +28,36 @@ MOST_DEPTH = 64
 
 _SERVERS = "hcloud server list -o json"
 _NODES = "kubectl get nodes -o json"
-_EVERYTHING = "kubectl get nodes,services,pods,daemonsets,pv -A -o json"
-_WORKLOAD_KINDS = ("Pod", DAEMON_SET, "PersistentVolume")
+EVERYTHING = "kubectl get nodes,svc,pods,deploy,sts,ds,cronjobs,pv,runtimeclasses,ns -A -o json"
 _UNUSED = frozenset(
-    {"managedFields", "images", "nodeInfo", "capacity", "allocatable", "runtimeHandlers"}
-    | {"containers", "initContainers", "ephemeralContainers", "containerStatuses", "initContainerStatuses"}
+    {"managedFields", "images", "nodeInfo", "capacity", "runtimeHandlers"}
+    | {"env", "envFrom", "command", "args", "volumeMounts", "securityContext", "projected", "lifecycle"}
+    | {
+        "livenessProbe",
+        "readinessProbe",
+        "startupProbe",
+        "ephemeralContainers",
+        "containerStatuses",
+        "initContainerStatuses",
+    }
     | {"prices", "locations", "server_types"}
 )
 _NOT_OF_SERVERS = frozenset(
     {"load_balancer_type", "linux_device", "ip_range", "fingerprint", "rules", "type"}
 )
 """Hetzner's other resources have an ID and labels too. Each has one of these fields, and no server does."""
+_LABEL_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels")
+_FLAGS = ("unschedulable", "controller", "hostNetwork", "paused")
+_NUMBERS = (
+    "id",
+    "replicas",
+    "updatedReplicas",
+    "start",
+    "maxSkew",
+    "minDomains",
+    "hostPort",
+    "containerPort",
+)
 _JSON = re.compile(r"\s*+(?:[{\[]|null\s*+\Z)")
 
 Item = TypeVar("Item")
@@ -54,7 +74,7 @@ def read_snapshots(servers_path: Path, nodes_path: Path, config: Config) -> Snap
             )
     nodes: dict[str, Node] = {}
     services: list[Service] = []
-    others: dict[str, list[Json]] = {kind: [] for kind in _WORKLOAD_KINDS}
+    others: dict[str, list[Json]] = {kind: [] for kind in KINDS}
     for found in _read(nodes_path, _NODES, "items", partial(_parse_object, config.annotation_keys)):
         if isinstance(found, dict):
             others[found["kind"]].append(found)
@@ -80,31 +100,22 @@ def read_snapshots(servers_path: Path, nodes_path: Path, config: Config) -> Snap
 
 def _workloads(objects: Mapping[str, list[Json]], name: str) -> Workloads:
     """A file cannot say that the cluster has none of a kind, so a kind that pods refer to is missed if absent."""
-    volumes: dict[tuple[str, str], Placement] = {}
-    lacks = [] if objects["Pod"] else ["pods"]
+    asked = []
 
-    def claimed() -> Volumes:
-        if not objects["PersistentVolume"]:
-            lacks.append("PersistentVolumes")
-        return volumes
+    def list_kind(kind: str) -> list[Json]:
+        asked.append(kind)
+        return objects[kind]
 
-    raw: Json = {}
     try:
-        for raw in objects["PersistentVolume"]:
-            volumes.update(parse_volume(raw))
-        daemon_sets: dict[Workload, Placement] = {}
-        for raw in objects[DAEMON_SET]:
-            daemon_sets.update([parse_template(raw, DAEMON_SET, claimed)])
-        counter = PodCounter(daemon_sets, claimed)
-        for raw in objects["Pod"]:
-            counter.add(raw)
+        workloads = read_workloads(list_kind)
     except WrongShape as error:
-        what = f"{raw['kind']} {quote(object_name(raw))}"
-        raise BadInput(f"{name}: {what}: {error}. The file must be the output of `{_EVERYTHING}`.") from None
-    if counter.orphans and not daemon_sets:
-        lacks.append("DaemonSets")
-    gap = f"{name} has no {' and no '.join(dict.fromkeys(lacks))}, so what this does to pods is not fully known."
-    return Workloads(counter.pods, daemon_sets, gap=f"{gap} Save `{_EVERYTHING}`." if lacks else "")
+        raise BadInput(f"{name}: {error}. The file must be the output of `{EVERYTHING}`.") from None
+    owners = {workload.name.kind for workload in workloads.all}
+    needed = {"Pod", *owners, *(kind for kind in asked if kind not in WITH_TEMPLATE)}
+    if not (lacks := [KINDS[kind][0] for kind in KINDS if kind in needed and not objects[kind]]):
+        return workloads
+    gap = f"{name} has no {' and no '.join(lacks)}, so what this does to pods is not fully known."
+    return replace(workloads, gap=f"{gap} Save `{EVERYTHING}`.")
 
 
 def _parse_server(raw: object) -> Server:
@@ -115,7 +126,7 @@ def _parse_server(raw: object) -> Server:
 
 def _parse_object(annotation_keys: Collection[str], raw: object) -> Node | Service | Json | None:
     kind = field(raw, "kind", str, "Node")
-    if kind in _WORKLOAD_KINDS and isinstance(raw, dict):  # These are read once all of them are known.
+    if kind in KINDS and isinstance(raw, dict):  # These are read once all of them are known.
         object_name(raw)
         return raw
     if kind not in ("Node", "Service"):
@@ -182,11 +193,11 @@ def _as_json(tree: Tree, key: str = "", parent_key: str = "") -> object:
         return {str(name): _as_json(value, name, key) for name, value in tree.items()}
     if isinstance(tree, Items):
         return [_as_json(item) for item in tree]
-    if tree.style or parent_key in ("labels", "annotations", "nodeSelector"):
+    if tree.style or parent_key in _LABEL_MAPS:
         return str(tree)
-    if key in ("unschedulable", "controller") and tree.lower() in ("true", "false"):
+    if key in _FLAGS and tree.lower() in ("true", "false"):
         return tree.lower() == "true"
-    if key == "id" and re.fullmatch("[0-9]{1,19}", tree):
+    if key in _NUMBERS and re.fullmatch("[0-9]{1,19}", tree):
         return int(tree)
     return None if is_null(tree) else str(tree)
 

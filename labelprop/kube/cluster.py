@@ -1,7 +1,7 @@
 """Nodes, Services and Events, and the Lease and ConfigMap of our installation."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -12,7 +12,7 @@ from labelprop.kube.installation import find_installation, read_installed_config
 from labelprop.kube.lease import Leases
 from labelprop.kube.parsing import node_patch, object_name, object_version, parse_node, parse_service
 from labelprop.kube.watch import Watch
-from labelprop.kube.workloads import read_workloads
+from labelprop.kube.workloads import KINDS, read_workloads
 from labelprop.logs import Progress, no_progress
 from labelprop.model.installation import Installation
 from labelprop.model.objects import TARGETS_ANNOTATION, Event, Evidence, Node, Service
@@ -96,7 +96,13 @@ class Cluster:
             ]
 
     def workloads(self) -> Workloads:
-        return read_workloads(self._api, self.installation())
+        def list_kind(kind: str) -> Iterator[Json]:
+            for page in self._api.pages(Resource(*KINDS[kind])):
+                yield from field(page, "items", list)
+                page.clear()
+
+        with checked_shapes():
+            return read_workloads(list_kind)
 
     def evidence(self) -> tuple[dict[str, Evidence], str]:
         return read_evidence(self._api)

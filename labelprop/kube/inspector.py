@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 
 from loguru import logger
 
@@ -10,11 +11,12 @@ from labelprop.kube.api import Api, Query, Resource, checked_shapes
 from labelprop.kube.installation import OURS
 from labelprop.kube.lease import LEASES, parse_lease
 from labelprop.kube.parsing import object_name
-from labelprop.kube.workloads import CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, own_templates
+from labelprop.kube.pod_specs import parse_pod_spec
+from labelprop.kube.workloads import KINDS, pod_template
 from labelprop.model.installation import DEFAULT_NAME, AdmissionPolicy, Installation, Right
 from labelprop.model.objects import LEASE_NAME
 from labelprop.model.problems import ApiFailure
-from labelprop.model.workloads import Placement, Workload
+from labelprop.model.workloads import Pods, Workload, WorkloadName
 from labelprop.transport.retry import unless_missing
 from labelprop.transport.shapes import Json, field
 
@@ -23,7 +25,11 @@ _OWN_REVIEWS = Resource("selfsubjectaccessreviews", _REVIEWS.group)
 _BINDINGS = Resource("clusterrolebindings", "rbac.authorization.k8s.io")
 _POLICIES = Resource("validatingadmissionpolicies", "admissionregistration.k8s.io")
 _POLICY_BINDINGS = Resource("validatingadmissionpolicybindings", _POLICIES.group)
-_GROUPS = {resource.plural: resource.group for resource in (LEASES, DAEMON_SETS, _REVIEWS, _BINDINGS)}
+_GROUPS = {resource.plural: resource.group for resource in (LEASES, _REVIEWS, _BINDINGS)} | dict(
+    KINDS.values()
+)
+DEPLOYMENTS = Resource(*KINDS["Deployment"])
+CRON_JOBS = Resource(*KINDS["CronJob"])
 _CLOCK_SKEW = 30
 
 
@@ -75,9 +81,16 @@ class Inspector:
                     return field(spec, "schedule", str)
         return None
 
-    def own_workloads(self, installation: Installation) -> list[tuple[Workload, Placement]]:
-        with checked_shapes():
-            return list(own_templates(self._api, installation))
+    def own_workloads(self, installation: Installation) -> Iterator[Workload]:
+        """labelprop's own Deployment or CronJob, as far as we may read it."""
+        namespace = installation.namespace
+        for name, kind in product(installation.names, ("Deployment", "CronJob")):
+            with suppress(_Forbidden), checked_shapes():
+                if raw := self._get(Resource(*KINDS[kind]), f"{namespace}/{name}"):
+                    spec = parse_pod_spec(pod_template(raw), namespace, dict)
+                    yield Workload(
+                        WorkloadName(kind, namespace, name), remade=(Pods(spec, ""),), is_ours=True
+                    )
 
     def admission_policy(self, installation: Installation) -> AdmissionPolicy | None:
         """None when we may not look."""

@@ -4,13 +4,12 @@ from functools import partial
 
 from labelprop.kube.api import Api, Resource, checked_shapes
 from labelprop.kube.parsing import object_name
-from labelprop.model.installation import CONFIG_KEY, DEFAULT_NAME, Installation
+from labelprop.model.installation import CONFIG_KEY, DEFAULT_NAME, NAME_LABEL, Installation
 from labelprop.model.problems import ApiFailure, BadInput
 from labelprop.model.text import some
 from labelprop.transport.retry import unless_missing
 from labelprop.transport.shapes import field
 
-NAME_LABEL = "app.kubernetes.io/name"
 OURS = {"labelSelector": f"{NAME_LABEL}=labelprop"}
 
 _BINDINGS = Resource("clusterrolebindings", "rbac.authorization.k8s.io")

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 from functools import partial
 
 from labelprop.kube.api import Api, Resource, checked_shapes
-from labelprop.kube.installation import NAME_LABEL
 from labelprop.kube.parsing import parse_time
+from labelprop.model.installation import NAME_LABEL
 from labelprop.model.objects import Lease
 from labelprop.model.problems import ApiFailure
 from labelprop.transport.retry import unless_missing

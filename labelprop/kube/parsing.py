@@ -1,8 +1,11 @@
-"""Kubernetes' JSON as core types, and a Node's changes as one patch."""
+"""Kubernetes' JSON as our own types, and a Node's changes as one patch."""
 
+import math
 import sys
 from collections.abc import Collection, Mapping
 from datetime import datetime
+from decimal import Decimal
+from functools import lru_cache
 
 from labelprop.model.keys import Key, excludes
 from labelprop.model.objects import (
@@ -16,6 +19,7 @@ from labelprop.model.objects import (
 from labelprop.model.ownership import claimed_annotations
 from labelprop.model.problems import BadInput
 from labelprop.model.selector import Selector, parse_selector
+from labelprop.model.text import quote
 from labelprop.transport.shapes import Json, WrongShape, field, shared_strings
 
 _HCCM = "load-balancer.hetzner.cloud/"
@@ -46,6 +50,7 @@ def parse_node(raw: object, annotation_keys: Collection[str] = ()) -> Node:
         uid=field(metadata, "uid", str, ""),
         version=field(metadata, "resourceVersion", str, ""),
         annotations=shared_strings({k: everything[k] for k in managed if k in everything}) or _NO_ANNOTATIONS,
+        allocatable=parse_resources(field(status, "allocatable", dict, {})),
         addresses=tuple(
             field(address, "address", str)
             for address in field(status, "addresses", list, [])
@@ -101,6 +106,24 @@ def parse_time(text: str) -> float:
         return datetime.fromisoformat(text).timestamp() if text else 0
     except ValueError:
         raise WrongShape("a timestamp must read like 2026-01-31T12:00:00Z") from None
+
+
+def parse_resources(amounts: Json) -> dict[str, int]:
+    """In thousandths of each resource's unit."""
+    return {sys.intern(name): _thousandths(str(amount)) for name, amount in amounts.items()}
+
+
+@lru_cache(maxsize=4096)  # A cluster repeats the same few amounts.
+def _thousandths(quantity: str) -> int:
+    from kubernetes.utils import (
+        parse_quantity,
+    )  # It takes half a second, which most offline commands can save.
+
+    try:
+        amount: Decimal = parse_quantity(quantity)  # type: ignore[no-untyped-call]
+        return math.ceil(max(0, min(amount, 10**20)) * 1000)
+    except (ValueError, ArithmeticError):
+        raise WrongShape(f"{quote(quantity)} is not a quantity") from None
 
 
 def node_patch(before: Node, after: Node) -> Json:

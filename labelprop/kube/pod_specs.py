@@ -1,16 +1,16 @@
-"""Pods, DaemonSets and PersistentVolumes as core types. Of a pod, only its owner and its scheduling fields are read."""
+"""Reads the scheduling fields of a pod or a pod template. Nothing else of it is kept."""
 
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from labelprop.kube.parsing import parse_resources
 from labelprop.model.selector import Requirement
-from labelprop.model.text import printable, quote
-from labelprop.model.workloads import DAEMON_SET, Choice, Placement, Pods, Term, Toleration, Workload
+from labelprop.model.text import quote
+from labelprop.model.workloads import Choice, HostPort, PodSpec, PodTerm, Spread, Term, Toleration
 from labelprop.transport.shapes import Json, WrongShape, field, shared_strings
 
-Volumes = Mapping[tuple[str, str], Placement]
-"""Where each claim's volume can be used, by the claim's namespace and name."""
+Namespaces = Callable[[], Mapping[str, Mapping[str, str]]]
+"""Gives each namespace's labels. Few clusters need them, so they are read only on demand."""
 
 _OPERATORS = {
     "In": "in",
@@ -20,138 +20,104 @@ _OPERATORS = {
     "Gt": ">",
     "Lt": "<",
 }
-_FINISHED = ("Succeeded", "Failed")
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_ONE_POD_ONLY = (
+    "statefulset.kubernetes.io/pod-name",
+    "apps.kubernetes.io/pod-index",
+    "batch.kubernetes.io/job-completion-index",
+)
+"""These labels are left out, so that a workload's pods are alike."""
 
 
-class PodCounter:
-    """Counts pods as they are read, so that a large cluster's are never in memory at once."""
-
-    def __init__(
-        self,
-        daemon_sets: Mapping[Workload, Placement],
-        volumes: Callable[[], Volumes],
-    ) -> None:
-        self._daemon_sets = daemon_sets
-        self._volumes = volumes
-        self._shared: dict[Placement, Placement] = {}
-        self.pods: Counter[Pods] = Counter()
-        self.orphans = 0
-        """Pods of a DaemonSet that is not known."""
-
-    def add(self, raw: object) -> None:
-        metadata = field(raw, "metadata", dict)
-        spec = field(raw, "spec", dict)
-        is_static = "kubernetes.io/config.mirror" in field(metadata, "annotations", dict, {})
-        is_finished = field(raw, "status", dict, {}).get("phase") in _FINISHED
-        if (
-            is_static or is_finished
-        ):  # A terminating pod counts: its replacement may not exist until it is gone.
-            return
-        workload = _owner(metadata)
-        if workload.kind != DAEMON_SET:
-            placement = parse_placement(spec, workload.namespace, self._volumes, field(metadata, "name", str))
-        elif workload in self._daemon_sets:
-            # Its pods are tied to their Node by name, in place of the template's affinity.
-            placement = self._daemon_sets[workload]
-        else:
-            self.orphans += 1
-            return
-        placement = self._shared.setdefault(placement, placement)
-        self.pods[Pods(workload, sys.intern(field(spec, "nodeName", str, "")), placement)] += 1
-
-
-def parse_template(
-    raw: object, kind: str, volumes: Callable[[], Volumes] = dict
-) -> tuple[Workload, Placement]:
-    """A DaemonSet, a Deployment or a CronJob, by the pods that it would make."""
-    metadata = field(raw, "metadata", dict)
-    workload = _workload(kind, metadata, field(metadata, "name", str))
-    spec = field(raw, "spec", dict)
-    if kind == "CronJob":
-        spec = field(field(spec, "jobTemplate", dict), "spec", dict)
-    pod = field(field(spec, "template", dict), "spec", dict)
-    placement = parse_placement(pod, workload.namespace, volumes)
-    if node := field(pod, "nodeName", str, ""):
-        on_that_node = (Term(name=(Requirement("metadata.name", "in", (node,)),)),)
-        placement = placement._replace(selection=(*placement.selection, on_that_node))
-    return workload, placement
-
-
-def parse_volume(raw: object) -> Iterator[tuple[tuple[str, str], Placement]]:
-    """Nothing for a volume that is not claimed, or that any Node can use."""
-    spec = field(raw, "spec", dict)
-    claim = field(spec, "claimRef", dict, {})
-    required = field(field(spec, "nodeAffinity", dict, {}), "required", dict, {})
-    if claim and required:
-        unknown: list[str] = []
-        choice = _choice(required, unknown)
-        key = (field(claim, "namespace", str), field(claim, "name", str))
-        yield key, Placement(volumes=(choice,), unknown=next(iter(unknown), ""))
-
-
-def parse_placement(
-    spec: Json, namespace: str, volumes: Callable[[], Volumes], pod_name: str = ""
-) -> Placement:
+def parse_pod_spec(pod: Json, namespace: str, namespaces: Namespaces) -> PodSpec:
+    """Its volumes and its `nodeName` are left to the caller, who knows the pod's claims and its owner."""
+    spec = field(pod, "spec", dict)
+    labels = shared_strings(field(field(pod, "metadata", dict, {}), "labels", dict, {}))
+    affinity = field(spec, "affinity", dict, {})
     unknown: list[str] = []
-    selection: list[Choice] = []
-    if selector := shared_strings(field(spec, "nodeSelector", dict, {})):
-        selection.append((Term(tuple(Requirement(k, "in", (v,)) for k, v in sorted(selector.items()))),))
-    affinity = field(field(spec, "affinity", dict, {}), "nodeAffinity", dict, {})
-    if required := field(affinity, "requiredDuringSchedulingIgnoredDuringExecution", dict, {}):
-        selection.append(_choice(required, unknown))
-    tolerations = (_toleration(raw, unknown) for raw in field(spec, "tolerations", list, []))
-    spread = field(spec, "topologySpreadConstraints", list, [])
-    hard = (c for c in spread if field(c, "whenUnsatisfiable", str, "DoNotSchedule") == "DoNotSchedule")
-    bound = [found for name in _claims(spec, pod_name) if (found := volumes().get((namespace, name)))]
-    unknown += [volume.unknown for volume in bound if volume.unknown]
-    return Placement(
-        tuple(selection),
-        tuple(toleration for toleration in tolerations if toleration is not None),
-        tuple(field(constraint, "topologyKey", str) for constraint in hard),
-        tuple(choice for volume in bound for choice in volume.volumes),
-        next(iter(unknown), ""),
+
+    def pod_term(raw: Json) -> PodTerm:
+        return _pod_term(raw, labels, _namespaces_of(raw, namespace, namespaces, unknown), unknown)
+
+    def required(kind: str) -> tuple[PodTerm, ...]:
+        return tuple(map(pod_term, field(field(affinity, kind, dict, {}), _REQUIRED, list, [])))
+
+    selection = node_selector(spec)
+    if of_nodes := field(field(affinity, "nodeAffinity", dict, {}), _REQUIRED, dict, {}):
+        selection += (parse_choice(of_nodes, unknown),)
+    spread = tuple(
+        _spread(raw, pod_term(raw))
+        for raw in field(spec, "topologySpreadConstraints", list, [])
+        if field(raw, "whenUnsatisfiable", str, "DoNotSchedule") == "DoNotSchedule"
+    )
+    parsed = PodSpec(
+        selection,
+        parse_tolerations(spec, unknown),
+        requests=tuple(sorted(_requests(spec).items())),
+        ports=tuple(_host_ports(spec)),
+        affinity=required("podAffinity"),
+        anti_affinity=required("podAntiAffinity"),
+        spread=spread,
+        namespace=namespace,
+        labels=tuple(sorted(label for label in labels.items() if label[0] not in _ONE_POD_ONLY)),
+    )
+    return parsed._replace(unknown=unknown[0]) if unknown else parsed
+
+
+def with_runtime_class(spec: PodSpec, raw: Json) -> PodSpec:
+    """Admission adds a RuntimeClass's selector, tolerations and overhead to each pod, and not to the template."""
+    scheduling = field(raw, "scheduling", dict, {})
+    overhead = parse_resources(field(field(raw, "overhead", dict, {}), "podFixed", dict, {}))
+    return spec._replace(
+        selection=spec.selection + node_selector(scheduling),
+        tolerations=spec.tolerations + parse_tolerations(scheduling, []),
+        requests=tuple(sorted((Counter(dict(spec.requests)) + Counter(overhead)).items())),
     )
 
 
-def _owner(metadata: Json) -> Workload:
-    owners = field(metadata, "ownerReferences", list, [])
-    owner = next((owner for owner in owners if field(owner, "controller", bool, False)), None)
-    if owner is None:
-        return _workload("Pod", metadata, field(metadata, "name", str))
-    kind = field(owner, "kind", str)
-    name = field(owner, "name", str)
-    group = field(owner, "apiVersion", str, "apps/v1").partition("/")[0]
-    # A Deployment names each ReplicaSet after itself and this hash, which saves reading the ReplicaSets.
-    suffix = f"-{field(metadata, 'labels', dict, {}).get('pod-template-hash')}"
-    if kind == "ReplicaSet" and name.endswith(suffix):
-        return _workload("Deployment", metadata, name.removesuffix(suffix))
-    is_imitation = kind == DAEMON_SET and group != "apps"
-    return _workload(f"{kind}.{group}" if is_imitation else kind, metadata, name)
+def claim_names(spec: Json) -> list[str]:
+    """A generic ephemeral volume is not among them. It dies with its pod, and so ties the next one to no Node."""
+    claims = (field(volume, "persistentVolumeClaim", dict, {}) for volume in field(spec, "volumes", list, []))
+    return [field(claim, "claimName", str) for claim in claims if claim]
 
 
-def _workload(kind: str, metadata: Json, name: str) -> Workload:
-    """An owner's kind and name are whatever the pod's author wrote, so they are escaped and cut here, once."""
-    words = (kind, field(metadata, "namespace", str, "default"), name)
-    return Workload(*(sys.intern(printable(word[:253])) for word in words))
+def node_selector(spec: Json) -> tuple[Choice, ...]:
+    requirements = _equal_to(field(spec, "nodeSelector", dict, {}))
+    return ((Term(requirements),),) if requirements else ()
 
 
-def _claims(spec: Json, pod_name: str) -> Iterator[str]:
-    for volume in field(spec, "volumes", list, []):
-        if claim := field(volume, "persistentVolumeClaim", dict, {}):
-            yield field(claim, "claimName", str)
-        elif "ephemeral" in volume:
-            yield f"{pod_name}-{field(volume, 'name', str)}"
-
-
-def _choice(required: Json, unknown: list[str]) -> Choice:
+def parse_choice(required: Json, unknown: list[str]) -> Choice:
+    """What cannot be interpreted is added to `unknown`."""
     terms = []
     for raw in field(required, "nodeSelectorTerms", list, []):
-        labels = tuple(_requirement(r, unknown) for r in field(raw, "matchExpressions", list, []))
-        name = tuple(_requirement(r, unknown) for r in field(raw, "matchFields", list, []))
+        labels = _requirements(raw, "matchExpressions", unknown)
+        name = _requirements(raw, "matchFields", unknown)
         unknown += [f"the field {quote(r.key)} in its affinity" for r in name if r.key != "metadata.name"]
         if labels or name:  # An empty term matches no Node.
             terms.append(Term(labels, name))
     return tuple(terms)
+
+
+def parse_tolerations(spec: Json, unknown: list[str]) -> tuple[Toleration, ...]:
+    tolerations = []
+    for raw in field(spec, "tolerations", list, []):
+        key = field(raw, "key", str, "")
+        operator = field(raw, "operator", str, "") or "Equal"
+        if operator not in ("Equal", "Exists"):
+            unknown.append(f"the operator {quote(operator)} in its toleration of {quote(key)}")
+            continue
+        value = field(raw, "value", str, "") if operator == "Equal" else None
+        expires = raw.get("tolerationSeconds") is not None
+        tolerations.append(Toleration(key, value, field(raw, "effect", str, ""), expires))
+    return tuple(tolerations)
+
+
+def _equal_to(labels: Json) -> tuple[Requirement, ...]:
+    return tuple(Requirement(key, "in", (value,)) for key, value in sorted(shared_strings(labels).items()))
+
+
+def _requirements(parent: object, name: str, unknown: list[str]) -> tuple[Requirement, ...]:
+    return tuple(_requirement(raw, unknown) for raw in field(parent, name, list, []))
 
 
 def _requirement(raw: object, unknown: list[str]) -> Requirement:
@@ -168,12 +134,79 @@ def _requirement(raw: object, unknown: list[str]) -> Requirement:
     return Requirement(key, operator, values)
 
 
-def _toleration(raw: object, unknown: list[str]) -> Toleration | None:
-    key = field(raw, "key", str, "")
-    operator = field(raw, "operator", str, "") or "Equal"
-    if operator not in ("Equal", "Exists"):
-        unknown.append(f"the operator {quote(operator)} in its toleration of {quote(key)}")
+def _label_selector(raw: Json, unknown: list[str]) -> tuple[Requirement, ...]:
+    return _equal_to(field(raw, "matchLabels", dict, {})) + _requirements(raw, "matchExpressions", unknown)
+
+
+def _pod_term(
+    raw: Json, labels: Mapping[str, str], namespaces: frozenset[str] | None, unknown: list[str]
+) -> PodTerm:
+    key = field(raw, "topologyKey", str)
+    if raw.get("labelSelector") is None:
+        return PodTerm(key, None, namespaces)
+    selector = _label_selector(field(raw, "labelSelector", dict), unknown)
+    for name, operator in (("matchLabelKeys", "in"), ("mismatchLabelKeys", "notin")):
+        keys = (label for label in map(str, field(raw, name, list, [])) if label in labels)
+        selector += tuple(Requirement(label, operator, (labels[label],)) for label in keys)
+    return PodTerm(key, selector, namespaces)
+
+
+def _namespaces_of(term: Json, own: str, namespaces: Namespaces, unknown: list[str]) -> frozenset[str] | None:
+    named = frozenset(map(str, field(term, "namespaces", list, [])))
+    if term.get("namespaceSelector") is None:
+        return named or frozenset([own])
+    if not (selector := _label_selector(field(term, "namespaceSelector", dict), unknown)):
         return None
-    assert isinstance(raw, dict)
-    value = field(raw, "value", str, "") if operator == "Equal" else None
-    return Toleration(key, value, field(raw, "effect", str, ""), raw.get("tolerationSeconds") is not None)
+    return named.union(
+        name for name, labels in namespaces().items() if all(r.accepts(labels.get(r.key)) for r in selector)
+    )
+
+
+def _spread(raw: Json, term: PodTerm) -> Spread:
+    return Spread(
+        term,
+        field(raw, "maxSkew", int, 1),
+        field(raw, "minDomains", int, 1),
+        honours_affinity=raw.get("nodeAffinityPolicy") != "Ignore",
+        honours_taints=raw.get("nodeTaintsPolicy") == "Honor",
+    )
+
+
+def _requests(spec: Json) -> Counter[str]:
+    """The larger of what its containers and sidecars need together, and what each init container needs in its turn."""
+    sidecars: Counter[str] = Counter()
+    most: Counter[str] = Counter()
+    for container in field(spec, "initContainers", list, []):
+        if _is_sidecar(container):
+            sidecars += _requested_by(container)
+        else:
+            most |= sidecars + _requested_by(container)
+    most |= sum(map(_requested_by, field(spec, "containers", list, [])), sidecars)
+    if of_pod := field(spec, "resources", dict, {}):
+        requests = parse_resources(field(of_pod, "requests", dict, {}))
+        most = Counter(parse_resources(field(of_pod, "limits", dict, {})) | most | requests)
+    return most + Counter(parse_resources(field(spec, "overhead", dict, {})))
+
+
+def _requested_by(container: object) -> Counter[str]:
+    """A limit with no request becomes the request once a template becomes a pod."""
+    resources = field(container, "resources", dict, {})
+    return Counter(
+        parse_resources(field(resources, "limits", dict, {}) | field(resources, "requests", dict, {}))
+    )
+
+
+def _host_ports(spec: Json) -> Iterator[HostPort]:
+    sidecars: Iterable[Json] = filter(_is_sidecar, field(spec, "initContainers", list, []))
+    on_host = field(spec, "hostNetwork", bool, False)
+    for container in (*sidecars, *field(spec, "containers", list, [])):
+        for port in field(container, "ports", list, []):
+            if number := field(port, "containerPort" if on_host else "hostPort", int, 0):
+                address = field(port, "hostIP", str, "")
+                yield HostPort(
+                    number, field(port, "protocol", str, "TCP"), "" if address == "0.0.0.0" else address
+                )
+
+
+def _is_sidecar(container: object) -> bool:
+    return field(container, "restartPolicy", str, "") == "Always"

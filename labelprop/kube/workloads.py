@@ -1,56 +1,259 @@
-"""Reads the pods, with the DaemonSets and the volumes."""
+"""Puts pods together with the templates and volumes that belong to them, from the API server or from a saved file."""
 
-from collections.abc import Collection, Iterator
-from functools import cache
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, count, takewhile
 
-from labelprop.kube.api import Api, Resource, checked_shapes
-from labelprop.kube.pod_specs import PodCounter, Volumes, parse_template, parse_volume
-from labelprop.model.installation import Installation
-from labelprop.model.problems import ApiFailure
-from labelprop.model.workloads import DAEMON_SET, Placement, Pods, Workload, Workloads
-from labelprop.transport.shapes import Json, field
+from labelprop.kube.pod_specs import claim_names, parse_choice, parse_pod_spec, with_runtime_class
+from labelprop.model.installation import NAME_LABEL
+from labelprop.model.text import printable
+from labelprop.model.workloads import DAEMON_SET, Choice, Pods, PodSpec, Workload, WorkloadName, Workloads
+from labelprop.transport.shapes import Json, WrongShape, field, shared_strings
 
-PODS = Resource("pods")
-DAEMON_SETS = Resource("daemonsets", "apps")
-VOLUMES = Resource("persistentvolumes")
-CRON_JOBS = Resource("cronjobs", "batch")
-DEPLOYMENTS = Resource("deployments", "apps")
+KINDS = {
+    # Each with its resource and its API group.
+    "Pod": ("pods", ""),
+    "Deployment": ("deployments", "apps"),
+    "StatefulSet": ("statefulsets", "apps"),
+    DAEMON_SET: ("daemonsets", "apps"),
+    "CronJob": ("cronjobs", "batch"),
+    "PersistentVolume": ("persistentvolumes", ""),
+    "RuntimeClass": ("runtimeclasses", "node.k8s.io"),
+    "Namespace": ("namespaces", ""),
+}
+WITH_TEMPLATE = ("Deployment", "StatefulSet", DAEMON_SET, "CronJob")
+_MOST_REPLICAS = 10_000
+"""Replicas past this many are not judged."""
 
-
-def read_workloads(api: Api, installation: Installation) -> Workloads:
-    @cache
-    def volumes() -> Volumes:
-        return dict(found for raw in _items(api, VOLUMES) for found in parse_volume(raw))
-
-    with checked_shapes():
-        templates = (raw for raw in _items(api, DAEMON_SETS) if not raw["metadata"].get("deletionTimestamp"))
-        daemon_sets = dict(parse_template(raw, DAEMON_SET, volumes) for raw in templates)
-        counter = PodCounter(daemon_sets, volumes)
-        for raw in _items(api, PODS):
-            counter.add(raw)
-        # Between its runs our CronJob has no pod, and yet it must be able to start, or nothing could undo a change.
-        for workload, placement in own_templates(api, installation, [CRON_JOBS]):
-            counter.pods[Pods(workload, "", placement)] = 1
-
-    return Workloads(counter.pods, daemon_sets)
+ListKind = Callable[[str], Iterable[Json]]
+"""Gives every object of one of the `KINDS`."""
 
 
-def own_templates(
-    api: Api, installation: Installation, resources: Collection[Resource] = (DEPLOYMENTS, CRON_JOBS)
-) -> Iterator[tuple[Workload, Placement]]:
-    """labelprop's own Deployment or CronJob, as far as we may read it."""
-    for name in installation.names:
-        for resource in resources:
+def read_workloads(list_kind: ListKind) -> Workloads:
+    """Pods are counted as they are read, so that a large cluster's are never in memory at once."""
+    return _Reader(list_kind).read()
+
+
+@dataclass(slots=True)
+class _Owner:
+    """A Deployment, StatefulSet, DaemonSet or CronJob."""
+
+    template: PodSpec
+    """As it is written."""
+    spec: PodSpec
+    """Of its next pod, as far as we can tell what admission will add."""
+    replicas: int
+    is_rolled_out: bool
+    """Its pods were made from this template, so they show what admission adds."""
+    claims: list[str]
+    claim_templates: list[str]
+    first_ordinal: int
+    homes: dict[str, str]
+    """Of a StatefulSet: each pod's Node, by the pod's name."""
+
+
+class _Reader:
+    def __init__(self, list_kind: ListKind) -> None:
+        self._list = list_kind
+        self._owners: dict[WorkloadName, _Owner] = {}
+        self._pods: dict[WorkloadName, Counter[tuple[PodSpec, str, bool]]] = defaultdict(Counter)
+        self._static: list[Pods] = []
+        self._shared: dict[PodSpec, PodSpec] = {}
+        self._unreadable: dict[str, str] = {}
+
+    def read(self) -> Workloads:
+        for kind in WITH_TEMPLATE:
+            self._each(kind, self._add_owner)
+        self._each("Pod", self._add_pod)
+        workloads = tuple(map(self._workload, sorted(self._owners.keys() | self._pods.keys())))
+        return Workloads(workloads, tuple(self._static), self._unreadable)
+
+    def _each(self, kind: str, add: Callable[[WorkloadName, Json], None]) -> None:
+        """One odd object is named, and does not stop the others from being judged."""
+        for raw in self._list(kind):
+            metadata = field(raw, "metadata", dict)
+            name = _name(kind, field(metadata, "namespace", str, "default"), field(metadata, "name", str))
             try:
-                raw = api.request("get", resource, f"{installation.namespace}/{name}")
-            except ApiFailure as failure:
-                if failure.status not in (403, 404):
-                    raise
-            else:
-                yield parse_template(raw, field(raw, "kind", str))
+                add(name, raw)
+            except WrongShape as error:
+                self._unreadable[f"{kind} {name.name}" if kind == "PersistentVolume" else str(name)] = str(
+                    error
+                )
+
+    def _add_owner(self, name: WorkloadName, raw: Json) -> None:
+        if raw["metadata"].get("deletionTimestamp"):
+            return
+        spec = field(raw, "spec", dict)
+        pod = pod_template(raw)
+        template = parse_pod_spec(pod, name.namespace, lambda: self._namespaces)
+        template = template._replace(node_name=field(pod["spec"], "nodeName", str, ""))
+        runtime_class = field(pod["spec"], "runtimeClassName", str, "")
+        claim_templates = field(spec, "volumeClaimTemplates", list, [])
+        self._owners[name] = _Owner(
+            template,
+            with_runtime_class(template, self._runtime_classes.get(runtime_class, {}))
+            if runtime_class
+            else template,
+            0 if name.kind == "CronJob" else min(field(spec, "replicas", int, 1), _MOST_REPLICAS),
+            _is_rolled_out(raw),
+            claim_names(pod["spec"]),
+            [field(field(claim, "metadata", dict), "name", str) for claim in claim_templates],
+            field(field(spec, "ordinals", dict, {}), "start", int, 0),
+            homes={},
+        )
+
+    def _add_pod(self, name: WorkloadName, raw: Json) -> None:
+        if field(raw, "status", dict, {}).get("phase") in ("Succeeded", "Failed"):
+            return
+        metadata = raw["metadata"]
+        spec = parse_pod_spec(raw, name.namespace, lambda: self._namespaces)
+        node = sys.intern(field(raw["spec"], "nodeName", str, ""))
+        is_terminating = bool(metadata.get("deletionTimestamp"))
+        workload = _owner_of(name, metadata)
+        owner = self._owners.get(workload)
+        # A DaemonSet's pod is tied to its Node by name, in place of the template's affinity.
+        if workload.kind == DAEMON_SET:
+            spec = spec._replace(selection=())
+        elif owner is None:
+            spec = self._with_volumes(spec, claim_names(raw["spec"]))
+        spec = self._shared.setdefault(spec, spec)
+        is_static = "kubernetes.io/config.mirror" in field(metadata, "annotations", dict, {})
+        if is_static:
+            self._static.append(Pods(spec, node))
+            return
+        self._pods[workload][spec, node, is_terminating] += 1
+        if owner and not is_terminating:
+            if workload.kind == "StatefulSet":
+                owner.homes[name.name] = node
+            if owner.is_rolled_out:
+                owner.spec = spec._replace(node_name=owner.template.node_name)
+                owner.is_rolled_out = False  # One pod is enough.
+
+    def _workload(self, name: WorkloadName) -> Workload:
+        pods = tuple(
+            Pods(spec, node, number, ends) for (spec, node, ends), number in self._pods[name].items()
+        )
+        if (owner := self._owners.get(name)) is None:
+            if name.kind == DAEMON_SET:  # It has been deleted, and its pods are about to follow.
+                return Workload(
+                    name, tuple(p._replace(is_terminating=True) for p in pods), template=PodSpec()
+                )
+            # A Job's pod that has started is left to finish.
+            remade = tuple(p for p in pods if not p.node) if name.kind == "Job" else pods
+            return Workload(name, pods, remade, is_ours=_is_ours(pods[0].spec))
+        spec = self._with_volumes(owner.spec, owner.claims)
+        if name.kind == DAEMON_SET:
+            by_controller = PodSpec(
+                owner.template.selection, owner.template.tolerations, node_name=spec.node_name
+            )
+            return Workload(name, pods, (Pods(spec, ""),), template=by_controller)
+        if name.kind == "StatefulSet":
+            remade = tuple(self._ordinals(name, owner, spec))
+        else:
+            remade = tuple(_replicas(spec, pods, owner.replicas or 1))
+        return Workload(name, pods, remade, is_idle=not owner.replicas, is_ours=_is_ours(spec))
+
+    def _ordinals(self, name: WorkloadName, owner: _Owner, spec: PodSpec) -> Iterator[Pods]:
+        """Each pod of a StatefulSet has volumes of its own. One that sleeps still has those of its former pods."""
+
+        def pod(ordinal: int) -> Pods:
+            pod_name = f"{name.name}-{owner.first_ordinal + ordinal}"
+            claims = [f"{claim}-{pod_name}" for claim in owner.claim_templates]
+            return Pods(self._with_volumes(spec, claims), owner.homes.get(pod_name, ""))
+
+        if owner.replicas:
+            return map(pod, range(owner.replicas))
+        return chain([pod(0)], takewhile(lambda pods: pods.spec != spec, map(pod, count(1))))
+
+    def _with_volumes(self, spec: PodSpec, claims: Iterable[str]) -> PodSpec:
+        for claim in claims:
+            if found := self._volumes.get((spec.namespace, claim)):
+                choice, unknown = found
+                spec = spec._replace(volumes=(*spec.volumes, choice), unknown=spec.unknown or unknown)
+        return spec
+
+    @cached_property
+    def _volumes(self) -> dict[tuple[str, str], tuple[Choice, str]]:
+        """By its claim's namespace and name: where a volume can be used, and what we cannot interpret of that."""
+        volumes = {}
+
+        def add(_: WorkloadName, raw: Json) -> None:
+            spec = field(raw, "spec", dict)
+            claim = field(spec, "claimRef", dict, {})
+            required = field(field(spec, "nodeAffinity", dict, {}), "required", dict, {})
+            # A released volume keeps its claimRef, and a new claim may have the same name.
+            if not (claim and required) or field(raw, "status", dict, {}).get("phase") in (
+                "Released",
+                "Failed",
+            ):
+                return
+            unknown: list[str] = []
+            # The scheduler ignores matchFields in a volume's affinity.
+            choice = tuple(term._replace(name=()) for term in parse_choice(required, unknown))
+            key = (field(claim, "namespace", str, ""), field(claim, "name", str, ""))
+            volumes[key] = (choice, next(iter(unknown), ""))
+
+        self._each("PersistentVolume", add)
+        return volumes
+
+    @cached_property
+    def _runtime_classes(self) -> dict[str, Json]:
+        return {raw["metadata"]["name"]: raw for raw in self._list("RuntimeClass")}
+
+    @cached_property
+    def _namespaces(self) -> dict[str, dict[str, str]]:
+        found = (raw["metadata"] for raw in self._list("Namespace"))
+        return {metadata["name"]: shared_strings(field(metadata, "labels", dict, {})) for metadata in found}
 
 
-def _items(api: Api, resource: Resource) -> Iterator[Json]:
-    for page in api.pages(resource):
-        yield from field(page, "items", list)
-        page.clear()
+def pod_template(raw: Json) -> Json:
+    spec = field(raw, "spec", dict)
+    if job := field(spec, "jobTemplate", dict, {}):
+        spec = field(job, "spec", dict)
+    return field(spec, "template", dict)
+
+
+def _is_rolled_out(raw: Json) -> bool:
+    """A paused Deployment makes its pods from the old template, so it counts too."""
+    status = field(raw, "status", dict, {})
+    is_seen = status.get("observedGeneration") == raw["metadata"].get("generation")
+    is_updated = "updatedReplicas" in status and status["updatedReplicas"] == status.get("replicas")
+    return (is_seen and is_updated) or field(raw["spec"], "paused", bool, False)
+
+
+def _replicas(spec: PodSpec, pods: Iterable[Pods], wanted: int) -> Iterator[Pods]:
+    for _, node, number, is_terminating in pods:
+        if wanted and not is_terminating:
+            yield Pods(spec, node, min(number, wanted))
+            wanted -= min(number, wanted)
+    if wanted > 0:
+        yield Pods(spec, "", wanted)
+
+
+def _is_ours(spec: PodSpec) -> bool:
+    return (NAME_LABEL, "labelprop") in spec.labels
+
+
+def _owner_of(pod: WorkloadName, metadata: Json) -> WorkloadName:
+    owners = field(metadata, "ownerReferences", list, [])
+    owner = next((owner for owner in owners if field(owner, "controller", bool, False)), None)
+    if owner is None:
+        return pod
+    kind = field(owner, "kind", str)
+    name = field(owner, "name", str)
+    group = field(owner, "apiVersion", str, "apps/v1").partition("/")[0]
+    # A Deployment names each ReplicaSet after itself and this hash, which saves reading the ReplicaSets.
+    suffix = f"-{field(metadata, 'labels', dict, {}).get('pod-template-hash')}"
+    if kind == "ReplicaSet" and name.endswith(suffix):
+        return _name("Deployment", pod.namespace, name.removesuffix(suffix))
+    # Some operators have kinds of their own with these names, which follow other rules.
+    is_imitation = kind in WITH_TEMPLATE and group != KINDS[kind][1]
+    return _name(f"{kind}.{group}" if is_imitation else kind, pod.namespace, name)
+
+
+def _name(*words: str) -> WorkloadName:
+    """An owner's kind and name are whatever the pod's author wrote, so they are escaped and cut here, once."""
+    return WorkloadName(*(sys.intern(printable(word[:253])) for word in words))

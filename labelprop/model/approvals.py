@@ -1,9 +1,10 @@
-"""Approvals. Each names one change, which may then pass the brake and the workload rule on any Node."""
+"""Approvals. Each names one change, which may then pass the brake on any Node, and harm the workloads that it names."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from labelprop.model.keys import (
@@ -17,7 +18,9 @@ from labelprop.model.keys import (
 )
 from labelprop.model.problems import BadInput
 from labelprop.model.text import quote
+from labelprop.model.workloads import WorkloadName
 
+ANY_WORKLOAD = "*/*/*"
 _EXAMPLES = "team-, team=data, gpu=true:NoSchedule, gpu:NoSchedule- or annotation:KEY-"
 
 
@@ -27,6 +30,8 @@ class Approval(NamedTuple):
     """None for the key's removal."""
     until: date | None = None
     """Its last day, in UTC. One from the command line has none."""
+    harms: tuple[str, ...] = ()
+    """Shell patterns for KIND/NAMESPACE/NAME."""
 
     def __str__(self) -> str:
         """The change, as kubectl spells it."""
@@ -45,9 +50,32 @@ def approval_for(key: Key, new: str | None) -> Approval:
     return Approval(key, "true" if key == EXCLUDE and excludes(new) else new)
 
 
-def in_force(approvals: Iterable[Approval], now: float) -> frozenset[Approval]:
-    """Those that have not expired, in the form that `approval_for` gives."""
-    return frozenset(approval_for(a.key, a.value) for a in approvals if not a.has_expired(now))
+def in_force(approvals: Iterable[Approval], now: float) -> dict[Approval, tuple[str, ...]]:
+    """Those that have not expired, in the form that `approval_for` gives, each with the workloads that it may harm."""
+    harms: dict[Approval, tuple[str, ...]] = {}
+    for approval in approvals:
+        if not approval.has_expired(now):
+            change = approval_for(approval.key, approval.value)
+            harms[change] = harms.get(change, ()) + approval.harms
+    return harms
+
+
+def may_harm(harms: Collection[str], workload: WorkloadName | None) -> bool:
+    """None stands for a workload that we cannot name."""
+    if workload is None:
+        return ANY_WORKLOAD in harms
+    return any(fnmatchcase(workload.path, pattern) for pattern in harms)
+
+
+def parse_workload_pattern(text: str) -> str:
+    parts = text.split("/")
+    if len(parts) != 3 or not all(parts):
+        raise BadInput(
+            f"{quote(text)} names no workload. Write KIND/NAMESPACE/NAME, as in DaemonSet/pci/agent or */shop/*."
+        )
+    if parts[0].isalpha() and parts[0].islower():
+        raise BadInput(f"{quote(text)}: write the kind as Kubernetes does, such as Deployment or DaemonSet.")
+    return text
 
 
 def day_of(now: float) -> date:
@@ -65,9 +93,9 @@ def parse_approval(text: str) -> Approval:
 
 
 def parse_approvals(changes: Iterable[str] | None) -> list[Approval]:
-    """Those of `--approve`."""
+    """Those of `--approve`. They last for one run, so they may harm any workload."""
     try:
-        return [parse_approval(change) for change in changes or ()]
+        return [parse_approval(change)._replace(harms=(ANY_WORKLOAD,)) for change in changes or ()]
     except BadInput as error:
         raise BadInput(f"--approve: {error}") from None
 

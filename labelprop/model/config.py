@@ -34,6 +34,8 @@ class Config:
     """Of its settings as they were written, whatever their order, layout and comments."""
     is_proposed: bool = field(default=False, compare=False)
     """It differs from the installed one, as that of a pull request does."""
+    installed: "Config | None" = field(default=None, compare=False)
+    """The one that it would replace, if that is usable."""
 
     def means_the_same_as(self, other: "Config") -> bool:
         """Equal but for the files and lines that its groups were written on."""

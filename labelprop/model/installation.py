@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 DEFAULT_NAMESPACE = "kube-system"
+NAME_LABEL = "app.kubernetes.io/name"
 DEFAULT_NAME = "labelprop"
 CONFIG_KEY = "labelprop.yaml"
 MEMORY_LEASE = "labelprop-state"

@@ -81,6 +81,8 @@ class Node:
     """Only those that the config names, or that are ours."""
     addresses: tuple[str, ...] = ()
     """Its external and internal IP addresses."""
+    allocatable: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """Its room for pods, in thousandths of each resource's unit. Empty when the Node does not say."""
     # Worked out once, since every plan asks them of every Node.
     gated: bool = field(init=False, compare=False)
     excluded: bool = field(init=False, compare=False)

@@ -99,6 +99,15 @@ def rank(sources: Iterable[str]) -> int:
     return min(ranks, default=0)
 
 
+def givers(sources: Iterable[str]) -> set[str]:
+    """The sources as the brake sees them: each group, and "" for the server's labels as a whole. A fact is none."""
+    return {
+        s if s.startswith(GROUP) else ""
+        for s in sources
+        if not s.startswith(FACT) and s not in (DRAIN, CORDON)
+    }
+
+
 def server_key_of(source: str) -> str | None:
     """The server label that a source reads, if it reads just one."""
     return source.rpartition(":")[2] if source.startswith((COPY, WILDCARD)) or ":" not in source else None

@@ -43,16 +43,15 @@ class Change:
     falls_back: bool = False
     """The source of the old value no longer applies, and the new one is another source's."""
     approved: bool = False
+    """It passes the brake."""
+    harms: tuple[str, ...] = ()
+    """Patterns for the workloads that it is approved to harm."""
     counted: bool = False
     """The brake counts it."""
-    stops_pod: bool | None = None
-    """Known only under `policy.workloads: hold`, once the pods have been read."""
 
     # Worked out once, since every rule asks them of every change.
-    loses_value: bool = field(init=False, compare=False)
-    """Lifting an exclusion or the gate gives capacity back, so neither counts."""
     is_removal: bool = field(init=False, compare=False)
-    """Whether the brake counts it as one: it loses a value, or stops a pod."""
+    """Whether the Node loses a value. Lifting an exclusion or the gate gives capacity back, so neither is one."""
     closes_node: bool = field(init=False, compare=False)
     """Whether it sets an exclusion or a NoExecute taint."""
 
@@ -66,8 +65,7 @@ class Change:
         else:
             removes = old is not None and (new is None or self.falls_back) and not key.is_gate
             takes_out = key.effect == NO_EXECUTE and new not in (None, old)
-        object.__setattr__(self, "loses_value", removes)
-        object.__setattr__(self, "is_removal", removes or bool(self.stops_pod))
+        object.__setattr__(self, "is_removal", removes)
         object.__setattr__(self, "closes_node", takes_out)
 
     def marked(self, **marks: Any) -> "Change":
@@ -113,6 +111,8 @@ class NodePlan:
     """Those that reach the Node. None when the pass could not work out what the Node should have."""
     undecided: frozenset[Key] = field(default=frozenset(), compare=False)
     """Keys of ours that stay only because we cannot tell whether they are still asked for."""
+    is_stripped: bool = False
+    """One of its sources stops giving it anything, and that removes or changes a key."""
     writes: Sequence[Change] = field(init=False, compare=False)
     """The changes that are not held."""
 
@@ -274,6 +274,10 @@ class Plan:
     @property
     def writes(self) -> list[NodePlan]:
         return [node_plan for node_plan in self.nodes if node_plan.writes and not self.is_refused]
+
+    @property
+    def needs_more(self) -> bool:
+        return self.needs_workloads or self.needs_balancers
 
     def all_problems(self) -> Iterator[Problem]:
         for node_plan in self.nodes:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 
 class Failure(Exception):
@@ -31,6 +32,9 @@ class ApiFailure(Failure):
 class NoRight(ApiFailure):
     """RBAC does not allow the request. An admission policy or a quota answers 403 too, and that is not this."""
 
+
+if TYPE_CHECKING:
+    from labelprop.model.approvals import Approval
 
 WAY_OUT = "\n  - "
 """Starts each further line of a message. A log keeps these line breaks, and escapes any other."""
@@ -96,6 +100,7 @@ class Reason(StrEnum):
     NOTHING_MATCHED = "NothingMatched", Severity.ERROR, "servers"
     MEMORY_UNREADABLE = "MemoryUnreadable", Severity.ERROR
     INTERRUPTED = "Interrupted", Severity.ERROR
+    DUE_EITHER_WAY = "DueEitherWay", Severity.NOTICE
     BUDGET_SPENT = "BudgetSpent"
     # Services
     BAD_SELECTOR = "BadSelector"
@@ -144,6 +149,8 @@ class Problem:
     service: str = ""
     nodes: frozenset[str] = frozenset()
     """For a problem of the cluster: the Nodes whose changes it holds, which get it as an Event."""
+    approvals: frozenset["Approval"] = frozenset()
+    """What would release that hold."""
 
     @property
     def identity(self) -> tuple[str, ...]:

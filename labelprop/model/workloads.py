@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple
 
 from labelprop.model.keys import Key
@@ -10,15 +11,18 @@ from labelprop.model.selector import Requirement
 DAEMON_SET = "DaemonSet"
 
 
-class Workload(NamedTuple):
-    """A DaemonSet, the pods of one owner, or a bare pod."""
-
+class WorkloadName(NamedTuple):
     kind: str
     namespace: str
     name: str
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"
+
+    @property
+    def path(self) -> str:
+        """As an approval names it."""
+        return "/".join(self)
 
 
 class Term(NamedTuple):
@@ -42,27 +46,101 @@ class Toleration(NamedTuple):
     """With `tolerationSeconds`, a NoExecute taint only evicts the pod later."""
 
 
-class Placement(NamedTuple):
-    """Where a pod may run. Resources and pod affinity are left out."""
+class HostPort(NamedTuple):
+    number: int
+    protocol: str
+    address: str
+    """Empty for every address."""
+
+
+class PodTerm(NamedTuple):
+    """Some other pods, and the Node label that says which Nodes count as being in the same place as they are."""
+
+    topology_key: str
+    selector: tuple[Requirement, ...] | None
+    """None selects no pod."""
+    namespaces: frozenset[str] | None
+    """None for all."""
+
+    def selects(self, pod: "PodSpec") -> bool:
+        if self.selector is None or not (self.namespaces is None or pod.namespace in self.namespaces):
+            return False
+        labels = dict(pod.labels)
+        return all(requirement.accepts(labels.get(requirement.key)) for requirement in self.selector)
+
+
+class Spread(NamedTuple):
+    """A topology spread constraint that must be met."""
+
+    term: PodTerm
+    max_skew: int = 1
+    min_domains: int = 1
+    honours_affinity: bool = True
+    honours_taints: bool = False
+
+
+class PodSpec(NamedTuple):
+    """Everything that decides where a pod can start."""
 
     selection: tuple[Choice, ...] = ()
     """Its node selector and its required node affinity."""
     tolerations: tuple[Toleration, ...] = ()
-    topology_keys: tuple[str, ...] = ()
-    """Of its DoNotSchedule spread constraints. A Node must have each as a label."""
     volumes: tuple[Choice, ...] = ()
     """The node affinity of its volumes."""
+    node_name: str = ""
+    """Set by a template that bypasses the scheduler."""
+    requests: tuple[tuple[str, int], ...] = ()
+    """In thousandths of each resource's unit."""
+    ports: tuple[HostPort, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    namespace: str = ""
+    labels: tuple[tuple[str, str], ...] = ()
     unknown: str = ""
     """What it has that we cannot interpret, if anything."""
 
+    @property
+    def depends_on_other_pods(self) -> bool:
+        return bool(self.affinity or self.anti_affinity or self.spread)
+
 
 class Pods(NamedTuple):
-    """The pods of one workload that are alike, and on the same Node."""
+    """Some of one workload's pods that are alike, and on the same Node."""
 
-    workload: Workload
+    spec: PodSpec
     node: str
     """Empty for pods that have not been scheduled."""
-    placement: Placement
+    number: int = 1
+    is_terminating: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """A Deployment, StatefulSet, DaemonSet or CronJob, the pods of any other owner, or a bare pod."""
+
+    name: WorkloadName
+    pods: tuple[Pods, ...] = ()
+    """Those that exist. Eviction goes by these."""
+    remade: tuple[Pods, ...] = ()
+    """Those that it would have if all were made again, each with the Node that it is on today."""
+    template: PodSpec | None = None
+    """Of a DaemonSet. Its controller goes by this alone, without what admission adds to the pods."""
+    is_idle: bool = False
+    """It wants no pod just now, and `remade` has the one that it would start with."""
+    is_ours: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Workloads:
+    all: tuple[Workload, ...] = ()
+    static_pods: tuple[Pods, ...] = ()
+    """They belong to no workload, but they take room."""
+    unreadable: Mapping[str, str] = field(default_factory=dict)
+    """Objects that were left out, each with the reason."""
+    failure: str = ""
+    gap: str = ""
+    """What a saved file lacks, and how to save one that has it."""
 
 
 class Edit(NamedTuple):
@@ -73,32 +151,37 @@ class Edit(NamedTuple):
     new: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class Workloads:
-    pods: Mapping[Pods, int] = field(default_factory=dict)
-    """How many there are of each. A DaemonSet's pods have the placement of its template."""
-    daemon_sets: Mapping[Workload, Placement] = field(default_factory=dict)
-    failure: str = ""
-    gap: str = ""
-    """What a saved file lacks, and how to save one that has it."""
+class Harm(StrEnum):
+    STOPPED = "stopped"
+    """Kubernetes would delete or evict one of its pods."""
+    STRANDED = "stranded"
+    """Fewer of its pods could start again."""
+    EXPOSED = "exposed"
+    """A taint that keeps other pods off its Node would go."""
 
 
 class Impact(NamedTuple):
     """What a plan does to one workload."""
 
-    workload: Workload
+    workload: WorkloadName
     nodes_before: int
     nodes_after: int
     pods_stopped: int
-    """Kubernetes will delete or evict these."""
     pods_at_risk: int
     """These go on running, but could not start again where they are."""
-    harmed: bool
+    harm: Harm | None
     causes: tuple[Edit, ...]
+    why: str = ""
+    """For a workload that is stranded or exposed: what would happen to it."""
+    nodes_gained: int = 0
     unknown: str = ""
     """Why we cannot tell. The workload then counts as harmed, and the figures mean nothing."""
 
+    @property
+    def harmed(self) -> bool:
+        return self.harm is not None
 
-def harmed_first(impact: Impact) -> tuple[bool, Workload]:
+
+def harmed_first(impact: Impact) -> tuple[bool, WorkloadName]:
     """A key to sort by."""
     return not impact.harmed, impact.workload

@@ -19,6 +19,7 @@ from labelprop.model.ownership import (
     NewerOwnership,
     claim_on,
     describe,
+    givers,
     parse_claims,
     rank,
     server_key_of,
@@ -114,14 +115,26 @@ def diff(
             found += lifts
 
     server_id = server.id if server else node.server_id
+    changes = tuple(item for item in found if isinstance(item, Change))
     return NodePlan(
         node,
-        tuple(item for item in found if isinstance(item, Change)),
+        changes,
         tuple(replace(p, node=node.name, server_id=server_id) for p in found if isinstance(p, Problem)),
         server=server,
         groups=desired.groups,
         undecided=frozenset((frozen - desired.unclear) | kept),
+        is_stripped=_is_stripped(changes, claims, desired, frozen | kept),
     )
+
+
+def _is_stripped(changes: Iterable[Change], claims: Claims, desired: Desired, staying: Iterable[Key]) -> bool:
+    losing = givers(s for c in changes if c.is_removal and c.key in claims for s in claims[c.key].sources)
+    if not losing:
+        return False
+    offered = [(key, want.sources) for key, want in desired.wanted.items()]
+    offered += [(offer.key, (offer.source,)) for offer in desired.outranked]
+    offered += [(key, claims[key].sources) for key in staying if key in claims]
+    return not losing <= givers(source for key, sources in offered if key != EXCLUDE for source in sources)
 
 
 def lift_gate(node: Node, why: str = "start-up gate") -> tuple[Change, ...]:

@@ -12,8 +12,10 @@ from labelprop.model.problems import Problem, Reason
 from labelprop.model.text import count, quote, some
 from labelprop.planning.diff import diff
 from labelprop.planning.match import Unmatched, Why, lookup_for, narrowed
+from labelprop.planning.review import own_part
 from labelprop.planning.snapshot import Snapshot
 from labelprop.planning.unmatched import is_named, plan_unmatched
+from labelprop.safety.advice import offer_approvals
 from labelprop.safety.latch import still_pending
 from labelprop.safety.rules import approve, guard
 
@@ -21,12 +23,28 @@ _PAUSED = f"paused, and left alone until the annotation {PAUSED_ANNOTATION} is r
 
 
 def make_plan(
-    seen: Snapshot, *, force: bool = False, only: Mapping[str, Collection[Key]] | None = None
+    seen: Snapshot,
+    *,
+    force: bool = False,
+    only: Mapping[str, Collection[Key]] | None = None,
+    told: Collection[Key] = (),
+    today: Snapshot | None = None,
 ) -> Plan:
     """What to change, with everything unsafe already held.
 
     `only` narrows the plan to some Nodes. For each, it has the caller's own keys, which `force` then approves.
+    `told` are the keys that the user asked to remove. With `today`, the plan is a review of how `seen` differs from it.
     """
+    plan = _guarded_plan(seen, force, only, told)
+    if today and not plan.needs_more:
+        without = _guarded_plan(today, force=False, only=None, told=())
+        plan = without if without.needs_more else own_part(plan, without)
+    return offer_approvals(plan, seen)
+
+
+def _guarded_plan(
+    seen: Snapshot, force: bool, only: Mapping[str, Collection[Key]] | None, told: Collection[Key]
+) -> Plan:
     config = seen.config
     matched = sum(isinstance(match, Server) for match in seen.matches.values())
     named = sum(is_named(node, seen.matches[name], config) for name, node in seen.nodes.items())
@@ -42,7 +60,7 @@ def make_plan(
     if only is not None:
         drafts = [_without_other_removals(draft, only[draft.node.name]) for draft in drafts]
     node_plans = (
-        approve(draft, seen, forced=only[draft.node.name] if only and force else force)
+        approve(draft, seen, forced=only[draft.node.name] if only and force else force, told=told)
         for draft in drafts
         if draft.changes or draft.problems
     )

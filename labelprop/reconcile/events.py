@@ -97,7 +97,7 @@ def _braked_nodes(plan: Plan) -> Iterator[Problem]:
 
 
 def _on_held_nodes(plan: Plan, nodes: Mapping[str, Node]) -> Iterator[Problem]:
-    for problem in plan.problems:
+    for problem in (problem for problem in plan.problems if problem.reason is not Reason.BRAKED):
         for name in sorted(problem.nodes & nodes.keys()):
             yield problem_on(nodes[name], problem.reason, problem.message, problem.subject)
 

@@ -114,10 +114,10 @@ class World:
         """Reads the workloads and the load balancers only if the changes call for them."""
         while True:
             plan = planner(seen)
-            if not (plan.needs_workloads or plan.needs_balancers):
+            if not plan.needs_more:
                 return plan, seen
             if plan.needs_workloads:
-                seen = self._fresh(seen, workloads=self._read_workloads())
+                seen = self._fresh(seen, workloads=self.read_workloads())
             if plan.needs_balancers:  # Last, since a target's health changes soonest.
                 seen = self.read_balancers(seen)
 
@@ -152,7 +152,7 @@ class World:
         servers.update((server.id, server) for server in found.values())
         return replace(fleet, servers=servers, absent=fleet.absent.union(lookups) - found.keys())
 
-    def _read_workloads(self) -> Workloads:
+    def read_workloads(self) -> Workloads:
         try:
             return self.cluster.workloads()
         except ApiFailure as failure:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from labelprop.model.objects import Node
 from labelprop.model.plan import NodePlan, Plan, Written
 from labelprop.model.problems import ApiFailure, Problem, Reason
-from labelprop.model.workloads import Impact, Workload, harmed_first
+from labelprop.model.workloads import Impact, WorkloadName, harmed_first
 from labelprop.parallel import in_parallel
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.patch import THREADS, Outcome, Overtaken, failed, patch
@@ -31,7 +31,7 @@ class Writer:
         self._failed: dict[str, Problem] = {}
         self._conflicts: Counter[str] = Counter()
         self._unanswered: list[ApiFailure] = []
-        self._impact: dict[Workload, Impact] = {}
+        self._impact: dict[WorkloadName, Impact] = {}
         self._servers = Written()
         self._left: set[str] = set()
         """The Nodes of the last round that are still to be written."""

@@ -1,43 +1,74 @@
 """The ways out that a hold offers."""
 
 import json
+import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import timedelta
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import date, timedelta
 
 from labelprop.balancers.targets import health, is_expected
 from labelprop.model import kops
-from labelprop.model.approvals import approval_for, day_of
+from labelprop.model.approvals import Approval, day_of
 from labelprop.model.objects import TARGETS_ANNOTATION, Balancers, Service
 from labelprop.model.plan import Change, NodePlan, Plan
+from labelprop.model.problems import Problem, with_ways_out
 from labelprop.planning.snapshot import Snapshot
 
 _MOST_APPROVALS = 60
+_MOST_WORKLOADS = 10
+"""Past this many, an approval has one pattern for each namespace."""
 
 
-def how_to_approve(held: Iterable[Change], seen: Snapshot) -> Iterator[str]:
-    """The approvals that would release these changes: for one run, and for the config."""
-    every = sorted({str(approval_for(change.key, change.new)) for change in held})
-    if not (changes := every[:_MOST_APPROVALS]):
-        return
-    flags = [word for change in changes for word in ("--approve", change)]
+def offer_approvals(plan: Plan, seen: Snapshot) -> Plan:
+    """Ends each hold's message with the approvals that release its Nodes, from every rule that holds them."""
+    holds = [problem for problem in plan.problems if problem.approvals]
+
+    def offer(problem: Problem) -> Problem:
+        approvals = (
+            a for other in holds if not other.nodes.isdisjoint(problem.nodes) for a in other.approvals
+        )
+        return replace(problem, message=with_ways_out(problem.message, *_how_to_approve(approvals, seen)))
+
+    return replace(plan, problems=tuple(offer(p) if p.approvals else p for p in plan.problems))
+
+
+def _how_to_approve(approvals: Iterable[Approval], seen: Snapshot) -> Iterator[str]:
+    """For one run, and for the config."""
+    harms: dict[str, set[str]] = defaultdict(set)
+    for approval in approvals:
+        harms[str(approval)].update(approval.harms)
+    changes = sorted(harms)[:_MOST_APPROVALS]
     until = day_of(seen.now) + timedelta(weeks=1)
-    entries = ", ".join(f"{{change: {_in_yaml(change)}, until: {until}}}" for change in changes)
+    entries = ", ".join(_config_entry(change, until, harms[change]) for change in changes)
     in_config = f"under policy: `approve: [{entries}]`."
     if seen.command is None:
-        yield f"If it is meant, add `{shlex.join(flags)}`."
+        yield f"If it is meant, add `{shlex.join(_flags(changes))}`."
     elif seen.config.is_proposed:  # It cannot write until it is installed.
         yield f"If it is meant, approve it in the same commit, {in_config}"
     else:
-        yield f"If it is meant, run `{seen.installation.labelprop(*seen.command, *flags)}`."
+        typed = [str(approval) for approval in seen.config.policy.approvals if approval.until is None]
+        yield f"If it is meant, run `{seen.installation.labelprop(*seen.command, *_flags([*typed, *changes]))}`."
         if seen.command == ("sync",):
             yield f"Or approve it in the config, {in_config}"
-    if len(every) > len(changes):
-        yield f"The next run prints the approvals for the other {len(every) - len(changes)} changes."
+    if len(harms) > len(changes):
+        yield f"The next run prints the approvals for the other {len(harms) - len(changes)} changes."
 
 
-def _in_yaml(change: str) -> str:
-    return json.dumps(change) if ":" in change or not change[0].isalpha() else change
+def _flags(changes: Iterable[str]) -> list[str]:
+    return [word for change in changes for word in ("--approve", change)]
+
+
+def _config_entry(change: str, until: date, harms: Collection[str]) -> str:
+    if len(harms) > _MOST_WORKLOADS:
+        harms = {f"*/{pattern.split('/')[1]}/*" for pattern in harms}
+    workloads = f", harms: [{', '.join(map(_in_yaml, sorted(harms)))}]" if harms else ""
+    return f"{{change: {_in_yaml(change)}, until: {until}{workloads}}}"
+
+
+def _in_yaml(text: str) -> str:
+    return text if re.fullmatch(r"[A-Za-z][A-Za-z0-9./=_-]*", text) else json.dumps(text)
 
 
 def is_applied_by_kops(change: Change) -> bool:

@@ -1,35 +1,62 @@
-"""The brake. Hetzner replaces a server's labels as a set, so one careless script can wipe a fleet."""
+"""The brake is for wipes. Hetzner replaces a server's labels as a set, and one slip in a selector empties a group."""
 
 import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from enum import IntEnum
 from itertools import chain, islice
 
 from labelprop.model.approvals import approval_for
 from labelprop.model.keys import EXCLUDE, NO_EXECUTE, Key
 from labelprop.model.memory import EVICTS, Closure
 from labelprop.model.objects import Node
-from labelprop.model.ownership import DRAIN, rank, readable_claims
-from labelprop.model.plan import Change, Plan
+from labelprop.model.ownership import DRAIN, givers, rank, readable_claims
+from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.problems import Problem, Reason, with_ways_out
 from labelprop.model.schedule import format_time
 from labelprop.model.text import count, some
 from labelprop.planning.match import Unmatched, Why
 from labelprop.planning.snapshot import Snapshot
-from labelprop.safety.advice import how_to_approve
 from labelprop.safety.latch import entry_for, extended, is_latched
 
 ByNode = Mapping[str, Sequence[Change]]
 
 
+class Loss(IntEnum):
+    """How much of what we gave it a Node would lose. Facts and the exclusion are left out."""
+
+    AN_EDIT = 0
+    """One key at most, from a source that goes on giving others. The workload rule judges that."""
+    MUCH = 1
+    EVERYTHING = 2
+
+
+def loss_of(node_plan: NodePlan) -> Loss:
+    if not (removals := [change for change in node_plan.changes if change.is_removal]):
+        return Loss.AN_EDIT
+    claims = readable_claims(node_plan.node.owned)
+    lost = [change for change in removals if change.key in claims and givers(claims[change.key].sources)]
+    if len(lost) < 2:
+        return Loss.MUCH if node_plan.is_stripped else Loss.AN_EDIT
+    after = {**claims, **{change.key: change.claim for change in node_plan.changes}}
+    keeps_some = any(
+        claim and givers(claim.sources) and key != EXCLUDE and not key.is_annotation
+        for key, claim in after.items()
+    )
+    return Loss.MUCH if keeps_some else Loss.EVERYTHING
+
+
 def mark_counted(plan: Plan, seen: Snapshot) -> Plan:
     """Marks the changes that the brake counts. Without the memory they wait, as nothing says how many came before."""
+    # Where no workload rule stands behind the brake, or its latch cannot be read, every removal counts.
+    counts_edits = not seen.config.policy.holds_harm or bool(seen.memory.fault)
+    losing = {p.node.name for p in plan.nodes if counts_edits or loss_of(p)}
 
     def counts(node: Node, change: Change) -> bool:
         if change.approved or node.joining:
             return False
         if change.is_removal:
-            return True
+            return node.name in losing
         if not change.closes_node or (change.key == EXCLUDE and node.departing):
             return False
         is_drain = change.claim is not None and DRAIN in change.claim.sources
@@ -45,21 +72,25 @@ def mark_counted(plan: Plan, seen: Snapshot) -> Plan:
 
 def brake_removals(plan: Plan, seen: Snapshot) -> Plan:
     """Once this has tripped, it holds every counted removal until none of those that it held is pending."""
-    removals = _pick(plan, lambda _, change: change.counted and change.is_removal)
-    excess = _excess(plan, removals, seen.memory.removals, seen)
-    if not (why := excess or _still_pending(plan, seen, evictions=False)):
+    counted = _pick(plan, lambda _, change: change.counted and change.is_removal)
+    why = _excess(plan, counted, seen.memory.removals, seen) or _wiped(plan, counted)
+    if not (why := why or _still_pending(plan, seen, evictions=False)):
         return plan
+
+    def waits(node: Node, change: Change) -> bool:
+        was_held = is_latched(plan.latch, node, change) and not (change.approved or change.closes_node)
+        return was_held or (change.counted and change.is_removal)
+
+    removals = _pick(plan, waits)
     has_tripped = seen.command is not None and (seen.memory.latch.held or not seen.is_preview)
     plan = _latch(plan, removals, seen)
-    held = list(chain.from_iterable(removals.values()))
     message = with_ways_out(
-        f"removals {seen.are_held}: {_what(held, why)} The brake tripped at {format_time(plan.latch.since)}."
+        f"removals {seen.are_held}: {_what(removals, why)} The brake tripped at {format_time(plan.latch.since)}."
         if has_tripped
-        else f"removals would be held: {_what(held, why)}",
+        else f"removals would be held: {_what(removals, why)}",
         *_how_to_restore(removals, seen),
-        *how_to_approve(held, seen),
     )
-    return _hold(plan, removals, Problem(Reason.BRAKED, message, "removals"))
+    return _hold(plan, removals, _braked(message, "removals", removals))
 
 
 def brake_closures(plan: Plan, seen: Snapshot) -> Plan:
@@ -72,13 +103,21 @@ def brake_closures(plan: Plan, seen: Snapshot) -> Plan:
     held = closures if excess else evictions
     if not (why and held):
         return plan
-    changes = list(chain.from_iterable(held.values()))
     message = with_ways_out(
-        f"exclusions and NoExecute taints {seen.are_held}: {_what(changes, why)}",
+        f"exclusions and NoExecute taints {seen.are_held}: {_what(held, why)}",
         "If they are a mistake, undo what asks for them: a server label, a group or a cordon.",
-        *how_to_approve(changes, seen),
     )
-    return _hold(_latch(plan, evictions, seen), held, Problem(Reason.BRAKED, message, "take-outs"))
+    return _hold(_latch(plan, evictions, seen), held, _braked(message, "take-outs", held))
+
+
+def _braked(message: str, subject: str, held: ByNode) -> Problem:
+    approvals = frozenset(approval_for(c.key, c.new) for c in chain.from_iterable(held.values()))
+    return Problem(Reason.BRAKED, message, subject, nodes=frozenset(held), approvals=approvals)
+
+
+def _wiped(plan: Plan, counted: ByNode) -> str:
+    wiped = [p.node.name for p in plan.nodes if p.node.name in counted and loss_of(p) is Loss.EVERYTHING]
+    return f"{some(wiped, 3)} would be left with no label or taint of ours, as after a wipe." if wiped else ""
 
 
 def _excess(plan: Plan, pending: ByNode, earlier: Collection[str], seen: Snapshot) -> str:
@@ -122,8 +161,8 @@ def _is_still_closed(node: Node, closures: Mapping[str, Closure]) -> bool:
     return node.get(Key(name, effect)) is not None if effect else node.excluded
 
 
-def _what(held: Collection[Change], why: str) -> str:
-    changes = some({str(approval_for(change.key, change.new)) for change in held}, 3)
+def _what(held: ByNode, why: str) -> str:
+    changes = some({str(approval_for(c.key, c.new)) for c in chain.from_iterable(held.values())}, 3)
     return f"{why} Held: {changes}." if changes else why
 
 
@@ -134,7 +173,7 @@ def _how_to_restore(removals: ByNode, seen: Snapshot) -> Iterator[str]:
     ranks: set[int] = set()
     for name, changes in islice(removals.items(), 50):
         claims = readable_claims(seen.nodes[name].owned)
-        ranks.update(rank(claims[c.key].sources) for c in changes if c.loses_value and c.key in claims)
+        ranks.update(rank(claims[c.key].sources) for c in changes if c.is_removal and c.key in claims)
     installation = seen.installation
     if 0 in ranks:
         push = shlex.join(["labelprop", "push", "-f", "-", *installation.config_flags])

@@ -17,7 +17,7 @@ from labelprop.planning.snapshot import Snapshot
 
 
 def entry_for(change: Change) -> str:
-    if change.loses_value:
+    if change.is_removal:
         return str(change.key)
     return f"{EVICTS if change.key.effect == NO_EXECUTE else SETS}{change.key}"
 

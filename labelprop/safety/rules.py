@@ -1,8 +1,9 @@
 """The safety rules, each a function from a plan to a plan. `RULES` lists them in the order they apply."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
-from labelprop.model.approvals import approval_for, in_force
+from labelprop.model.approvals import ANY_WORKLOAD, approval_for, in_force
 from labelprop.model.keys import EXCLUDE, Key
 from labelprop.model.ownership import readable_claims
 from labelprop.model.plan import Change, NodePlan, Plan
@@ -11,21 +12,29 @@ from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.advice import is_applied_by_kops
 from labelprop.safety.brake import brake_closures, brake_removals, mark_counted
 from labelprop.safety.cordons import let_a_cordoned_node_serve
+from labelprop.safety.held_nodes import keep_held_nodes_as_they_are
 from labelprop.safety.last_target import keep_last_target, takes_out
-from labelprop.safety.workloads.rules import assess_impact, hold_harm
+from labelprop.safety.workloads.rules import hold_harm
 
 
-def approve(draft: NodePlan, seen: Snapshot, *, forced: bool | Collection[Key] = False) -> NodePlan:
-    """Marks the changes that may pass the brake and the workload rule. `forced` approves all, or some keys."""
-    if not (forced or seen.config.policy.approvals):
+def approve(
+    draft: NodePlan, seen: Snapshot, *, forced: bool | Collection[Key] = False, told: Collection[Key] = ()
+) -> NodePlan:
+    """Marks the changes that may pass the brake, and the workloads that each may harm.
+
+    `forced` approves all keys, or some, whatever they harm. A key that a command was `told` to remove passes the brake.
+    """
+    if not (forced or told or seen.config.policy.approvals):
         return draft
     approvals = in_force(seen.config.policy.approvals, seen.now)
 
-    def is_approved(change: Change) -> bool:
-        is_forced = forced if isinstance(forced, bool) else change.key in forced
-        return is_forced or approval_for(change.key, change.new) in approvals
+    def marked(change: Change) -> Change:
+        if forced if isinstance(forced, bool) else change.key in forced:
+            return change.marked(approved=True, harms=(ANY_WORKLOAD,))
+        harms = approvals.get(approval_for(change.key, change.new), () if change.key in told else None)
+        return change if harms is None else change.marked(approved=True, harms=harms)
 
-    return draft.mark(list(filter(is_approved, draft.changes)), approved=True)
+    return replace(draft, changes=tuple(map(marked, draft.changes)))
 
 
 def changes_that_need_the_lock(node_plan: NodePlan, seen: Snapshot) -> list[Change]:
@@ -109,17 +118,18 @@ def mention_kops(plan: Plan, _: Snapshot) -> Plan:
 
 
 RULES = (
-    assess_impact,
     skip_failed_nodes,
     yield_contested_keys,
     wait_for_the_lock,
     mark_counted,
     brake_removals,
     brake_closures,
+    keep_held_nodes_as_they_are,
     keep_last_target,
+    keep_held_nodes_as_they_are,  # Again, for the Nodes that stay as last targets.
     let_a_cordoned_node_serve,
-    hold_harm,
     keep_gate,
+    hold_harm,
     mention_kops,
 )
 

@@ -112,4 +112,6 @@ def process_environment(settings):
 
 
 def is_setting(variable):
-    return variable.startswith(("HCLOUD_", "KUBE", "LABELPROP_", "POD_NAMESPACE"))
+    return variable.startswith(
+        ("HCLOUD_", "KUBE", "LABELPROP_", "POD_NAMESPACE")
+    ) or variable.upper().endswith("_PROXY")

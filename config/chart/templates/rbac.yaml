@@ -18,10 +18,16 @@ rules:
   {{- if include "labelprop.readsPods" . }}
   # Left out under policy.workloads: ignore. Listing pods also shows their plain environment variables.
   - apiGroups: [""]
-    resources: [pods, persistentvolumes]
+    resources: [pods, persistentvolumes, namespaces]
     verbs: [list]
   - apiGroups: [apps]
-    resources: [daemonsets]
+    resources: [daemonsets, deployments, statefulsets]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [list]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
     verbs: [list]
   {{- end }}
 ---

@@ -11,13 +11,7 @@ from labelprop.cli.connection import Connection, connect_hetzner, connected
 from labelprop.cli.installed_config import ParseConfig, choose_config
 from labelprop.cli.options import Output
 from labelprop.cli.output import show, show_json, styled
-from labelprop.commands.doctor.cluster import (
-    WORKLOAD_RIGHTS,
-    check_approvals,
-    check_cluster,
-    check_own_pod,
-    check_workload_rule,
-)
+from labelprop.commands.doctor.cluster import check_cluster
 from labelprop.commands.doctor.installation import (
     ASK_ABOUT_OTHERS,
     LIST_BINDINGS,
@@ -34,6 +28,13 @@ from labelprop.commands.doctor.installation import (
     check_right,
     needed_rights,
 )
+from labelprop.commands.doctor.workloads import (
+    WORKLOAD_RIGHTS,
+    check_approvals,
+    check_own_pod,
+    check_placement,
+    check_workload_rule,
+)
 from labelprop.commands.status import survey
 from labelprop.files.config import parse_config
 from labelprop.hetzner.api import Hetzner
@@ -42,7 +43,7 @@ from labelprop.kube.inspector import Inspector
 from labelprop.model.config import Config
 from labelprop.model.installation import Installation, Right
 from labelprop.model.objects import Fleet
-from labelprop.model.policy import Policy
+from labelprop.model.policy import Policy, WorkloadMode
 from labelprop.model.problems import ApiFailure, BadInput, Failure, on_one_line
 from labelprop.model.text import count
 from labelprop.model.workloads import Workload
@@ -124,11 +125,9 @@ def examine(
         if connection:
             yield from _check_installation(inspector, installation, config or Config())
             cron_job = inspector.cron_schedule(installation)
-            own = inspector.own_workloads(installation)
+            own = list(inspector.own_workloads(installation))
             pods_config = _config_of_the_pods(cluster, parse_config) or config or Config()
-            yield from _check_accounts(
-                inspector, installation, pods_config, [workload for workload, _ in own]
-            )
+            yield from _check_accounts(inspector, installation, pods_config, own)
         if connection and config:  # Under the wrong config, the rest would mislead.
             usable = config
             world = World(cluster, Spending(cloud), lambda: usable, Lock(cluster), dry_run=True)
@@ -149,6 +148,10 @@ def examine(
         yield from check_cluster(seen, plan)
         yield from check_approvals(seen.config.policy, seen.now)
         yield from check_own_pod(own, seen)
+        if seen.config.policy.workloads is not WorkloadMode.IGNORE:
+            workloads = seen.workloads or world.read_workloads()
+            if not workloads.failure:  # The check of our rights speaks of that.
+                yield check_placement(workloads.all, seen)
 
 
 def _check_config(given: Config, cluster: Cluster | None, parse: ParseConfig | None) -> tuple[Config, Check]:
@@ -199,7 +202,7 @@ def _check_accounts(
     if not inspector.may("create", ASK_ABOUT_OTHERS):
         yield account_not_checked(ASK_ABOUT_OTHERS)
         return
-    is_controller = any(workload.kind == "Deployment" for workload in own)
+    is_controller = any(workload.name.kind == "Deployment" for workload in own)
     rights = account_rights(config, installation, is_controller=is_controller)
     for account in installation.accounts:
         may = partial(inspector.account_may, installation.namespace, account)

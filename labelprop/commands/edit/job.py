@@ -72,7 +72,7 @@ def _next_step(job: Labelling, refused: Sequence[Problem], seen: Snapshot) -> Pl
         return job.update(seen, current.keys() - unedited.keys())
 
     preview = job.preview(seen)
-    if preview.needs_workloads or preview.needs_balancers:
+    if preview.needs_more:
         return preview
     obstacles = [*refused, *refusals(job, preview, seen)]
     if todo and seen.no_lock:

@@ -84,7 +84,8 @@ class Labelling:
     def update(self, seen: Snapshot, names: Collection[str]) -> Plan:
         """Brings these Nodes up to date with their servers."""
         own = {name: self.own_keys(name) for name in names}
-        plan = make_plan(replace(seen, command=None), force=self.force, only=own)
+        told = [key for key, value in self.edits.items() if value is None]
+        plan = make_plan(replace(seen, command=None), force=self.force, only=own, told=told)
         # A brake that holds only other Nodes' changes is no failure of this command.
         braked = any(change.held is Reason.BRAKED for change in plan.all_changes())
         problems = tuple(p for p in plan.problems if braked or p.reason is not Reason.BRAKED)

@@ -1,33 +1,28 @@
-"""Which of a plan's changes the workload rules judge."""
+"""Which of a plan's changes the workload rule judges, and the cluster before and after them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from copy import copy
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import lru_cache
 
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Node
 from labelprop.model.ownership import readable_claims
 from labelprop.model.plan import Change, NodePlan, Plan
-from labelprop.model.workloads import Edit, Workload, Workloads
+from labelprop.model.workloads import Edit, Workloads
 from labelprop.planning.snapshot import Snapshot
-from labelprop.safety.workloads.fit import keeps_pods_off
-from labelprop.safety.workloads.impact import Effect, Layout, effects
+from labelprop.safety.workloads.fit import Layout, NodeSet, keeps_pods_off, node_set
+from labelprop.safety.workloads.impact import effects
 
 Judged = Mapping[str, frozenset[Edit]]
 """By Node. An edit stands for its change, whatever the rules have marked that with."""
 
 
-_shared_edit = lru_cache(maxsize=4096)(Edit)
-"""Most Nodes of a pool have the same edits."""
-
-
 def edit_of(change: Change) -> Edit:
-    return _shared_edit(change.key, change.old, change.new)
+    return Edit(change.key, change.old, change.new)
 
 
 def judged_edits(plan: Plan, seen: Snapshot, *, with_joins: bool = False) -> Judged:
-    """On the Nodes where some change could cost a pod its place.
+    """The changes of labels, and of taints that keep pods off.
 
     Exclusions and the repair of what we own are never judged. Nor is anything on a gated Node, or what is only added
     to a young one, unless `with_joins` asks for those too.
@@ -37,63 +32,55 @@ def judged_edits(plan: Plan, seen: Snapshot, *, with_joins: bool = False) -> Jud
         node = node_plan.node
         if node.gated and not with_joins:
             continue
+        changes = list(filter(_can_matter, node_plan.changes))
         # Someone who runs `label` or `taint` on a new Node is making an edit, which is not part of its joining.
-        spares_additions = node.has_just_joined(seen.now) and not (seen.command is None or with_joins)
-        if edits := _edits_to_judge(node_plan, spares_additions):
+        if node.has_just_joined(seen.now) and not (seen.command is None or with_joins):
+            changes = [change for change in changes if change.old is not None]
+        claims = readable_claims(node.owned) if changes else {}
+        if edits := frozenset(
+            edit_of(c) for c in changes if c.key not in claims or claims[c.key].value != c.new
+        ):
             judged[node.name] = edits
     return judged
 
 
-def _edits_to_judge(node_plan: NodePlan, spares_additions: bool) -> frozenset[Edit]:
-    changes = [c for c in node_plan.changes if c.old != c.new and c.key != EXCLUDE and not c.key.is_gate]
-    if spares_additions:
-        changes = [change for change in changes if change.old is not None]
-    claims = readable_claims(node_plan.node.owned) if changes else {}
-    edits = [edit_of(c) for c in changes if c.key not in claims or claims[c.key].value != c.new]
-    return frozenset(edits if any(map(is_risky, edits)) else ())
+def _can_matter(change: Change) -> bool:
+    key = change.key
+    is_read_by_pods = not key.effect or keeps_pods_off(key)
+    return is_read_by_pods and change.old != change.new and key != EXCLUDE and not key.is_gate
 
 
-def is_risky(edit: Edit) -> bool:
-    """Any change of a label is, since a pod can also ask for a label to be absent."""
-    return not edit.key.effect or (edit.new is not None and keeps_pods_off(edit.key))
+class Trial:
+    """What the judged ones among a plan's writes would do to each workload.
 
+    The writes that are not judged happen anyway, so they count as made already.
+    """
 
-class Preview:
-    """The cluster as it would be after some of a plan's changes."""
-
-    def __init__(
-        self,
-        plan: Plan,
-        judged: Judged,
-        nodes: Mapping[str, Node],
-        chosen: Callable[[NodePlan], Sequence[Change]],
-    ) -> None:
+    def __init__(self, plan: Plan, judged: Judged, nodes: Mapping[str, Node], workloads: Workloads) -> None:
+        before = dict(nodes)
         after = dict(nodes)
-        self.edits: dict[str, frozenset[Edit]] = {}
+        made_on = defaultdict(list)
+        self.prepared: set[str] = set()
+        """The Nodes with such writes."""
         for node_plan in plan.nodes:
             name = node_plan.node.name
-            changes = chosen(node_plan)
             edits = judged.get(name, frozenset())
-            if len(changes) == len(node_plan.changes):
-                after[name] = node_plan.after()
-            else:
-                after[name] = replace(node_plan, changes=tuple(changes)).after()
-                edits = _among(changes, edits)
-            if edits:
-                self.edits[name] = edits
-        self.layout = Layout(after)
+            after[name] = node_plan.after()
+            if anyway := [c for c in node_plan.writes if c.old != c.new and edit_of(c) not in edits]:
+                before[name] = _with(node_plan, anyway)
+                self.prepared.add(name)
+            for edit in edits.intersection(map(edit_of, node_plan.writes)):
+                made_on[edit].append(name)
+        self.layout = Layout(list(before.values()))
+        where = {edit: self.set_of(names) for edit, names in made_on.items()}
+        self.effects = effects(workloads, self.layout, Layout(list(after.values())), where)
 
-    def without(self, earlier: "Preview") -> "Preview":
-        """The same cluster, as reached from one that has some of the edits already."""
-        rest = copy(self)
-        rest.edits = {
-            name: edits - earlier.edits.get(name, frozenset()) for name, edits in self.edits.items()
-        }
-        return rest
+    def set_of(self, names: Iterable[str]) -> NodeSet:
+        return node_set(self.layout.number[name] for name in names)
 
-    def effects_since(self, before: Layout, workloads: Workloads) -> dict[Workload, Effect]:
-        return effects(workloads, before, self.layout, self.edits)
+    def names_in(self, nodes: NodeSet) -> frozenset[str]:
+        return frozenset(node.name for node in self.layout.members(nodes))
 
 
-def _among(changes: Iterable[Change], edits: frozenset[Edit]) -> frozenset[Edit]:
-    return edits.intersection(map(edit_of, changes))
+def _with(node_plan: NodePlan, changes: Iterable[Change]) -> Node:
+    return replace(node_plan, changes=tuple(changes)).after()

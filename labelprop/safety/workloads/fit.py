@@ -1,83 +1,169 @@
-"""Whether a pod fits a Node, as the scheduler and the controllers judge it."""
+"""Which Nodes a pod fits by their labels and taints, as the scheduler and the controllers judge it.
 
-from collections.abc import Iterable
-from functools import lru_cache
+A set of Nodes is an integer with one bit for each. So a selector costs a few operations on integers, and not a look
+at every Node, and a large cluster with many kinds of pod stays quick.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
+from operator import or_
 
 from labelprop.model.keys import NO_EXECUTE, Key
-from labelprop.model.objects import DEPARTURE_TAINTS, Node, Taint
+from labelprop.model.objects import Node, Taint
+from labelprop.model.ownership import readable_claims
 from labelprop.model.policy import is_short_lived_taint
-from labelprop.model.workloads import Choice, Edit, Placement, Term, Toleration
+from labelprop.model.selector import Requirement
+from labelprop.model.workloads import Choice, PodSpec, Term, Toleration
 
-_KEEP_PODS_OFF = ("NoSchedule", NO_EXECUTE)
-
-
-def fits(placement: Placement, node: Node) -> bool:
-    """Whether such a pod could start on this Node."""
-    return (
-        satisfies(node, placement.selection)
-        and satisfies(node, placement.volumes)
-        and all(key in node.labels for key in placement.topology_keys)
-        and all(_toleration(placement, taint) for taint in node.taints if keeps_pods_off(taint.key))
-    )
+NodeSet = int
 
 
-def is_stopped(placement: Placement, before: Node, after: Node, *, of_daemon_set: bool) -> bool:
-    """Whether Kubernetes will delete or evict such a pod, because its Node has changed in this way."""
-    if of_daemon_set and satisfies(before, placement.selection) and not satisfies(after, placement.selection):
-        return True
-    return _is_evicted(placement, after.taints) and not _is_evicted(placement, before.taints)
+class Layout:
+    """The cluster's Nodes at one moment. Layouts that are compared must list the same Nodes in the same order."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.nodes = nodes
+        self.number = {node.name: number for number, node in enumerate(nodes)}
+        self.every: NodeSet = (1 << len(nodes)) - 1
+        self.may_serve = node_set(n for n, node in enumerate(nodes) if not (node.departing or node.gated))
+        """The Nodes that take new pods, or will once they are back from maintenance or an outage."""
+        self.serving = self.may_serve & node_set(n for n, node in enumerate(nodes) if _takes_pods_now(node))
+        by_label: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        by_taints: dict[tuple[Taint, ...], list[int]] = defaultdict(list)
+        for number, node in enumerate(nodes):
+            for key, value in node.labels.items():
+                by_label[key][value].append(number)
+            by_taints[_lasting_taints(node)].append(number)
+        self._by_label = by_label
+        self._untainted = node_set(by_taints.pop((), ()))
+        self._by_taint_key: dict[str, list[tuple[tuple[Taint, ...], NodeSet]]] = defaultdict(list)
+        for taints, numbers in by_taints.items():
+            self._by_taint_key[taints[0].key.name].append((taints, node_set(numbers)))
+        self._meeting: dict[Requirement, NodeSet] = {}
+
+    def fitting(self, spec: PodSpec) -> NodeSet:
+        """Where such a pod could start, whatever other pods there are."""
+        fitting = self.selected(spec) & self.reaching_volumes(spec) & self.tolerated(spec)
+        for term in (*spec.affinity, *(spread.term for spread in spec.spread)):
+            fitting &= self.having(term.topology_key)
+        return fitting
+
+    def selected(self, spec: PodSpec) -> NodeSet:
+        named = self.only(spec.node_name) if spec.node_name else self.every
+        return named & self._satisfying(spec.selection)
+
+    def reaching_volumes(self, spec: PodSpec) -> NodeSet:
+        return self._satisfying(spec.volumes)
+
+    def tolerated(self, spec: PodSpec) -> NodeSet:
+        keys = {toleration.key for toleration in spec.tolerations}
+        if spec.node_name or "" in keys:
+            keys = set(self._by_taint_key)
+        groups = (group for key in keys for group in self._by_taint_key.get(key, ()))
+        return (
+            union(nodes for taints, nodes in groups if all(_admits(spec, t) for t in taints))
+            | self._untainted
+        )
+
+    def having(self, key: str) -> NodeSet:
+        return self.meeting(Requirement(key, "exists"))
+
+    def only(self, name: str) -> NodeSet:
+        return 1 << self.number[name] if name in self.number else 0
+
+    def has(self, nodes: NodeSet, name: str) -> bool:
+        return name in self.number and bool(nodes >> self.number[name] & 1)
+
+    def members(self, nodes: NodeSet) -> Iterator[Node]:
+        while nodes:
+            lowest = nodes & -nodes
+            yield self.nodes[lowest.bit_length() - 1]
+            nodes ^= lowest
+
+    def _satisfying(self, choices: Iterable[Choice]) -> NodeSet:
+        nodes = self.every
+        for choice in choices:
+            nodes &= union(map(self._meeting_term, choice))
+        return nodes
+
+    def _meeting_term(self, term: Term) -> NodeSet:
+        nodes = self.every
+        for requirement in term.labels:
+            nodes &= self.meeting(requirement)
+        for _, operator, names in term.name:
+            named = union(map(self.only, names))
+            nodes &= named if operator == "in" else ~named
+        return nodes
+
+    def meeting(self, requirement: Requirement) -> NodeSet:
+        key, operator, values = requirement
+        if operator in ("notin", "absent"):
+            opposite = requirement._replace(operator="in" if operator == "notin" else "exists")
+            return self.every & ~self.meeting(opposite)
+        if requirement not in self._meeting:
+            by_value: Mapping[str, list[int]] = self._by_label.get(key, {})
+            accepted = values if operator == "in" else filter(requirement.accepts, by_value)
+            self._meeting[requirement] = node_set(n for value in accepted for n in by_value.get(value, ()))
+        return self._meeting[requirement]
 
 
-def can_affect(edit: Edit, placement: Placement) -> bool:
-    """Whether this edit could cost such a pod a Node."""
-    key = edit.key
-    if key.is_taint:
-        if edit.new is None or not keeps_pods_off(key):
-            return False
-        taint = Taint(key, edit.new)
-        return not _toleration(placement, taint) or _is_evicted(placement, [taint])
-    if edit.new is None and key.name in placement.topology_keys:
-        return True
-    terms = (term for choice in (*placement.selection, *placement.volumes) for term in choice)
-    on_key = [requirement for term in terms for requirement in term.labels if requirement.key == key.name]
-    if placement.unknown:
-        return bool(on_key)
-    return any(requirement.accepts(edit.old) and not requirement.accepts(edit.new) for requirement in on_key)
+def node_set(numbers: Iterable[int]) -> NodeSet:
+    return union(1 << number for number in numbers)
 
 
-def satisfies(node: Node, choices: Iterable[Choice]) -> bool:
-    return all(any(_meets(node, term) for term in choice) for choice in choices)
+def union(sets: Iterable[NodeSet]) -> NodeSet:
+    return reduce(or_, sets, 0)
 
 
-@lru_cache(maxsize=4096)
 def keeps_pods_off(taint: Key) -> bool:
-    """Taints that come and go by themselves say nothing about where a pod belongs."""
-    return taint.effect in _KEEP_PODS_OFF and not (
-        is_short_lived_taint(taint) or taint.name in DEPARTURE_TAINTS
+    return taint.effect in ("NoSchedule", NO_EXECUTE)
+
+
+def _lasting_taints(node: Node) -> tuple[Taint, ...]:
+    """Short-lived taints say nothing about where a pod belongs, unless it is we who set them."""
+    return tuple(
+        Taint(key, value)
+        for key, value, _ in node.taints
+        if keeps_pods_off(key) and (not is_short_lived_taint(key) or key in readable_claims(node.owned))
     )
 
 
-def _meets(node: Node, term: Term) -> bool:
-    has_labels = all(requirement.accepts(node.labels.get(requirement.key)) for requirement in term.labels)
-    return has_labels and all(requirement.accepts(node.name) for requirement in term.name)
-
-
-def _is_evicted(placement: Placement, taints: Iterable[Taint]) -> bool:
-    for taint in taints:
-        if taint.key.effect == NO_EXECUTE and keeps_pods_off(taint.key):
-            toleration = _toleration(placement, taint)
-            if toleration is None or toleration.expires:
-                return True
-    return False
-
-
-def _toleration(placement: Placement, taint: Taint) -> Toleration | None:
+def toleration_of(spec: PodSpec, taint: Taint) -> Toleration | None:
     """The first that matches, which is the one that Kubernetes goes by."""
-    for toleration in placement.tolerations:
-        if (
-            toleration.key in ("", taint.key.name)
-            and toleration.effect in ("", taint.key.effect)
-            and toleration.value in (None, taint.value)
-        ):
-            return toleration
-    return None
+    return next((toleration for toleration in spec.tolerations if _matches(toleration, taint)), None)
+
+
+def tolerates_by_key(spec: PodSpec, taint: Taint) -> bool:
+    """A pod that names a taint is meant for the Nodes that have it. One that tolerates everything is not."""
+    return any(toleration.key and _matches(toleration, taint) for toleration in spec.tolerations)
+
+
+def is_evicted_by(spec: PodSpec, taint: Taint) -> bool:
+    if taint.key.effect != NO_EXECUTE:
+        return False
+    toleration = toleration_of(spec, taint)
+    return toleration is None or toleration.expires
+
+
+def _admits(spec: PodSpec, taint: Taint) -> bool:
+    """A pod with `nodeName` never meets the scheduler, so only an eviction keeps it off."""
+    is_bypassed = bool(spec.node_name) and taint.key.effect != NO_EXECUTE
+    return is_bypassed or toleration_of(spec, taint) is not None
+
+
+def _matches(toleration: Toleration, taint: Taint) -> bool:
+    return (
+        toleration.key in ("", taint.key.name)
+        and toleration.effect in ("", taint.key.effect)
+        and toleration.value in (None, taint.value)
+    )
+
+
+def _takes_pods_now(node: Node) -> bool:
+    """The taint not-ready only follows the Node's condition, so we go by the condition."""
+    keys = (
+        t.key for t in node.taints if keeps_pods_off(t.key) and t.key.name != "node.kubernetes.io/not-ready"
+    )
+    is_troubled = any(is_short_lived_taint(key) and key not in readable_claims(node.owned) for key in keys)
+    return node.ready and not (node.cordoned or is_troubled)

@@ -1,0 +1,300 @@
+"""How many of a workload's pods could start, if they were all made again.
+
+Each pod goes back to its own Node if it can, and otherwise to the first Node that passes every check. The scheduler
+may choose otherwise, so where room is very tight it can start fewer. We count on no preemption and no autoscaler.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from labelprop.model.objects import Node
+from labelprop.model.workloads import (
+    HostPort,
+    Pods,
+    PodSpec,
+    PodTerm,
+    Spread,
+    Workload,
+    WorkloadName,
+    Workloads,
+)
+from labelprop.safety.workloads.fit import Layout, NodeSet
+
+
+class Started(NamedTuple):
+    number: int
+    reason: str = ""
+    """What keeps the other pods from starting."""
+
+
+def restart(
+    restarted: Collection[Workload],
+    workloads: Workloads,
+    layout: Layout,
+    open_nodes: NodeSet,
+    arriving: Iterable[Pods] = (),
+) -> dict[WorkloadName, Started]:
+    """These workloads share the room that all others leave on the open Nodes. `arriving` are new DaemonSet pods."""
+    names = {workload.name for workload in restarted}
+    others = (pods for workload in workloads.all if workload.name not in names for pods in workload.pods)
+    cluster = _Cluster(layout, open_nodes)
+    for pods in chain(others, workloads.static_pods):
+        cluster.add(pods)
+
+    started: Counter[WorkloadName] = Counter()
+    waiting: dict[tuple[WorkloadName, PodSpec], list[str]] = defaultdict(list)
+    for workload in restarted:
+        for spec, homes in _homes_by_spec(workload).items():
+            # A pod that can simply stay must not lose its room to one that is displaced.
+            stays = not (spec.depends_on_other_pods or workload.is_idle)
+            left = _Turn(spec, cluster).go_home(homes) if stays else homes
+            started[workload.name] += len(homes) - len(left)
+            if left:
+                waiting[workload.name, spec] = left
+    for pods in arriving:
+        _Turn(pods.spec, cluster).go_home([pods.node])
+
+    idle = {workload.name for workload in restarted if workload.is_idle}
+    reasons = {}
+    for name, spec in sorted(waiting, key=lambda entry: _hardest_first(entry[1], is_idle=entry[0] in idle)):
+        turn = _Turn(spec, cluster, takes_room=name not in idle)
+        left_over = turn.place(waiting[name, spec])
+        started[name] += len(waiting[name, spec]) - left_over
+        if left_over:
+            reasons[name] = turn.why_not()
+    return {name: Started(started[name], reasons.get(name, "")) for name in names}
+
+
+def _homes_by_spec(workload: Workload) -> dict[PodSpec, list[str]]:
+    homes: dict[PodSpec, list[str]] = defaultdict(list)
+    for spec, node, count, _ in workload.remade:
+        homes[spec] += [node] * count
+    return homes
+
+
+def _hardest_first(spec: PodSpec, *, is_idle: bool) -> tuple[object, ...]:
+    """A pod that must be near others comes after those others."""
+    requests = dict(spec.requests)
+    return is_idle, bool(spec.affinity), -len(requests), -requests.get("cpu", 0), -requests.get("memory", 0)
+
+
+class _Cluster:
+    """The pods that have a Node."""
+
+    def __init__(self, layout: Layout, open_nodes: NodeSet) -> None:
+        self.layout = layout
+        self.open_nodes = open_nodes
+        self.used: dict[str, Counter[str]] = defaultdict(Counter)
+        self.ports: dict[str, list[HostPort]] = defaultdict(list)
+        self._by_label: dict[tuple[str, str], list[Pods]] = defaultdict(list)
+        self._all: list[Pods] = []
+        self._repelling: dict[tuple[str, str] | None, list[tuple[PodTerm, str]]] = defaultdict(list)
+        """Anti-affinity terms with their pod's Node, by one label that a pod must have to be repelled."""
+
+    def add(self, pods: Pods) -> None:
+        spec, name, count, _ = pods
+        if name not in self.layout.number:
+            return
+        used = self.used[name]
+        used["pods"] += 1000 * count
+        for resource, amount in spec.requests:
+            used[resource] += amount * count
+        self.ports[name] += spec.ports
+        self._all.append(pods)
+        for label in spec.labels:
+            self._by_label[label].append(pods)
+        for term in spec.anti_affinity:
+            self._repelling[_required_label(term)].append((term, name))
+
+    def selected_by(self, term: PodTerm) -> Iterator[Pods]:
+        label = _required_label(term)
+        return (
+            pods
+            for pods in (self._by_label.get(label, ()) if label else self._all)
+            if term.selects(pods.spec)
+        )
+
+    def repelling(self, spec: PodSpec) -> Iterator[tuple[PodTerm, str]]:
+        found = chain.from_iterable(self._repelling.get(label, ()) for label in (None, *spec.labels))
+        return ((term, node) for term, node in found if term.selects(spec))
+
+    def node(self, name: str) -> Node:
+        return self.layout.nodes[self.layout.number[name]]
+
+
+def _required_label(term: PodTerm) -> tuple[str, str] | None:
+    return next(
+        ((r.key, r.values[0]) for r in term.selector or () if r.operator == "in" and len(r.values) == 1), None
+    )
+
+
+class _Domains:
+    """The pods that one spread constraint counts, for each value of its topology key."""
+
+    def __init__(self, spread: Spread, spec: PodSpec, cluster: _Cluster) -> None:
+        layout = cluster.layout
+        eligible = layout.selected(spec) if spread.honours_affinity else layout.every
+        if spread.honours_taints:
+            eligible &= layout.tolerated(spec) & cluster.open_nodes
+        for each in spec.spread:
+            eligible &= layout.having(each.term.topology_key)
+        self.spread = spread
+        self.counts_itself = int(spread.term.selects(spec))
+        self.counts = {self.of(node): 0 for node in layout.members(eligible)}
+        for pods in cluster.selected_by(spread.term):
+            if layout.has(eligible, pods.node) and not pods.is_terminating:
+                self.counts[self.of(cluster.node(pods.node))] += pods.number
+        self._domains_by_count = Counter(self.counts.values())
+
+    def of(self, node: Node) -> str:
+        return node.labels[self.spread.term.topology_key]
+
+    def allows(self, node: Node) -> bool:
+        least = min(+self._domains_by_count, default=0) if len(self.counts) >= self.spread.min_domains else 0
+        return self.counts.get(self.of(node), 0) + self.counts_itself - least <= self.spread.max_skew
+
+    def add(self, node: Node) -> None:
+        count = self.counts.get(self.of(node), 0)
+        self._domains_by_count[count] -= 1
+        self._domains_by_count[count + self.counts_itself] += 1
+        self.counts[self.of(node)] = count + self.counts_itself
+
+
+class _Turn:
+    """Places pods that are alike, one after another."""
+
+    def __init__(self, spec: PodSpec, cluster: _Cluster, *, takes_room: bool = True) -> None:
+        self.spec = spec
+        self.cluster = cluster
+        self._takes_room = takes_room
+        self._fitting = cluster.layout.fitting(spec) & cluster.open_nodes
+        self.domains = [_Domains(spread, spec, cluster) for spread in spec.spread]
+        self.barred: dict[str, set[str | None]] = defaultdict(set)
+        """By topology key, the values that anti-affinity rules out. It works both ways."""
+        for term, name in cluster.repelling(spec):
+            self._bar(term, cluster.node(name))
+        for term in spec.anti_affinity:
+            for pods in cluster.selected_by(term):
+                self._bar(term, cluster.node(pods.node))
+        self.companions: set[tuple[str, str]] = set()
+        """The topology labels of the Nodes with a pod that all its affinity terms select."""
+        for pods in cluster.selected_by(spec.affinity[0]) if spec.affinity else ():
+            self._note_companion(pods.spec, cluster.node(pods.node))
+
+    def go_home(self, homes: Iterable[str]) -> list[str]:
+        """Puts each pod back on its own Node. Returns the homes of those that cannot go there."""
+        layout = self.cluster.layout
+        return [
+            home
+            for home in homes
+            if not (layout.has(self._fitting, home) and self._take(self.cluster.node(home)))
+        ]
+
+    def place(self, homes: Sequence[str]) -> int:
+        """Returns how many pods find no Node."""
+        left = list(homes)
+        while left:
+            before = len(left)
+            left = self.go_home(left)
+            if len(left) < before and self.spec.spread:
+                continue  # Filling one domain can open another.
+            for node in self.cluster.layout.members(self._fitting):
+                while left and self._take(node):
+                    left.pop()
+                if not left:
+                    break
+            if len(left) == before or not self.spec.spread:
+                break
+        return len(left)
+
+    def why_not(self) -> str:
+        """The reason that the most Nodes give."""
+        reasons = Counter(map(self._obstacle, self.cluster.layout.members(self._fitting)))
+        return reasons.most_common(1)[0][0] if reasons else "no Node is left to it"
+
+    def _obstacle(self, node: Node) -> str:
+        return next((reason for check in CHECKS if (reason := check(self, node))), "")
+
+    def _take(self, node: Node) -> bool:
+        if self._obstacle(node):
+            return False
+        if self._takes_room:
+            self.cluster.add(Pods(self.spec, node.name))
+        for domains in self.domains:
+            domains.add(node)
+        for term in self.spec.anti_affinity:
+            if term.selects(self.spec):
+                self._bar(term, node)
+        self._note_companion(self.spec, node)
+        return True
+
+    def _bar(self, term: PodTerm, node: Node) -> None:
+        if term.topology_key in node.labels:  # A Node without the key never conflicts.
+            self.barred[term.topology_key].add(node.labels[term.topology_key])
+
+    def _note_companion(self, spec: PodSpec, node: Node) -> None:
+        if self.spec.affinity and all(term.selects(spec) for term in self.spec.affinity):
+            keys = (term.topology_key for term in self.spec.affinity)
+            self.companions.update((key, node.labels[key]) for key in keys if key in node.labels)
+
+
+def lacks_room(turn: _Turn, node: Node) -> str:
+    """Only what a pod requests is checked, and the number of pods. An exact fit passes."""
+    used = turn.cluster.used[node.name]
+    for resource, amount in (("pods", 1000), *turn.spec.requests) if node.allocatable else ():
+        if used[resource] + amount > node.allocatable.get(resource, 0):
+            return (
+                "the Nodes that are left take no more pods"
+                if resource == "pods"
+                else f"too little {resource} is left"
+            )
+    return ""
+
+
+def port_is_taken(turn: _Turn, node: Node) -> str:
+    for ours in turn.spec.ports:
+        for theirs in turn.cluster.ports[node.name]:
+            share_an_address = ours.address == theirs.address or not (ours.address and theirs.address)
+            if share_an_address and (ours.number, ours.protocol) == (theirs.number, theirs.protocol):
+                return f"the host port {ours.number} is taken on the Nodes that are left"
+    return ""
+
+
+def is_repelled(turn: _Turn, node: Node) -> str:
+    for key, values in turn.barred.items():
+        if node.labels.get(key) in values:
+            is_own = any(
+                term.topology_key == key and term.selects(turn.spec) for term in turn.spec.anti_affinity
+            )
+            place = "Node" if key == "kubernetes.io/hostname" else key
+            return f"they need a {place} each" if is_own else "pod anti-affinity bars the Nodes that are left"
+    return ""
+
+
+def lacks_companion(turn: _Turn, node: Node) -> str:
+    terms = turn.spec.affinity
+    # The first of a set of pods that attract each other may start anywhere.
+    if not turn.companions and all(term.selects(turn.spec) for term in terms):
+        return ""
+    if all((term.topology_key, node.labels[term.topology_key]) in turn.companions for term in terms):
+        return ""
+    return "no Node that is left is near the pods that its affinity asks for"
+
+
+def is_too_uneven(turn: _Turn, node: Node) -> str:
+    for domains in turn.domains:
+        if not domains.allows(node):
+            return f"its spread over {domains.spread.term.topology_key} allows no more"
+    return ""
+
+
+CHECKS: tuple[Callable[[_Turn, Node], str], ...] = (
+    lacks_room,
+    port_is_taken,
+    is_repelled,
+    lacks_companion,
+    is_too_uneven,
+)
+"""Each says why a Node that fits by its labels and taints still cannot take a pod, or says nothing."""
