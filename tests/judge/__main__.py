@@ -3,15 +3,13 @@
 import argparse
 import sys
 import tempfile
+import time
 from collections import Counter
-from pathlib import Path
 
-from tests.judge.cases import make_case
-from tests.judge.trial import Trial, worth_listing
-from tests.testbed.bed import Bed
-from tests.testbed.control_plane import ControlPlane
+from tests.judge.verdicts import Verdict, judge
 
-BATCH = 100
+BATCH = 125
+MOST_NEEDLESS = 0.02
 
 parser = argparse.ArgumentParser("make judge")
 parser.add_argument("--cases", type=int, default=1000)
@@ -20,22 +18,17 @@ options = parser.parse_args()
 
 seeds = range(options.first_seed, options.first_seed + options.cases)
 totals = Counter()
+started = time.monotonic()
 for start in range(0, len(seeds), BATCH):
-    with tempfile.TemporaryDirectory() as folder, ControlPlane(folder) as plane:
-        plane.start_controllers()
-        with Bed(plane, Path(folder)) as bed:
-            planned, happened = Trial(bed, [make_case(seed) for seed in seeds[start : start + BATCH]]).run(
-                "warn"
-            )
-    listed = worth_listing(happened)
-    for name in sorted(name for name in {*planned, *listed} if planned.get(name) != listed.get(name)):
-        print(f"{name}: the plan said {planned.get(name)}, and Kubernetes did {happened[name]}")
-        totals["disagreements"] += 1
-    totals["workloads"] += len(happened)
-    for figure in ("harmed", "podsStopped", "podsAtRisk"):
-        totals[figure] += sum(figures[figure] for figures in happened.values())
-    print(
-        f"{min(start + BATCH, len(seeds))} cases, {totals['disagreements']} disagreements: {dict(totals)}",
-        flush=True,
-    )
-sys.exit(bool(totals["disagreements"]))
+    with tempfile.TemporaryDirectory() as folder:
+        for seed, (verdict, play) in judge(seeds[start : start + BATCH], folder).items():
+            totals[verdict] += 1
+            if verdict not in (Verdict.HELD, Verdict.PASSED):
+                print(f"seed {seed}: {verdict}: {play}")
+    print(f"{totals.total()} cases in {time.monotonic() - started:.0f} s")
+    for verdict in Verdict:
+        print(f"  {totals[verdict]:5} {verdict}", flush=True)
+
+harmless = totals[Verdict.PASSED] + totals[Verdict.NEEDLESS]
+is_wrong = totals[Verdict.MISSED] or totals[Verdict.MISCOUNTED]
+sys.exit(bool(is_wrong or totals[Verdict.NEEDLESS] > MOST_NEEDLESS * harmless))

@@ -1,97 +1,224 @@
-"""Random small clusters: Nodes with labels and taints, a change to them, and workloads that care."""
+"""Random small clusters: Nodes with labels, taints and room, a change to them, and workloads that care.
+
+Each case has its own Nodes, namespace and keys, so that many can share one cluster and one plan.
+"""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from tests.testbed.workloads import pod_spec
+from tests.testbed.workloads import REQUIRED, pod_spec
 
+HOST = "kubernetes.io/hostname"
+GPU = "example.com/gpu"
 VALUES = ("1", "2", "3")
-LABELS = ("a", "b")
-TAINTS = {"x": "NoSchedule", "y": "NoExecute", "p": "PreferNoSchedule"}
-LATE = "late"
-"""A NoExecute taint that is only ever added, since pods that tolerate it for a second would never settle."""
+EFFECTS = {"x": "NoSchedule", "y": "NoExecute", "p": "PreferNoSchedule", "late": "NoExecute"}
+"""No Node starts with the taint `late`, so a template can change its mind about it and move no pod."""
+
+
+@dataclass
+class Node:
+    name: str
+    before: dict
+    after: dict
+    """Its server's labels."""
+    room: dict
+    trouble: str
+    """Empty, "cordoned" or "dead"."""
+    used_cpu: int
+    """By a pod that is never restarted."""
+
+
+@dataclass
+class Workload:
+    kind: str
+    name: str
+    spec: dict
+    replicas: int
+    """0 for one that sleeps, and for a DaemonSet."""
+    volumes: list = field(default_factory=list)
+    """The affinity of each volume. A StatefulSet has one for each pod, and any other kind has one in all."""
+    new_tolerations: list | None = None
+    """What its template says once its pods are running."""
+
+    @property
+    def sleeps(self):
+        return not self.replicas and self.kind != "DaemonSet"
 
 
 @dataclass
 class Case:
+    seed: int
     name: str
-    before: dict
-    after: dict
-    """Each Node's server labels."""
-    daemon_sets: dict
-    deployments: dict
-    """Each one's pod spec."""
-    volumes: dict
-    """Each claim's affinity."""
+    nodes: list
+    workloads: list
+    runtime_class: dict
+    """The node selector of its RuntimeClass."""
+    stale_volumes: bool
+    """Each claim also has a Released volume, and one whose claimRef has no namespace."""
 
 
-def make_case(seed):
-    rng = random.Random(seed)
-    name = f"c{seed}"
-    before = {f"{name}-n{number}": _server_labels(rng) for number in range(rng.randint(2, 4))}
-    edits = dict(_edit(rng) for _ in range(rng.randint(1, 3)))
-    after = {node: _edited(labels, edits, rng) for node, labels in before.items()}
-    for labels in (*before.values(), *after.values()):
-        labels["lp.case"] = name  # Its workloads select this, so that many cases can share a cluster.
-    case = Case(name, before, after, {f"{name}-agent": pod_spec(**_placement(rng, name))}, {}, {})
-    for workload in (f"{name}-web", f"{name}-db"):
-        placement = _placement(rng, name)
-        if rng.random() < 0.2:
-            placement["spread"] = [rng.choice(LABELS)]
-        if rng.random() < 0.3:
-            placement["tolerations"].insert(
-                0, {"key": LATE, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1}
-            )
-        if workload.endswith("db") and rng.random() < 0.6:
-            placement["claim"] = workload
-            case.volumes[workload] = _affinity(rng)
-        case.deployments[workload] = pod_spec(**placement)
+def make_case(seed, copy=""):
+    """Copies of a case differ only in their names, and in the order in which their workloads are made."""
+    case = _Dice(seed, f"c{seed}{copy}").case()
+    random.Random(case.name).shuffle(case.workloads)
     return case
 
 
-def _server_labels(rng):
-    labels = {f"lp.{key}": rng.choice(VALUES[:2]) for key in LABELS if rng.random() < 0.85}
-    taints = {_spelled(key): rng.choice(VALUES[:2]) for key in TAINTS if rng.random() < 0.15}
-    return labels | taints
+class _Dice(random.Random):
+    def __init__(self, seed, name):
+        super().__init__(seed)
+        self._seed = seed
+        self._name = name
 
+    def case(self):
+        edits = dict(self._edit() for _ in range(self.choice([1, 1, 2, 3])))
+        nodes = [self._node(number, edits) for number in range(self.randint(2, 4))]
+        workloads = [self._running("web", near=None)]
+        if self._chance(0.5):
+            workloads.append(self._running("db", near="web"))
+        if self._chance(0.3):
+            workloads.append(self._sleeping())
+        if self._chance(0.15):
+            workloads.append(self._daemon_set())
+        if self._chance(0.08):
+            workloads.append(self._pinned(nodes[0]))
+        self._expose_nobody(nodes, workloads)
+        runtime_class = {self._key("b"): "1"}
+        return Case(self._seed, self._name, nodes, workloads, runtime_class, self._chance(0.5))
 
-def _spelled(taint):
-    return f"lp-{TAINTS.get(taint, 'NoExecute').lower()}.{taint}"
+    def _chance(self, share):
+        return self.random() < share
 
+    def _key(self, key):
+        return f"{self._name}-{key}"
 
-def _edit(rng):
-    if rng.random() < 0.55:
-        return f"lp.{rng.choice(LABELS)}", rng.choice([None, *VALUES])
-    return _spelled(rng.choice([*TAINTS, "y", "y", LATE])), rng.choice([None, "", *VALUES[:2]])
+    def _taint(self, key):
+        return f"lp-{EFFECTS[key].lower()}.{self._key(key)}"
 
+    def _value(self):
+        return self.choice(["1", "1", "1", "2"])
 
-def _edited(labels, edits, rng):
-    changed = labels | {key: value for key, value in edits.items() if rng.random() < 0.75}
-    return {key: value for key, value in changed.items() if value is not None}
+    def _edit(self):
+        if self._chance(0.6):
+            return f"lp.{self._key(self.choice(['a', 'a', 'b', 'zone']))}", self.choice([None, *VALUES])
+        return self._taint(self.choice("x x x x y p late".split())), self.choice([None, "", "1", "2"])
 
+    def _node(self, number, edits):
+        before = {f"lp.{self._key(key)}": self._value() for key in "ab" if self._chance(0.9)}
+        if self._chance(0.9):
+            before[f"lp.{self._key('zone')}"] = self.choice(VALUES)
+        before |= {self._taint(key): self._value() for key in "xyp" if self._chance(0.08)}
+        before["lp.case"] = self._name
+        edited = before | {key: value for key, value in edits.items() if self._chance(0.55)}
+        return Node(
+            f"{self._name}-n{number}",
+            before,
+            {key: value for key, value in edited.items() if value is not None},
+            {"cpu": self.choice(["2", "4", "4"]), "memory": "8Gi", "pods": "110", GPU: self.choice("0012")},
+            self.choice(["cordoned", "dead"]) if number and self._chance(0.06) else "",
+            self.choice([1, 2]) if self._chance(0.12) else 0,
+        )
 
-def _placement(rng, case):
-    selector = {"case": case} | {key: rng.choice(VALUES[:2]) for key in LABELS if rng.random() < 0.25}
-    tolerations = [_toleration(rng) for _ in range(rng.choice([0, 0, 1, 2]))]
-    return {
-        "selector": selector,
-        "affinity": _affinity(rng) if rng.random() < 0.5 else None,
-        "tolerations": tolerations,
-    }
+    def _running(self, name, near):
+        kind = self.choice(["Deployment", "StatefulSet"])
+        workload = Workload(kind, name, self._spec(name, near), self.randint(1, 3))
+        self._add_volumes(workload)
+        if kind == "StatefulSet" and self._chance(0.3):
+            tolerations = workload.spec["tolerations"]
+            both = [tolerations, [*tolerations, {"key": self._key("late"), "operator": "Exists"}]]
+            workload.spec["tolerations"], workload.new_tolerations = self.sample(both, 2)
+        return workload
 
+    def _sleeping(self):
+        kind = self.choice(["CronJob", "Deployment", "StatefulSet"])
+        workload = Workload(kind, "sleeper", self._spec("sleeper", near="web"), 0)
+        self._add_volumes(workload)
+        return workload
 
-def _affinity(rng):
-    def requirement():
-        operator = rng.choice(["In", "In", "NotIn", "Exists", "Exists", "DoesNotExist", "Gt", "Lt"])
+    def _daemon_set(self):
+        """It tolerates NoSchedule. Whether such a taint harms it is a matter of policy, which Kubernetes cannot judge."""
+        spec = self._placement()
+        spec["tolerations"].append({"operator": "Exists", "effect": "NoSchedule"})
+        return Workload("DaemonSet", "agent", spec, 0)
+
+    def _pinned(self, node):
+        """It tolerates NoExecute, or its controller would make pods without end."""
+        selector = {"case": self._name, self._key("a"): "1"}
+        tolerations = [{"operator": "Exists", "effect": "NoExecute"}]
+        return Workload("Deployment", "pinned", pod_spec(selector, None, tolerations, nodeName=node.name), 1)
+
+    def _add_volumes(self, workload):
+        if self._chance(0.25):
+            number = max(workload.replicas, 1) if workload.kind == "StatefulSet" else 1
+            workload.volumes = [[[(self._key("zone"), "In", *self.sample(VALUES, 2))]] for _ in range(number)]
+
+    def _placement(self):
+        selector = {"case": self._name}
+        if self._chance(0.4):
+            selector[self._key("a")] = self._value()
+        affinity = [[self._requirement()] for _ in range(self.choice([1, 2]))] if self._chance(0.25) else None
+        spec = pod_spec(selector, affinity, [self._toleration() for _ in range(self.choice([0, 0, 1]))])
+        if self._chance(0.1):
+            spec["runtimeClassName"] = self._name
+        return spec
+
+    def _spec(self, name, near):
+        spec = self._placement()
+        container = spec["containers"][0]
+        affinity = spec.setdefault("affinity", {})
+        if self._chance(0.35):
+            container["resources"] = {"requests": {"cpu": self.choice(["500m", "1", "2"])}}
+        elif self._chance(0.15):
+            container["resources"] = {"limits": {GPU: "1"}}
+        if self._chance(0.15):
+            container["ports"] = [{"containerPort": 80, "hostPort": self.choice([80, 443])}]
+        if self._chance(0.2):
+            affinity["podAntiAffinity"] = {
+                REQUIRED: [self._pod_term(self.choice([name, name, near or name]))]
+            }
+        if self._chance(0.2 if near else 0.05):
+            affinity["podAffinity"] = {REQUIRED: [self._pod_term(near or name)]}
+        if self._chance(0.25):
+            spec["topologySpreadConstraints"] = [self._spread(name)]
+        return spec
+
+    def _pod_term(self, app):
+        key = self.choice([HOST, self._key("zone")])
+        return {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}
+
+    def _spread(self, app):
+        spread = self._pod_term(app) | {
+            "maxSkew": self.choice([1, 1, 2]),
+            "whenUnsatisfiable": "DoNotSchedule",
+        }
+        if self._chance(0.25):
+            spread["nodeTaintsPolicy"] = "Honor"
+        if self._chance(0.15):
+            spread["minDomains"] = self.choice([2, 3])
+        # Over host names, this would count the Nodes of every other case.
+        if self._chance(0.25) and spread["topologyKey"] != HOST:
+            spread["nodeAffinityPolicy"] = "Ignore"
+        return spread
+
+    def _requirement(self):
+        operator = self.choice(["In", "In", "NotIn", "NotIn", "Exists", "Exists", "DoesNotExist", "Gt", "Lt"])
         number = {"In": 2, "NotIn": 1, "Gt": 1, "Lt": 1}.get(operator, 0)
-        return rng.choice(LABELS), operator, *rng.sample(VALUES, number)
+        return self._key(self.choice("ab")), operator, *self.sample(VALUES, number)
 
-    return [[requirement() for _ in range(rng.choice([1, 1, 2]))] for _ in range(rng.choice([1, 1, 2]))]
+    def _toleration(self):
+        key = self.choice([self._key("x"), self._key("x"), self._key("y"), ""])
+        effect = self.choice(["", "", "NoSchedule", "NoExecute"])
+        if not key:  # One that tolerated NoSchedule would also start on a dead Node.
+            return {"operator": "Exists", "effect": "NoExecute"}
+        if self._chance(0.5):
+            return {"key": key, "operator": "Exists", "effect": effect}
+        return {"key": key, "value": self.choice(["", "1", "2"]), "effect": effect}
 
-
-def _toleration(rng):
-    key = rng.choice(["x", "y", "x", "y", ""])
-    effect = rng.choice(["", "", "NoSchedule", "NoExecute"])
-    if not key or rng.random() < 0.5:
-        return {"key": key, "operator": "Exists", "effect": effect}
-    return {"key": key, "value": rng.choice(["", *VALUES[:2]]), "effect": effect}
+    def _expose_nobody(self, nodes, workloads):
+        """To lift a taint that a pod names is harm by definition, so there is nothing to ask the scheduler."""
+        named = {
+            toleration.get("key") for workload in workloads for toleration in workload.spec["tolerations"]
+        }
+        kept = [self._taint(key) for key in "xy" if self._key(key) in named]
+        for node in nodes:
+            node.after = {key: node.before[key] for key in kept if key in node.before} | node.after

@@ -1,21 +1,15 @@
 """A few dozen cases. `make judge` runs a thousand."""
 
-from tests.judge.cases import make_case
-from tests.judge.trial import Trial, worth_listing
-from tests.testbed.bed import Bed
-from tests.testbed.control_plane import ControlPlane
+from collections import Counter
+
+from tests.judge.verdicts import Verdict, judge
 
 
-def test_kubernetes_does_what_the_plan_says_and_a_hold_prevents_all_harm(tmp_path):
-    with ControlPlane(tmp_path) as plane:
-        plane.start_controllers()
-        with Bed(plane, tmp_path) as bed:
-            planned, happened = Trial(bed, [make_case(seed) for seed in range(30)]).run("warn")
-        assert planned == worth_listing(happened)
-        for figure in ("podsStopped", "podsAtRisk", "harmed"):
-            assert sum(bool(figures[figure]) for figures in planned.values()) >= 8, figure
+def test_a_change_is_held_when_kubernetes_would_stop_a_pod_or_start_fewer(tmp_path):
+    judged = judge(range(30), tmp_path)
 
-        with Bed(plane, tmp_path) as bed:
-            planned, happened = Trial(bed, [make_case(seed) for seed in range(30, 45)]).run("hold")
-        assert sum(figures["harmed"] for figures in planned.values()) >= 4
-        assert [name for name, figures in happened.items() if figures["harmed"]] == []
+    wrong = (Verdict.MISSED, Verdict.NEEDLESS, Verdict.MISCOUNTED)
+    assert {seed: entry for seed, entry in judged.items() if entry[0] in wrong} == {}
+    totals = Counter(verdict for verdict, _ in judged.values())
+    assert totals[Verdict.HELD] >= 5
+    assert totals[Verdict.PASSED] >= 5

@@ -1,16 +1,44 @@
-"""Plans and applies many cases at once, and compares the plan with what the controllers and the scheduler then do."""
+"""Plans and applies many cases at once, and counts the pods that the controllers and the scheduler then start."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from itertools import count
 
+from tests.judge.cases import HOST
 from tests.testbed.kube import NODES, node_json
 from tests.testbed.waiting import until
-from tests.testbed.workloads import Workloads, pod_spec, template
+from tests.testbed.workloads import APPS, RUNTIME_CLASSES, Workloads, pod_spec, template
 
-HOST = "kubernetes.io/hostname"
-FIGURES = ("nodesBefore", "nodesAfter", "podsStopped", "podsAtRisk", "harmed")
+CONTROLLERS = "daemonset,deployment,replicaset,statefulset,taint-eviction-controller"
 PATIENCE = 120
+TROUBLE = {
+    "": [],
+    "cordoned": ["node.kubernetes.io/unschedulable:NoSchedule"],
+    "dead": ["node.kubernetes.io/unreachable:NoSchedule", "node.kubernetes.io/unreachable:NoExecute"],
+}
+
+
+@dataclass
+class Outcome:
+    """Of one case. The counters are by workload."""
+
+    held: bool = False
+    said: list = field(default_factory=list)
+    """The plan's impact."""
+    stopped: Counter = field(default_factory=Counter)
+    before: Counter = field(default_factory=Counter)
+    after: Counter = field(default_factory=Counter)
+    """The pods that start when all are made again."""
+
+    @property
+    def harmed(self):
+        """A DaemonSet may lose pods, if it gains as many."""
+        return bool(self.before - self.after or self.stopped.keys() - {"agent"})
+
+    @property
+    def miscounted(self):
+        return Counter({entry["name"]: entry["podsStopped"] for entry in self.said}) != self.stopped
 
 
 def each(call, items):
@@ -18,11 +46,12 @@ def each(call, items):
         return list(pool.map(call, items))
 
 
-def add_node(bed, name, server_labels=None):
+def add_node(bed, name, server_labels=None, room=None, trouble=""):
     """With room for pods, which the scheduler wants to see."""
     server = bed.servers[name] = bed.hetzner.add_server(name, server_labels)
-    node = node_json(name, f"hcloud://{server.id}", {HOST: name})
-    node["status"]["allocatable"] = {"pods": "110", "cpu": "4", "memory": "8Gi"}
+    node = node_json(name, f"hcloud://{server.id}", {HOST: name}, TROUBLE[trouble], ready=trouble != "dead")
+    node["spec"]["unschedulable"] = trouble == "cordoned"
+    node["status"]["allocatable"] = room or {"pods": "110", "cpu": "4", "memory": "8Gi"}
     bed.kube.call("POST", NODES, node)
 
 
@@ -31,151 +60,209 @@ class Trial:
         self.bed = bed
         self.kube = bed.kube
         self.cases = cases
-        self.workloads = Workloads(bed, f"trial-{cases[0].name}")
+        self._name = f"trial-{cases[0].name}"
+        self._sentinels = Workloads(bed, self._name, clear=False)
         self._numbers = count()
+        self._spaces = {}
 
-    def run(self, mode):
-        """The plan's impact, and what Kubernetes did to every workload, each by the workload's name."""
-        bed = self.bed
-        bed.configure(f"policy: {{noExecute: true, maxDisrupted: 100%, workloads: {mode}}}")
-        each(lambda node: add_node(bed, *node), [node for case in self.cases for node in case.before.items()])
-        bed.sync()
+    def run(self):
+        """Each case's outcome, by its name."""
+        outcomes = {case.name: Outcome() for case in self.cases}
+        each(self._add_nodes, self.cases)
+        self._labelprop("sync", "ignore")
         self._catch_up()
         each(self._create, self.cases)
-        pods = until(self._settled_pods, PATIENCE, every=0.3)
-        before = self._fitting()
+        running = self._settled()
+        # These have no pod at all. They are still harmed if they lose their last Node, whatever the room.
+        has_pod = {_workload_of(pod) for pod in running if _node_of(pod)}
+        podless = [(case, w) for case, w in self._workloads() if (case.name, w.name) not in has_pod]
+        for (name, workload), number in self._started(podless).items():
+            outcomes[name].before[workload] = number
+        each(self._update_template, self._workloads())
 
-        for case in self.cases:
-            for node, labels in case.after.items():
-                bed.servers[node].labels = labels
-        impact = bed.run("plan", "-o", "json").json["impact"]
-        applied = bed.run("sync", "-o", "json").json["impact"]
-        differences = [
-            [each for each in a if each not in b] for a, b in ((impact, applied), (applied, impact))
-        ]
-        assert applied == impact, f"only in the plan, and only in sync: {differences}"
+        for node in (node for case in self.cases for node in case.nodes):
+            self.bed.servers[node.name].labels = node.after
+        plan = self._labelprop("plan", "hold")
+        for change in plan["changes"]:
+            outcomes[change["node"].partition("-")[0]].held |= bool(change["held"])
+        for entry in plan["impact"]:
+            outcomes[entry["namespace"]].said.append(entry)
+        applied = self._labelprop("sync", "ignore")
+        assert not any(change["held"] for change in applied["changes"]), applied["problems"]
         self._catch_up()
-        after = self._fitting()
+        left = {pod["metadata"]["uid"] for pod in self._settled()}
+        for pod in running:
+            if _node_of(pod) and pod["metadata"]["uid"] not in left:
+                name, workload = _workload_of(pod)
+                outcomes[name].stopped[workload] += 1
+
+        with self.bed.plane.controllers_paused():
+            each(lambda space: space.delete_pods(labelSelector="app"), self._spaces.values())
         self._catch_up()
-        left = {pod["metadata"]["uid"] for pod in self._pods("app")}
-        happened = {name: _figures(name, pods[name], left, before[name], after[name]) for name in before}
-        return {entry["name"]: {figure: entry[figure] for figure in FIGURES} for entry in impact}, happened
+        self._settled()
+        for (name, workload), number in self._started(podless).items():
+            outcomes[name].after[workload] = number
+        return outcomes
+
+    def _labelprop(self, command, mode):
+        self.bed.configure(f"policy: {{noExecute: true, maxDisrupted: 100%, workloads: {mode}}}")
+        return self.bed.run(command, "-o", "json").json
+
+    def _workloads(self):
+        return [(case, workload) for case in self.cases for workload in case.workloads]
+
+    def _add_nodes(self, case):
+        space = self._spaces[case.name] = Workloads(self.bed, case.name, clear=False)
+        for node in case.nodes:
+            add_node(self.bed, node.name, node.before, node.room, node.trouble)
+            if node.used_cpu:
+                spec = pod_spec({HOST: node.name}, tolerations=[{"operator": "Exists"}])
+                spec["containers"][0]["resources"] = {"requests": {"cpu": str(node.used_cpu)}}
+                space.pod(node.name, node.name, spec)
+        if any("runtimeClassName" in workload.spec for workload in case.workloads):
+            scheduling = {"nodeSelector": case.runtime_class}
+            body = {"metadata": {"name": case.name}, "handler": "runsc", "scheduling": scheduling}
+            self.kube.call("POST", RUNTIME_CLASSES, body)
+        for workload in case.workloads:
+            for ordinal, affinity in enumerate(workload.volumes):
+                self._add_volume(case, _claim(workload, ordinal), affinity)
+
+    def _add_volume(self, case, claim, affinity):
+        space = self._spaces[case.name]
+        spec = _CLAIM | {"volumeName": space.volume(claim, affinity)}
+        metadata = {"name": claim, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+        self.kube.call("POST", f"{space.core}/persistentvolumeclaims", {"metadata": metadata, "spec": spec})
+        if case.stale_volumes:
+            anywhere = [[(HOST, "Exists")]]
+            space.volume(claim, anywhere, suffix="-old", phase="Released")
+            space.volume(claim, anywhere, suffix="-odd", claimRef={"name": claim})
 
     def _create(self, case):
-        for claim, affinity in case.volumes.items():
-            spec = {
-                "accessModes": ["ReadWriteMany"],
-                "resources": {"requests": {"storage": "1Gi"}},
-                "volumeName": self.workloads.volume(claim, affinity),
-            }
-            body = {"metadata": {"name": claim}, "spec": spec}
-            self.kube.call("POST", f"{self.workloads.core}/persistentvolumeclaims", body)
-            until(lambda: self._is_bound(claim), PATIENCE, every=0.1)
-        for name, spec in case.daemon_sets.items():
-            self.kube.call("POST", f"{self.workloads.apps}/daemonsets", template(name, spec))
-        for name, spec in case.deployments.items():
-            self.kube.call("POST", f"{self.workloads.apps}/deployments", template(name, spec, replicas=2))
+        space = self._spaces[case.name]
+        for workload in case.workloads:
+            spec = _with_volume(workload)
+            more = {} if workload.kind in ("DaemonSet", "CronJob") else {"replicas": workload.replicas}
+            if workload.kind == "StatefulSet":
+                spec = workload.spec
+                more |= {"podManagementPolicy": "Parallel", "updateStrategy": {"type": "OnDelete"}}
+                if workload.volumes:
+                    more["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": _CLAIM}]
+            space.owner(workload.kind, workload.name, spec, **more)
 
-    def _is_bound(self, claim):
-        path = f"{self.workloads.core}/persistentvolumeclaims/{claim}"
-        return self.kube.call("GET", path)["status"]["phase"] == "Bound"
+    def _update_template(self, entry):
+        case, workload = entry
+        if workload.new_tolerations is not None:
+            patch = {"spec": {"template": {"spec": {"tolerations": workload.new_tolerations}}}}
+            self.kube.call("PATCH", f"{self._spaces[case.name].apps}/statefulsets/{workload.name}", patch)
 
-    def _pods(self, selector):
-        return self.kube.items(f"{self.workloads.core}/pods", labelSelector=selector)
+    def _started(self, podless):
+        """The pods with a Node, by case and workload. Each sleeper gets one pod for as long as we take to count."""
 
-    def _daemon_sets(self):
-        found = self.kube.items(f"{self.workloads.apps}/daemonsets", labelSelector="!sentinel")
-        return {d["metadata"]["name"]: d["status"] for d in found}
+        def add_guests(entry):
+            case, workload = entry
+            space = self._spaces[case.name]
+            if workload.sleeps:
+                space.pod("guest", None, _with_volume(workload), labels={"app": workload.name, "guest": ""})
+            if workload.kind != "DaemonSet" and "nodeName" not in workload.spec:
+                for ordinal in range(len(workload.volumes) or 1):
+                    name = f"any-room-{workload.name}-{ordinal}"
+                    spec = _whatever_the_room(_with_volume(workload, ordinal))
+                    space.pod(name, None, spec, labels={"app": name, "guest": ""})
 
-    def _settled_pods(self):
-        """Each workload's pods, once all are there and the scheduler has judged them."""
-        statuses = self._daemon_sets()
-        wanted = Counter({name: status["desiredNumberScheduled"] for name, status in statuses.items()})
-        wanted.update({name: 2 for case in self.cases for name in case.deployments})
-        pods = defaultdict(list)
-        for pod in filter(_is_judged, self._pods("app")):
-            pods[pod["metadata"]["labels"]["app"]].append(pod)
-        is_seen = all(status.get("observedGeneration") for status in statuses.values())
-        return is_seen and all(len(pods[name]) == number for name, number in wanted.items()) and pods
+        each(add_guests, podless)
+        pods = self._settled()
+        labels = self.kube.all_labels()
+        for_cases = {case.name for case, _ in podless}
+        each(lambda name: self._spaces[name].delete_pods(labelSelector="guest"), for_cases)
 
-    def _fitting(self):
-        """Where a new pod of each workload can start. The scheduler is asked with one pod for each Node."""
-        probes = [
-            (name, node, spec | {"nodeSelector": spec["nodeSelector"] | {HOST: node}})
-            for case in self.cases
-            for name, spec in (case.daemon_sets | case.deployments).items()
-            for node in case.before
-        ]
+        def starts(pod):
+            """There is no kubelet to refuse a pod with `nodeName` whose selector its Node fails."""
+            return _node_of(pod) and pod["spec"]["nodeSelector"].items() <= labels[_node_of(pod)].items()
 
-        def create(probe):
-            name, node, spec = probe
-            # So that it stays for as long as it takes us to look.
-            lasting = [{k: v for k, v in t.items() if k != "tolerationSeconds"} for t in spec["tolerations"]]
-            self.workloads.pod(
-                f"probe-{name}-{node}", None, spec | {"tolerations": lasting}, labels={"probe": name}
-            )
+        return Counter(_workload_of(pod) for pod in pods if starts(pod))
 
-        each(create, probes)
-        until(lambda: all(map(_is_judged, self._pods("probe"))), PATIENCE, every=0.3)
-        fitting = {name: set() for name, _, _ in probes}
-        for pod in self._pods("probe"):
-            if node := pod["spec"].get("nodeName"):
-                fitting[pod["metadata"]["labels"]["probe"]].add(node)
-        self.workloads.delete_pods(labelSelector="probe")
+    def _settled(self):
+        """The pods, once all are made and judged, and the scheduler has placed a later pod without placing another."""
+        places = None
+        while True:
+            pods = until(self._judged_pods, PATIENCE, every=0.5)
+            latest = {pod["metadata"]["uid"]: _node_of(pod) for pod in pods}
+            if latest == places:
+                return pods
+            places = latest
+            self._pass_through_scheduler()
 
-        # The controller does not count its Nodes again for a change that makes it start and stop no pod.
-        poke = {"metadata": {"annotations": {"poked": str(next(self._numbers))}}}
-        each(
-            lambda name: self.kube.call("PATCH", f"{self.workloads.apps}/daemonsets/{name}", poke),
-            self._daemon_sets(),
+    def _judged_pods(self):
+        wanted = Counter(
+            {(case.name, workload.name): workload.replicas for case, workload in self._workloads()}
         )
+        for agent in self.kube.items(f"{APPS}/daemonsets"):
+            if agent["metadata"]["namespace"] in self._spaces:
+                if not agent["status"].get("observedGeneration"):
+                    return None
+                wanted[agent["metadata"]["namespace"], "agent"] = agent["status"]["desiredNumberScheduled"]
+        found = self.kube.items("/api/v1/pods", labelSelector="app")
+        pods = [pod for pod in found if pod["metadata"]["namespace"] in self._spaces]
+        is_complete = not wanted - Counter(map(_workload_of, pods))
+        return is_complete and all(map(_is_judged, pods)) and pods
 
-        def controller_agrees():
-            return all(
-                s["desiredNumberScheduled"] == len(fitting[name]) for name, s in self._daemon_sets().items()
-            )
-
-        until(controller_agrees, PATIENCE, every=0.3)
-        return fitting
+    def _pass_through_scheduler(self):
+        name = f"pass-{next(self._numbers)}"
+        self._sentinels.pod(name, None, pod_spec({HOST: "none"}))
+        path = f"{self._sentinels.core}/pods/{name}"
+        until(lambda: _is_judged(self.kube.call("GET", path)), PATIENCE)
+        self.kube.call("DELETE", path)
 
     def _catch_up(self):
         """Returns once the scheduler and both controllers have acted on a Node event later than all others."""
-        name = f"sentinel-{next(self._numbers)}"
+        name = f"{self._name}-{next(self._numbers)}"
+        sentinels = self._sentinels
         add_node(self.bed, name)
-        # A little longer than any pod of a case tolerates a taint.
-        brief = {"key": "sentinel", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 2}
-        agent = template(name, pod_spec({HOST: name}))
-        agent["metadata"]["labels"] = {"sentinel": ""}
-        self.kube.call("POST", f"{self.workloads.apps}/daemonsets", agent)
-        self.workloads.pod(name, name, pod_spec(tolerations=[brief]), labels={"app": f"{name}-guest"})
-        both = f"app in ({name},{name}-guest)"
-        until(
-            lambda: sum("nodeName" in pod["spec"] for pod in self._pods(both)) == 2,
-            PATIENCE,
-            every=0.1,
-        )
+        self.kube.call("POST", f"{sentinels.apps}/daemonsets", template(name, pod_spec({HOST: name})))
+        sentinels.pod(name, name, pod_spec())
+
+        def placed():
+            return [pod for pod in self.kube.items(f"{sentinels.core}/pods") if _node_of(pod)]
+
+        until(lambda: len(placed()) == 2, PATIENCE)
         self.kube.add_taint(name, "sentinel:NoExecute")
-        until(lambda: not self._pods(both), PATIENCE, every=0.1)
+        until(lambda: not placed(), PATIENCE)
+        self.kube.call("DELETE", f"{sentinels.apps}/daemonsets/{name}")
         self.kube.delete_node(name)
 
 
-def _is_judged(pod):
-    return "nodeName" in pod["spec"] or any(
-        c["type"] == "PodScheduled" for c in pod["status"].get("conditions", [])
-    )
+_CLAIM = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
 
 
-def _figures(name, pods, left, before, after):
-    placed = [pod for pod in pods if "nodeName" in pod["spec"]]
-    running = [pod for pod in placed if pod["metadata"]["uid"] in left]
-    return {
-        "nodesBefore": len(before),
-        "nodesAfter": len(after),
-        "podsStopped": len(placed) - len(running),
-        "podsAtRisk": sum(pod["spec"]["nodeName"] not in after for pod in running),
-        "harmed": len(after) < len(before) / 2 if name.endswith("agent") else bool(before and not after),
+def _claim(workload, ordinal):
+    return f"data-{workload.name}-{ordinal}"
+
+
+def _with_volume(workload, ordinal=0):
+    volume = {"name": "data", "persistentVolumeClaim": {"claimName": _claim(workload, ordinal)}}
+    return workload.spec | {"volumes": [volume] if workload.volumes else []}
+
+
+def _whatever_the_room(spec):
+    """It asks nothing of other pods, and still needs each topology key on its Node."""
+    affinity = spec["affinity"]
+    terms = [term for terms in affinity.get("podAffinity", {}).values() for term in terms]
+    keys = {term["topologyKey"] for term in (*terms, *spec["topologySpreadConstraints"])}
+    plain = pod_spec(spread=sorted(keys))
+    return spec | {
+        "containers": plain["containers"],
+        "topologySpreadConstraints": plain["topologySpreadConstraints"],
+        "affinity": {"nodeAffinity": affinity.get("nodeAffinity")},
     }
 
 
-def worth_listing(happened):
-    return {name: f for name, f in happened.items() if f["harmed"] or f["podsStopped"] or f["podsAtRisk"]}
+def _workload_of(pod):
+    return pod["metadata"]["namespace"], pod["metadata"]["labels"]["app"]
+
+
+def _node_of(pod):
+    return pod["spec"].get("nodeName")
+
+
+def _is_judged(pod):
+    return _node_of(pod) or any(c["type"] == "PodScheduled" for c in pod["status"].get("conditions", []))

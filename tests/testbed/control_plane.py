@@ -9,6 +9,7 @@ import signal
 import ssl
 import subprocess
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import requests
@@ -19,6 +20,7 @@ from tests.testbed.waiting import free_port, until
 
 # "labelprop" may do anything and is audited; "limited" has only the rights that a test grants it.
 USERS = {"admin": "system:masters", "labelprop": "system:masters", "limited": "limited"}
+CONTROLLERS = "daemonset,deployment,replicaset,taint-eviction-controller,persistentvolume-binder"
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -96,7 +98,7 @@ class ControlPlane:
         )
         until(self._ready, timeout=120, every=0.1)
 
-    def start_controllers(self):
+    def start_controllers(self, controllers=CONTROLLERS):
         """The real scheduler, and the controllers that make, delete and evict pods. Neither listens on a port."""
         flags = [
             f"--kubeconfig={self.kubeconfig(self.tokens['admin'])}",
@@ -105,7 +107,6 @@ class ControlPlane:
             "--kube-api-qps=1000",
             "--kube-api-burst=1000",
         ]
-        controllers = "daemonset,deployment,replicaset,taint-eviction-controller,persistentvolume-binder"
         self._start(
             "kube-controller-manager",
             *flags,
@@ -114,6 +115,16 @@ class ControlPlane:
             f"--flex-volume-plugin-dir={self.folder}/flex",
         )
         self._start("kube-scheduler", *flags)
+
+    @contextmanager
+    def controllers_paused(self):
+        """No pod is replaced meanwhile."""
+        process = self._processes["kube-controller-manager"]
+        process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            process.send_signal(signal.SIGCONT)
 
     def stop_apiserver(self):
         self._kill("kube-apiserver")

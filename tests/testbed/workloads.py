@@ -5,6 +5,8 @@ import itertools
 HASH = "5d8f7c9b4"
 APPS = "/apis/apps/v1"
 VOLUMES = "/api/v1/persistentvolumes"
+RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def pod_spec(selector=None, affinity=None, tolerations=(), spread=(), claim=None, **more):
@@ -21,9 +23,7 @@ def pod_spec(selector=None, affinity=None, tolerations=(), spread=(), claim=None
         **more,
     }
     if affinity:
-        spec["affinity"] = {
-            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms(affinity)}
-        }
+        spec["affinity"] = {"nodeAffinity": {REQUIRED: terms(affinity)}}
     if claim:
         spec["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]
     return spec
@@ -53,6 +53,7 @@ class Workloads:
         self.namespace = namespace
         self.core = f"/api/v1/namespaces/{namespace}"
         self.apps = f"{APPS}/namespaces/{namespace}"
+        self.batch = f"/apis/batch/v1/namespaces/{namespace}"
         self._numbers = itertools.count()
         self._volumes = []
         self.kube.add_namespace(namespace)
@@ -75,6 +76,15 @@ class Workloads:
         body = {"metadata": {"name": name, **metadata}, "spec": spec | ({"nodeName": node} if node else {})}
         return self.kube.call("POST", f"{self.core}/pods", body)
 
+    def owner(self, kind, name, spec, **more):
+        """A Deployment, StatefulSet, DaemonSet or CronJob, with no pods."""
+        body = template(name, spec, **more)
+        if kind != "CronJob":
+            return self.kube.call("POST", f"{self.apps}/{kind.lower()}s", body)
+        pods = body["spec"]["template"] | {"spec": spec | {"restartPolicy": "Never"}}
+        body["spec"] = {"schedule": "@daily", "jobTemplate": {"spec": {"template": pods}}, **more}
+        return self.kube.call("POST", f"{self.batch}/cronjobs", body)
+
     def daemon_set(self, name, nodes, **placement):
         self.kube.call("POST", f"{self.apps}/daemonsets", template(name, pod_spec(**placement)))
         for node in nodes:
@@ -87,16 +97,19 @@ class Workloads:
             owner = ("ReplicaSet", f"{name}-{HASH}")
             self.pod(f"{name}-{next(self._numbers)}", node, pod_spec(**placement), owner, labels=labels)
 
-    def volume(self, claim, affinity):
-        name = f"{self.namespace}-{claim}"
+    def volume(self, claim, affinity, suffix="", phase=None, **more):
+        name = f"{self.namespace}-{claim}{suffix}"
         spec = {
             "capacity": {"storage": "1Gi"},
             "accessModes": ["ReadWriteMany"],
             "hostPath": {"path": "/data"},
             "claimRef": {"namespace": self.namespace, "name": claim},
             "nodeAffinity": {"required": terms(affinity)},
+            **more,
         }
         self.kube.call("POST", VOLUMES, {"metadata": {"name": name}, "spec": spec})
+        if phase:
+            self.kube.call("PATCH", f"{VOLUMES}/{name}/status", {"status": {"phase": phase}})
         self._volumes.append(name)
         return name
 
@@ -108,8 +121,9 @@ class Workloads:
         self.kube.call("DELETE", f"{self.core}/pods", gracePeriodSeconds=0, **params)
 
     def clear(self):
-        for kind in ("daemonsets", "deployments", "replicasets"):
+        for kind in ("daemonsets", "deployments", "replicasets", "statefulsets"):
             self.kube.call("DELETE", f"{self.apps}/{kind}", labelSelector="app.kubernetes.io/name!=labelprop")
+        self.kube.call("DELETE", f"{self.batch}/cronjobs", labelSelector="app.kubernetes.io/name!=labelprop")
         self.delete_pods()
         while self._volumes:
             path = f"{VOLUMES}/{self._volumes.pop()}"
