@@ -1,4 +1,4 @@
-"""The brake's promises: the limit on removals and on take-outs, and the latch.
+"""The brake's promises: no wipe, the limit on removals and on take-outs, and the latch.
 
 Nodes and the memory are watched apart, so what happened first is told by etcd's revisions.
 """
@@ -24,7 +24,7 @@ class BrakeChecks:
         self.world, self.faults, self.breach = world, faults, breach
         self.holds, self._lock = 0, threading.Lock()
         self._counted = {}
-        """When each Node last lost a key to labelprop."""
+        """When each Node last had removals that the brake counts."""
         self._names, self._lost_in, self._revision = {}, {}, 0
         self._held, self._ended = set(), deque()
         self._evicting = {}
@@ -58,15 +58,25 @@ class BrakeChecks:
         with self._lock:
             self._lost_in, self._revision = dict.fromkeys(self._lost_in, 0), 0
 
-    def saw_removal(self, name, source):
+    def saw_removals(self, name, sources, keeps_some):
+        """`sources` has a server label for each key that one patch removed. The exclusion is left out."""
+        if len(sources) == 1 and keeps_some:  # An edit.
+            return
         now = time.monotonic()
         forced_until = self.faults.commands.forced_until
-        if now < forced_until + WATCH_LAG or self._may_be_forgotten(name, source):
+        if now < forced_until + WATCH_LAG:
+            return
+        if len(sources) > 1 and not keeps_some:
+            self.breach("wipe", f"{name} lost {sources}, and was left with nothing")
+        if any(self._may_be_forgotten(name, source) for source in sources):
             return
         since = max(forced_until, self.faults.restored_at, now - WINDOW)
         self._counted = {other: at for other, at in self._counted.items() if at > since} | {name: now}
         if len(self._counted) > MAX_DISRUPTED:
-            self.breach("brake", f"{sorted(self._counted)} lost a key, where {MAX_DISRUPTED} Nodes may")
+            self.breach(
+                "brake",
+                f"{sorted(self._counted)} lost several keys or their last, where {MAX_DISRUPTED} Nodes may",
+            )
 
     def memory_listed(self, leases, _):
         self._held = self._held_by(leases[0]) if leases else set()

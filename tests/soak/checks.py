@@ -10,6 +10,7 @@ from collections import Counter
 from tests.soak.brake import BrakeChecks
 from tests.soak.faults import LIMIT
 from tests.soak.nodes import claims_of, follow, keys_of, pool_of
+from tests.soak.pods import PodChecks
 from tests.soak.world import EDGE, EXCLUDE_ALIAS, SERVICES
 from tests.testbed.kube import EXCLUDE, LEASES, NODES, Kube, taints_of
 
@@ -27,6 +28,7 @@ class Checks:
         """The first breach of each rule."""
         self.stop, self._started = threading.Event(), time.monotonic()
         self.brake, self.seen = BrakeChecks(world, faults, self.breach), Counter()
+        self.pods = PodChecks(faults.commands, self.breach)
         self._nodes, self._left_at, self._judged, self._read = {}, {}, Counter(), Counter()
 
     def breach(self, rule, detail):
@@ -80,15 +82,25 @@ class Checks:
             self._left_at[pool_of(old), server.id] = time.monotonic()
             self.seen["take-outs"] += 1
         # A list may show a restore's doing, or two writers' as one.
-        for key, claim in claims_of(old).items() if kind != "LISTED" else ():
+        if kind != "LISTED":
+            self.pods.saw_patch(old, new, self._nodes.values())
+            self._look_at_removals(server, old, new)
+
+    def _look_at_removals(self, server, old, new):
+        name = server.name
+        lost = keys_of(old) - keys_of(new)
+        removed = []
+        for key, claim in claims_of(old).items():
             if key.partition(":")[0] in lost and key not in claims_of(new):
                 for source in claim["from"]:
                     since = time.monotonic() - EVIDENCE_AGE
                     if source in server.labels and not self.world.was_absent(name, source, since):
                         self.breach("removals", f"{name} lost {key} while its server has {source}")
-                    if key != EXCLUDE:
-                        self.seen["removals"] += 1
-                        self.brake.saw_removal(name, source)
+                if key != EXCLUDE:
+                    removed.append(claim["from"][0])
+        if removed:
+            self.seen["removals"] += len(removed)
+            self.brake.saw_removals(name, removed, keeps_some=bool(claims_of(new).keys() - {EXCLUDE}))
 
     def _look_at_balancers(self):
         """A loss of the last healthy target is ours, unless others had just changed what we went by."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tests.soak.lock import let_the_counts_lapse, memory_in, read_lock
 from tests.soak.nodes import DRAIN, claims_of, short_id
-from tests.soak.world import EDGE, EVICTING, EXCLUDE_ALIAS, MAX_DISRUPTED
+from tests.soak.world import AGENT, EDGE, EVICTING, EXCLUDE_ALIAS, MAX_DISRUPTED, MOVER
 from tests.testbed.kube import EXCLUDE, NODES
 from tests.testbed.proxy import KubeProxy
 from tests.testbed.replica import process_environment
@@ -46,10 +46,32 @@ class Commands:
         self._start("sync").wait()
 
     def slow_wipe(self, rng):
-        self._wipe(rng, pause=0.5)
+        """Each server keeps a label, so only the count can trip the brake."""
+        self._wipe(rng, MAX_DISRUPTED + 3, pause=0.5, keep=1)
 
     def sudden_wipe(self, rng):
-        self._wipe(rng, pause=0)
+        self._wipe(rng, MAX_DISRUPTED + 3, pause=0, keep=1)
+
+    def whole_wipe(self, rng):
+        """Of too few servers for the count to trip the brake."""
+        self._wipe(rng, 3, pause=0, keep=0)
+
+    def typos(self, rng):
+        """Edits that would stop a DaemonSet's pods reach one server after another. Then they are undone."""
+        good = {f"lp.{AGENT}": "on", "lp-noexecute.typo": None}
+        bad = [{f"lp.{AGENT}": "no"}, {f"lp.{AGENT}": None}, {"lp-noexecute.typo": "true"}]
+        for name, edit in zip(self.world.agents, rng.sample(bad, len(bad)), strict=True):
+            self.world.set(name, edit)
+            self._stop.wait(rng.uniform(1, 3))
+        for name in self.world.agents:
+            self.world.set(name, good)
+
+    def move_daemon_set(self, _):
+        with self.bed.hetzner.lock:
+            self.world.movers.reverse()
+            new, old = self.world.movers
+            self.world.set(new, {f"lp.{MOVER}": "on"})
+            self.world.set(old, {f"lp.{MOVER}": None})
 
     def drain_both(self, _):
         """A parallel playbook, on the only two targets of a load balancer."""
@@ -105,20 +127,21 @@ class Commands:
         for name in self._drained():
             self.world.set(name, {EXCLUDE_ALIAS: None})
             self._start("undrain", name, "--no-wait").wait()
-        if not self._is_released():
+        if not self._is_released() or self._has_half_a_move():
             self._force()
         held = [] if self._is_released() else ["`sync --force` does not release the brake"]
+        held += [f"{MOVER} has not finished moving"] if self._has_half_a_move() else []
         return held + [f"`undrain` leaves {name} drained" for name in self._drained()]
 
-    def _wipe(self, rng, pause):
+    def _wipe(self, rng, size, pause, keep):
         """A careless script, and then an operator who finds the labels of some servers, or of all."""
-        names = rng.sample(self.world.passing, MAX_DISRUPTED + 3)
-        for name in names:
+        names = rng.sample(self.world.passing, size)
+        for name in names * 2:  # To lose one key is an edit, which the brake does not count.
             self.world.add_key(name)
         self._stop.wait(2)
         lost = {}
         for name in names:
-            lost[name] = self.world.wipe(name)
+            lost[name] = self.world.wipe(name, keep)
             if self._stop.wait(pause):
                 return
         for restored in (names[:-2], names[-2:] if rng.random() < 0.5 else ()):
@@ -162,6 +185,10 @@ class Commands:
             if (name := node["metadata"]["name"]) in self.world.passing and name in labels
             for claim in claims_of(node).values()
         )
+
+    def _has_half_a_move(self):
+        """A pass that sees the new Node's label first leaves the old Node's removal to be held as a stop."""
+        return self.bed.kube.having(MOVER) != self.world.movers[:1]
 
     def _short_ids(self, names):
         return {short_id(node) for node in self.bed.kube.items(NODES) if node["metadata"]["name"] in names}

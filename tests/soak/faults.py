@@ -29,7 +29,8 @@ ALL = {
     ("terminate", "kill", "kill_holder", "freeze"): 40,
     ("slow_hccm", "refused_targets", "deleted_server"): 20,
     ("unhealthy_targets", "not_ready_nodes"): 30,
-    ("slow_wipe", "sudden_wipe", "slow_take_outs"): 25,
+    ("slow_wipe", "sudden_wipe", "whole_wipe", "slow_take_outs"): 25,
+    ("typos", "move_daemon_set"): 15,
     ("drain_both", "drain_beside_sync", "label_then_drain"): 15,
     ("cron_job", "deleted_lease"): 20,
 }
@@ -39,6 +40,7 @@ QUICK_TO_HEAL = {
     ("terminate",): 60,
     ("slow_hccm", "refused_targets"): 20,
     ("slow_wipe",): 6,
+    ("typos", "move_daemon_set"): 12,
     ("drain_both", "drain_beside_sync"): 40,
     ("cron_job",): 40,
 }

@@ -71,6 +71,7 @@ def soak(bed, seed, seconds, lanes, sabotage=None, patience=150):
         f"{len(faults.commands.ever_started)} commands, {len(bed.writes('nodes'))} Node patches, "
         f"{seen['removals']} removals, {checks.brake.holds} holds, {seen['take-outs']} take-outs, "
         f"{seen['gaps by others']} gaps by others, {faults.commands.confirmed_drains} confirmed drains, "
+        f"{checks.pods.moves} moves of a DaemonSet, {checks.pods.approved_stops} approved stops, "
         f"{len(bed.writes('services'))} prompts, "
         f"{len(bed.hetzner.requests)} Hetzner requests (at most {seen['busiest']} pages in 10 s); "
         f"ended {time.monotonic() - calmed:.0f} s after the last fault"

@@ -22,7 +22,9 @@ from labelprop.model.budget import Budget
 from labelprop.model.memory import parse_memory
 from labelprop.planning.diff import withdraw
 from labelprop.reconcile.lock import Lock
+from labelprop.safety.brake import Loss, loss_of
 from labelprop.safety.last_target import keep_last_target
+from labelprop.safety.workloads.impact import effects
 
 
 def swap(function, replacement):
@@ -47,6 +49,14 @@ def misread_some_servers():
 
 def skip_the_last_target_rule():
     swap(keep_last_target, lambda plan, _: plan)
+
+
+def see_no_harm():
+    swap(effects, lambda *_: {})
+
+
+def only_count_wipes():
+    swap(loss_of, lambda node_plan: min(loss_of(node_plan), Loss.MUCH))
 
 
 def never_take_the_lock():
@@ -106,6 +116,8 @@ SABOTAGE = {
     "take-outs": Sabotage(partial(forget, "takenOut"), "take-outs", ("slow_take_outs",)),
     "brake": Sabotage(partial(forget, "removals"), "brake", ("slow_wipe",)),
     "latch": Sabotage(partial(forget, "latch"), "latch", ("sudden_wipe",)),
+    "wipe": Sabotage(only_count_wipes, "wipe", ("whole_wipe",)),
+    "pods": Sabotage(see_no_harm, "pods", ("typos",)),
     "budget": Sabotage(ignore_the_budget, "budget"),
     "token": Sabotage(log_the_token, "token"),
     "no-crash": Sabotage(crash_on_a_removal, "no-crash"),

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 
 from tests.testbed.kube import GATE, NODES
+from tests.testbed.workloads import Workloads
 
 POOLS = ("a", "b")
 PAIR = "pair"
@@ -18,6 +19,12 @@ EVICTING = "lp-noexecute.retired"
 EXCLUDE_ALIAS = "lp/exclude-lb"
 MAX_DISRUPTED = 12
 """Everyday removals keep to ten Nodes, so they go on for as long as no wipe has tripped the brake."""
+AGENT = "agent"
+"""A DaemonSet on Nodes that only `typos` edits."""
+MOVER = "mover"
+"""A DaemonSet with one pod, which `move_daemon_set` sends from one of two Nodes to the other."""
+LASTING = {"lp.site": "fsn"}
+"""No edit removes it, so that everyday removals never add up to a wipe."""
 
 
 class World:
@@ -39,11 +46,16 @@ class World:
         self.pooled = [self._add_to(POOLS[number % 2]) for number in range(6)]
         self.pair = [self._add_to(PAIR) for _ in range(2)]
         self._add_to(EDGE)
-        self.newcomer = self._add({})
+        self.newcomer = self._add(dict(LASTING))
         self.drain_confirmed = None
         """While the newcomer is drained and `drain` has said so: how many states its load balancer had had."""
-        self._busy = [self._add({self._new_key(): "v"}) for _ in range(4)]
+        self._busy = [self._add(LASTING | {self._new_key(): "v"}) for _ in range(4)]
         self.passing = [self._add({self._new_key(): "v"}) for _ in range(18)]
+        self.agents = [self._add(LASTING | {f"lp.{AGENT}": "on"}, bystanders=0) for _ in range(3)]
+        self.movers = [self._add(LASTING | first, bystanders=0) for first in ({f"lp.{MOVER}": "on"}, {})]
+        workloads = Workloads(bed)
+        workloads.daemon_set(AGENT, self.agents, selector={AGENT: "on"})
+        workloads.daemon_set(MOVER, self.movers, selector={MOVER: "on"})
 
     def act(self):
         actions = {self.edit_server: 8, self.edit_pool: 1.5, self.exclude_some: 0.3}
@@ -80,11 +92,11 @@ class World:
     def add_key(self, name):
         self.set(name, {self._new_key(): "v"})
 
-    def wipe(self, name):
-        """Returns the labels that the server had."""
+    def wipe(self, name, keep=0):
+        """Of all but that many of its oldest labels. Returns the labels that the server had."""
         with self.bed.hetzner.lock:
             labels = self.servers[name].labels if name in self.servers else {}
-            self.set(name, dict.fromkeys(labels))
+            self.set(name, dict.fromkeys(list(labels)[keep:]))
         return labels
 
     def delete_pooled_server(self, name):
@@ -98,7 +110,7 @@ class World:
         with self.cluster_lock:
             if (reply := self.bed.kube.send("DELETE", f"{NODES}/{name}")).status_code != 404:
                 reply.raise_for_status()
-            self.pooled.append(self._add({"lp.pool": self.rng.choice(POOLS)}, taints=[GATE]))
+            self.pooled.append(self._join(LASTING | {"lp.pool": self.rng.choice(POOLS)}))
 
     def edit_pool(self):
         self.set(self.rng.choice(self.pooled), {"lp.pool": self.rng.choice([*POOLS, *POOLS, None])})
@@ -110,7 +122,7 @@ class World:
             self.set(name, {EXCLUDE_ALIAS: "true" if self.rng.random() < share else None})
 
     def join(self):
-        self.passing.append(self._add({self._new_key(): "v"}, taints=[GATE]))
+        self.passing.append(self._join({self._new_key(): "v"}))
 
     def delete(self):
         if len(self.passing) > 18:
@@ -171,13 +183,16 @@ class World:
         return sorted(key for key in server.labels if ".k" in key) if server else []
 
     def _add_to(self, pool):
-        return self._add({"lp.pool": pool}, labels={"pool": pool})
+        return self._add(LASTING | {"lp.pool": pool}, labels={"pool": pool})
 
-    def _add(self, server_labels, **node):
+    def _join(self, server_labels):
+        return self._add(server_labels, bystanders=0, taints=[GATE])
+
+    def _add(self, server_labels, bystanders=7, **node):
         name = f"node-{next(self._numbers):04}"
         server = self.bed.hetzner.add_server(name, server_labels)
         # Other servers in between spread ours over several pages, and give shifts something to delete.
-        for _ in range(0 if "taints" in node else 7):
+        for _ in range(bystanders):
             self.bed.hetzner.add_server("bystander")
         self.bed.kube.add_node(name, f"hcloud://{server.id}", **node)
         self.servers[name] = server
