@@ -11,12 +11,13 @@ from pathlib import Path
 from benchmarks.clusters import Clusters
 from benchmarks.controller import during_hold, during_pass, exclusion, small_run
 from benchmarks.joins import wave
+from benchmarks.offline import offline
 from benchmarks.sync import large_sync, small_sync
 from benchmarks.workloads import plan
 
 CASES = {
     case.__name__.replace("_", "-"): case
-    for case in (small_sync, small_run, wave, exclusion, plan, large_sync, during_pass, during_hold)
+    for case in (small_sync, small_run, wave, exclusion, plan, offline, large_sync, during_pass, during_hold)
 }
 """Those that share the large cluster come last, so that it does not run beside the others."""
 

@@ -109,8 +109,13 @@ def _add_unlabelled_node(bed, server):
 
 
 def _add_labelled_node(bed, server):
+    add_node(bed, server, **as_synced(server))
+
+
+def as_synced(server):
+    """The labels, taints and annotations of its Node."""
     labels = {key.removeprefix("lp."): value for key, value in server.labels.items() if key.startswith("lp.")}
     keys = {key: {"value": value, "from": [f"lp.{key}"]} for key, value in labels.items()}
     keys["dedicated:NoSchedule"] = {"value": "batch", "from": ["lp-noschedule.dedicated"]}
     owned = json.dumps({"version": 1, "keys": keys}, separators=(",", ":"))
-    add_node(bed, server, labels, taints=["dedicated=batch:NoSchedule"], annotations={OWNED: owned})
+    return {"labels": labels, "taints": ["dedicated=batch:NoSchedule"], "annotations": {OWNED: owned}}

@@ -20,20 +20,25 @@ import json, resource, subprocess, sys, time
 started = time.perf_counter()
 done = subprocess.run(sys.argv[1:], stdout=subprocess.PIPE, text=True)
 seconds, usage = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
-print(json.dumps({"seconds": seconds, "mib": usage.ru_maxrss / 1024, "last": done.stdout.strip()[-200:]}))
+figures = {"seconds": seconds, "cpu": usage.ru_utime + usage.ru_stime, "mib": usage.ru_maxrss / 1024}
+print(json.dumps(figures | {"last": done.stdout.strip()[-200:]}))
 sys.exit(done.returncode)
 """
 
 
-def measure(bed, command, code=0):
-    """A command's time, peak memory and requests."""
-    bed.forget_requests()
+def launch(command, environment, code=0):
+    """A command's time, CPU time and peak memory."""
     launched = [sys.executable, "-S", "-c", LAUNCHER, *map(str, command)]
-    done = subprocess.run(launched, env=process_environment(bed.environment), capture_output=True)
+    done = subprocess.run(launched, env=process_environment(environment), capture_output=True)
     assert done.returncode == code, f"exit code {done.returncode}: {done.stderr.decode()[-2000:]}"
-    return SimpleNamespace(
-        **json.loads(done.stdout), requests=len(bed.hetzner.requests), patches=len(bed.writes("nodes"))
-    )
+    return SimpleNamespace(**json.loads(done.stdout))
+
+
+def measure(bed, command, code=0):
+    """The same, with its requests."""
+    bed.forget_requests()
+    figures = vars(launch(command, bed.environment, code))
+    return SimpleNamespace(**figures, requests=len(bed.hetzner.requests), patches=len(bed.writes("nodes")))
 
 
 def sync_once(bed):

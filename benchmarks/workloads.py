@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.clusters import TEAMS
 from benchmarks.measuring import MOST_MIB, measure, ratios, report, seconds
 from tests.testbed.replica import LABELPROP
-from tests.testbed.workloads import Workloads
+from tests.testbed.workloads import HASH, REQUIRED, Workloads, pod_spec
 
 PODS_PER_NODE = 30
 KINDS = 300
@@ -26,21 +26,33 @@ print(total)
 """
 
 
+def app_spec(name, team, *, one_to_a_node=False, **placement):
+    """It selects a team, and asks for so little that 30 such pods leave a Node half empty."""
+    tolerations = [{"key": key, "operator": "Exists"} for key in ("dedicated", name)]
+    spec = pod_spec({"team": f"team-{team}"}, **{"tolerations": tolerations} | placement)
+    spec["containers"][0]["resources"] = {"requests": {"cpu": "60m", "memory": "128Mi"}}
+    if one_to_a_node:
+        term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": name}}}
+        spec.setdefault("affinity", {})["podAntiAffinity"] = {REQUIRED: [term]}
+    return spec
+
+
 def add_pods(bed, kinds, replicas):
-    """Deployments that each select a team. Each has a toleration of its own, so no two can be judged as one."""
+    """Each Deployment has a toleration of its own, so no two can be judged as one. A fifth have anti-affinity."""
     names = list(bed.servers)
     shop = Workloads(bed, "shop", clear=False)
 
     def add_deployment(number):
+        name = f"app-{number}"
         team = number % TEAMS
         nodes = names[team::TEAMS]
         first = number // TEAMS * replicas
-        shop.deployment(
-            f"app-{number}",
-            [nodes[place % len(nodes)] for place in range(first, first + replicas)],
-            selector={"team": f"team-{team}"},
-            tolerations=[{"key": key, "operator": "Exists"} for key in ("dedicated", f"app-{number}")],
-        )
+        spec = app_spec(name, team, one_to_a_node=number % 5 == 0)
+        shop.owner("Deployment", name, spec, replicas=replicas)
+        labels = {"app": name, "pod-template-hash": HASH}
+        for place in range(first, first + replicas):
+            node = nodes[place % len(nodes)]
+            shop.pod(f"{name}-{place}", node, spec, ("ReplicaSet", f"{name}-{HASH}"), labels=labels)
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(add_deployment, range(kinds)))

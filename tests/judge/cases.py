@@ -101,7 +101,7 @@ class _Dice(random.Random):
     def _edit(self):
         if self._chance(0.6):
             return f"lp.{self._key(self.choice(['a', 'a', 'b', 'zone']))}", self.choice([None, *VALUES])
-        return self._taint(self.choice("x x x x y p late".split())), self.choice([None, "", "1", "2"])
+        return self._taint(self.choice(["x", "x", "x", *EFFECTS])), self.choice([None, "", "1", "2"])
 
     def _node(self, number, edits):
         before = {f"lp.{self._key(key)}": self._value() for key in "ab" if self._chance(0.9)}
@@ -136,7 +136,7 @@ class _Dice(random.Random):
         return workload
 
     def _daemon_set(self):
-        """It tolerates NoSchedule. Whether such a taint harms it is a matter of policy, which Kubernetes cannot judge."""
+        """It tolerates NoSchedule. Whether such a taint harms it is our policy, which Kubernetes cannot judge."""
         spec = self._placement()
         spec["tolerations"].append({"operator": "Exists", "effect": "NoSchedule"})
         return Workload("DaemonSet", "agent", spec, 0)

@@ -29,11 +29,11 @@ class Layout:
         self.may_serve = node_set(n for n, node in enumerate(nodes) if not (node.departing or node.gated))
         """The Nodes that take new pods, or will once they are back from maintenance or an outage."""
         self.serving = self.may_serve & node_set(n for n, node in enumerate(nodes) if _takes_pods_now(node))
-        by_label: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        by_label: dict[str, dict[str, NodeSet]] = defaultdict(lambda: defaultdict(int))
         by_taints: dict[tuple[Taint, ...], list[int]] = defaultdict(list)
         for number, node in enumerate(nodes):
             for key, value in node.labels.items():
-                by_label[key][value].append(number)
+                by_label[key][value] |= 1 << number
             by_taints[_lasting_taints(node)].append(number)
         self._by_label = by_label
         self._untainted = node_set(by_taints.pop((), ()))
@@ -102,9 +102,9 @@ class Layout:
             opposite = requirement._replace(operator="in" if operator == "notin" else "exists")
             return self.every & ~self.meeting(opposite)
         if requirement not in self._meeting:
-            by_value: Mapping[str, list[int]] = self._by_label.get(key, {})
+            by_value: Mapping[str, NodeSet] = self._by_label.get(key, {})
             accepted = values if operator == "in" else filter(requirement.accepts, by_value)
-            self._meeting[requirement] = node_set(n for value in accepted for n in by_value.get(value, ()))
+            self._meeting[requirement] = union(by_value.get(value, 0) for value in accepted)
         return self._meeting[requirement]
 
 

@@ -314,12 +314,12 @@ def _topology_keys(spec: PodSpec) -> set[str]:
 
 def _could_not_start(workload: Workload, started: int, reason: str) -> str:
     wanted = sum(pods.number for pods in workload.remade)
-    if workload.is_idle:
+    if started:
+        what = f"only {started} of {wanted} pods could start again"
+    elif workload.is_idle:
         what = (
             "its next run could not start" if workload.name.kind == "CronJob" else "no pod of it could start"
         )
-    elif started:
-        what = f"only {started} of {wanted} pods could start again"
     else:
         what = (
             "its pod could not start again" if wanted == 1 else f"none of its {wanted} pods could start again"

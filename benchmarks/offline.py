@@ -1,0 +1,92 @@
+"""How an offline plan grows with the cluster, when no two workloads are alike."""
+
+import json
+import tempfile
+from pathlib import Path
+
+from benchmarks.clusters import KUBELET_LABELS, TEAMS, as_synced, server_labels
+from benchmarks.measuring import MOST_MIB, launch, report
+from benchmarks.workloads import app_spec
+from tests.testbed.bed import OFFLINE
+from tests.testbed.hetzner import Hetzner
+from tests.testbed.hetzner_objects import server_json
+from tests.testbed.kube import node_json
+from tests.testbed.replica import LABELPROP
+from tests.testbed.workloads import HASH, template
+
+WORKLOADS_PER_NODE = 3
+REPLICAS = 2
+MOST_GROWTH = 20
+
+
+def with_own_toleration(name, number):
+    return app_spec(name, number % TEAMS, one_to_a_node=number % 5 == 0)
+
+
+def with_own_not_in(name, number):
+    affinity = [[("team", "NotIn", name, "renamed")]]
+    tolerations = [{"key": "dedicated", "operator": "Exists"}]
+    spec = app_spec(name, 0, one_to_a_node=number % 5 == 0, affinity=affinity, tolerations=tolerations)
+    return spec | {"nodeSelector": {}}
+
+
+def offline(clusters):
+    """An offline plan at 100 and 1,000 Nodes, with three workloads to a Node, each unlike the others."""
+    small = clusters.scaled(100)
+    large = 10 * small
+    print(f"an offline plan that takes two thirds of {small} and of {large} Nodes from their workloads")
+    for what, make_spec in (("tolerations", with_own_toleration), ("NotIn affinity", with_own_not_in)):
+        few, many = (_plans(size, make_spec, clusters.rounds) for size in (small, large))
+        report(f"each with its own {what}: CPU at {small} Nodes", [run.cpu for run in few], "s")
+        report(f"  at {large} Nodes", [run.cpu for run in many], "s")
+        growth = [big.cpu / little.cpu for big, little in zip(many, few, strict=True)]
+        report("  times as much", growth, under=MOST_GROWTH)
+        report("  peak memory", max(run.mib for run in many), "MiB", under=MOST_MIB)
+
+
+def _plans(size, make_spec, rounds):
+    with tempfile.TemporaryDirectory() as folder:
+        command = [*LABELPROP, "plan", *_save(Path(folder), size, make_spec)]
+        return [launch(command, OFFLINE, code=1) for _ in range(rounds)]
+
+
+def _save(folder, size, make_spec):
+    """The Nodes that are left have room for most of the pods, so the plan has to look for it."""
+    with Hetzner() as hetzner:
+        servers = [hetzner.add_server(f"node-{number:04}", server_labels(number)) for number in range(size)]
+    items = list(map(_node, servers))
+    for number in range(size * WORKLOADS_PER_NODE):
+        name = f"app-{number}"
+        team = servers[number % TEAMS :: TEAMS]
+        first = number // TEAMS * REPLICAS
+        homes = [team[place % len(team)].name for place in range(first, first + REPLICAS)]
+        items += _deployment(name, make_spec(name, number), homes)
+    for number, server in enumerate(servers):
+        if number % 3:
+            server.labels |= {"lp.team": "renamed", "lp-noschedule.gpu": "true"}
+    (folder / "servers.json").write_text(json.dumps(list(map(server_json, servers))))
+    (folder / "nodes.json").write_text(json.dumps({"kind": "List", "items": items}))
+    return ["--servers", folder / "servers.json", "--nodes", folder / "nodes.json"]
+
+
+def _node(server):
+    details = as_synced(server)
+    details["labels"] |= KUBELET_LABELS | {"kubernetes.io/hostname": server.name}
+    node = node_json(server.name, f"hcloud://{server.id}", images=20, **details)
+    node["status"]["allocatable"] = {"cpu": "1", "memory": "8Gi", "pods": "110"}
+    return node
+
+
+def _deployment(name, spec, homes):
+    body = template(name, spec, replicas=len(homes))
+    yield body | {"kind": "Deployment", "metadata": {"name": name, "namespace": "shop"}}
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{name}-{HASH}", "controller": True}
+    labels = {"app": name, "pod-template-hash": HASH}
+    for number, home in enumerate(homes):
+        metadata = {
+            "name": f"{name}-{number}",
+            "namespace": "shop",
+            "labels": labels,
+            "ownerReferences": [owner],
+        }
+        yield {"kind": "Pod", "metadata": metadata, "spec": spec | {"nodeName": home}}
