@@ -43,8 +43,13 @@ def drop_others_taints():
 
 
 def misread_some_servers():
+    """They lack one label. If they lacked all, the brake would hold that as a wipe."""
     calls = itertools.count()
-    swap(parse_server, lambda raw: parse_server(raw if next(calls) % 13 else raw | {"labels": {}}))
+
+    def without_a_label(raw):
+        return raw | {"labels": dict(list(raw["labels"].items())[:-1])}
+
+    swap(parse_server, lambda raw: parse_server(raw if next(calls) % 13 else without_a_label(raw)))
 
 
 def skip_the_last_target_rule():
