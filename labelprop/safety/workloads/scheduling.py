@@ -87,6 +87,8 @@ class _Cluster:
         self.layout = layout
         self.open_nodes = open_nodes
         self.used: dict[str, Counter[str]] = defaultdict(Counter)
+        self.too_full: dict[tuple[tuple[str, int], ...], NodeSet] = defaultdict(int)
+        """The Nodes that have turned these requests away. Room only shrinks, so they need no second look."""
         self.ports: dict[str, list[HostPort]] = defaultdict(list)
         self._by_label: dict[tuple[str, str], list[Pods]] = defaultdict(list)
         self._all: list[Pods] = []
@@ -200,7 +202,7 @@ class _Turn:
             left = self.go_home(left)
             if len(left) < before and self.spec.spread:
                 continue  # Filling one domain can open another.
-            for node in self.cluster.layout.members(self._fitting):
+            for node in self.cluster.layout.members(self._with_room()):
                 while left and self._take(node):
                     left.pop()
                 if not left:
@@ -210,15 +212,20 @@ class _Turn:
         return len(left)
 
     def why_not(self) -> str:
-        """The reason that the most Nodes give."""
-        reasons = Counter(map(self._obstacle, self.cluster.layout.members(self._fitting)))
-        return reasons.most_common(1)[0][0] if reasons else "no Node is left to it"
+        """What the first Node says. One that has room says more than one that is full."""
+        node = next(self.cluster.layout.members(self._with_room() or self._fitting), None)
+        return self._obstacle(node) if node else "no Node is left to it"
+
+    def _with_room(self) -> NodeSet:
+        return self._fitting & ~self.cluster.too_full[self.spec.requests]
 
     def _obstacle(self, node: Node) -> str:
         return next((reason for check in CHECKS if (reason := check(self, node))), "")
 
     def _take(self, node: Node) -> bool:
         if self._obstacle(node):
+            if lacks_room(self, node):
+                self.cluster.too_full[self.spec.requests] |= self.cluster.layout.only(node.name)
             return False
         if self._takes_room:
             self.cluster.add(Pods(self.spec, node.name))
