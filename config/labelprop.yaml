@@ -54,9 +54,9 @@ policy:
   maxDisrupted: 30%
   # A change that would harm a workload: "hold" holds it, "warn" reports it, and "ignore" reads no pod.
   workloads: hold
-  # Changes that may pass the brake and the workload rule, each until its last day in UTC.
+  # Changes that may pass the brake and harm the named workloads, each until its last day in UTC.
   approve: []
-  #  - {change: team-, until: 2027-01-31}
+  #  - {change: team-, until: 2027-01-31, harms: [DaemonSet/pci/agent]}
 
 loadBalancers:
   # Have HCCM follow the labels in Services' node selectors, and repair targets that drift.

@@ -121,7 +121,7 @@ def _thousandths(quantity: str) -> int:
 
     try:
         amount: Decimal = parse_quantity(quantity)  # type: ignore[no-untyped-call]
-        return math.ceil(max(0, min(amount, 10**20)) * 1000)
+        return math.ceil(amount.max(0).min(10**20) * 1000)
     except (ValueError, ArithmeticError):
         raise WrongShape(f"{quote(quantity)} is not a quantity") from None
 

@@ -25,7 +25,7 @@ def test_markdown_has_a_verdict_then_workloads_then_each_change_once(bed):
         "**labelprop: 5 of 6 Nodes would change; 1 workload would be harmed.**",
         "",
         "### Workloads",
-        "- **Harmed:** `DaemonSet shop/logs`: 5 pods are deleted now, and it keeps 0 of 5 Nodes (`team=web`)",
+        "- **Harmed:** `DaemonSet shop/logs`: 5 pods would be deleted (`team=data (was web)`)",
         "",
         "### Changes",
         "- 2 keys on 1 Node would only be adopted or released. No value changes by that.",
@@ -137,3 +137,24 @@ def test_a_node_selector_reaches_cloud_and_robot_nodes(bed):
 def test_a_condition_that_cannot_work_is_a_config_error(bed, config, words):
     result = bed.run("plan", "--config", bed.file("config.yaml", config))
     assert (result.code, "config.yaml:1" in result.err, words in result.err) == (2, True, True)
+
+
+def test_a_review_is_judged_by_its_own_changes_and_not_by_a_hold_that_stood_already(bed):
+    wiped = bed.add("wiped", {"lp.team": "a", "lp.rack": "r1"})
+    bed.add("web")
+    bed.install("{}")
+    bed.sync()
+    wiped.labels = {}
+    assert bed.sync(code=1).reasons == ["Braked"]
+
+    bed.configure("groups: {web: {names: [web], labels: {tier: web}}}")
+    result = bed.run("plan", "-o", "json")
+    assert result.code == 0
+    assert [(change["node"], change["key"]) for change in result.json["changes"]] == [("web", "tier")]
+    assert result.reasons == ["DueEitherWay"]
+    assert "approve" not in result.err
+
+    approvals = "[{change: team-, until: 2999-01-01}, {change: rack-, until: 2999-01-01}]"
+    bed.configure(f"policy: {{approve: {approvals}}}")
+    released = bed.run("plan", "-o", "json").json["changes"]
+    assert [(change["key"], change["held"]) for change in released] == [("rack", None), ("team", None)]

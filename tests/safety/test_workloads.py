@@ -88,10 +88,10 @@ def test_misspelt_values_are_held_and_every_kind_of_workload_is_named(bed, shop,
     assert bed.kube.having("team=payments") == names(pool)
     assert "hunter2" not in result.out + result.err
     text = bed.run("plan").out
+    assert re.search(r"DaemonSet shop/agent +3 pods would be deleted +team=paymnets \(was payments\)", text)
     assert re.search(
-        r"DaemonSet shop/agent +3 pods are deleted now, and it keeps 0 of 3 Nodes +team=payments", text
+        r"Deployment shop/checkout +none of its 2 pods could start again.*or their kubelet restart", text
     )
-    assert re.search(r"Deployment shop/checkout +fits no Node; its 2 pods run until they next restart", text)
 
 
 def test_a_loose_pattern_taints_no_node_and_its_revert_needs_nothing(bed, shop, pool):
@@ -99,7 +99,7 @@ def test_a_loose_pattern_taints_no_node_and_its_revert_needs_nothing(bed, shop, 
     bed.configure(HOLD + 'groups: {gpu: {names: ["*"], taints: ["gpu=true:NoSchedule"]}}')
     result = bed.sync(code=1)
     assert result.reasons == ["HarmsWorkload"]
-    for words in ("Deployment shop/checkout", "gpu=true:NoSchedule", "Move the workload", "Undo the change"):
+    for words in ("Deployment shop/checkout", "gpu=true:NoSchedule", "Move the workload", "undo the change"):
         assert words in result.err
     assert [name for name in bed.servers if bed.kube.taints(name)] == []
     events = bed.kube.events("HarmsWorkload")
@@ -121,12 +121,11 @@ def test_a_wipe_under_the_brakes_limit_keeps_the_pools_label_and_taint_together(
 
 
 def test_a_rename_that_forgot_a_daemon_set_names_it_and_an_approval_lets_it_through(bed, shop, pool):
-    bed.configure("policy: {workloads: hold, maxDisrupted: 1}")
     shop.daemon_set("agent", names(pool), selector=PAYMENTS)
     relabel(pool, {"lp.squad": "payments"})
     result = bed.sync(code=1)
-    assert result.reasons == ["Braked", "HarmsWorkload"]
-    assert "DaemonSet shop/agent (3 pods are deleted now" in result.err
+    assert result.reasons == ["HarmsWorkload"]
+    assert "DaemonSet shop/agent (3 pods would be deleted" in result.err
     assert bed.kube.having("team=payments,squad") == names(pool)
 
     assert follow_advice(bed, result).code == 0
@@ -160,15 +159,60 @@ def test_warn_reports_harm_and_exits_as_before(bed, shop, pool):
 
 
 def test_a_change_that_leaves_enough_is_reported_and_not_held(bed, shop, pool):
-    shop.daemon_set("agent", names(pool), selector=PAYMENTS)
     shop.deployment("checkout", names(pool), selector=PAYMENTS)
     pool[0].labels = {}
     result = bed.sync()
-    assert impact(result) == {
-        "DaemonSet agent": (3, 2, 1, 0, False),
-        "Deployment checkout": (3, 2, 0, 1, False),
-    }
+    assert impact(result) == {"Deployment checkout": (3, 2, 0, 1, False)}
+    assert result.json["impact"][0]["harm"] is None
     assert result.reasons == []
+
+
+def test_a_plan_names_the_daemon_sets_that_a_label_lets_in(bed, shop, pool):
+    shop.daemon_set("proxy", [], selector={"ingress": "true"})
+    relabel(pool, {"lp.team": "payments", "lp.ingress": "true"})
+    result = bed.run("sync")
+    assert result.code == 0
+    assert re.search(r"DaemonSet shop/proxy +would also run on 3 more Nodes +ingress=true", result.out)
+
+
+def test_dropping_the_taint_of_a_pool_in_use_is_held_on_all_its_nodes(bed, shop, pool):
+    relabel(pool, {"lp.team": "payments", "lp-noschedule.dedicated": "db"})
+    bed.sync()
+    shop.deployment("db", names(pool[:1]), tolerations=[{"key": "dedicated", "operator": "Exists"}])
+    relabel(pool, {"lp.team": "payments"})
+    result = bed.sync(code=1)
+    assert [entry["harm"] for entry in result.json["impact"]] == ["exposed"]
+    assert held(result) == {(name, "dedicated") for name in names(pool)}
+
+
+@pytest.mark.parametrize(
+    ("harms", "code"),
+    [
+        ("", 1),
+        (", harms: [DaemonSet/shop/other]", 1),
+        (", harms: [DaemonSet/shop/agent]", 0),
+        (", harms: ['*/shop/*']", 0),
+    ],
+)
+def test_an_approval_in_the_config_passes_only_the_harm_that_it_names(bed, shop, pool, harms, code):
+    shop.daemon_set("agent", names(pool), selector=PAYMENTS)
+    relabel(pool, {})
+    bed.configure(f"policy: {{approve: [{{change: team-, until: 2999-01-01{harms}}}]}}")
+    bed.sync(code=code)
+    assert bed.kube.having("team=payments") == (names(pool) if code else [])
+
+
+def test_doctor_names_the_workloads_that_a_label_or_our_taint_leaves_without_a_node(bed, shop):
+    bed.add("a", {"lp.team": "paymnets", "lp-noschedule.gpu": ""})
+    bed.sync()
+    shop.deployment("checkout", [None], selector=PAYMENTS, tolerations=[{"operator": "Exists"}])
+    shop.deployment("web", [None])
+    shop.daemon_set("windows", [], selector={"kubernetes.io/os": "windows"})
+    [check] = [c for c in bed.run("doctor", "-o", "json").json["checks"] if c["name"] == "placement"]
+    assert check["result"] == "warn"
+    assert "shop/checkout fits no Node, for want of the label team=payments" in check["message"]
+    assert "shop/web fits no Node, because of our taint gpu:NoSchedule" in check["message"]
+    assert "windows" not in check["message"]
 
 
 def test_finished_static_and_already_homeless_pods_hold_nothing(bed, shop, pool):
@@ -232,31 +276,24 @@ def test_the_node_that_a_workload_moves_to_is_written_first(bed, shop, gain):
 
 def test_sync_counts_from_the_same_cluster_as_its_plan_when_a_taint_is_lifted_too(bed, shop):
     bed.configure("policy: {workloads: hold, maxDisrupted: 100%}")
-    tainted = bed.fleet(3, {"lp.team": "payments", "lp-noschedule.new": ""})
+    tainted = bed.fleet(4, {"lp.team": "payments", "lp-noschedule.new": ""})
     serving = bed.fleet(4, {"lp.team": "payments"})
     bed.sync()
     shop.daemon_set("agent", names(serving), selector=PAYMENTS)
     relabel(tainted, {"lp.team": "payments"})
     relabel(serving, {"lp.team": "search"})
     planned = impact(bed.run("plan", "-o", "json"))
-    assert list(planned.values()) == [(4, 3, 4, 0, False)]
+    assert list(planned.values()) == [(4, 4, 4, 0, False)]
     assert impact(bed.sync()) == planned
 
 
-def test_slow_harm_trips_the_brake_and_moving_the_workload_releases_it(bed, shop):
-    bed.configure("policy: {workloads: hold, maxDisrupted: 1}")
-    servers = bed.fleet(5, {"lp.team": "payments"})
-    bed.sync()
-    shop.daemon_set("agent", names(servers), selector=PAYMENTS)
-    servers[0].labels = {"lp.team": "other"}
-    bed.sync()
-    servers[1].labels = {"lp.team": "other"}
-    assert bed.sync(code=1).reasons == ["Braked"]
-    bed.kube.set_memory(json.dumps(bed.kube.memory() | {"removals": {}}))
-    assert bed.sync(code=1).reasons == ["Braked"]
+def test_harm_that_comes_one_server_at_a_time_is_held_at_the_first_until_the_workload_moves(bed, shop, pool):
+    shop.daemon_set("agent", names(pool), selector=PAYMENTS)
+    pool[0].labels = {"lp.team": "paymnets"}
+    assert bed.sync(code=1).reasons == ["HarmsWorkload"]
     shop.move_daemon_set("agent", {"team": None})
     bed.sync()
-    assert bed.kube.having("team=other") == names(servers[:2])
+    assert bed.kube.having("team=paymnets") == names(pool[:1])
 
 
 def test_harm_by_approved_changes_holds_no_other_change(bed, shop, pool):
@@ -322,7 +359,7 @@ def test_label_and_taint_are_refused_whole_and_force_exempts_them(bed, shop):
     refused = bed.run("taint", "a", "gpu=true:NoExecute", **token)
     assert refused.code == 1
     assert "add `--approve gpu=true:NoExecute`" in refused.err
-    assert "fits no Node; 1 pod is evicted" in refused.out
+    assert "1 pod would be evicted" in refused.out
     assert server.labels == {}
 
     forced = bed.run("taint", "a", "gpu=true:NoExecute", "--force", "-o", "json", **token)
@@ -379,7 +416,7 @@ def test_run_logs_and_counts_harm_under_warn_and_repairs_while_pods_are_slow(bed
     answer.set()
     until(lambda: replica.metric("pods_stopped_total") == 3)
     assert replica.metric("harmful_patches_total") == 3
-    until(lambda: replica.logs("DaemonSet shop/agent: 3 pods are deleted now"))
+    until(lambda: replica.logs("DaemonSet shop/agent: 3 pods would be deleted"))
     assert len(replica.logs("this stops 1 pod")) == 3
 
 
@@ -387,7 +424,7 @@ def test_run_logs_and_counts_harm_under_warn_and_repairs_while_pods_are_slow(bed
 def test_an_offline_plan_has_the_same_impact_and_says_what_its_file_lacks(bed, shop, pool, form):
     shop.daemon_set("agent", names(pool), selector=PAYMENTS)
     shop.volume("data", [[("team", "In", "payments")]])
-    shop.pod("db-0", pool[0].name, pod_spec(claim="data"), ("StatefulSet", "db"))
+    shop.pod("db-0", pool[0].name, pod_spec(claim="data"), ("Cluster", "db"))
     relabel(pool, {})
     servers = [{"id": s.id, "name": s.name, "labels": s.labels} for s in bed.servers.values()]
 
@@ -402,7 +439,7 @@ def test_an_offline_plan_has_the_same_impact_and_says_what_its_file_lacks(bed, s
     assert whole.json["impact"] == bed.run("plan", "-o", "json").json["impact"]
     assert whole.reasons == ["HarmsWorkload"]
     assert (offline("nodes").code, offline("nodes").reasons) == (0, ["ImpactUnknown"])
-    assert "has no PersistentVolumes and no DaemonSets" in offline("nodes,pods").err
+    assert "has no daemonsets and no persistentvolumes" in offline("nodes,pods").err
 
     newer = offline("nodes,pods,pv", lambda text: re.sub(r'(operator"?: "?)In\b', r"\1Resembles", text))
     [entry] = newer.json["impact"]

@@ -9,11 +9,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from labelprop.model.approvals import may_harm
-from labelprop.model.keys import NO_EXECUTE
 from labelprop.model.plan import NodePlan, Plan
 from labelprop.model.policy import WorkloadMode
 from labelprop.model.problems import Reason
-from labelprop.model.workloads import Edit, Harm, Impact, WorkloadName, Workloads, harmed_first
+from labelprop.model.workloads import Edit, Impact, WorkloadName, Workloads, harmed_first
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.held_nodes import keep_held_nodes_as_they_are
 from labelprop.safety.workloads import messages
@@ -99,20 +98,26 @@ def _objections(plan: Plan, trial: Trial) -> Iterator[Objection]:
         for (edit, harms), nodes in where.items():
             if edit in effect.harmful and may_harm(harms, name):
                 passing[edit] |= nodes & effect.harmful[edit]
-        # Once a workload may lose a Node, a second reason to lose it does no more harm. Evicting or exposing it does.
-        lost_anyway = union(nodes for edit, nodes in passing.items() if not _lifts_a_taint(edit))
         unapproved = {}
         for edit, nodes in effect.harmful.items():
-            does_more = edit.key.effect == NO_EXECUTE or _lifts_a_taint(edit)
-            does_more |= effect.harm is Harm.STOPPED and not edit.key.is_taint
-            if left := nodes & ~passing[edit] & ~(0 if does_more else lost_anyway):
+            # Once a workload may lose a Node, a second reason to lose it in the same way does no more harm.
+            way = _way_of_harm(edit)
+            anyway = union(
+                nodes
+                for other, nodes in passing.items()
+                if other == edit or (way and _way_of_harm(other) == way)
+            )
+            if left := nodes & ~anyway:
                 unapproved[edit] = trial.names_in(left)
         if unapproved:
             yield Objection(effect.impact, unapproved)
 
 
-def _lifts_a_taint(edit: Edit) -> bool:
-    return edit.key.is_taint and edit.new is None
+def _way_of_harm(edit: Edit) -> str | None:
+    """By a label, or by a taint's effect. None for a lifted taint, since each exposes a workload to other pods."""
+    if not edit.key.is_taint:
+        return "label"
+    return None if edit.new is None else edit.key.effect
 
 
 def _hold(plan: Plan, objections: Iterable[Objection]) -> Plan:
