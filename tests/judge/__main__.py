@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections import Counter
 
+from tests.judge.cases import seeds_from
 from tests.judge.verdicts import Verdict, judge
 
 BATCH = 125
@@ -16,7 +17,7 @@ parser.add_argument("--cases", type=int, default=1000)
 parser.add_argument("--first-seed", type=int, default=1000)
 options = parser.parse_args()
 
-seeds = range(options.first_seed, options.first_seed + options.cases)
+seeds = seeds_from(options.first_seed, options.cases)
 totals = Counter()
 started = time.monotonic()
 for start in range(0, len(seeds), BATCH):

@@ -5,6 +5,7 @@ Each case has its own Nodes, namespace and keys, so that many can share one clus
 
 import random
 from dataclasses import dataclass, field
+from itertools import count, islice
 
 from tests.testbed.workloads import REQUIRED, pod_spec
 
@@ -55,6 +56,12 @@ class Case:
     """The node selector of its RuntimeClass."""
     stale_volumes: bool
     """Each claim also has a Released volume, and one whose claimRef has no namespace."""
+
+
+def seeds_from(first, number):
+    """Seeds whose case changes nothing are skipped."""
+    changing = (seed for seed in count(first) if any(n.before != n.after for n in make_case(seed).nodes))
+    return list(islice(changing, number))
 
 
 def make_case(seed, copy=""):

@@ -2,7 +2,8 @@
 
 The scheduler is greedy and breaks ties at random, so one restart can start fewer pods than another. A case where it
 disagrees with the plan is therefore played again. If it then agrees even once, its own choices decide that case, which
-is counted apart. Otherwise the case is a miss, or a needless hold.
+is counted apart. The same goes for a restart that ends just as badly without the change. Any other disagreement is a
+miss, or a needless hold.
 """
 
 from dataclasses import dataclass
@@ -14,7 +15,9 @@ from tests.judge.trial import CONTROLLERS, Outcome, Trial
 from tests.testbed.bed import Bed
 from tests.testbed.control_plane import ControlPlane
 
-REPLAYS = 4
+REPLAYS = ("v0", "v1", "v2", "v3")
+CONTROL = "u"
+"""The copy that is played without its change."""
 
 
 class Verdict(StrEnum):
@@ -49,7 +52,7 @@ def judge(seeds, folder):
         with Bed(plane, Path(folder)) as bed:
             first = _play(bed, seeds, [""])
             disputed = [seed for seed in seeds if not first[seed][0].agrees]
-            again = _play(bed, disputed, [f"v{number}" for number in range(REPLAYS)]) if disputed else {}
+            again = _play(bed, disputed, [*REPLAYS, CONTROL]) if disputed else {}
     return {seed: (_verdict(first[seed][0], again.get(seed, [])), first[seed][0]) for seed in seeds}
 
 
@@ -62,6 +65,8 @@ def _play(bed, seeds, copies):
                 cases.append(make_case(seed, f"{copy}r"))
                 for node in cases[-1].nodes:
                     node.trouble = ""
+    for node in (node for case in cases if case.name.endswith(CONTROL) for node in case.nodes):
+        node.after = node.before
     outcomes = Trial(bed, cases).run()
     return {
         seed: [Play(outcomes[f"c{seed}{copy}"], outcomes.get(f"c{seed}{copy}r")) for copy in copies]
@@ -69,12 +74,14 @@ def _play(bed, seeds, copies):
     }
 
 
-def _verdict(first, replays):
+def _verdict(first, again):
     held = first.outcome.held
     if first.outcome.miscounted:
         return Verdict.MISCOUNTED
     if first.agrees:
         return Verdict.HELD if held else Verdict.PASSED
-    if any(play.harmed == held for play in replays):
+    *replays, control = again
+    happens_anyway = control.outcome.harmed and control.outcome.after == first.outcome.after
+    if any(play.harmed == held for play in replays) or (happens_anyway and not held):
         return Verdict.HELD_BY_CHANCE if held else Verdict.PASSED_BY_CHANCE
     return Verdict.NEEDLESS if held else Verdict.MISSED
