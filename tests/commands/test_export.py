@@ -35,7 +35,9 @@ def export(bed, *args, code=0):
 
 
 def push(bed, text):
-    result = bed.run("push", "-f", "-", stdin=text, HCLOUD_TOKEN=bed.hetzner.token, KUBECONFIG="/none")
+    result = bed.run(
+        "push", "-f", "-", "--servers-only", stdin=text, HCLOUD_TOKEN=bed.hetzner.token, KUBECONFIG="/none"
+    )
     assert result.code == 0, result.err
 
 

@@ -70,11 +70,11 @@ def test_exclusions_count_only_while_they_stand_so_that_a_rolling_reboot_goes_on
     assert (bed.sync().reasons, bed.kube.having(EXCLUDE)) == ([], [server.name for server in servers[1:3]])
 
 
-def test_push_warns_of_take_outs_that_the_brake_will_hold(bed, servers):
+def test_push_refuses_take_outs_that_the_brake_would_hold(bed, servers):
     groups = "groups: {all: {selector: lp.team=x, taints: ['retired=true:NoExecute']}}"
-    result = bed.run("push", "-f", "-", "--dry-run", "-o", "json", stdin=groups)
-    assert "WillBrake" in result.reasons
-    assert "NoExecute taint to 8 Nodes" in result.err
+    result = bed.run("push", "-f", "-", "-o", "json", stdin=groups, HCLOUD_TOKEN=bed.hetzner.token)
+    assert (result.code, "Braked" in result.reasons) == (1, True), result.err
+    assert not any("lp-noexecute.retired" in server.labels for server in servers)
 
 
 @pytest.mark.parametrize(
@@ -89,11 +89,11 @@ def test_a_removal_that_waited_behind_the_latch_is_held_by_itself(bed, servers, 
     wipe(servers[:3])
     bed.sync(code=1)
     later = servers[5]
-    later.labels = {"lp.new": "1"}
+    later.labels = {}
     bed.sync(code=1)
     for server in servers[:3]:
         end(bed, server)
-    assert (bed.sync(code=1).reasons, bed.kube.labels(later.name)) == (["Braked"], {"team": "x", "new": "1"})
+    assert (bed.sync(code=1).reasons, bed.kube.labels(later.name)) == (["Braked"], {"team": "x"})
     restore([later])
     assert bed.sync().reasons == []
 

@@ -108,13 +108,16 @@ def test_a_hold_does_not_claim_to_stop_kops_controller(bed):
     assert (result.reasons, "stays" in result.err) == (["KopsApplies", "LastTarget"], False)
 
 
-def test_push_warns_before_it_changes_a_value_that_kops_controller_copies(bed):
-    bed.hetzner.add_server("a", {CLUSTER: "prod", "kops.k8s.io/instance-group": "web", KOPS + "pool": "web"})
+def test_push_holds_a_value_before_kops_controller_can_copy_it(bed):
+    server = bed.add("a", {CLUSTER: "prod", "kops.k8s.io/instance-group": "web", KOPS + "pool": "web"})
+    bed.sync()
+    bed.hccm(web="pool=web")
     group = (
         "apiVersion: kops.k8s.io/v1alpha2\nkind: InstanceGroup\n"
         "metadata: {name: web, labels: {kops.k8s.io/cluster: prod}}\nspec: {role: Node, nodeLabels: {pool: db}}"
     )
-    assert "KopsWillApply" in bed.run("push", "-f", "-", "--dry-run", "-o", "json", stdin=group).reasons
+    result = bed.run("push", "-f", "-", "-o", "json", stdin=group, HCLOUD_TOKEN=bed.hetzner.token)
+    assert (result.code, "LastTarget" in result.reasons, server.labels[KOPS + "pool"]) == (1, True, "web")
 
 
 def test_a_cordon_does_not_fight_the_exclude_label_that_kops_keeps(bed):
