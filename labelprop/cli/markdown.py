@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from labelprop.logs import folded
-from labelprop.model.plan import Change, Plan
+from labelprop.model.plan import Change, Plan, ServerPlan
 from labelprop.model.problems import WAY_OUT, Problem, Severity
 from labelprop.model.text import count, printable, some
 from labelprop.safety.workloads.messages import describe, spell_causes
@@ -17,10 +17,10 @@ _LONGEST_CODE = 700
 _MOST_NAMES = 3
 
 
-def markdown(plan: Plan) -> Iterator[str]:
+def markdown(plan: Plan, servers: Sequence[ServerPlan] = ()) -> Iterator[str]:
     yield f"**labelprop: {_verdict(plan)}**"
     yield from _section("Workloads", list(_workloads(plan)))
-    yield from _section("Changes", list(_changes(plan)))
+    yield from _section("Changes", [*_changes(plan), *_server_changes(servers)])
     by_severity = sorted(folded(plan.all_problems()), key=lambda p: p.reason.severity is not Severity.ERROR)
     yield from _section("Problems", [_problem(problem) for problem in by_severity])
 
@@ -72,6 +72,15 @@ def _changes(plan: Plan) -> Iterator[str]:
         names = nodes[kind]
         where = f"{count(len(names), 'Node')} ({_code(some(names, _MOST_NAMES))})"
         yield f"- {f'**Held ({held}):** ' if held else ''}{_code(text)} on {where}, for {_code(first[kind].why)}"
+
+
+def _server_changes(servers: Sequence[ServerPlan]) -> Iterator[str]:
+    names = defaultdict(list)
+    for plan in servers:
+        for change in plan.changes:
+            names[str(change)].append(plan.server.name)
+    for text, where in names.items():
+        yield f"- At Hetzner: {_code(text)} on {count(len(where), 'server')} ({_code(some(where, _MOST_NAMES))})"
 
 
 def _problem(problem: Problem) -> str:

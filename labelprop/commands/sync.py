@@ -11,13 +11,17 @@ from typer import Exit, Option
 
 from labelprop.cli.connection import Connection, connect_hetzner, connected
 from labelprop.cli.options import (
+    FILES,
     Approve,
     DryRun,
+    GroupNames,
     Output,
 )
 from labelprop.cli.output import progress_bars
 from labelprop.cli.render import failed, report
 from labelprop.commands.doctor.cluster import NOTHING_MANAGED
+from labelprop.commands.edit.push import Prune, Request, exit_code, report_push
+from labelprop.files.declarations import read_declarations
 from labelprop.files.saved import EVERYTHING, read_snapshots
 from labelprop.model.approvals import Approval, parse_approvals
 from labelprop.model.config import Config
@@ -81,10 +85,13 @@ def plan(
         Option("--output", "-o", help="The format of the result. markdown suits a pull request's comment."),
     ] = "text",
     *,
+    files: Annotated[list[Path] | None, FILES] = None,
+    names: GroupNames = None,
+    prune: Prune = False,
     approve: Approve = None,
     connection: Connection,
 ) -> None:
-    """Show what `sync` would do, as a diff.
+    """Show what `sync` would do, as a diff. With -f, show what `push` would do.
 
     With --servers and --nodes it needs no network and no credentials.
 
@@ -93,10 +100,24 @@ def plan(
       labelprop plan
       labelprop plan --check -o json
       labelprop plan --config labelprop.yaml -o markdown
+      labelprop plan -f cluster.yaml --prune
       labelprop plan --servers servers.json --nodes nodes.json
     """
     config = connection.given_config()
     approvals = parse_approvals(approve)
+    if files and (servers or nodes):
+        raise BadInput("-f needs the live cluster. Leave out --servers and --nodes.")
+    if files:
+        request = Request(read_declarations(files), names or [], prune=prune, force=False)
+        with progress_bars() as progress:
+            world = connection.world(
+                connect_hetzner(), config, dry_run=True, approvals=approvals, progress=progress
+            )
+            pushed = request.to_cluster(world)
+        report_push(pushed, output, done=False)
+        raise Exit(exit_code(pushed, check=check))
+    if names or prune:
+        raise BadInput("--group and --prune work on files. Give one with -f.")
     if servers and nodes:
         seen = read_snapshots(servers, nodes, config.approving(approvals))
         result = make_plan(seen)

@@ -120,8 +120,7 @@ class Reason(StrEnum):
     NO_SERVERS = "NoServers", Severity.NOTICE
     STALE_CLOUD_LABELS = "StaleCloudLabels"
     EXCLUSION_SPARED = "ExclusionSpared"
-    WILL_BRAKE = "WillBrake"
-    KOPS_WILL_APPLY = "KopsWillApply"
+    NOT_OUR_SERVERS = "NotOurServers", Severity.NOTICE
     LEFT_ALONE = "LeftAlone", Severity.ERROR
     TIMED_OUT = "TimedOut", Severity.ERROR
     UNCONFIRMED = "Unconfirmed", Severity.ERROR

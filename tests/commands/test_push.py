@@ -1,4 +1,4 @@
-"""`push` puts groups' labels on servers that exist."""
+"""How `push` chooses and writes servers. These tests need no cluster, so they use `--servers-only`."""
 
 import signal
 import threading
@@ -17,7 +17,9 @@ def push(bed, monkeypatch):
     monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)  # No rival is on its way in these tests.
 
     def push(text, *args, code=0, token=bed.hetzner.token):
-        result = bed.run("push", "-f", "-", *args, stdin=text, HCLOUD_TOKEN=token, KUBECONFIG="/none")
+        result = bed.run(
+            "push", "--servers-only", "-f", "-", *args, stdin=text, HCLOUD_TOKEN=token, KUBECONFIG="/none"
+        )
         assert result.code == code, result.err
         return result
 
@@ -72,7 +74,9 @@ def test_it_prints_a_diff_and_writes_only_servers_that_change(bed, push):
             | {"key": "lp.team", "old": "old", "new": "new", "applied": True}
         ],
         "problems": [],
-        "summary": {"servers": 2, "changed": 1, "add": 0, "change": 1, "remove": 0, "dryRun": False},
+        "summary": {"servers": 2, "changed": 1, "add": 0, "change": 1, "remove": 0, "dryRun": False}
+        | {"nodesChanged": 0, "held": 0},
+        "impact": [],
     }
     assert [(r.method, r.path) for r in bed.hetzner.requests] == [
         ("GET", "/servers"),
@@ -143,7 +147,7 @@ def test_an_exclusion_is_named_and_left_without_force(bed, push, key, text, args
     server = bed.hetzner.add_server("db-1", {"pool": "db", key: "true"})
     assert f"db-1 (server 1001): {key} stays" in push(text, *args).err
     assert server.labels == {"pool": "db", key: "true", "lp.team": "new"}
-    assert "--force" not in push(text, *args, "--force").err
+    assert "stays" not in push(text, *args, "--approve", f"{EXCLUDE}-").err
     assert "true" not in server.labels.values()
 
 
@@ -151,7 +155,7 @@ def test_notices(bed, push):
     for number in range(6):
         bed.hetzner.add_server(f"db-{number}", {CLUSTER: "prod", GROUP: "db", "lp.old": "1"})
     text = cluster() + instance_group("db", "cloudLabels: {lp.old: '1'}") + instance_group("empty")
-    assert push(text, "--prune", "-o", "json").reasons == ["NoServers", "StaleCloudLabels", "WillBrake"]
+    assert push(text, "--prune", "-o", "json").reasons == ["NoServers", "StaleCloudLabels"]
 
 
 @pytest.mark.parametrize(
@@ -196,7 +200,9 @@ def test_an_interrupted_run_says_what_is_done(bed, pool):
     bed.hetzner.fault = lambda request: (
         (reached.set() or "hang") if request.path.endswith(str(pool[2].id)) else None
     )
-    process = bed.process("push", "-f", bed.file("groups.yaml", DB), HCLOUD_TOKEN=bed.hetzner.token)
+    process = bed.process(
+        "push", "--servers-only", "-f", bed.file("groups.yaml", DB), HCLOUD_TOKEN=bed.hetzner.token
+    )
     assert reached.wait(30)
     process.send_signal(signal.SIGTERM)
     assert "Done: db-0, db-1.\nNot done: db-2, db-3." in process.communicate()[0]
@@ -219,7 +225,9 @@ def test_check_writes_nothing_and_exits_3_until_all_is_pushed(bed, push, pool):
 
 
 def test_the_servers_are_written_although_nobody_reads_the_output(bed, pool):
-    process = bed.process("push", "-f", bed.file("groups.yaml", DB), HCLOUD_TOKEN=bed.hetzner.token)
+    process = bed.process(
+        "push", "--servers-only", "-f", bed.file("groups.yaml", DB), HCLOUD_TOKEN=bed.hetzner.token
+    )
     process.stdout.close()
     assert ("Traceback" in process.stderr.read(), process.wait()) == (False, 1)
     assert [server.labels for server in pool] == [{"pool": "db", "lp.team": "new"}] * 4
@@ -237,7 +245,9 @@ def test_two_pushes_that_read_each_server_at_the_same_moment_both_get_their_labe
 
     bed.hetzner.fault = write_together
     files = [bed.file(f"{key}.yaml", DB.replace("team", key)) for key in "ab"]
-    pushes = [bed.process("push", "-f", file, HCLOUD_TOKEN=bed.hetzner.token) for file in files]
+    pushes = [
+        bed.process("push", "--servers-only", "-f", file, HCLOUD_TOKEN=bed.hetzner.token) for file in files
+    ]
     for process in pushes:
         assert ("4 added" in process.communicate()[0], process.returncode) == (True, 0)
     assert [server.labels for server in pool] == [{"pool": "db", "lp.a": "new", "lp.b": "new"}] * 4
@@ -298,7 +308,9 @@ def test_it_waits_for_a_rival_that_read_before_it_wrote(bed, pool, monkeypatch):
 
     bed.hetzner.fault = rival_is_on_its_way
     groups = "groups: {db: {names: [db-0], labels: {team: new}}}"
-    assert bed.run("push", "-f", "-", stdin=groups, HCLOUD_TOKEN=bed.hetzner.token).code == 0
+    assert (
+        bed.run("push", "--servers-only", "-f", "-", stdin=groups, HCLOUD_TOKEN=bed.hetzner.token).code == 0
+    )
     assert pool[0].labels == {"pool": "db", "theirs": "1", "lp.team": "new"}
 
 

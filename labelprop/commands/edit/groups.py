@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from labelprop.commands.edit.relabel import meaning, relabelled
+from labelprop.files.autoscaler import NODE_GROUP
 from labelprop.model import kops
 from labelprop.model.codec import Codec
 from labelprop.model.config import Config
 from labelprop.model.groups import Entry, Group, GroupIndex
-from labelprop.model.keys import EXCLUDE, NO_EXECUTE, Key, excludes
+from labelprop.model.keys import EXCLUDE, Key, excludes
 from labelprop.model.objects import Server
 from labelprop.model.plan import ServerPlan
 from labelprop.model.problems import BadInput, Problem, Reason
-from labelprop.model.text import count, printable, quote, some
-from labelprop.planning.desired import desired_by, node_value
+from labelprop.model.text import printable, quote, some
+from labelprop.planning.desired import node_value
 from labelprop.planning.encoding import without_startup_taints
 
 
@@ -21,11 +23,17 @@ class Pusher:
     """`groups` are pushed. `others` are the rest of the input, whose labels are not for us to prune."""
 
     def __init__(
-        self, groups: Sequence[Group], others: Sequence[Group], codec: Codec, *, prune: bool, force: bool
+        self,
+        groups: Sequence[Group],
+        others: Sequence[Group],
+        codec: Codec,
+        *,
+        prune: bool,
+        lifts_exclusions: bool,
     ) -> None:
         self._codec = codec
         self._prune = prune
-        self._force = force
+        self._lifts_exclusions = lifts_exclusions
         self._pushed = {group.name for group in groups}
         self._index = GroupIndex([*groups, *others])
 
@@ -44,6 +52,15 @@ class Pusher:
             )
         return plans
 
+    def selects(self, server: Server) -> bool:
+        return any(group.name in self._pushed for group in self._index.selecting(server.name, server.labels))
+
+    def keys_of(self, server: Server) -> set[Key]:
+        selecting = self._index.selecting(server.name, server.labels)
+        return {
+            entry.key for group in selecting if group.name in self._pushed for entry in _for_servers(group)
+        }
+
     def plan(self, server: Server) -> ServerPlan | None:
         """None when no pushed group selects it."""
         selecting = self._index.selecting(server.name, server.labels)
@@ -57,11 +74,11 @@ class Pusher:
 
         exclusions = [server_key for server_key, key in meanings.items() if key == EXCLUDE]
         spared = tuple(k for k in exclusions if excludes(server.labels[k]) and not excludes(labels.get(k)))
-        if spared and not self._force:
+        if spared and not self._lifts_exclusions:
             labels.pop(self._codec.encode(EXCLUDE), None)
             labels |= {server_key: server.labels[server_key] for server_key in exclusions}
         return ServerPlan(
-            server, tuple(group.name for group in pushed), labels, () if self._force else spared
+            server, tuple(group.name for group in pushed), labels, () if self._lifts_exclusions else spared
         )
 
     def _undeclared(
@@ -124,10 +141,15 @@ def push_problems(
     groups: Sequence[Group],
     encoded: Mapping[str, Mapping[str, str]],
     plans: Sequence[ServerPlan],
-    servers: Collection[Server],
+    foreign: Collection[Server],
     config: Config,
 ) -> Iterator[Problem]:
+    """`foreign` are the selected servers that are no Nodes of this cluster."""
     selected: dict[str, set[str]] = defaultdict(set)
+    index = GroupIndex(groups)
+    for server in foreign:
+        for group in index.selecting(server.name, server.labels):
+            selected[group.name].add(server.name)
     for plan in plans:
         for name in plan.groups:
             selected[name].add(plan.server.name)
@@ -139,23 +161,10 @@ def push_problems(
     for plan in plans:
         for key in plan.spared:
             message = (
-                f"{key} stays, since it may be someone's maintenance in progress. To lift it, run "
-                f"`labelprop label NODE {EXCLUDE}-`."
+                f"{key} stays, since it may be someone's maintenance in progress. To lift it, add "
+                f"`--approve {EXCLUDE}-`."
             )
             yield Problem(Reason.EXCLUSION_SPARED, message, key, plan.server.name, plan.server.id)
-    yield from _brake_notices(plans, servers, config)
-    by_kops = {
-        c.key.name
-        for p in plans
-        for c in p.changes
-        if c.key.name.startswith(kops.PREFIX) and c.new is not None
-    }
-    if by_kops:
-        message = (
-            f"this changes {some([quote(key) for key in by_kops], 3)}. kops-controller copies such a value to the Node "
-            "by itself, so none of labelprop's safety rules can hold it."
-        )
-        yield Problem(Reason.KOPS_WILL_APPLY, message)
 
 
 def _unmatched(group: Group, selected: Collection[str]) -> str | None:
@@ -188,38 +197,30 @@ def _stale_cloud_labels(group: Group, encoded: Mapping[str, str], codec: Codec) 
     )
 
 
-def _brake_notices(
-    plans: Sequence[ServerPlan], servers: Collection[Server], config: Config
-) -> Iterator[Problem]:
-    """An estimate, since push does not see the cluster: it counts the servers that look like its Nodes."""
-    selected = {plan.server.id for plan in plans}
-    clusters = {plan.server.labels.get(kops.CLUSTER) for plan in plans} - {None}
-    peers = sum(
-        server.id in selected
-        or (
-            server.labels.get(kops.CLUSTER) in clusters
-            if clusters
-            else any(map(config.codec.is_ours, server.labels))
+def other_clusters(servers: Collection[Server], *, any_ours: bool) -> Iterator[Problem]:
+    """`servers` match the groups, and are no Nodes of this cluster."""
+    names = some([printable(server.name) for server in servers])
+    if servers and any_ours:
+        yield Problem(
+            Reason.NOT_OUR_SERVERS, f"left alone, since they are no Nodes of this cluster: {names}."
         )
-        for server in servers
-    )
-    limit = config.policy.max_disrupted.of(peers)
-    losing = taken_out = 0
-    for plan in plans:
-        if plan.changes:
-            before = desired_by(plan.server.labels, config).wanted
-            after = desired_by(plan.labels, config).wanted
-            losing += bool(before.keys() - after.keys() - {EXCLUDE})
-            taken_out += any(
-                key == EXCLUDE or key.effect == NO_EXECUTE for key in after.keys() - before.keys()
-            )
-    for number, subject, what in (
-        (losing, "", "removes labels or taints from"),
-        (taken_out, "take-outs", "gives an exclusion or a NoExecute taint to"),
-    ):
-        if number > limit:
-            message = (
-                f"this {what} {count(number, 'Node')}, and the brake (policy.maxDisrupted) allows {limit} of {peers}. "
-                "They will be held until you approve them. `labelprop plan` then prints how."
-            )
-            yield Problem(Reason.WILL_BRAKE, message, subject)
+    elif servers:
+        message = (
+            f"the groups select {names}, but none of those is a Node of this cluster. Check the kubeconfig and the "
+            "Hetzner token. For a cluster that does not exist yet, add --servers-only."
+        )
+        yield Problem(Reason.NOTHING_MATCHED, message, "groups")
+
+
+def narrowed(group: Group) -> Group:
+    """Refuses the selector that `encode -o groups` widens for an older hetzner-k3s. It can match another cluster."""
+    for term in group.selector.requirements if group.selector else ():
+        if term.key == NODE_GROUP and term.operator == "in" and len(term.values) == 2:
+            short, long = sorted(term.values, key=len)
+            if long.endswith(f"-{short}"):
+                fault = (
+                    f"{group.place}its selector has two spellings, and {quote(short)} could be another cluster's pool. "
+                    f"With --servers-only, keep the spelling that your servers have, such as {NODE_GROUP}={long}."
+                )
+                return replace(group, faults=(*group.faults, fault))
+    return group

@@ -1,4 +1,4 @@
-"""`label` and `taint`: judge the edit, write the servers, and then bring their Nodes up to date.
+"""`label`, `taint` and `push`: judge the edit, write the servers, and then bring their Nodes up to date.
 
 The servers come first. A running controller then has nothing to undo, and the next pass, or the same command
 again, finishes a run that was cut short.
@@ -11,8 +11,10 @@ from functools import partial
 from labelprop.cli.choice import NodeChoice
 from labelprop.commands.edit.labelling import Labelling
 from labelprop.commands.edit.refusals import as_refused, is_held, refusals, unaffordable, unreachable
+from labelprop.commands.edit.relabel import relabelled
 from labelprop.commands.edit.syntax import Edits
 from labelprop.model.groups import Entry
+from labelprop.model.objects import Server
 from labelprop.model.plan import Plan, ServerPlan, Written
 from labelprop.model.problems import Failure, Problem, Reason
 from labelprop.model.text import some
@@ -51,10 +53,16 @@ def label(world: World, choice: NodeChoice, edits: Edits, *, force: bool = False
         for n in nodes
         if isinstance(match := seen.matches[n.name], Unmatched)
     ]
-    job = Labelling(edits, servers, seen.config, force, seen.nodes)
-    changing = [plan for plan in map(job.edit, servers.values()) if plan.changes]
-    refused += unaffordable(len(changing), len(seen.nodes), world.spending.quota)
 
+    def relabel(server: Server) -> ServerPlan:
+        return ServerPlan(server, (), relabelled(server.labels, edits, seen.config.codec))
+
+    return carry_out(world, Labelling(relabel, servers, seen.nodes, seen.config, force, edits), seen, refused)
+
+
+def carry_out(world: World, job: Labelling, seen: Snapshot, refused: Sequence[Problem] = ()) -> Labelled:
+    changing = [plan for plan in map(job.edit, job.servers.values()) if plan.changes]
+    refused = [*refused, *unaffordable(len(changing), len(seen.nodes), world.spending.quota)]
     plan, seen = reconcile(world, partial(_next_step, job, refused), seen)
     if not (world.dry_run or plan.is_refused):
         publish_outcome(world.cluster, plan, seen)

@@ -1,15 +1,14 @@
-"""Plans `label` and `taint`: the edit of each server, and what the Nodes get from it."""
+"""Plans an edit of servers, for `label`, `taint` and `push`: what their Nodes would get from it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from labelprop.commands.edit.relabel import meaning, relabelled
+from labelprop.commands.edit.relabel import meaning
 from labelprop.commands.edit.syntax import Edits, is_done
 from labelprop.model.config import Config
 from labelprop.model.keys import EXCLUDE, Key
 from labelprop.model.objects import Node, Server
 from labelprop.model.plan import Action, NodePlan, Plan, ServerPlan
-from labelprop.model.problems import Reason
 from labelprop.planning.desired import Wanted, desired_for
 from labelprop.planning.diff import diff
 from labelprop.planning.planner import make_plan
@@ -18,14 +17,19 @@ from labelprop.planning.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class Labelling:
-    """One run of `label` or `taint`."""
+    """One run of `label`, `taint` or `push`."""
 
-    edits: Edits
+    relabel: Callable[[Server], ServerPlan | None]
+    """None for a server that is no longer to be edited."""
     servers: Mapping[str, Server]
     """The chosen Nodes by name, each with its server as it was before the edit."""
+    nodes: Mapping[str, Node]
     config: Config
     force: bool = False
-    nodes: Mapping[str, Node] = field(default_factory=dict)
+    edits: Edits = field(default_factory=dict)
+    """What `label` or `taint` was told to do. Each must take effect, or nothing is written."""
+    declared: Callable[[Server], Collection[Key]] = lambda _: ()
+    """The keys that `push` looks after on a server, whether or not the server has them already."""
 
     def wanted(self, name: str, server: Server) -> Mapping[Key, Wanted]:
         return desired_for(self.nodes[name], server, self.config).wanted
@@ -43,16 +47,20 @@ class Labelling:
         return is_done(node, key, self.edits[key])
 
     def edit(self, server: Server) -> ServerPlan:
-        return ServerPlan(server, (), relabelled(server.labels, self.edits, self.config.codec))
+        return self.relabel(server) or ServerPlan(server, (), server.labels)
 
     def edited(self, server: Server) -> Server:
         return replace(server, labels=self.edit(server).labels)
 
-    def own_keys(self, name: str) -> set[Key]:
+    def caused_keys(self, name: str) -> set[Key]:
         """The edited keys, and those that follow because a selector or copy rule reads an edited server label."""
         server = self.servers[name]
         before, after = (self.wanted(name, s) for s in (server, self.edited(server)))
         return {*self.edits, *(key for key, _ in before.items() ^ after.items())}
+
+    def own_keys(self, name: str) -> set[Key]:
+        """Those that this command brings up to date, and that `--force` approves."""
+        return {*self.caused_keys(name), *self.declared(self.servers[name])}
 
     def adopted(self, seen: Snapshot) -> list[NodePlan]:
         """Takes over the keys to remove that a server asks for, if no pass has yet.
@@ -64,12 +72,11 @@ class Labelling:
             node = seen.nodes[name]
             if node.paused or not (server := seen.server_of(node)):
                 continue
-            stays = self.wanted(name, self.edited(server))
-            agreeing = self._agreeing_with(node, server)
+            going = self._spelled(server) - self._spelled(self.edited(server))
+            agreeing = self._agreeing_with(node, server, going)
+            going -= self.wanted(name, self.edited(server)).keys()
             changes = diff(node, desired_for(node, agreeing, self.config), self.config, agreeing).changes
-            leaving = (
-                c for c in changes if c.action is Action.ADOPT and c.key in self.edits and c.key not in stays
-            )
+            leaving = (change for change in changes if change.action is Action.ADOPT and change.key in going)
             adoptions.append(NodePlan(node, tuple(leaving), server=server))
         return [node_plan for node_plan in adoptions if node_plan.changes]
 
@@ -86,12 +93,15 @@ class Labelling:
         own = {name: self.own_keys(name) for name in names}
         told = [key for key, value in self.edits.items() if value is None]
         plan = make_plan(replace(seen, command=None), force=self.force, only=own, told=told)
-        # A brake that holds only other Nodes' changes is no failure of this command.
-        braked = any(change.held is Reason.BRAKED for change in plan.all_changes())
-        problems = tuple(p for p in plan.problems if braked or p.reason is not Reason.BRAKED)
+        # A hold of only other Nodes' changes is no failure of this command.
+        held = {change.held for change in plan.all_changes()}
+        problems = tuple(p for p in plan.problems if p.reason in held or p.reason.topic != "held changes")
         return replace(plan, problems=problems, total=len(self.servers), matched=len(self.servers))
 
-    def _agreeing_with(self, node: Node, server: Server) -> Server:
+    def _spelled(self, server: Server) -> set[Key]:
+        return {key for server_key in server.labels if (key := meaning(server_key, self.config.codec))}
+
+    def _agreeing_with(self, node: Node, server: Server, going: Collection[Key]) -> Server:
         """The server, with the Node's values for the keys to remove.
 
         A key that the server names is ours to remove even if the values differ, or two spellings clash.
@@ -100,6 +110,6 @@ class Labelling:
         for server_key in labels:
             key = meaning(server_key, self.config.codec)
             # The exclude label is a flag: a server that says "false" does not ask for it at all.
-            if key and key != EXCLUDE and self.edits.get(key, "") is None:
+            if key and key != EXCLUDE and key in going:
                 labels[server_key] = labels[server_key] if (value := node.get(key)) is None else value
         return replace(server, labels=labels)

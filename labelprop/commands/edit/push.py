@@ -1,42 +1,44 @@
-"""`push`."""
+"""`push` is `label` for whole groups. `plan -f` previews it."""
 
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from loguru import logger
 from typer import Exit, Option
 
-from labelprop.cli.connection import connect_hetzner
-from labelprop.cli.options import FILES, ConfigFile, DryRun, GroupNames, LogFormat, Output, Verbose, start
+from labelprop.cli.connection import Connection, connect_hetzner, connected
+from labelprop.cli.markdown import markdown
+from labelprop.cli.options import FILES, Approve, DryRun, GroupNames, Output
 from labelprop.cli.output import progress_bars, show, show_json
-from labelprop.cli.render import problem_json, server_changes_json, server_diff, tally
-from labelprop.commands.edit.groups import Pusher, push_faults, push_problems
+from labelprop.cli.render import diff, failed, plan_json, server_changes_json, server_diff, summary, tally
+from labelprop.commands.edit.groups import Pusher, narrowed, other_clusters, push_faults, push_problems
+from labelprop.commands.edit.job import Labelled, carry_out
+from labelprop.commands.edit.labelling import Labelling
 from labelprop.commands.encode import encode_and_warn
-from labelprop.files.declarations import read_declarations
-from labelprop.hetzner.api import Hetzner
-from labelprop.logs import Progress, log_problems, no_progress
+from labelprop.files.declarations import Declarations, read_declarations
+from labelprop.logs import log_problems
+from labelprop.model.approvals import approval_for, in_force, parse_approvals
 from labelprop.model.config import Config
-from labelprop.model.groups import Group
-from labelprop.model.plan import Action, ServerPlan, Written
-from labelprop.model.problems import Problem
+from labelprop.model.keys import EXCLUDE
+from labelprop.model.objects import Server
+from labelprop.model.plan import Action, Plan, ServerPlan, Written
+from labelprop.model.problems import BadInput, Failure, Problem
 from labelprop.model.text import count, printable
 from labelprop.reconcile.servers import ServerWriter, patient_meter
+from labelprop.reconcile.world import World
 from labelprop.signals import signals_interrupt
 
-
-@dataclass(frozen=True, slots=True)
-class Push:
-    selected: int
-    """How many servers the groups select."""
-    pending: Sequence[ServerPlan]
-    """Those of them that needed a change."""
-    problems: Sequence[Problem]
-    written: Written
+Prune = Annotated[
+    bool,
+    Option("--prune", help="Remove labelprop's and kops's Node labels and taints that no group declares."),
+]
 
 
+@connected
 def push(
     files: Annotated[list[Path], FILES],
     names: GroupNames = None,
@@ -44,24 +46,25 @@ def push(
     check: Annotated[
         bool, Option("--check", help="Write nothing, and exit 3 when there are changes.")
     ] = False,
-    prune: Annotated[
-        bool,
-        Option(
-            "--prune", help="Remove labelprop's and kops's Node labels and taints that no group declares."
-        ),
-    ] = False,
+    prune: Prune = False,
     force: Annotated[
-        bool,
-        Option("--force", help="Also lift load balancer exclusions, which are left in place by default."),
+        bool, Option("--force", help="Approve these changes, and no others, whatever they harm.")
     ] = False,
     output: Output = "text",
-    config_file: ConfigFile = None,
-    log_format: LogFormat = "text",
-    verbose: Verbose = False,
+    *,
+    approve: Approve = None,
+    servers_only: Annotated[
+        bool,
+        Option(
+            "--servers-only",
+            help="For a cluster that does not exist yet: judge nothing, and write every matching server.",
+        ),
+    ] = False,
+    connection: Connection,
 ) -> None:
-    """Write groups' labels onto the servers that already exist.
+    """Write groups' labels onto this cluster's servers, and bring their Nodes up to date.
 
-    It reads the labels back, and exits 0 only when they are all there. Needs a read-write Hetzner token.
+    If any of its changes would be held, nothing is written. Needs a read-write Hetzner token.
 
     \b
     Examples:
@@ -69,62 +72,135 @@ def push(
       kops get ig -o yaml | labelprop push -f -
       labelprop push -f cluster.yaml --group nodes-fsn1 --prune
     """
-    config = start(config_file, log_format, verbose)
-    declared = read_declarations(files)
-    groups = declared.pick(names or [])
-    config = declared.config_for(config)
-    encoded = encode_and_warn(groups, config, [*declared.faults, *push_faults(groups, prune=prune)])
-    if declared.mappings and not config.given:
-        logger.info("sync can read the file's aliases only if its config has the same mappings.")
+    given = connection.given_config()
+    approvals = parse_approvals(approve)
+    request = Request(read_declarations(files), names or [], prune=prune, force=force)
     dry_run = dry_run or check
-    cloud = connect_hetzner()
     # Nothing goes to stdout until the servers are written: a reader that stops, as `head` does, would end us.
-    with signals_interrupt(), progress_bars() as progress:
-        result = _push_groups(
-            cloud,
-            config,
-            declared.groups,
-            encoded,
-            prune=prune,
-            force=force,
-            dry_run=dry_run,
-            warn=log_problems,
-            progress=progress,
-        )
-    log_problems(result.written.failures)
-    _report(result, output, dry_run=dry_run)
-    raise Exit(1 if result.written.failures else 3 if check and result.pending else 0)
+    if servers_only:
+        result = request.to_servers_only(given.approving(approvals), dry_run=dry_run)
+    else:
+        with progress_bars() as progress:
+            cloud = connect_hetzner()
+            try:
+                world = connection.world(
+                    cloud, given, dry_run=dry_run, approvals=approvals, progress=progress
+                )
+            except BadInput as error:
+                raise BadInput(
+                    f"{error} For a cluster that does not exist yet, add --servers-only."
+                ) from None
+            result = request.to_cluster(world)
+    report_push(result, output, done=not dry_run)
+    raise Exit(exit_code(result, check=check))
 
 
-def _report(result: Push, output: str, *, dry_run: bool) -> None:
-    pending = result.pending
-    failures = result.written.failures
-    written = None if dry_run else result.written
-    counted = list(filter(None, written.done.values())) if written else pending
-    actions = Counter(change.action for plan in counted for change in plan.changes)
+class Request:
+    """The groups to push, and how."""
+
+    def __init__(self, declared: Declarations, names: Sequence[str], *, prune: bool, force: bool) -> None:
+        self._declared = declared
+        self._groups = declared.pick(names)
+        self._prune = prune
+        self._force = force
+        self._encoded: dict[str, dict[str, str]] = {}
+
+    def to_cluster(self, world: World) -> Labelled:
+        read_config = world.read_config
+        world.read_config = lambda: self._declared.config_for(read_config())
+        self._check(read_config())
+        seen = world.read()
+        if seen.fleet.failure:
+            raise Failure(seen.fleet.failure)
+        pusher = self._pusher(seen.config, seen.now)
+        of_nodes = {name: match for name, match in seen.matches.items() if isinstance(match, Server)}
+        plans = pusher.plan_all(of_nodes.values())
+        selected = {plan.server.id for plan in plans}
+        ours = {server.id for server in of_nodes.values()}
+        foreign = [s for s in seen.fleet.servers.values() if s.id not in ours and pusher.selects(s)]
+        problems = [
+            *self._problems(plans, foreign, seen.config),
+            *other_clusters(foreign, any_ours=bool(plans)),
+        ]
+        servers = {name: server for name, server in of_nodes.items() if server.id in selected}
+        job = Labelling(pusher.plan, servers, seen.nodes, seen.config, self._force, declared=pusher.keys_of)
+        result = carry_out(world, job, seen)
+        return replace(result, plan=result.plan.amend(problems=problems))
+
+    def to_servers_only(self, given: Config, *, dry_run: bool) -> Labelled:
+        self._groups = list(map(narrowed, self._groups))
+        config = self._check(given)
+        pusher = self._pusher(config, time.time())
+        cloud = connect_hetzner().metered(patient_meter())
+        with signals_interrupt(), progress_bars() as progress:
+            servers = cloud.servers(config.server_selector, progress, whole=True).values()
+            plans = pusher.plan_all(servers)
+            pending = [plan for plan in plans if plan.changes]
+            writer = ServerWriter(cloud, pusher.plan, progress, config.server_selector, len(servers))
+            written = Written() if dry_run else writer.write([plan.server for plan in pending])
+        problems = (*self._problems(plans, (), config), *written.failures)
+        return Labelled(Plan(problems=problems, total=len(plans)), pending, written)
+
+    def _check(self, config: Config) -> Config:
+        """Raises with every fault of the groups. Returns the config with their prefix and mappings."""
+        if self._declared.mappings and not config.given:
+            logger.info("sync can read the file's aliases only if its config has the same mappings.")
+        config = self._declared.config_for(config)
+        faults = [*self._declared.faults, *push_faults(self._groups, prune=self._prune)]
+        self._encoded = encode_and_warn(self._groups, config, faults)
+        return config
+
+    def _pusher(self, config: Config, now: float) -> Pusher:
+        others = [group for group in self._declared.groups if group.name not in self._encoded]
+        may_lift = self._force or approval_for(EXCLUDE, None) in in_force(config.policy.approvals, now)
+        return Pusher(self._groups, others, config.codec, prune=self._prune, lifts_exclusions=may_lift)
+
+    def _problems(
+        self, plans: Sequence[ServerPlan], foreign: Sequence[Server], config: Config
+    ) -> list[Problem]:
+        return list(push_problems(self._groups, self._encoded, plans, foreign, config))
+
+
+def exit_code(result: Labelled, *, check: bool) -> int:
+    has_changes = result.servers or any(result.plan.all_changes())
+    return 1 if failed(result.plan) else 3 if check and has_changes else 0
+
+
+def report_push(result: Labelled, output: str, *, done: bool) -> None:
+    plan = result.plan
+    log_problems(plan.all_problems())
+    if output == "markdown":
+        show(markdown(plan, result.servers))
+        return
+    written = result.written if done else None
+    counted = list(filter(None, written.done.values())) if written else result.servers
+    actions = Counter(change.action for server in counted for change in server.changes)
     if output == "json":
-        kinds = (Action.ADD, Action.CHANGE, Action.REMOVE)
-        document = {
-            "changes": list(server_changes_json(pending, written)),
-            "problems": [problem_json(problem) for problem in (*result.problems, *failures)],
-            "summary": {
-                "servers": result.selected,
-                "changed": len(counted),
-                **{str(a): actions[a] for a in kinds},
-                "dryRun": dry_run,
-            },
+        document = plan_json(plan, done=done)
+        document["changes"][:0] = server_changes_json(result.servers, written)
+        document["summary"] = {
+            "servers": plan.total,
+            "changed": len(counted),
+            **{str(action): actions[action] for action in (Action.ADD, Action.CHANGE, Action.REMOVE)},
+            "dryRun": not done,
+            "nodesChanged": document["summary"]["changed"],
+            "held": document["summary"]["held"],
         }
         show_json(document)
-    else:
-        selected = count(result.selected, "server")
-        show(server_diff(pending, written, "no longer declared"))
-        show(
-            [
-                tally(len(counted), selected, actions, done=not dry_run)
-                or f"No changes {'made to' if pending else 'needed on'} {selected}."
-            ]
+        return
+    selected = count(plan.total, "server")
+    unchanged = f"No changes {'made to' if result.servers else 'needed on'} {selected}."
+    show(
+        server_diff(
+            result.servers, written, "no longer declared", "at Hetzner, on server" if plan.nodes else "server"
         )
-        show(_whats_left(pending, result.written) if failures else ())
+    )
+    show(diff(plan, done=done))
+    show([tally(len(counted), selected, actions, done=done) or unchanged])
+    if any(plan.all_changes()) and not (done and plan.is_refused):
+        show([summary(plan, done=done)])
+    if result.written.failures:
+        show(_whats_left(result.servers, result.written))
 
 
 def _whats_left(pending: Sequence[ServerPlan], written: Written) -> Iterator[str]:
@@ -132,35 +208,3 @@ def _whats_left(pending: Sequence[ServerPlan], written: Written) -> Iterator[str
         names = [printable(p.server.name) for p in pending if (p.server.id in written.done) == done]
         yield f"{title}: {', '.join(names) or 'none'}."
     yield "Run the same command again to finish."
-
-
-def _push_groups(
-    cloud: Hetzner,
-    config: Config,
-    declared: Sequence[Group],
-    encoded: Mapping[str, Mapping[str, str]],
-    *,
-    prune: bool = False,
-    force: bool = False,
-    dry_run: bool = False,
-    warn: Callable[[Iterable[Problem]], None] = lambda _: None,
-    progress: Progress = no_progress,
-) -> Push:
-    """`encoded` has the server labels of the groups to push. `warn` hears of problems before the first write."""
-    groups = [group for group in declared if group.name in encoded]
-    others = [group for group in declared if group.name not in encoded]
-    pusher = Pusher(groups, others, config.codec, prune=prune, force=force)
-
-    cloud = cloud.metered(patient_meter())
-    servers = cloud.servers(config.server_selector, progress, whole=True).values()
-    plans = pusher.plan_all(servers)
-    problems = list(push_problems(groups, encoded, plans, servers, config))
-    warn(problems)
-
-    pending = [plan for plan in plans if plan.changes]
-    writer = ServerWriter(
-        cloud, pusher.plan, progress, selector=config.server_selector, fleet_size=len(servers)
-    )
-    return Push(
-        len(plans), pending, problems, Written() if dry_run else writer.write([p.server for p in pending])
-    )

@@ -1,4 +1,4 @@
-"""Why `label` or `taint` must write nothing."""
+"""Why `label`, `taint` or `push` must write nothing."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -41,13 +41,15 @@ def unaffordable(servers: int, fleet_size: int, quota: Quota | None) -> Iterator
         message = (
             f"writing {count(servers, 'server')} would cost {cost} Hetzner requests. The project has "
             f"{quota.remaining} left, and {math.ceil(quota.limit * RESERVE)} of those are kept for HCCM and the CSI "
-            f"driver. Choose fewer Nodes{when}."
+            f"driver. Choose fewer Nodes or groups{when}."
         )
         yield Problem(Reason.EDIT_REFUSED, message, "request limit")
 
 
 def is_held(job: Labelling, preview: Plan) -> bool:
-    return any(c.held and c.key in job.own_keys(p.node.name) for p in preview.nodes for c in p.changes)
+    """Whether a change that the command itself causes is held. A hold that stood already blocks no restore."""
+    held = ((p.node.name, {c.key for c in p.changes if c.held}) for p in preview.nodes)
+    return any(keys and keys & job.caused_keys(name) for name, keys in held)
 
 
 def as_refused(preview: Plan, refused: Iterable[Problem], seen: Snapshot) -> Plan:
@@ -56,7 +58,9 @@ def as_refused(preview: Plan, refused: Iterable[Problem], seen: Snapshot) -> Pla
         replace(
             plan,
             problems=tuple(
-                p for p in plan.problems if p.reason not in (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD)
+                p
+                for p in plan.problems
+                if p.reason not in (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD, Reason.KOPS_APPLIES)
             ),
         )
         for plan in preview.nodes
@@ -74,7 +78,7 @@ def unreachable(node: Node, why: str, keys: Iterable[Key]) -> Problem:
 
 def _of_node(job: Labelling, plan: NodePlan, server: Server, seen: Snapshot) -> Iterator[tuple[str, str]]:
     is_unreadable = any(problem.reason is Reason.OWNERSHIP_UNREADABLE for problem in plan.problems)
-    if plan.node.paused or (is_unreadable and not plan.changes):
+    if job.edits and (plan.node.paused or (is_unreadable and not plan.changes)):
         yield "", "labelprop leaves this Node alone, so the change could not reach it."
         return
     foreign = under_other_prefix(plan.node, job.config.codec) & server.labels.keys()
@@ -85,6 +89,11 @@ def _of_node(job: Labelling, plan: NodePlan, server: Server, seen: Snapshot) -> 
     selector = job.config.server_selector
     if not selector.matches(job.edit(server).labels):
         yield "", f"its server would no longer match hetzner.labelSelector ({selector.text})."
+    if plan.node.paused and any(c.key.name.startswith(kops.PREFIX) for c in job.edit(server).changes):
+        yield (
+            "",
+            "it is paused, but kops-controller would apply this change all the same. Resume the Node first.",
+        )
     held = {change.key for change in plan.changes if change.held}
     after = plan.after()
     for key in job.edits:

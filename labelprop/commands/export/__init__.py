@@ -57,7 +57,7 @@ def export(
     \b
     Examples:
       labelprop export --by hcloud/node-group > labelprop.yaml
-      labelprop export > groups.yaml && labelprop push -f groups.yaml && labelprop sync
+      labelprop export > groups.yaml && labelprop push -f groups.yaml
       labelprop export -l pool=db --key 'example.com/*'
       labelprop export --owned | labelprop push -f -   # undo a wipe that the brake is holding
     """
