@@ -11,14 +11,19 @@ from typer import Argument, Option
 from labelprop.cli.formats import format_groups, format_groups_file, format_labels
 from labelprop.cli.options import FILES, ConfigFile, GroupNames, LogFormat, Output, Verbose, start
 from labelprop.cli.output import show, show_json
-from labelprop.files.declarations import read_declarations
+from labelprop.files.config import parse_config
+from labelprop.files.config_writer import replace_sections
+from labelprop.files.declarations import Declarations, read_declarations
 from labelprop.files.kops_writer import rewrite_manifests
+from labelprop.files.text import file_name, read_text
+from labelprop.files.yaml_tree import MOST_BYTES
 from labelprop.logs import log_problems
+from labelprop.model.codec import Codec
 from labelprop.model.config import Config
 from labelprop.model.groups import Group
 from labelprop.model.keys import Key
 from labelprop.model.problems import BadInput
-from labelprop.model.text import quote
+from labelprop.model.text import quote, some
 from labelprop.planning.encoding import (
     decode_labels,
     encode_entries,
@@ -43,7 +48,8 @@ def encode(
         Option(
             "--output",
             "-o",
-            help="The format of the result. `groups` prints the input as groups for the config.",
+            help="The format of the result. `groups` prints the input as groups for the config, "
+            "or with -f and --config, that config with its groups replaced.",
         ),
     ] = "text",
     config_file: ConfigFile = None,
@@ -57,14 +63,17 @@ def encode(
       labelprop encode team=payments --taint dedicated=db:NoSchedule
       labelprop encode -f groups.yaml -o terraform > labels.auto.tfvars
       kops get ig -o yaml | labelprop encode -f - -o kops | kops replace -f -
-      labelprop encode -f hetzner-k3s.yaml -o groups
+      labelprop encode -f hetzner-k3s.yaml -o groups --config labelprop.yaml > new.yaml
     """
-    config = start(config_file, log_format, verbose)
+    rewritten = config_file if files and output == "groups" else None
+    config = start(None if rewritten else config_file, log_format, verbose)
     if bool(files) == bool(labels or taints):
         raise BadInput(
             "give labels and taints as arguments, or files with -f: one of the two. See `encode --help`."
         )
-    if files:
+    if files and rewritten:
+        _replace_groups(rewritten, read_declarations(files), names or [])
+    elif files:
         _encode_files(files, names or [], output, config)
     elif names or output == "kops":
         raise BadInput("--group and -o kops work on files. Give one with -f.")
@@ -140,6 +149,38 @@ def _encode_files(files: Sequence[Path], names: Sequence[str], output: str, conf
     show([text])
 
 
+def _replace_groups(path: Path, declared: Declarations, names: Sequence[str]) -> None:
+    name = file_name(path)
+    text = read_text(path, MOST_BYTES)  # Only once, since it may be a pipe.
+    config = parse_config(text, name)
+    if not config.given:
+        raise BadInput(
+            f"{name} is empty. If the output is redirected to it, the shell has emptied it: restore it, and write "
+            "to another file. To start a new config, leave out --config."
+        )
+    # As if it were not installed, the config takes the files' new aliases, and their prefix if it has the default.
+    if config.codec.prefix != Codec().prefix:
+        replace(declared, aliases=()).config_for(config)  # Raises if the two prefixes differ.
+    codec = declared.config_for(replace(config, given=False)).codec
+    groups = _checked(declared.pick(names), config, declared.faults)
+    prefix = codec.prefix if codec.prefix != config.codec.prefix else ""
+    mappings = codec.mappings if codec.mappings != config.codec.mappings else {}
+    result, is_as_typed = replace_sections(
+        text, name, "\n".join(format_groups_file(groups, prefix, mappings))
+    )
+    if prefix:
+        logger.warning(
+            f"the prefix becomes {quote(prefix)}, so server labels with the prefix {quote(config.codec.prefix)} "
+            "will no longer be read."
+        )
+    if gone := {group.name for group in config.groups} - {group.name for group in groups}:
+        dropped = some([quote(group) for group in sorted(gone)])
+        logger.warning(f"{name}: these groups are not in the input, so they are left out: {dropped}.")
+    if not is_as_typed:
+        logger.info(f"{name}: its settings are printed as a plain config, without its layout and comments.")
+    show([result])
+
+
 def _checked(groups: Sequence[Group], config: Config, faults: Iterable[str]) -> list[Group]:
     checked = [replace(g, selector=g.wider_selector or g.selector) for g in printable_groups(groups, faults)]
     for group in groups:
@@ -148,7 +189,7 @@ def _checked(groups: Sequence[Group], config: Config, faults: Iterable[str]) -> 
         if group.wider_selector:
             logger.info(
                 f"{group.place}its selector has two spellings, since hetzner-k3s before 2.2 left the cluster's name "
-                "out. In the config, that is safe. For `push`, keep only the one that your servers have."
+                "out. That is safe, except for `push --servers-only`: there, keep only the one that your servers have."
             )
         if not group.selects_any:
             logger.warning(f"{group.place}add a selector or names, or it will find no server.")

@@ -93,7 +93,7 @@ def group_warnings(group: Group, policy: Policy, *, encoded: bool = True) -> Ite
 
 def _encode(groups: Sequence[Group], codec: Codec, faults: Iterable[str]) -> dict[str, dict[str, str]]:
     messages = list(faults)
-    too_long = []
+    too_long: dict[str, Key] = {}
     encoded: dict[str, dict[str, str]] = {}
     for group in groups:
         messages += [*group.faults, *entry_faults(group.entries)]
@@ -101,12 +101,13 @@ def _encode(groups: Sequence[Group], codec: Codec, faults: Iterable[str]) -> dic
         for key, value, place in (entry for entry in group.entries if not entry.key.is_annotation):
             try:
                 labels[codec.encode(key)] = value
+            except KeyTooLong as error:
+                too_long[f"{place}{error}"] = key
             except BadInput as error:
-                if isinstance(error, KeyTooLong):
-                    too_long.append(key)
                 messages.append(f"{place}{error}")
     if too_long:
-        messages.append(_alias_advice(too_long, codec))
+        *others, last = too_long
+        messages += [*others, f"{last}\n{_alias_advice(list(too_long.values()), codec)}"]
     if messages:
         raise BadInput(*dict.fromkeys(messages))
     return encoded
@@ -130,7 +131,16 @@ def _alias_advice(keys: Sequence[Key], codec: Codec) -> str:
         " in place of any that it has" if any(key.name in codec.mappings.values() for key in keys) else ""
     )
     lines = "".join(f"\n    {_yaml_word(alias)}: {name}" for alias, name in aliases.items())
-    return f"give each long key an alias in your config{replacing}:\n\n  mappings:{lines}\n"
+    return (
+        f"  1. Add the mappings below to your config, to give each long key an alias{replacing}.\n"
+        "  2. Install that config. With Helm, and the chart and version that you run:\n"
+        '       helm upgrade labelprop "$CHART" --version "$VERSION" -n kube-system --reset-then-reuse-values '
+        "--set-file config=labelprop.yaml\n"
+        '     Without Helm, put it in the ConfigMap "labelprop".\n'
+        "  3. Run this command again. `encode` and `push --servers-only` do not read the installed config, so give "
+        "them `--config labelprop.yaml`.\n\n"
+        f"  mappings:{lines}\n"
+    )
 
 
 def _yaml_word(alias: str) -> str:
