@@ -11,6 +11,8 @@ from labelprop.model.problems import Problem, Reason, with_ways_out
 from labelprop.model.text import count, some
 from labelprop.model.workloads import DAEMON_SET, Edit, Harm, Impact, WorkloadName, Workloads, harmed_first
 from labelprop.planning.snapshot import Snapshot
+from labelprop.safety.workloads.changes import Trial
+from labelprop.safety.workloads.fit import NodeSet, union
 
 _NAMED = 3
 
@@ -19,7 +21,7 @@ class Objection(NamedTuple):
     """Harm to one workload that nobody has approved."""
 
     impact: Impact
-    edits: Mapping[Edit, frozenset[str]]
+    edits: Mapping[Edit, NodeSet]
     """Each with the Nodes where it does that harm."""
 
 
@@ -68,16 +70,15 @@ def affected(workloads: Collection[WorkloadName]) -> str:
     return f"this change harms {some([str(workload) for workload in workloads], _NAMED)}."
 
 
-def harm_held(objections: Iterable[Objection], plan: Plan, seen: Snapshot) -> Iterator[Problem]:
+def harm_held(objections: Iterable[Objection], plan: Plan, trial: Trial, seen: Snapshot) -> Iterator[Problem]:
     """One problem for all the workloads that the same changes harm."""
     held = {p.node.name for p in plan.nodes if len(p.writes) < len(p.changes)}
     by_causes = defaultdict(list)
     for objection in objections:
         by_causes[spell_causes(objection.edits)].append(objection)
     for causes, alike in sorted(by_causes.items()):
-        if not (
-            nodes := frozenset(held & {name for o in alike for names in o.edits.values() for name in names})
-        ):
+        harmful = union(nodes for o in alike for nodes in o.edits.values())
+        if not (nodes := trial.names_in(harmful) & held):
             continue
         impacts = sorted({o.impact.workload: o.impact for o in reversed(alike)}.values(), key=harmed_first)
         named = [f"{impact.workload} ({describe(impact)})" for impact in impacts[:_NAMED]]

@@ -49,10 +49,10 @@ def hold_harm(plan: Plan, seen: Snapshot) -> Plan:
     # Holding one Node's changes can take from another workload the Node that it was to gain. So go round again.
     while policy.holds_harm and (more := list(_objections(plan, trial))):
         objections += more
-        plan = keep_held_nodes_as_they_are(_hold(plan, more), seen)
+        plan = keep_held_nodes_as_they_are(_hold(plan, more, trial), seen)
         trial = Trial(plan, judged, seen.nodes, workloads)
     plan = replace(_report_writes(plan, trial), gains=_refuges(trial))
-    return plan.amend(problems=messages.harm_held(objections, plan, seen))
+    return plan.amend(problems=messages.harm_held(objections, plan, trial, seen))
 
 
 def _without_holds(plan: Plan) -> Plan:
@@ -108,7 +108,7 @@ def _objections(plan: Plan, trial: Trial) -> Iterator[Objection]:
                 if other == edit or (way and _way_of_harm(other) == way)
             )
             if left := nodes & ~anyway:
-                unapproved[edit] = trial.names_in(left)
+                unapproved[edit] = left
         if unapproved:
             yield Objection(effect.impact, unapproved)
 
@@ -120,11 +120,12 @@ def _way_of_harm(edit: Edit) -> str | None:
     return None if edit.new is None else edit.key.effect
 
 
-def _hold(plan: Plan, objections: Iterable[Objection]) -> Plan:
-    held: dict[Edit, set[str]] = defaultdict(set)
+def _hold(plan: Plan, objections: Iterable[Objection], trial: Trial) -> Plan:
+    harmful: dict[Edit, NodeSet] = defaultdict(int)
     for objection in objections:
-        for edit, names in objection.edits.items():
-            held[edit] |= names
+        for edit, nodes in objection.edits.items():
+            harmful[edit] |= nodes
+    held = {edit: trial.names_in(nodes) for edit, nodes in harmful.items()}
     return plan.amend(
         p.mark([c for c in p.writes if p.node.name in held.get(edit_of(c), ())], held=Reason.HARMS_WORKLOAD)
         for p in plan.nodes
