@@ -1,7 +1,7 @@
 {{/* Finds a config's typos before it rolls out. These templates print nothing: they pass or fail. */}}
 {{- define "labelprop.checkConfig" -}}
 {{- $schema := .files.Get "config.schema.json" | fromJson }}
-{{- include "labelprop.checkValue" (list "config" .settings $schema $schema.definitions) }}
+{{- include "labelprop.checkValue" (list "config" .settings $schema) }}
 {{- if and (.settings.schedule).cron (.settings.schedule).interval }}
   {{- fail "config.schedule: give interval or cron, not both" }}
 {{- end }}
@@ -57,11 +57,10 @@ A config that comes as text is installed as it was typed, and needs no such chec
 
 {{/*
 Helm checks a mapping against values.schema.json, but not text, so this walks the same schema.
-It takes (place, value, schema, definitions). Like labelprop, it reads any scalar as text, and null as "not set".
+It takes (place, value, schema). Like labelprop, it reads any scalar as text, and null as "not set".
 */}}
 {{- define "labelprop.checkValue" -}}
-{{- $place := index . 0 }}{{ $value := index . 1 }}{{ $schema := index . 2 }}{{ $definitions := index . 3 }}
-{{- with get $schema "$ref" }}{{ $schema = get $definitions (base .) }}{{ end }}
+{{- $place := index . 0 }}{{ $value := index . 1 }}{{ $schema := index . 2 }}
 {{- $type := toString $schema.type }}
 {{- if kindIs "invalid" $value }}
 {{- else if contains "object" $type }}
@@ -75,12 +74,12 @@ It takes (place, value, schema, definitions). Like labelprop, it reads any scala
     {{- if not $innerSchema }}
       {{- fail (printf "%s has no setting %q. The settings here are %s." $place $key (keys $known | sortAlpha | join ", ")) }}
     {{- end }}
-    {{- with $schema.propertyNames }}{{ include "labelprop.checkValue" (list $place $key . $definitions) }}{{ end }}
-    {{- include "labelprop.checkValue" (list (print $place "." $key) $inner $innerSchema $definitions) }}
+    {{- with $schema.propertyNames }}{{ include "labelprop.checkValue" (list $place $key .) }}{{ end }}
+    {{- include "labelprop.checkValue" (list (print $place "." $key) $inner $innerSchema) }}
   {{- end }}
 {{- else if contains "array" $type }}
   {{- if not (kindIs "slice" $value) }}{{ fail (printf "%s must be a list, as in [a, b]" $place) }}{{ end }}
-  {{- range $value }}{{ include "labelprop.checkValue" (list $place . $schema.items $definitions) }}{{ end }}
+  {{- range $value }}{{ include "labelprop.checkValue" (list $place . $schema.items) }}{{ end }}
 {{- else if or (kindIs "map" $value) (kindIs "slice" $value) }}
   {{- fail (printf "%s must be one piece of text. Check the indentation, or put it in quotes." $place) }}
 {{- else }}
