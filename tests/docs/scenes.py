@@ -49,6 +49,13 @@ def two_pools(bed):
     add_ingress(bed)
 
 
+def two_kops_pools(bed):
+    for name in ("web-1", "web-2", "db-1", "db-2"):
+        own = {"kops.k8s.io/cluster": "prod.example.com", "kops.k8s.io/instance-group": name[:-2]}
+        bed.add(name, own | {"pool": name[:-2]})
+    add_ingress(bed)
+
+
 def mistyped(bed):
     """One server has just been given a tier, and another's was mistyped."""
     key = "scheduling.platform.example.com/tier"
@@ -77,6 +84,9 @@ def kops(bed):
         own = {"kops.k8s.io/cluster": "prod.example.com", "kops.k8s.io/instance-group": "db"}
         labels = {**role, "team": "search"}
         bed.add(name, own | {KOPS + key: value for key, value in labels.items()}, labels=labels)
+    bed.add("web-1", {"kops.k8s.io/cluster": "prod.example.com", "kops.k8s.io/instance-group": "web"})
+    bed.sync()
+    add_ingress(bed)
 
 
 def hetzner_k3s(bed):
@@ -141,7 +151,7 @@ SCENES = {
     "startup-gate": startup_gate,
     "maintenance": two_targets,
     "kured": partial(two_targets, selector="rebooting!=true"),
-    "gitops": two_pools,
+    "gitops": two_kops_pools,
     "brake": wiped,
     "rename": selected_by_a_daemon_set,
 }
