@@ -33,6 +33,8 @@ class Labelled:
     servers: Sequence[ServerPlan]
     """Those that needed a change."""
     written: Written
+    nodes: int = 0
+    """How many the cluster has."""
 
 
 def label(world: World, choice: NodeChoice, edits: Edits, *, force: bool = False) -> Labelled:
@@ -67,7 +69,7 @@ def carry_out(world: World, job: Labelling, seen: Snapshot, refused: Sequence[Pr
     if not (world.dry_run or plan.is_refused):
         publish_outcome(world.cluster, plan, seen)
         plan = _with_unfinished(plan.amend(problems=seen.written.failures), job, seen)
-    return Labelled(plan, changing, seen.written)
+    return Labelled(plan, changing, seen.written, len(seen.nodes))
 
 
 def _next_step(job: Labelling, refused: Sequence[Problem], seen: Snapshot) -> Plan:

@@ -170,7 +170,7 @@ def report_push(result: Labelled, output: str, *, done: bool) -> None:
     plan = result.plan
     log_problems(plan.all_problems())
     if output == "markdown":
-        show(markdown(plan, result.servers))
+        show(markdown(replace(plan, total=result.nodes), result.servers))
         return
     written = result.written if done else None
     counted = list(filter(None, written.done.values())) if written else result.servers
