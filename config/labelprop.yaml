@@ -60,6 +60,6 @@ policy:
 
 loadBalancers:
   # Have HCCM follow the labels in Services' node selectors, and repair targets that drift.
-  enabled: false
+  enabled: true
   # Take cordoned and departing Nodes out of load balancers.
   drainCordoned: false

@@ -52,10 +52,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  # Reading is for the last-target rule. Patching is needed under loadBalancers.enabled alone.
+  # Reading is for the last-target rule. Patching asks HCCM for an update, unless loadBalancers.enabled is false.
   - apiGroups: [""]
     resources: [services]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

@@ -35,10 +35,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, patch]
-  # Reading is for the last-target rule. Patching is needed under loadBalancers.enabled alone.
+  # Reading is for the last-target rule. Patching asks HCCM for an update, unless loadBalancers.enabled is false.
   - apiGroups: [""]
     resources: [services]
-    verbs: [list]
+    verbs: [list, patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

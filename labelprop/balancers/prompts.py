@@ -15,6 +15,7 @@ from labelprop.balancers.compare import (
     too_many,
     unusable,
 )
+from labelprop.balancers.guards import would_delete_what_is_not_ours, would_lose_every_healthy_target
 from labelprop.balancers.landing import is_on_its_way, unlanded_prompt, unsettled_nodes
 from labelprop.balancers.record import (
     MOST_ATTEMPTS,
@@ -27,13 +28,9 @@ from labelprop.balancers.record import (
 from labelprop.balancers.targets import (
     expected_targets,
     hides_its_target,
-    is_healthy,
     own_target,
-    ports_of,
-    rank_of,
-    unexplained_ips,
 )
-from labelprop.model.budget import HOUR
+from labelprop.model.budget import HOUR, update_cost
 from labelprop.model.objects import TARGETS_ANNOTATION, Balancers, LoadBalancer, Node, Service
 from labelprop.model.plan import Prompt
 from labelprop.model.problems import Problem, Reason
@@ -54,10 +51,14 @@ class Verdict:
     confirmed: bool = False
 
 
-def prompts_in_last_hour(services: Iterable[Service], now: float) -> int:
-    """As far as the annotations tell. They are all that one `sync` knows of what earlier ones spent."""
-    records = (parse_record(service.prompted, now) for service in services)
-    return sum(min(record.attempt, MOST_ATTEMPTS) for record in records if now - record.time < HOUR)
+def spent_in_last_hour(services: Iterable[Service], now: float) -> int:
+    """On prompts, as far as the annotations tell. They are all that one `sync` knows of the earlier ones."""
+    records = ((service, parse_record(service.prompted, now)) for service in services)
+    return sum(
+        min(record.attempt, MOST_ATTEMPTS) * update_cost(len(service.ports))
+        for service, record in records
+        if now - record.time < HOUR
+    )
 
 
 def judge_all(seen: Snapshot) -> dict[str, Verdict]:
@@ -92,7 +93,9 @@ def judge(service: Service, seen: Snapshot, shared_with: Collection[str]) -> Ver
         return waiting if unsettled_nodes(service, seen) else Verdict(problems=problems, confirmed=True)
     if not is_right and _is_all_on_its_way(difference, service, seen):
         return waiting  # A prompt would only double HCCM's work.
-    if held := _would_lose_the_best(service, expected, balancer, seen):
+    if held := would_delete_what_is_not_ours(service, balancer, seen):
+        return Verdict(problems=(*problems, held))
+    if held := would_lose_every_healthy_target(service, expected, balancer, seen):
         return Verdict(problems=(*problems, held), look_again=now + LOOK_AGAIN)
     if record.digest != current:
         record = Record()
@@ -150,40 +153,6 @@ def _obstacle(
     if not any(node.addresses or not node.is_robot for node in expected):
         return no_targets(service, seen.fleet.servers.values())
     return None
-
-
-def _would_lose_the_best(
-    service: Service, expected: Collection[Node], balancer: LoadBalancer, seen: Snapshot
-) -> Problem | None:
-    """HCCM removes old targets whether or not it can add the new ones. So a healthy one must be sure to follow."""
-    own = (*balancer.targets.values(), *balancer.ips.values())
-    by_selector = (ports for target in balancer.selectors for ports in target.servers.values())
-    if not any(map(is_healthy, own)) or any(map(is_healthy, by_selector)):
-        return None
-    staying = [node for node in expected if own_target(balancer, node) is not None]
-    if any(
-        rank_of(node, balancer, port).is_healthy for port in ports_of(balancer, staying) for node in staying
-    ):
-        return None
-    if any(map(hides_its_target, expected)) and unexplained_ips(balancer, seen.nodes.values()):
-        return None
-    coming = (node for node in expected if own_target(balancer, node) is None)
-    if any(node.ready and not node.departing and _can_be_added(node, seen) for node in coming):
-        return None
-    message = (
-        "we do not prompt HCCM, which would remove its last healthy target: none of the Nodes that it now selects "
-        "is a healthy target, or is sure to become one. Check those Nodes, and that their servers exist."
-    )
-    return Problem(Reason.PROMPT_HELD, message, service=service.name)
-
-
-def _can_be_added(node: Node, seen: Snapshot) -> bool:
-    """HCCM adds no Robot server unless its Robot support is on. Only another such target shows that it is."""
-    if not node.is_robot:
-        return node.server_id in seen.fleet.servers
-    balancers = [b for found in (seen.balancers or Balancers()).by_service.values() for b in found if b.ips]
-    robots = (other for other in seen.nodes.values() if other.is_robot)
-    return any(own_target(balancer, robot) is not None for robot in robots for balancer in balancers)
 
 
 def _robots_moved(service: Service, record: Record, current: str, nodes: Iterable[Node]) -> bool:

@@ -1,14 +1,12 @@
 """Which Nodes HCCM should have in a Service's load balancer, which ones Hetzner shows, and how well those serve."""
 
-import re
+import ipaddress
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from labelprop.model.objects import AUTOSCALER_TAINT, Balancers, Health, LoadBalancer, Node, Service
 from labelprop.model.selector import Selector
-
-_PRIVATE = re.compile(r"10\.|192\.168\.|172\.(1[6-9]|2[0-9]|3[01])\.")
 
 
 def in_rotation(node: Node) -> bool:
@@ -89,8 +87,15 @@ def hides_its_target(node: Node) -> bool:
     if not node.is_robot:
         return False
     shows_ipv6 = any(":" in address for address in node.addresses)
-    shows_public_ipv4 = any(":" not in address and not _PRIVATE.match(address) for address in node.addresses)
+    shows_public_ipv4 = any(map(_is_public_ipv4, node.addresses))
     return not node.addresses or (shows_ipv6 and not shows_public_ipv4)
+
+
+def _is_public_ipv4(address: str) -> bool:
+    try:
+        return ipaddress.IPv4Address(address).is_global
+    except ValueError:
+        return False
 
 
 def unexplained_ips(balancer: LoadBalancer, nodes: Iterable[Node]) -> set[str]:

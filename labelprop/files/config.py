@@ -235,7 +235,7 @@ class _Policy(_Section):
 
 
 class _LoadBalancers(_Section):
-    enabled: Flag = Field(False, description="whether load balancers' targets follow label changes")
+    enabled: Flag = Field(True, description="whether load balancers' targets follow label changes")
     drain_cordoned: Flag = Field(False, description="whether cordoned and departing Nodes leave the rotation")
 
 

@@ -55,6 +55,7 @@ _NUMBERS = (
     "start",
     "maxSkew",
     "minDomains",
+    "port",
     "hostPort",
     "containerPort",
 )

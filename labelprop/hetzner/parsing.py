@@ -75,6 +75,7 @@ def parse_balancer(raw: object) -> LoadBalancer:
             )
             for target in targets["label_selector"]
         ),
+        ports=frozenset(field(port, "listen_port", int) for port in field(raw, "services", list, [])),
     )
 
 

@@ -83,6 +83,7 @@ def parse_service(raw: object) -> Service | None:
         selector_fault=fault,
         balancer_name=field(annotations, _HCCM + "name", str, ("a" + uid.replace("-", ""))[:32]),
         provisioned=bool(field(field(raw, "status", dict, {}), "loadBalancer", dict, {}).get("ingress")),
+        ports=frozenset(field(port, "port", int, 0) for port in field(spec, "ports", list, [])),
         prompted=annotations.get(TARGETS_ANNOTATION),
         created=parse_time(field(metadata, "creationTimestamp", str, "")),
         uid=uid,

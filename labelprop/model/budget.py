@@ -60,8 +60,6 @@ POLL_SHARE = 1 / 6
 """The most that those polls take: 120 requests an hour by default."""
 JOIN_SHARE = 0.1
 """Kept for joining Nodes, whatever else wants it."""
-PROMPT_COST = 8
-"""What HCCM was measured to spend on one update of a Service, when Hetzner's actions take a while."""
 
 
 class Purpose(StrEnum):
@@ -130,3 +128,8 @@ class Budget:
         """How many requests an hour may have gone to other work than full passes, for this purpose to get one."""
         left = self.hourly - min(pace.hourly, self.hourly * PASS_SHARE)
         return left - self.hourly * JOIN_SHARE * _LEAVES_FOR_JOINS[purpose]
+
+
+def update_cost(ports: int, target_changes: int = 1) -> int:
+    """What HCCM was measured to spend on one update of a Service, when Hetzner's actions take a while."""
+    return 2 + 3 * (max(ports, 1) + target_changes)

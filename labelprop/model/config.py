@@ -22,7 +22,7 @@ class Config:
     server_selector: Selector = field(default_factory=Selector)
     budget: float = 0.2
     """Our share of the project's hourly request limit."""
-    follow_targets: bool = False
+    follow_targets: bool = True
     drain_cordoned: bool = False
     groups: tuple[Group, ...] = ()
     facts: Mapping[str, str] = field(default_factory=dict)

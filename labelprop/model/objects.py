@@ -142,6 +142,7 @@ class Service:
     provisioned: bool = True
     prompted: str | None = None
     """The targets annotation, unparsed."""
+    ports: frozenset[int] = frozenset()
     created: float = 0
     uid: str = ""
     version: str = field(default="", compare=False)
@@ -169,6 +170,7 @@ class LoadBalancer:
     ips: Mapping[str, Health] = field(default_factory=dict)
     """Its IP targets: Robot servers, and any that were added by hand."""
     selectors: tuple[SelectorTarget, ...] = ()
+    ports: frozenset[int] = frozenset()
 
     @property
     def selected(self) -> frozenset[int]:

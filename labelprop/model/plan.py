@@ -6,6 +6,7 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
+from labelprop.model.budget import update_cost
 from labelprop.model.keys import EXCLUDE, NO_EXECUTE, Key, excludes
 from labelprop.model.memory import Latch
 from labelprop.model.objects import Node, Server, Service, Taint
@@ -183,6 +184,12 @@ class Prompt:
     applied: bool = False
     missing_ips: frozenset[str] = frozenset()
     extra_ips: frozenset[str] = frozenset()
+
+    @property
+    def cost(self) -> int:
+        """In Hetzner requests, which HCCM makes."""
+        changes = sum(map(len, (self.missing, self.extra, self.missing_ips, self.extra_ips)))
+        return update_cost(len(self.service.ports), changes)
 
     def __str__(self) -> str:
         add = len(self.missing | self.missing_ips)

@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from labelprop.balancers.prompts import Verdict, judge_all, pending, postponed, prompts_in_last_hour
+from labelprop.balancers.prompts import Verdict, judge_all, pending, postponed, spent_in_last_hour
 from labelprop.balancers.targets import expected_targets, is_expected
-from labelprop.model.budget import PROMPT_COST, Purpose
+from labelprop.model.budget import Purpose
 from labelprop.model.plan import Plan, Prompt
 from labelprop.model.problems import ApiFailure, Problem, Reason
 from labelprop.planning.snapshot import Snapshot
@@ -105,8 +105,8 @@ def _send(world: World, verdict: Verdict, prompt: Prompt, seen: Snapshot) -> Ver
         return postponed(verdict, problem, seen.now + seconds)
 
     # A CronJob knows only from the Services' annotations what its earlier runs have spent.
-    earlier = 0 if world.spending.lasts else PROMPT_COST * prompts_in_last_hour(seen.services, seen.now)
-    if world.spending.refusal(Purpose.SPARE, earlier + PROMPT_COST, seen.config):
+    earlier = 0 if world.spending.lasts else spent_in_last_hour(seen.services, seen.now)
+    if world.spending.refusal(Purpose.SPARE, earlier + prompt.cost, seen.config):
         message = (
             "its targets need an update, which must wait for our share of the request limit (hetzner.budget)."
         )
@@ -122,7 +122,7 @@ def _send(world: World, verdict: Verdict, prompt: Prompt, seen: Snapshot) -> Ver
             return put_off(1, pending(service))
         return put_off(_RETRY, Problem(Reason.WRITE_FAILED, str(failure), service=service.name))
     prompt = replace(prompt, service=service, applied=True)
-    world.spending.charge(Purpose.SPARE, PROMPT_COST)
+    world.spending.charge(Purpose.SPARE, prompt.cost)
     world.on_write(prompt)
     return replace(verdict, prompt=prompt, problems=(*verdict.problems, pending(service)))
 

@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
 
+from labelprop.balancers.guards import prompt_command
 from labelprop.balancers.targets import health, is_expected
 from labelprop.model import kops
 from labelprop.model.approvals import Approval, day_of
-from labelprop.model.objects import TARGETS_ANNOTATION, Balancers, Service
+from labelprop.model.objects import Balancers, Service
 from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.problems import Problem, with_ways_out
 from labelprop.planning.snapshot import Snapshot
@@ -98,10 +99,8 @@ def awaiting_targets(services: Sequence[Service], plan: Plan, seen: Snapshot) ->
 
 
 def how_to_prompt(service: Service, seen: Snapshot) -> str:
-    namespace, _, name = service.name.partition("/")
-    command = seen.installation.kubectl("annotate", "--overwrite", "-n", namespace, "service", name)
     why = "does not notice label changes" if service.selector.requirements else "has missed a Node"
     return (
         f"HCCM {why}. To make it add the new targets of {service.name}, set "
-        f"loadBalancers.enabled, or run `{command} {TARGETS_ANNOTATION}={int(seen.now)}`."
+        f"loadBalancers.enabled, or run `{prompt_command(service, seen)}`."
     )

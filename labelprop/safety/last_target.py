@@ -1,15 +1,15 @@
 """The last target stays: no change of ours may leave a load balancer without a node that serves."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
 from labelprop.balancers.compare import still_selected, still_targeted
 from labelprop.balancers.landing import unsettled_nodes
-from labelprop.balancers.targets import expected_targets, ports_of, rank_of
+from labelprop.balancers.targets import expected_targets, health, ports_of, rank_of
 from labelprop.model.keys import EXCLUDE
-from labelprop.model.objects import Balancers, Node, Service
+from labelprop.model.objects import Balancers, LoadBalancer, Node, Service
 from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.problems import Problem, Reason
 from labelprop.model.selector import Selector
@@ -198,7 +198,13 @@ def _last_healthy(node: Node, services: Sequence[Service], plan: Plan, seen: Sna
                     and rank_of(node, balancer, port).is_healthy
                     and ports_of(balancer, staying) != [None]
                 ):
-                    yield (
-                        f"Without it there would be no healthy target on port {port}. Under externalTrafficPolicy: "
-                        "Local, move one of the Service's pods to another Node first."
-                    )
+                    advice = _advice(balancer, staying, port)
+                    yield f"Without it there would be no healthy target on port {port}. {advice}"
+
+
+def _advice(balancer: LoadBalancer, staying: Iterable[Node], port: int | None) -> str:
+    if unchecked := [
+        node.name for node in staying if (health(balancer, node) or {}).get(port or 0) == "unknown"
+    ]:
+        return f"Hetzner has not checked the health of {some(unchecked)} yet. Wait a moment, and try again."
+    return "Under externalTrafficPolicy: Local, move one of the Service's pods to another Node first."

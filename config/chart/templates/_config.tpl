@@ -20,10 +20,10 @@
 {{- toJson $settings }}
 {{- end }}
 
-{{/* Not empty when the config follows load balancers, which takes one more right. */}}
+{{/* Not empty unless the config turns off following load balancers, which takes one more right. */}}
 {{- define "labelprop.follows" -}}
 {{- $settings := include "labelprop.settings" . | fromJson }}
-{{- if ($settings.loadBalancers).enabled | toString | regexMatch "(?i)^(true|yes|on|t|y|1)$" }}yes{{ end }}
+{{- if not (($settings.loadBalancers).enabled | toString | regexMatch "(?i)^(false|no|off|f|n|0)$") }}yes{{ end }}
 {{- end }}
 
 {{/* Not empty unless the config says that no pod is to be read. */}}

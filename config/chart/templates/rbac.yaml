@@ -8,7 +8,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, {{ if $controller }}watch, {{ end }}patch]
-  # Reading is for the last-target rule. Patching is needed under loadBalancers.enabled alone.
+  # Reading is for the last-target rule. Patching asks HCCM for an update, unless loadBalancers.enabled is false.
   - apiGroups: [""]
     resources: [services]
     verbs: [list{{ if $controller }}, watch{{ end }}{{ if include "labelprop.follows" . }}, patch{{ end }}]

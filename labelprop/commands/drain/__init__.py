@@ -203,10 +203,12 @@ def _wait(
     """What is still wrong when the waiting ends, and the prompts that it took."""
     problems: list[Problem] = []
     prompts: tuple[Prompt, ...] = ()
+    held: list[Problem] = []
     balancers = Balancers()
     try:
         for look, seen in looks_until(world, seen, timeout):  # noqa: B020
             prompts += look.prompts
+            held = [problem for problem in look.problems if problem.reason is Reason.PROMPT_HELD]
             balancers = seen.balancers or Balancers()
             if balancers.failure:
                 problems = [Problem(Reason.HETZNER_FAILED, balancers.failure)]
@@ -221,6 +223,8 @@ def _wait(
                 break
     except ApiFailure as failure:
         problems = [Problem(Reason.KUBERNETES_FAILED, str(failure))]
+    if problems:
+        problems += held
     if problems and world.stop.is_set():
         problems.append(INTERRUPTED)
     if draining:
