@@ -6,15 +6,15 @@ from tests.packaging.conftest import Installed
 from tests.testbed.chart import MODES, render
 from tests.testbed.kube import GATE, RBAC
 from tests.testbed.waiting import until
+from tests.testbed.workloads import WORKLOAD_READS
 
+NOT_FOLLOWING = "loadBalancers: {enabled: false}"
 SYNC_RIGHTS = {
     "nodes": "get list patch",
-    "services": "list",
+    "services": "list patch",
     "events": "create patch",
-    "pods": "list",
-    "daemonsets": "list",
-    "persistentvolumes": "list",
     "configmaps": "get",
+    **dict.fromkeys(WORKLOAD_READS, "list"),
 }
 
 
@@ -47,7 +47,12 @@ def test_a_healthy_set_up_passes_with_one_line_a_check_and_no_writes(bed):
         (lambda bed: bed.add("b", {"lp/x": "", "lp/y": ""}), "server labels", "fail", "shows 1 more"),
         (lambda bed: bed.add("b", taints=[GATE]), "gate", "warn", "b still gated"),
         (lambda bed: bed.kube.annotate("a", {"labelprop/paused": "true"}), "paused", "warn", "a left alone"),
-        (lambda bed: bed.kube.add_service("web", "!x"), "load balancers", "fail", "loadBalancers.enabled"),
+        (
+            lambda bed: (bed.configure(NOT_FOLLOWING), bed.kube.add_service("web", "!x")),
+            "load balancers",
+            "fail",
+            "loadBalancers.enabled",
+        ),
         (lambda bed: bed.kube.add_service("web", "a b"), "selectors", "fail", "default/web"),
         (
             lambda bed: bed.environment.update(KUBECONFIG=bed.kube.grant(**SYNC_RIGHTS)),
@@ -67,10 +72,12 @@ def test_each_fault_shows_with_its_fix(bed, arrange, name, outcome, words):
 
 def test_rights_depend_on_the_config(bed):
     bed.add("a")
-    bed.configure("loadBalancers: {enabled: true}")
-    result = bed.run("doctor", KUBECONFIG=bed.kube.grant(**SYNC_RIGHTS))
+    kubeconfig = bed.kube.grant(**SYNC_RIGHTS | {"services": "list"})
+    result = bed.run("doctor", KUBECONFIG=kubeconfig)
     [failure] = [line for line in result.out.splitlines() if line.startswith("fail")]
     assert "may not patch services" in failure
+    bed.configure(NOT_FOLLOWING)
+    assert bed.run("doctor", KUBECONFIG=kubeconfig).code == 0
 
 
 def about_the_account(result):
@@ -81,7 +88,7 @@ def about_the_account(result):
 @pytest.mark.parametrize(
     ("resource", "words"),
     [
-        ("pods", "may not list pods, persistentvolumes, so changes"),
+        ("pods", "may not list pods, persistentvolumes, namespaces, so changes"),
         ("events", "may not create, patch events"),
     ],
 )
@@ -101,8 +108,8 @@ def test_a_right_that_only_the_installed_account_lacks_is_a_failure(bed, mode, r
 
 def test_the_account_is_checked_against_the_installed_config_and_not_a_proposed_one(bed):
     bed.add("a")
-    Installed(bed, render(config={"policy": {"workloads": "ignore"}}))
-    bed.configure("loadBalancers: {enabled: true}")
+    Installed(bed, render(config={"policy": {"workloads": "ignore"}, "loadBalancers": {"enabled": False}}))
+    bed.configure("{}")
     [check] = about_the_account(bed.run("doctor", "-o", "json"))
     assert check["result"] == "ok"
 

@@ -167,23 +167,28 @@ def test_without_the_config_nothing_is_written_under_a_prefix_that_the_cluster_d
 
 
 def test_the_brake_refuses_a_large_removal_and_force_exempts_only_the_commands_own(bed, edit):
+    """The key that it is told to remove is not counted, but what a group gave for that key is."""
+    bed.configure(
+        "groups: {a: {selector: lp.a, labels: {disk: ssd}}, c: {selector: lp.c, labels: {rack: r1}}}\n"
+        "policy: {workloads: warn}"
+    )
     servers = bed.fleet(7, {"lp.a": "1", "lp.b": "1", "lp.c": "1"})
     bed.sync()
-    assert "add `--approve a-`" in edit("label --all a-", code=1).err
+    assert "add `--approve disk-`" in edit("label --all a-", code=1).err
     assert wrote_nothing(bed)
     edit("label --all a- --force")
-    assert bed.kube.having("a") == []
+    assert bed.kube.having("a") == bed.kube.having("disk") == []
 
     for server in servers:
         del server.labels["lp.b"]
     # With one server in view, the wipe would pass for one Node's edit.
     assert "left for the next pass" in edit("label node-0000 d=1").err
-    assert bed.sync(code=1).reasons == ["Braked"]
-    edit("label node-0000 d=2")
+    assert bed.sync(code=1).reasons == ["Braked", "GroupUnused"]
+    edit("label node-0000 e=2")
     assert "held earlier are still pending" in edit("label node-0000 c-", code=1).err
     edit("label node-0000 c- --force")
-    assert bed.kube.labels("node-0000") == {"b": "1", "d": "2"}
-    assert (bed.sync(code=1).reasons, len(bed.kube.having("b"))) == (["Braked"], 7)
+    assert bed.kube.labels("node-0000") == {"b": "1", "d": "1", "e": "2"}
+    assert (bed.sync(code=1).reasons, len(bed.kube.having("b"))) == (["Braked", "GroupUnused"], 7)
 
 
 def test_what_follows_from_an_edit_through_a_selector_is_part_of_it(bed, edit):
@@ -197,8 +202,7 @@ def test_what_follows_from_an_edit_through_a_selector_is_part_of_it(bed, edit):
     assert bed.kube.labels("n") == {"pool": "web"}
 
 
-def test_a_swap_of_targets_keeps_the_last_one_and_costs_five_requests_a_step(bed, edit):
-    bed.configure("loadBalancers: {enabled: true}")
+def test_a_swap_of_targets_keeps_the_last_one_and_costs_six_requests_a_step(bed, edit):
     bed.add("old", {"lp.edge": "true"})
     bed.add("new")
     for number in range(200):
@@ -216,7 +220,7 @@ def test_a_swap_of_targets_keeps_the_last_one_and_costs_five_requests_a_step(bed
         "label old edge-": ["new"],
     }.items():
         edit(command)
-        assert len(bed.hetzner.requests) <= 5
+        assert len(bed.hetzner.requests) <= 6
         until(lambda targets=targets: sorted(hccm.targets("web")) == targets)
 
 

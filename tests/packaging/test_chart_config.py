@@ -13,7 +13,7 @@ from tests.testbed.chart import CHART, CONFIG, by_kind, helm, pod_of, render
 
 SAMPLE = (CONFIG / "labelprop.yaml").read_text()
 # The sample with its examples switched on.
-FULL = re.sub(r"(?m)^#(?=  )|(?<=:) \{\}$", "", SAMPLE).replace("enabled: false", "enabled: true")
+FULL = re.sub(r"(?m)^#(?=  )|(?<=:) \{\}$", "", SAMPLE)
 TAGS = "node.longhorn.io/default-node-tags"
 
 
