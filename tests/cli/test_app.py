@@ -61,7 +61,7 @@ def test_the_demo_tells_its_story_in_one_screen():
     )
     assert "No changes" in second
     assert "1 of 3 nodes changed: 1 removed.\nweb-1 keeps set-by=hand, team=payments." in third
-    assert "DaemonSet pci/agent   1 pod is deleted now" in result.out.partition("\n4. ")[2]
+    assert "DaemonSet pci/agent   1 pod would be deleted" in result.out.partition("\n4. ")[2]
     assert len(result.out.splitlines()) <= 36
 
 

@@ -48,7 +48,8 @@ def test_every_spelling_arrives_and_leaves_again(bed):
     assert bed.kube.taints("a") == taints
 
     server.labels = {}
-    bed.sync()
+    assert bed.sync(code=1).reasons == ["Braked"]
+    bed.sync("--force")
     assert (bed.kube.labels("a"), bed.kube.taints("a")) == ({"mine": "1"}, ["theirs:NoSchedule"])
     assert bed.kube.annotations("a") == {}
 
@@ -356,14 +357,14 @@ def test_a_paused_node_is_left_alone_and_shown(bed, value):
     ],
 )
 def test_the_brake_holds_removals_past_the_limit_and_nothing_else(bed, limit, size, wiped, held):
-    bed.configure(f"policy: {{maxDisrupted: {limit}}}")
+    bed.configure(f"policy: {{maxDisrupted: {limit}, workloads: warn}}")
     servers = bed.fleet(size, {"lp.team": "x", "lp/exclude-lb": "true"})
     bed.sync()
     for server in servers[:wiped]:
         server.labels = {"lp.new": "1"}
     assert bed.sync(code=int(held)).reasons == ["Braked"] * held
-    assert len(bed.kube.having("team")) == (size if held else size - wiped)
-    assert (len(bed.kube.having("new")), len(bed.kube.having(EXCLUDE))) == (wiped, size - wiped)
+    kept = size if held else size - wiped
+    assert [len(bed.kube.having(key)) for key in ("team", EXCLUDE, "new")] == [kept, kept, wiped]
     bed.sync("--force")
     assert len(bed.kube.having("team")) == size - wiped
 

@@ -13,7 +13,7 @@ from tests.testbed.waiting import until
 def pair(bed, start):
     """The leader uses the read-only token, and the standby the other, so that Hetzner can tell them apart."""
     bed.fleet(2, {"lp.team": "x"})
-    leader = start("policy: {maxDisrupted: 1}", "--leader-elect", fast=True)
+    leader = start("policy: {maxDisrupted: 1, workloads: warn}", "--leader-elect", fast=True)
     standby = bed.controller("--leader-elect", HCLOUD_TOKEN=bed.hetzner.token)
     until(lambda: standby.status("/readyz") == 200)
     return leader, standby

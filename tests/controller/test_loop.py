@@ -198,10 +198,11 @@ def test_an_edited_annotation_makes_no_label(bed, start):
 
 def test_removals_from_nodes_that_are_gone_no_longer_count(bed, start):
     first, second = bed.fleet(2, {"lp.team": "x"})
-    start("policy: {maxDisrupted: 1}", fast=True)
+    replica = start("policy: {maxDisrupted: 1}", fast=True)
     first.labels = {}
     until(lambda: bed.kube.having("team") == [second.name])
     bed.kube.delete_node(first.name)
+    replica.passes(2)  # A removal that it sees before the deletion would trip the brake, which then stays.
     second.labels = {}
     assert until(lambda: bed.kube.having("team") == [], timeout=10)
 

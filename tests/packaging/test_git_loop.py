@@ -16,8 +16,9 @@ from tests.testbed.workloads import Workloads, pod_spec, template
 
 
 def config(label, approval="", annotations="{}"):
+    """The group is renamed with its label, so the brake sees the old one emptied."""
     group = f"{{names: ['*'], labels: {{{label}: web}}, annotations: {annotations}}}"
-    return f"groups:\n  web: {group}\npolicy:\n  workloads: hold\n  maxDisrupted: 1\n  {approval}\n"
+    return f"groups:\n  {label}: {group}\npolicy:\n  workloads: hold\n  maxDisrupted: 1\n  {approval}\n"
 
 
 def printed_approval(text):

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.testbed.chart import MODES, by_kind, pod_of, render
-from tests.testbed.workloads import Workloads
+from tests.testbed.workloads import WORKLOAD_READS, Workloads
 
 HOLD = {"policy": {"workloads": "hold", "noExecute": True}}
 
@@ -17,7 +17,7 @@ HOLD = {"policy": {"workloads": "hold", "noExecute": True}}
 def test_the_right_to_read_pods_follows_the_config(mode, granted):
     rules = by_kind(render(config={"policy": {"workloads": mode}} if mode else {}))["ClusterRole"]["rules"]
     rights = {(resource, verb) for rule in rules for resource in rule["resources"] for verb in rule["verbs"]}
-    reads = {(resource, "list") for resource in ("pods", "daemonsets", "persistentvolumes")}
+    reads = {(resource, "list") for resource in WORKLOAD_READS}
     assert {right for right in rights if right[0] in dict(reads)} == (reads if granted else set())
 
 

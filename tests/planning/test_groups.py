@@ -220,7 +220,7 @@ def test_the_strongest_source_wins(bed, configure):
 
 def test_falling_back_to_a_weaker_source_counts_as_a_removal(bed, configure):
     servers = bed.fleet(2, EVERY_LABEL)
-    configure(**EVERY_SOURCE, policy={"maxDisrupted": 1})
+    configure(**EVERY_SOURCE, policy={"maxDisrupted": 1, "workloads": "warn"})
     bed.sync()
     for server in servers:
         del server.labels["lp.zone"]

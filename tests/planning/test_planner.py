@@ -71,7 +71,9 @@ def test_a_second_pass_plans_nothing_and_only_our_own_is_removed(node, history):
         seen = observed([node], [labels])
         owned, before = readable_claims(node.owned), node
         seen = after(seen, plan_under(seen, config))
-        assert [c for c in plan_under(seen, config).all_changes() if c.held != "GateHeld"] == []
+        assert [
+            c for c in plan_under(seen, config).all_changes() if c.held not in ("GateHeld", "Braked")
+        ] == []
 
         node = seen.nodes["n0"]
         had = [*map(Key, before.labels), *(taint.key for taint in before.taints if taint.key.name != GATE)]

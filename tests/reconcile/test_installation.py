@@ -12,11 +12,11 @@ def copy_to(key):
     return f"copy: {{pool: {key}}}\n"
 
 
-def remove_a_label(bed, *args, **environment):
-    """A removal is the simplest thing that has to be remembered."""
-    server = bed.add("a", {"lp.team": "x", "pool": "web"})
+def remove_labels(bed, *args, **environment):
+    """The loss of two labels is the simplest thing that has to be remembered."""
+    server = bed.add("a", {"lp.team": "x", "lp.rack": "r1", "pool": "web"})
     bed.sync(*args, **environment)
-    del server.labels["lp.team"]
+    server.labels = {"pool": "web"}
     return bed.sync(*args, **environment)
 
 
@@ -36,7 +36,7 @@ def remembering(bed):
 def test_the_installations_config_and_memory_are_used(bed, installed, args, environment, found):
     for namespace in installed:
         bed.install(copy_to(namespace), namespace=namespace, name=f"labels-{namespace}")
-    result = remove_a_label(bed, *args, **environment)
+    result = remove_labels(bed, *args, **environment)
     assert (bed.kube.labels("a"), remembering(bed)) == ({found: "web"}, [found])
     assert f"labels-{found}" in result.err
 
@@ -61,7 +61,7 @@ def test_with_no_binding_it_is_kube_system_whatever_a_tenant_has_created(bed):
     for namespace in ("one", "kube-system"):
         config = {"metadata": metadata, "data": {"labelprop.yaml": copy_to(namespace)}}
         bed.create(f"/api/v1/namespaces/{namespace}/configmaps", config)
-    remove_a_label(bed)
+    remove_labels(bed)
     assert (bed.kube.labels("a"), remembering(bed)) == ({"kube-system": "web"}, ["kube-system"])
 
 
@@ -94,7 +94,7 @@ def test_previews_and_additions_leave_the_memory_alone_and_release_removes_it(be
 
 def test_doctor_names_the_namespace_the_config_and_the_memory(bed):
     bed.install("{}", namespace="ops-tools", name="our-labels")
-    remove_a_label(bed)
+    remove_labels(bed)
     result = bed.run("doctor")
     assert result.code == 0
     assert [word for word in ("ops-tools", "our-labels", "labelprop-state") if word not in result.out] == []

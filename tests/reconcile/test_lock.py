@@ -9,7 +9,7 @@ from labelprop.reconcile import world
 from tests.testbed.kube import EXCLUDE, GATE, LEASES
 from tests.testbed.waiting import until
 from tests.testbed.webhook import hang
-from tests.testbed.workloads import Workloads
+from tests.testbed.workloads import WORKLOAD_READS, Workloads
 
 TEAM = {"lp.team": "x"}
 LEASE = f"{LEASES}/labelprop-state"
@@ -46,7 +46,7 @@ def test_without_the_right_to_the_lease_only_joins_and_repairs_are_written(bed, 
     bed.add("joins", TEAM, taints=[GATE])
     bed.kube.label(held[1].name, {"team": None})
     held[2].labels["lp.new"] = "1"
-    reads = dict.fromkeys(["services", "pods", "daemonsets"], "list")
+    reads = dict.fromkeys(["services", *WORKLOAD_READS], "list")
     result = bed.sync(code=1, KUBECONFIG=bed.kube.grant(nodes="*", events="*", leases=rights, **reads))
     assert f"may not {lacks} leases" in result.err
     assert list(bed.kube.all_labels().values()) == [{"team": "x"}] * 4

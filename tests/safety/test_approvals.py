@@ -29,10 +29,12 @@ def test_a_hold_prints_the_approval_that_releases_it(bed, before, after, groups,
     def configure(group, more=""):
         bed.configure(f"groups: {{all: {{names: [a], {group}}}}}\n{STRICT}{more}")
 
-    server = bed.add("a", before | {"lp.kept": "1"})
+    # A Node that has nothing of ours is joining, and a removal is counted only if its source gives no more.
+    kept = {} if before else {"lp.kept": "1"}
+    server = bed.add("a", before | kept)
     configure(groups[0])
     bed.sync()
-    server.labels = after | {"lp.kept": "1"}
+    server.labels = after | kept
     configure(groups[1])
     message = bed.sync(code=1).err
     assert f"`labelprop sync --approve {approval}`" in message
@@ -70,7 +72,7 @@ def test_an_approval_passes_neither_the_last_target_nor_a_protected_key(bed):
 
 def test_a_controller_does_not_count_what_it_saw_approved(bed):
     bed.hetzner.set_limit(3_600_000)
-    bed.configure("schedule: {interval: 200ms}\npolicy: {maxDisrupted: 2}")
+    bed.configure("schedule: {interval: 200ms}\npolicy: {maxDisrupted: 2, workloads: warn}")
     servers = bed.fleet(4, {"lp.team": "x", "lp.rack": "r1"})
     replica = bed.controller().started()
     with bed.hetzner.lock:

@@ -12,6 +12,7 @@ from tests.testbed.waiting import until
 
 TEAM = {"lp.team": "x"}
 COPY_AND_CORDON = "copy: {pool: example.com/pool}\nloadBalancers: {drainCordoned: true}\n"
+EVERY_REMOVAL_COUNTS = "policy: {workloads: warn}\n"
 
 
 def wipe(servers):
@@ -153,9 +154,9 @@ def test_force_releases_the_latch_but_a_preview_of_it_does_not(bed, servers):
 def test_force_with_no_config_removes_only_what_was_held(bed, installed):
     servers = bed.fleet(7, TEAM | {"pool": "web"})
     bed.kube.patch(servers[6].name, spec={"unschedulable": True})
-    config = bed.file("config.yaml", COPY_AND_CORDON)
+    config = bed.file("config.yaml", COPY_AND_CORDON + EVERY_REMOVAL_COUNTS)
     if installed:
-        bed.install(COPY_AND_CORDON)
+        bed.install(COPY_AND_CORDON + EVERY_REMOVAL_COUNTS)
     bed.sync("--config", config)
     for server in servers[:6]:
         del server.labels["lp.team"]

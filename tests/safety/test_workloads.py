@@ -9,7 +9,7 @@ import pytest
 
 from tests.testbed.kube import EXCLUDE, GATE
 from tests.testbed.waiting import until
-from tests.testbed.workloads import Workloads, pod_spec
+from tests.testbed.workloads import WORKLOAD_READS, Workloads, pod_spec
 
 PAYMENTS = {"team": "payments"}
 HOLD = "policy: {workloads: hold, noExecute: true}\n"
@@ -56,9 +56,7 @@ def held(result):
 
 
 def pod_reads(bed):
-    return [
-        request for request in bed.requests() if request[1] in ("pods", "daemonsets", "persistentvolumes")
-    ]
+    return [request for request in bed.requests() if request[1] in WORKLOAD_READS and request[0] == "list"]
 
 
 def follow_advice(bed, result):
@@ -234,10 +232,11 @@ def test_a_pod_that_is_not_on_the_changed_nodes_still_holds(bed, shop, pool, nod
 @pytest.mark.parametrize(
     ("taint", "code"),
     [
-        ("node.kubernetes.io/unschedulable:NoSchedule", 0),
-        ("node.kubernetes.io/disk-pressure:NoSchedule", 0),
+        ("node.kubernetes.io/unschedulable:NoSchedule", 1),
+        ("node.kubernetes.io/disk-pressure:NoSchedule", 1),
         ("ToBeDeletedByClusterAutoscaler=1:NoSchedule", 1),
         ("theirs:NoSchedule", 1),
+        ("theirs:PreferNoSchedule", 0),
     ],
 )
 def test_which_taints_make_the_last_node_no_refuge(bed, shop, pool, taint, code):
@@ -434,7 +433,7 @@ def test_an_offline_plan_has_the_same_impact_and_says_what_its_file_lacks(bed, s
             "plan", "-o", "json", "--servers", bed.file("servers", json.dumps(servers)), "--nodes", nodes
         )
 
-    whole = offline("nodes,pods,daemonsets,pv")
+    whole = offline(",".join(["nodes", *WORKLOAD_READS]))
     assert len(whole.json["impact"]) == 2
     assert whole.json["impact"] == bed.run("plan", "-o", "json").json["impact"]
     assert whole.reasons == ["HarmsWorkload"]

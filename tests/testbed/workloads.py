@@ -8,6 +8,18 @@ VOLUMES = "/api/v1/persistentvolumes"
 RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
+WORKLOAD_READS = (
+    "pods",
+    "deployments",
+    "statefulsets",
+    "daemonsets",
+    "cronjobs",
+    "persistentvolumes",
+    "runtimeclasses",
+    "namespaces",
+)
+"""The resources that the workload rule lists."""
+
 
 def pod_spec(selector=None, affinity=None, tolerations=(), spread=(), claim=None, **more):
     """`affinity` is a list of terms, each a list of (key, operator, *values)."""
