@@ -10,7 +10,13 @@ from labelprop.model.problems import WAY_OUT, Problem, Reason, Severity, with_wa
 from labelprop.model.text import some
 
 _MOST_REPEATS = 5
-_FOLDED = (Reason.WRITE_FAILED, Reason.NO_CONFIG, Reason.AFFECTS_WORKLOAD, Reason.OVERRIDDEN)
+_FOLDED = (
+    Reason.WRITE_FAILED,
+    Reason.NO_CONFIG,
+    Reason.AFFECTS_WORKLOAD,
+    Reason.OVERRIDDEN,
+    Reason.LAST_TARGET,
+)
 _LEVELS = {Severity.NOTICE: "INFO", Severity.WARNING: "WARNING", Severity.ERROR: "ERROR"}
 
 Progress = Callable[[str, int, int], None]
@@ -42,12 +48,17 @@ def folded(problems: Iterable[Problem]) -> Iterator[Problem]:
     said: set[str] = set()
     alike = defaultdict(list)
     for problem in problems:
-        alike[problem.message, problem.service].append(problem)
-    for group in alike.values():
+        # The last-target rule gives each Node its own command, after a reason that they may share.
+        shared = (
+            problem.message.split(WAY_OUT)[0] if problem.reason is Reason.LAST_TARGET else problem.message
+        )
+        alike[shared, problem.service].append(problem)
+    for (shared, _), group in alike.items():
         first = group[0]
         if len(group) > (1 if first.reason in _FOLDED else _MOST_REPEATS):
             places = [f"{p.node} (server {p.server_id})" if p.server_id else p.node for p in group]
-            group = [Problem(first.reason, f"{some(places, 3)}: {first.message}", first.subject)]
+            own = "".join(dict.fromkeys(p.message.removeprefix(shared) for p in group[:3]))
+            group = [Problem(first.reason, f"{some(places, 3)}: {shared}{own}", first.subject)]
         for problem in group:
             what, *ways = problem.message.split(WAY_OUT)
             yield replace(problem, message=with_ways_out(what, *(way for way in ways if way not in said)))

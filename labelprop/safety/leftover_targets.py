@@ -18,7 +18,7 @@ from labelprop.balancers.targets import (
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Balancers, LoadBalancer, Service
 from labelprop.model.plan import Change, NodePlan, Plan
-from labelprop.model.problems import Problem, Reason
+from labelprop.model.problems import Problem, Reason, with_ways_out
 from labelprop.model.text import quote, some
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.advice import awaiting_targets, by_hand, how_to_prompt
@@ -111,4 +111,6 @@ def _consequence(at_risk: Sequence[Service], plan: Plan, seen: Snapshot) -> str:
 
 def _hold(node_plan: NodePlan, which: Callable[[Change], bool], message: str, seen: Snapshot) -> NodePlan:
     command = by_hand(node_plan, filter(which, node_plan.writes), seen)
-    return node_plan.hold(Reason.LAST_TARGET, which).report(Reason.LAST_TARGET, f"{message} {command}")
+    return node_plan.hold(Reason.LAST_TARGET, which).report(
+        Reason.LAST_TARGET, with_ways_out(message, command)
+    )
