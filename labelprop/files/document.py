@@ -201,9 +201,9 @@ def checked(
     return GetPydanticSchema(core, None if like else lambda *_: dict(schema))
 
 
-def parsed(parse: Callable[[str], object], **schema: object) -> GetPydanticSchema:
+def parsed(parse: Callable[[str], object], otherwise: str = _ONE_TEXT, **schema: object) -> GetPydanticSchema:
     """Marks a field that is one piece of text, which `parse` turns into its value."""
-    return checked(lambda tree, _: parse(str(_text(tree))), **{"type": "string"} | schema)
+    return checked(lambda tree, _: parse(str(_text(tree, otherwise))), **{"type": "string"} | schema)
 
 
 def choice(*choices: str, subject: str = "this") -> GetPydanticSchema:

@@ -36,6 +36,7 @@ _VALUE_SCHEMA = {
     "type": "string",
     "pattern": "^([A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$",
 }
+_ONE_SELECTOR = "must be a selector in one line, such as kubernetes.io/arch=arm64."
 _NEVER_OUTSIDE = ("selector", "names", "labels", "taints")
 """Without one of these, a group would reach other servers or write other keys. Any other top-level key is ignored."""
 
@@ -76,7 +77,7 @@ def _server_selector(text: str) -> Selector | None:
 
 def _node_selector(text: str) -> Selector:
     if not (selector := parse_selector(text)).requirements:
-        raise BadInput('"nodeSelector" must be a selector in one line, such as kubernetes.io/arch=arm64.')
+        raise BadInput(f'"nodeSelector" {_ONE_SELECTOR}')
     return selector
 
 
@@ -96,7 +97,7 @@ class GroupFields(Model):
     names: ListOf[Annotated[str, parsed(check_name_pattern, minLength=1)]] = Field(
         [], description="glob patterns on server names", examples=['["db-*"]']
     )
-    node_selector: Annotated[Selector | None, parsed(_node_selector)] = Field(
+    node_selector: Annotated[Selector | None, parsed(_node_selector, _ONE_SELECTOR)] = Field(
         None, description="a selector on a Node's protected labels"
     )
     labels: Annotated[dict[Text, Text], _keyed(read_table, additionalProperties=_VALUE_SCHEMA)] = {}
