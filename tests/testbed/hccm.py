@@ -4,7 +4,9 @@ It reconciles a Service when one of its annotations changes, and every Service w
 its exclude label or providerID changed. It ignores other labels, cordons, taints, and the targets themselves.
 It has a worker for each kind of event. Each takes one Service at a time, and removes old targets before it adds new
 ones. The one for Services looks at the Nodes, updates the ports, and only then sets the targets, while the other
-works on. The model also stands in for the health checks: a NotReady Node stays a target, but is unhealthy.
+works on. The one for Nodes can act late too, and skips a Service if the same Nodes are eligible as at its last look.
+Every update deletes the ports, server targets and IP targets that were added by hand.
+The model also stands in for the health checks: a NotReady Node stays a target, but is unhealthy.
 """
 
 import queue
@@ -25,6 +27,13 @@ UID = "hcloud-ccm/service-uid"
 
 def is_excluded(node):
     return node["metadata"].get("labels", {}).get(EXCLUDE, "false") not in FALSE
+
+
+def is_eligible(node):
+    """The service controller's filter, which comes before any node-selector."""
+    taints = [taint["key"] for taint in node["spec"].get("taints", [])]
+    is_leaving = "deletionTimestamp" in node["metadata"] or "ToBeDeletedByClusterAutoscaler" in taints
+    return not (is_excluded(node) or is_leaving)
 
 
 def server_id(node):
@@ -54,13 +63,17 @@ class Hccm:
         self.port_seconds = 0
         self.slow_services = {}  # The same, for single Services.
         self.updating_ports = set()
+        # After a Node event: from its look at the Nodes until it sets one Service's targets.
+        self.node_seconds = 0
+        self.acting_late = set()  # The Services for which that time is running.
+        self.skips = Counter()  # By Service: the Node events that left its eligible Nodes as they were.
         self.losses = defaultdict(
             list
         )  # By Service: its last healthy targets, each time that we removed those.
         self.refused, self.refusals = set(), 0  # Server IDs and IP addresses that Hetzner will not add.
         self.requests = 0
         self.outages = set()  # (Service, Node), for each Node that was down while it was a target.
-        self._node_names = {}
+        self._node_names, self._last_eligible = {}, {}
         self._work = {NODES: queue.SimpleQueue(), SERVICES: queue.SimpleQueue()}
         self._stop, self._listed, self._turn = threading.Event(), set(), threading.Lock()
 
@@ -174,40 +187,39 @@ class Hccm:
                     is_prompted = service["metadata"]["name"] in names
                     if waiting or None in names or is_prompted:
                         with self._turn:
-                            self._reconcile(service, is_prompted)
+                            self._reconcile(service, is_prompted, for_nodes=not (waiting or is_prompted))
                 for done in waiting:
                     done.set()
             except OSError:
+                self._last_eligible.clear()  # So that the retry skips nothing.
                 for name in names:
                     work.put(name)
 
-    def _reconcile(self, service, is_prompted):
+    def _reconcile(self, service, is_prompted, for_nodes):
         metadata, spec = service["metadata"], service["spec"]
         name, annotations = metadata["name"], metadata.get("annotations", {})
         if spec["type"] != "LoadBalancer" or spec.get("loadBalancerClass") or SERVED_BY in annotations:
             return
-        # The API server evaluates the selector, so the model shares no parser with the product.
-        reply = self.kube.send("GET", NODES, labelSelector=annotations.get(SELECTOR, ""))
-        if reply.status_code == 400:
+        eligible = {node["metadata"]["name"]: node for node in self.kube.items(NODES) if is_eligible(node)}
+        look = {(node_name, node["spec"].get("providerID")) for node_name, node in eligible.items()}
+        if for_nodes and self._last_eligible.get(metadata["uid"]) == look:
+            self.skips[name] += 1
             return
-        reply.raise_for_status()
-        wanted = [
-            target_of(node, private=annotations.get(f"{ANNOTATION}use-private-ip") == "true")
-            for node in reply.json()["items"]
-            if not is_excluded(node)
-            and "deletionTimestamp" not in node["metadata"]
-            and all(
-                taint["key"] != "ToBeDeletedByClusterAutoscaler" for taint in node["spec"].get("taints", [])
-            )
-        ]
+        self._last_eligible[metadata["uid"]] = look
+        if (selected := self._selected(eligible, annotations.get(SELECTOR))) is None:
+            return
+        private = annotations.get(f"{ANNOTATION}use-private-ip") == "true"
+        wanted = [target_of(node, private) for node in selected]
         if is_prompted and (seconds := self.slow_services.get(name, self.port_seconds)):
-            self._update_ports(name, seconds)
+            self._take_time(self.updating_ports, name, seconds)
+        elif for_nodes and self.node_seconds:
+            self._take_time(self.acting_late, name, self.node_seconds)
         # Instant actions are one step, so that no client sees a state in between.
         with nullcontext() if self.action_seconds else self.hetzner.lock:
             balancer = self._balancer(metadata)
-            actions = self._remove(name, balancer, wanted) + self._add(name, balancer, wanted)
-            costly = (actions and self.action_seconds) or len(spec["ports"]) >= 5
-            cost = 8 if costly or balancer.labels.get(UID) != metadata["uid"] else 4  # As measured.
+            balancer.ports = tuple(port["port"] for port in spec["ports"])
+            changes = self._remove(name, balancer, wanted) + self._add(name, balancer, wanted)
+            cost = 2 + 3 * (len(balancer.ports) + changes)  # As measured, with actions that take a while.
             self.hetzner.spend(cost)
             self.requests += cost
         if not service["status"]["loadBalancer"]:
@@ -215,15 +227,27 @@ class Hccm:
         self.balancers[name] = balancer
         self.reconciles[name] += 1
 
-    def _update_ports(self, service, seconds):
-        self.updating_ports.add(service)
+    def _selected(self, nodes, selector):
+        """None if it does not parse. The API server evaluates it, so the model shares no parser with the product."""
+        if not selector:
+            return list(nodes.values())
+        reply = self.kube.send("GET", NODES, labelSelector=selector)
+        if reply.status_code == 400:
+            return None
+        reply.raise_for_status()
+        names = {node["metadata"]["name"] for node in reply.json()["items"]}
+        return [node for name, node in nodes.items() if name in names]
+
+    def _take_time(self, busy, service, seconds):
+        """The other worker goes on meanwhile."""
+        busy.add(service)
         self._turn.release()
         self._stop.wait(seconds)
         self._turn.acquire()
-        self.updating_ports.discard(service)
+        busy.discard(service)
 
     def _healthy(self, balancer):
-        return self.hetzner.reached_by(balancer) - self.hetzner.down - balancer.unhealthy
+        return self.hetzner.reached_by(balancer) - self.hetzner.down - balancer.unhealthy - balancer.unchecked
 
     def _remove(self, service, balancer, wanted):
         """IP targets that were added by hand go too. Label-selector targets stay."""

@@ -74,6 +74,10 @@ class Balancer:
     max_targets: int = 25
     unhealthy: set = field(default_factory=set)
     """Server IDs and IP addresses that fail the health check."""
+    unchecked: set = field(default_factory=set)
+    """Those whose health is still unknown."""
+    ports: tuple = ()
+    """The listen port of each of its `services`."""
     ips: tuple = ()
     selectors: tuple = ()
     """Label-selector targets, which follow the servers' labels."""

@@ -63,10 +63,18 @@ def _image_json(image):
     return image and IMAGE | {"name": image}
 
 
+def _service_json(port):
+    check = {"protocol": "tcp", "port": port, "interval": 15, "timeout": 10, "retries": 3}
+    return {
+        "protocol": "tcp", "listen_port": port, "destination_port": port, "proxyprotocol": False, "health_check": check,
+    }  # fmt: skip
+
+
 def balancer_json(balancer, project):
     def health(target):
         failing = target in balancer.unhealthy or target in project.down
-        return {"health_status": [{"listen_port": 80, "status": "unhealthy" if failing else "healthy"}]}
+        status = "unknown" if target in balancer.unchecked else "unhealthy" if failing else "healthy"
+        return {"health_status": [{"listen_port": port, "status": status} for port in balancer.ports or [80]]}
 
     def servers(ids):
         return [
@@ -80,7 +88,8 @@ def balancer_json(balancer, project):
         for selector, ids in project.selected_by(balancer).items()
     ]
     return {
-        "id": balancer.id, "name": balancer.name, "labels": balancer.labels, "targets": targets, "services": [],
+        "id": balancer.id, "name": balancer.name, "labels": balancer.labels, "targets": targets,
+        "services": [_service_json(port) for port in balancer.ports],
         "created": balancer.created, "location": LOCATION, "algorithm": {"type": "round_robin"}, "private_net": [],
         "protection": {"delete": False}, "public_net": {"enabled": True, "ipv4": {}, "ipv6": {}}, **TRAFFIC,
         "load_balancer_type": {

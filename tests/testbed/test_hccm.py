@@ -37,3 +37,34 @@ def test_a_node_that_is_down_while_it_is_a_target_is_an_outage(bed):
     assert (hccm.targets("web"), hccm.outages) == (["serving"], {("web", "serving")})
     bed.kube.label("drained", {EXCLUDE: None})
     until(lambda: ("web", "drained") in hccm.outages)
+
+
+def test_an_update_deletes_a_port_that_was_added_by_hand_and_costs_by_ports_and_changes(bed):
+    bed.add("a")
+    bed.kube.add_service("web", ports=[{"name": f"p{port}", "port": port} for port in range(80, 85)])
+    hccm = bed.hccm()
+    balancer = until(lambda: hccm.balancers.get("web"))
+    hccm.resync()
+    balancer.ports, balancer.targets, spent = (*balancer.ports, 22), set(), hccm.requests
+    hccm.resync()
+    assert (balancer.ports, hccm.requests - spent) == ((80, 81, 82, 83, 84), 20)
+
+
+def test_the_node_worker_acts_late_on_the_nodes_as_they_were(bed):
+    bed.add("a")
+    hccm = bed.hccm(web="")
+    hccm.node_seconds = 1
+    new = bed.add("new")
+    until(lambda: hccm.acting_late)
+    bed.kube.label("new", {EXCLUDE: "true"})
+    until(lambda: any(new.id in targets for targets in hccm.history["web"]))
+    until(lambda: hccm.targets("web") == ["a"])
+
+
+def test_a_node_that_joins_excluded_repairs_nothing(bed):
+    bed.add("a")
+    hccm = bed.hccm(web="")
+    hccm.balancers["web"].targets.clear()
+    bed.add("excluded", labels={EXCLUDE: "true"})
+    until(lambda: hccm.skips["web"])
+    assert hccm.targets("web") == []
