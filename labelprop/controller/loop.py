@@ -150,6 +150,7 @@ class Controller:
             self._passes = Passes(
                 self._shared, Lock(self._shared.cluster, self._term_ended), self._note_progress
             )
+            self._passes.meet_gated_nodes()
             self._start(self._passes.lane.keep_patching)
             self._start(self._passes.lane.keep_reading)
 

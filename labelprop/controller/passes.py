@@ -65,6 +65,13 @@ class Passes:
         """For how long a full pass that the schedule and the budget allow has not succeeded."""
         return max(0, time.monotonic() - self.due_since) if self.due_since else 0
 
+    def meet_gated_nodes(self) -> None:
+        """While the first list is put off, no pass would. Call it once `node_changed` hears of later joins."""
+        if self._next_list:
+            for node in self._shared.nodes.copy().values():
+                if node.gated:
+                    self.lane.node_changed(None, node)
+
     def request_pass(self) -> None:
         """Any number of requests before a pass starts make one pass."""
         self.due_since = self.due_since or max(time.monotonic(), self._next_list)
@@ -265,9 +272,6 @@ class Passes:
         self._must_wait(
             "list", f"the next list of servers waits {format_duration(wait)}, to fit hetzner.budget."
         )
-        for node in nodes.values():
-            if node.gated:
-                self.lane.node_changed(None, node)
         self.due_since = time.monotonic() + wait
         return self.due_since
 
