@@ -5,6 +5,7 @@ import threading
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.testbed.kube import EXCLUDE, GATE
 from tests.testbed.waiting import until
@@ -76,10 +77,12 @@ def test_a_rotated_token_is_picked_up(bed, start):
 
 def test_a_rotated_kubernetes_token_is_picked_up(bed):
     bed.add("a", {"lp.team": "x"})
-    path = bed.file("kubeconfig", Path(bed.plane.kubeconfig("expired")).read_text())
-    replica = bed.controller(KUBECONFIG=path)
+    kubeconfig = yaml.safe_load(Path(bed.environment["KUBECONFIG"]).read_text())
+    user = kubeconfig["users"][0]["user"]
+    token, user["tokenFile"] = user.pop("token"), str(bed.file("token", "expired"))
+    replica = bed.controller(KUBECONFIG=bed.file("kubeconfig", yaml.safe_dump(kubeconfig)))
     until(lambda: replica.logs("does not accept our credentials"))
-    bed.file("kubeconfig", Path(bed.environment["KUBECONFIG"]).read_text())
+    bed.file("token", token)
     until(lambda: bed.kube.labels("a") == {"team": "x"})
 
 
