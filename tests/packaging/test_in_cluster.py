@@ -12,7 +12,6 @@ from tests.testbed.workloads import Workloads
 
 SYSTEM = "/api/v1/namespaces/kube-system"
 DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/labelprop"
-FOLLOWING = {"loadBalancers": {"enabled": True}}
 
 
 def admits(bed, spec):
@@ -29,7 +28,7 @@ def do_the_whole_job(bed, install, mode):
     bed.add("a", {"lp.pool": "web"}, labels={"pool": "web"}, annotations={"theirs": "1"})
     bed.add("b", {"lp.pool": "db", "lp-noschedule.db": ""}, labels={"pool": "web"}, taints=[GATE])
     hccm = bed.hccm(web="pool=web")
-    installed = install(render(mode=mode, config=FOLLOWING))
+    installed = install(render(mode=mode))
     args, settings = installed.container()
     bed.forget_requests()
 
