@@ -46,6 +46,7 @@ class Checks:
     def look(self):
         self.brake.look()
         self._look_at_balancers()
+        self._look_at_additions()
         self._look_at_drain()
         self._look_at_budget()
         for replica in self.faults.ever_started:
@@ -120,6 +121,12 @@ class Checks:
                     )
             self._judged[pool] = len(losses)
 
+    def _look_at_additions(self):
+        for service, kind, value in self.faults.by_hand.deleted_by_prompts():
+            self.breach(
+                "by-hand", f"{service} lost the {kind} {value} to a prompt by a process that had seen it"
+            )
+
     def _look_at_drain(self):
         """Only a restore of etcd can take a drain back."""
         since = self.world.drain_confirmed
@@ -179,5 +186,5 @@ class Checks:
                 self.breach("others-keys", f"{name} lost {lost}")
             if "pool" in labels and EXCLUDE not in labels:
                 members[labels["pool"]].append(name)
-        targets = {pool: self.hccm.targets(pool) for pool in SERVICES}
+        targets = {pool: self.faults.by_hand.node_targets(pool) for pool in SERVICES}
         return found + ([] if targets == members else [f"the targets are {targets}, not {members}"])

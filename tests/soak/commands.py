@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import re
+import shlex
 import subprocess
 import threading
 import time
@@ -9,11 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.soak.lock import let_the_counts_lapse, memory_in, read_lock
-from tests.soak.nodes import DRAIN, claims_of, short_id
-from tests.soak.world import AGENT, EDGE, EVICTING, EXCLUDE_ALIAS, MAX_DISRUPTED, MOVER
+from tests.soak.lock import HolderProxy, let_the_counts_lapse, memory_in, read_lock
+from tests.soak.nodes import DRAIN, claims_of, pool_of, short_id
+from tests.soak.world import AGENT, EDGE, EVICTING, EXCLUDE_ALIAS, MAX_DISRUPTED, MOVER, SERVICES
 from tests.testbed.kube import EXCLUDE, NODES
-from tests.testbed.proxy import KubeProxy
 from tests.testbed.replica import process_environment
 
 
@@ -30,13 +31,13 @@ def _wait_a_while(condition):
 
 
 class Commands:
-    def __init__(self, bed, world, hccm, program, faulty_proxy, stop):
+    def __init__(self, bed, world, hccm, program, faulty_proxy, by_hand, stop):
         self.hccm, self.confirmed_drains = hccm, 0
         self.bed, self.world, self._program, self._stop = bed, world, program, stop
-        self._proxy = bed.enter_context(KubeProxy(bed.plane))
-        self._waiting = bed.enter_context(KubeProxy(bed.plane))
+        self._by_hand, self.prompts_by_hand = by_hand, 0
+        self._proxy = bed.enter_context(HolderProxy(bed.plane, by_hand.saw_prompt))
+        self._waiting = bed.enter_context(HolderProxy(bed.plane, by_hand.saw_prompt))
         self._faulty = faulty_proxy
-        self._racing = self._proxy.kubeconfig()
         self._numbers = itertools.count()
         self.ever_started = []
         self.forced_until = -math.inf
@@ -133,6 +134,30 @@ class Commands:
         held += [f"{MOVER} has not finished moving"] if self._has_half_a_move() else []
         return held + [f"`undrain` leaves {name} drained" for name in self._drained()]
 
+    def send_held_prompts(self):
+        """With the command that `status` prints. A prompt that is held for no reason stays held."""
+        if not any(map(self._may_be_held, SERVICES)):
+            return
+        self._start("status", "-o", "json").wait()
+        printed = self.ever_started[-1].log_file.read_text()
+        commands = re.findall(r"`kubectl [^`]*?(annotate --overwrite [^`]* service (\S+) [^`]*)`", printed)
+        for service, command in {service: command for command, service in commands}.items():
+            if self._may_be_held(service):
+                self.world.harmed_at[service] = time.monotonic()  # The operator accepts the gap.
+                self.bed.kube.kubectl(*shlex.split(command))
+                self.prompts_by_hand += 1
+                _wait_a_while(lambda service=service: not self._may_be_held(service))
+
+    def _may_be_held(self, service):
+        """Its targets are wrong, and an update would delete an addition or every healthy target."""
+        names = [node["metadata"]["name"] for node in self.bed.kube.items(NODES) if pool_of(node) == service]
+        with self.bed.hetzner.lock:
+            expected = {self.world.servers[name].id for name in names if name in self.world.servers}
+            balancer = self.hccm.balancers[service]
+            healthy = balancer.targets - self.bed.hetzner.down - balancer.unhealthy
+            would_destroy = self._by_hand.present(service) or (healthy and healthy.isdisjoint(expected))
+            return balancer.targets != expected and bool(would_destroy)
+
     def _wipe(self, rng, size, pause, keep):
         """A careless script, and then an operator who finds the labels of some servers, or of all."""
         names = rng.sample(self.world.passing, size)
@@ -202,13 +227,14 @@ class Commands:
 
     def _race(self, *commands):
         self._proxy.race()
-        for process in [self._start(*command, kubeconfig=self._racing) for command in commands]:
+        for process in [self._start(*command, kubeconfig=self._proxy.kubeconfig()) for command in commands]:
             process.wait()
 
     def _start(self, *args, kubeconfig=None):
         """With another token than the replicas', since the budget paces only those."""
         kubeconfig = kubeconfig or self._faulty.kubeconfig()
         settings = {"HCLOUD_TOKEN": self.bed.hetzner.token, "KUBECONFIG": kubeconfig}
+        settings["HCLOUD_ENDPOINT"] = self._by_hand.endpoint_for(kubeconfig)
         log_file = self.bed.folder / f"command-{next(self._numbers):03}-{'-'.join(args[:2])}.log"
         with log_file.open("w") as log:
             process = subprocess.Popen(

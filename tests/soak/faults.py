@@ -8,9 +8,10 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+from tests.soak.by_hand import ByHand
 from tests.soak.commands import Commands
 from tests.soak.lock import LOCK, HolderProxy
-from tests.soak.world import MAX_DISRUPTED, POOLS
+from tests.soak.world import MAX_DISRUPTED, POOLS, SERVICES
 from tests.testbed.replica import Replica
 
 LIMIT = 72_000
@@ -18,7 +19,6 @@ LIMIT = 72_000
 CONFIG = f"""
 schedule: {{interval: 200ms}}
 policy: {{maxDisrupted: {MAX_DISRUPTED}, noExecute: true}}
-loadBalancers: {{enabled: true}}
 """
 
 # Each lane runs its faults one after another, and the lanes overlap. The number is the longest quiet time in a
@@ -33,6 +33,7 @@ ALL = {
     ("typos", "move_daemon_set"): 15,
     ("drain_both", "drain_beside_sync", "label_then_drain"): 15,
     ("cron_job", "deleted_lease"): 20,
+    ("added_by_hand",): 30,
 }
 QUICK_TO_HEAL = {
     ("hetzner_errors", "cut_bodies", "shifting_pages"): 15,
@@ -43,6 +44,7 @@ QUICK_TO_HEAL = {
     ("typos", "move_daemon_set"): 12,
     ("drain_both", "drain_beside_sync"): 40,
     ("cron_job",): 40,
+    ("added_by_hand",): 30,
 }
 ONCE = ("apiserver_restart", "etcd_restore", "kill_holder")
 """Each stops all work for long."""
@@ -52,14 +54,15 @@ class Faults:
     def __init__(self, bed, world, hccm, rng, program):
         self.bed, self.world, self.hccm, self.rng, self._program = bed, world, hccm, rng, program
         self.injected, self.stop = Counter(), threading.Event()
-        self.proxy = bed.enter_context(HolderProxy(bed.plane))
+        self.by_hand = bed.enter_context(ByHand(bed.hetzner, hccm))
+        self.proxy = bed.enter_context(HolderProxy(bed.plane, self.by_hand.saw_prompt))
         self.ever_started = []
         self.restored_at = -math.inf
         """When the memory was last taken back, or deleted. Infinite while that is under way."""
         self.etcd_restored_at = -math.inf
         bed.hetzner.set_limit(LIMIT)
         bed.configure(CONFIG)
-        self.commands = Commands(bed, world, hccm, program, self.proxy, self.stop)
+        self.commands = Commands(bed, world, hccm, program, self.proxy, self.by_hand, self.stop)
         self.replicas = [self._start(), self._start()]
 
     def inject(self, pool, lanes, seconds):
@@ -142,6 +145,14 @@ class Faults:
             finally:
                 self.restored_at = time.monotonic()
 
+    def added_by_hand(self, rng):
+        """Then a Node changes pools. None joins for a while, or HCCM would delete the additions by itself."""
+        with self.world.cluster_lock:
+            for service in rng.sample(SERVICES, 3):
+                self.by_hand.add(service, rng.choice(["server target", "IP target", "port"]))
+            self.world.edit_pool()
+            self.stop.wait(rng.uniform(3, 6))
+
     def slow_hccm(self, rng):
         self.hccm.action_seconds = 1
         self.stop.wait(rng.uniform(10, 20))
@@ -185,7 +196,7 @@ class Faults:
 
     def deleted_server(self, rng):
         with self.bed.hetzner.lock:
-            targets = {pool: self.hccm.targets(pool) for pool in POOLS}
+            targets = {pool: self.by_hand.node_targets(pool) for pool in POOLS}
             name = rng.choice([name for name in self.world.pooled if [name] not in targets.values()])
             self.world.harmed_at |= {pool: time.monotonic() for pool in POOLS if name in targets[pool]}
             self.world.delete_pooled_server(name)
@@ -231,7 +242,8 @@ class Faults:
 
     def _start(self):
         kubeconfig = self.proxy.kubeconfig()
-        environment = self.bed.environment | {"KUBECONFIG": kubeconfig}
+        endpoint = self.by_hand.endpoint_for(kubeconfig)
+        environment = self.bed.environment | {"KUBECONFIG": kubeconfig, "HCLOUD_ENDPOINT": endpoint}
         replica = Replica(self.bed.folder, environment, "run", "--leader-elect", "-v", program=self._program)
         self.proxy.processes[kubeconfig] = replica.process
         self.ever_started.append(self.bed.enter_context(replica))

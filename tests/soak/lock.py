@@ -42,10 +42,11 @@ def let_the_counts_lapse(kube):
 
 
 class HolderProxy(KubeProxy):
-    """Knows which process holds the lock, since each one signs in with its own suffix to the token."""
+    """Knows which process holds the lock or prompts, since each one signs in with its own suffix to the token."""
 
-    def __init__(self, plane):
+    def __init__(self, plane, saw_prompt):
         super().__init__(plane)
+        self._saw_prompt = saw_prompt
         self.sign_in = lambda authorization: authorization.rpartition(".")[0]
         self.processes = {}
         """By kubeconfig. Whoever starts a process puts it here."""
@@ -78,6 +79,8 @@ class HolderProxy(KubeProxy):
             lease = json.loads(http.body)
             if lease["metadata"]["name"] == "labelprop-state":
                 self._identities[caller] = holder_of(lease)
+        elif http.command == "PATCH" and "/services/" in http.path:
+            self._saw_prompt(caller, http.path.partition("?")[0].rpartition("/")[2])
         elif self._wants_a_kill and http.command == "PATCH" and "/nodes/" in http.path:
             with self._mutex, suppress(OSError):  # The API server may be down.
                 self._kill_if_holder(caller)

@@ -22,6 +22,7 @@ def soak(bed, seed, seconds, lanes, sabotage=None, patience=150):
     world = World(bed, random.Random(rng.random()))
     hccm = bed.hccm(**{pool: f"pool={pool}" for pool in SERVICES})
     hccm.port_seconds = 1.5
+    hccm.node_seconds = 0.75  # For each Service in turn, so the last is 3 s late.
     program = (sys.executable, "-m", "tests.soak.sabotage", sabotage) if sabotage else LABELPROP
     faults = Faults(bed, world, hccm, rng, program)
     checks, actions = Checks(bed, world, faults, hccm), 0
@@ -39,6 +40,10 @@ def soak(bed, seed, seconds, lanes, sabotage=None, patience=150):
             time.sleep(0.5)
         return None
 
+    def differences():
+        faults.commands.send_held_prompts()
+        return checks.differences()
+
     with ThreadPoolExecutor(len(lanes) + 2) as pool:
         watchers = [pool.submit(checks.watch_nodes), pool.submit(checks.watch_memory)]
         injectors = faults.inject(pool, lanes, seconds)
@@ -55,8 +60,8 @@ def soak(bed, seed, seconds, lanes, sabotage=None, patience=150):
                 injector.result()
             calmed = time.monotonic()
             wait_for(faults.commands.tidy_up)
-            world.calm()  # From here on the replicas are on their own.
-            wait_for(checks.differences)
+            world.calm()  # From here on the replicas are on their own, but for prompts that they must hold.
+            wait_for(differences)
             checks.look()
         finally:
             faults.stop.set()
@@ -72,7 +77,8 @@ def soak(bed, seed, seconds, lanes, sabotage=None, patience=150):
         f"{seen['removals']} removals, {checks.brake.holds} holds, {seen['take-outs']} take-outs, "
         f"{seen['gaps by others']} gaps by others, {faults.commands.confirmed_drains} confirmed drains, "
         f"{checks.pods.moves} moves of a DaemonSet, {checks.pods.approved_stops} approved stops, "
-        f"{len(bed.writes('services'))} prompts, "
+        f"{len(bed.writes('services'))} prompts, {len(faults.by_hand.added)} additions by hand, "
+        f"{faults.commands.prompts_by_hand} held prompts sent by hand, "
         f"{len(bed.hetzner.requests)} Hetzner requests (at most {seen['busiest']} pages in 10 s); "
         f"ended {time.monotonic() - calmed:.0f} s after the last fault"
     )

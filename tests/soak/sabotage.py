@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from loguru import logger
 
+from labelprop.balancers.guards import would_delete_what_is_not_ours
 from labelprop.balancers.landing import unsettled_nodes
 from labelprop.cli import main
 from labelprop.hetzner.parsing import parse_balancer, parse_server
@@ -79,6 +80,10 @@ def trust_the_targets_at_once():
     swap(unsettled_nodes, lambda *_: set())
 
 
+def prompt_despite_additions():
+    swap(would_delete_what_is_not_ours, lambda *_: None)
+
+
 def forget(field):
     """One field of the stored memory."""
 
@@ -118,6 +123,7 @@ SABOTAGE = {
     "lock": Sabotage(never_take_the_lock, "last-target", ("drain_both",)),
     "health": Sabotage(take_every_target_for_healthy, "last-target", ("unhealthy_targets",)),
     "drain": Sabotage(trust_the_targets_at_once, "drain", ("label_then_drain",)),
+    "by-hand": Sabotage(prompt_despite_additions, "by-hand", ("added_by_hand",)),
     "take-outs": Sabotage(partial(forget, "takenOut"), "take-outs", ("slow_take_outs",)),
     "brake": Sabotage(partial(forget, "removals"), "brake", ("slow_wipe",)),
     "latch": Sabotage(partial(forget, "latch"), "latch", ("sudden_wipe",)),
