@@ -54,8 +54,10 @@ def test_it_does_the_whole_job_and_uses_every_right_that_it_has(bed, install, mo
     installed, settings = do_the_whole_job(bed, install, mode)
 
     # Nodes are read one by one only after a conflict, or to confirm a remaining target. An Event is
-    # patched only when its problem has lasted.
+    # patched only when its problem has lasted. Runtime classes and namespaces are read only for a
+    # workload that refers to them.
     used = {("get", "nodes", None), ("patch", "events", None)}
+    used |= {("list", "runtimeclasses", None), ("list", "namespaces", None)}
     used |= {
         (verb, resource, name if resource in ("leases", "configmaps") and verb != "create" else None)
         for verb, resource, name in bed.requests()
