@@ -49,10 +49,23 @@ def test_the_config_value_is_the_config_file_and_changing_it_rolls_the_pods(save
         objects = by_kind(render(config=config))
         installed = meaning(save(objects["ConfigMap"]["data"]["labelprop.yaml"]))
         assert installed == meaning(save(FULL if config else "{}"))
-        assert ("patch" in objects["ClusterRole"]["rules"][1]["verbs"]) == bool(config)
         assert permitted_annotations(objects) == ["labelprop/owned", *([TAGS] if config else [])]
         checksums.add(pod_of(objects)["metadata"]["annotations"]["checksum/config"])
     assert len(checksums) == 3
+
+
+@pytest.mark.parametrize(
+    ("config", "granted"),
+    [
+        (None, True),
+        ({"loadBalancers": {"drainCordoned": True}}, True),
+        ({"loadBalancers": {"enabled": False}}, False),
+        ("loadBalancers: {enabled: 'No'}", False),
+    ],
+)
+def test_the_right_to_patch_services_is_granted_unless_following_is_off(config, granted):
+    verbs = by_kind(render(config=config))["ClusterRole"]["rules"][1]["verbs"]
+    assert ("patch" in verbs) == granted
 
 
 @pytest.mark.parametrize(

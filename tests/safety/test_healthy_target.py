@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.balancers.test_real_balancers import FOLLOW, OUT, WEB
+from tests.balancers.test_real_balancers import OUT, WEB
 from tests.testbed.kube import EXCLUDE
 from tests.testbed.manifests import CLUSTER, KOPS
 from tests.testbed.waiting import until
@@ -79,7 +79,7 @@ def test_no_prompt_trades_a_healthy_target_for_a_node_that_cannot_become_one(bed
         bed.hetzner.delete_server(bed.servers["new"])
     bed.kube.label("old", {"pool": None})
     bed.kube.label("new", {"pool": "web"})
-    bed.configure(FOLLOW + "hetzner: {labelSelector: cluster=prod}")
+    bed.configure("hetzner: {labelSelector: cluster=prod}")
     result = bed.run("sync", "-o", "json")
     assert ("PromptHeld" in result.reasons, bed.writes("services"), hccm.targets("web")) == (
         True,
