@@ -12,7 +12,7 @@ from labelprop.balancers.record import Record, digest, parse_record, word_for
 from labelprop.balancers.targets import expected_targets, is_expected, own_target
 from labelprop.model.keys import Key
 from labelprop.model.memory import LANDS_WITHIN
-from labelprop.model.objects import Balancers, Node, Service
+from labelprop.model.objects import LoadBalancer, Node, Service
 from labelprop.model.ownership import readable_claims
 from labelprop.planning.snapshot import Snapshot
 
@@ -52,7 +52,7 @@ def unsettled_until(moving: Collection[Node], seen: Snapshot) -> dict[str, int]:
         woken = max(last_move, newest_node if newest_node > service.created else 0)
         for node in moving:
             times = [began[node.short_id], prompt.time if prompt else 0]
-            if not _is_shown_as_expected(node, service, seen.balancers):
+            if not _is_shown_as_expected(node, service, seen):
                 times.append(woken)
             began[node.short_id] = max(times)
     return {node: math.ceil(time + LANDS_WITHIN) for node, time in began.items() if _is_recent(time, seen)}
@@ -62,11 +62,11 @@ def unlanded_prompt(service: Service, seen: Snapshot) -> Record | None:
     """The Service's last prompt, unless it is old or the targets show it."""
     prompt = _recent_prompt(service, seen)
     # Targets can be right for this prompt by chance, while an earlier one is still to come.
-    if not prompt or not seen.balancers or prompt.kept is not None:
+    if not prompt or prompt.kept is not None or (balancers := _read_balancers(service, seen)) is None:
         return prompt
     is_shown = all(
         (own_target(balancer, node) is not None) == (word_for(node) in (prompt.nodes or ()))
-        for balancer in seen.balancers.of(service)
+        for balancer in balancers
         for node in _unchanged_since(prompt, seen)
     )
     return None if is_shown else prompt
@@ -95,11 +95,19 @@ def _unchanged_since(prompt: Record, seen: Snapshot) -> Iterable[Node]:
     return (n for n in seen.nodes.values() if max(n.created, moved.get(n.short_id, 0)) <= prompt.time)
 
 
-def _is_shown_as_expected(node: Node, service: Service, balancers: Balancers | None) -> bool:
-    if balancers is None:
+def _read_balancers(service: Service, seen: Snapshot) -> Collection[LoadBalancer] | None:
+    """None if they are unknown: a read that failed, or that had no token, shows nothing to have landed."""
+    if seen.balancers is None or seen.balancers.failure:
+        return None
+    found = seen.balancers.of(service)
+    return found if found or not service.provisioned or service.name in seen.balancers.foreign else None
+
+
+def _is_shown_as_expected(node: Node, service: Service, seen: Snapshot) -> bool:
+    if (balancers := _read_balancers(service, seen)) is None:
         return False
     expected = is_expected(service.selector, node)
-    return all((own_target(balancer, node) is not None) == expected for balancer in balancers.of(service))
+    return all((own_target(balancer, node) is not None) == expected for balancer in balancers)
 
 
 def _is_recent(time: float, seen: Snapshot) -> bool:

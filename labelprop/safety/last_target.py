@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from labelprop.balancers.compare import still_selected, still_targeted
-from labelprop.balancers.landing import unsettled_nodes
+from labelprop.balancers.landing import unsettled_nodes, unsettled_until
 from labelprop.balancers.targets import expected_targets, health, ports_of, rank_of
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Balancers, LoadBalancer, Node, Service
@@ -26,6 +26,9 @@ def keep_last_target(plan: Plan, seen: Snapshot) -> Plan:
     services = [service for service in seen.services if not service.selector_fault]
     if not services:
         return plan
+    if seen.balancers is None and unsettled_until(_moving(plan), seen):
+        # Unless the targets show that HCCM's last update has landed, nothing could rely on these Nodes for a while.
+        plan = replace(plan, needs_balancers=True)
     plan = guard_lifts(plan, services, seen)
     plan = _keep_one_joining(plan, services, seen)
     if not _leaving(plan, services):
@@ -47,6 +50,11 @@ def keep_last_target(plan: Plan, seen: Snapshot) -> Plan:
 def leaving_nodes(plan: Plan, services: Sequence[Service]) -> frozenset[str]:
     """The Nodes that the plan takes out of some load balancer."""
     return frozenset().union(*_leaving(plan, services).values())
+
+
+def _moving(plan: Plan) -> list[Node]:
+    """The Nodes whose exclusion the plan sets or lifts. A joining Node never waits for the load balancers."""
+    return [p.node for p in plan.nodes if not p.node.joining and any(c.moves_exclusion for c in p.writes)]
 
 
 def _left_in_selector_targets(plan: Plan, leaving: Leaving, balancers: Balancers) -> Iterator[Problem]:
