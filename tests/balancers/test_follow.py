@@ -8,7 +8,7 @@ import pytest
 from tests.testbed.kube import SELECTOR, TARGETS
 from tests.testbed.waiting import until
 
-FOLLOW = "loadBalancers: {enabled: true}\n"
+OFF = "loadBalancers: {enabled: false}\n"
 NAME = "load-balancer.hetzner.cloud/name"
 
 
@@ -18,13 +18,12 @@ def hccm(bed):
         bed.add(name, {"lp.pool": "web"})
     bed.sync()
     hccm = bed.hccm(web="pool=web", everything="")
-    bed.configure(FOLLOW)
     bed.forget_requests()
     return hccm
 
 
 def test_a_target_goes_stale_with_following_off_and_leaves_with_it_on(bed, hccm):
-    bed.configure("{}")
+    bed.configure(OFF)
     bed.servers["b"].labels = {}
     bed.sync()
     seen = hccm.reconciles["everything"]
@@ -32,7 +31,7 @@ def test_a_target_goes_stale_with_following_off_and_leaves_with_it_on(bed, hccm)
     until(lambda: hccm.reconciles["everything"] > seen)
     assert (hccm.targets("web"), bed.writes("services")) == (["a", "b"], [])
 
-    bed.configure(FOLLOW)
+    bed.configure("{}")
     assert (bed.run("plan", "--check").code, bed.writes("services")) == (3, [])
     result = bed.sync()
     assert (result.reasons, hccm.targets("web"), bed.writes("services")) == ([], ["a"], ["web"])
@@ -124,7 +123,7 @@ def test_hccm_is_never_prompted_toward_an_empty_set(bed, hccm):
 
 
 def test_prompts_count_against_the_budget(bed, hccm):
-    bed.configure(FOLLOW + "hetzner: {budget: 1%}")
+    bed.configure("hetzner: {budget: 1%}")
     bed.hetzner.set_limit(1800)  # 18 an hour: the reads, and one prompt.
     for balancer in hccm.balancers.values():
         balancer.targets.clear()

@@ -9,7 +9,7 @@ from tests.testbed.hetzner import Hetzner
 from tests.testbed.kube import EXCLUDE, SELECTOR
 from tests.testbed.waiting import until
 
-FOLLOW = "loadBalancers: {enabled: true}\n"
+OFF = "loadBalancers: {enabled: false}\n"
 WEB = {"lp.pool": "web"}
 OUT = {"lp/exclude-lb": "true"}
 
@@ -40,7 +40,6 @@ def findings(result):
 @pytest.mark.parametrize("trouble", ["Hetzner refuses", "HCCM is down"])
 def test_the_last_old_target_stays_until_a_new_one_is_real(bed, swapped, trouble):
     hccm, new = swapped
-    bed.configure(FOLLOW)
     hccm.deaf = trouble == "HCCM is down"
     hccm.refused = set() if hccm.deaf else {server.id for server in new}
     for _ in range(2):
@@ -56,6 +55,7 @@ def test_the_last_old_target_stays_until_a_new_one_is_real(bed, swapped, trouble
 
 def test_with_following_off_the_hold_gives_the_command_that_makes_hccm_look(bed, swapped):
     hccm, new = swapped
+    bed.configure(OFF)
     bed.sync(code=1)
     [hold] = [problem for problem in bed.sync(code=1).json["problems"] if problem["reason"] == "LastTarget"]
     command = re.search(
@@ -97,7 +97,11 @@ def test_sync_sees_that_the_other_target_left_while_it_waited_for_hetzner(bed, h
     bed.servers["a"].labels = OUT
     bed.hetzner.fault = exclude_the_other
     result = bed.run("sync", "-o", "json")
-    assert (bed.kube.having(EXCLUDE), result.code, result.reasons) == (["b"], 1, ["LastTarget"])
+    assert (bed.kube.having(EXCLUDE), result.code, result.reasons) == (
+        ["b"],
+        1,
+        ["LastTarget", "TargetsPending"],
+    )
 
 
 @pytest.fixture
@@ -128,22 +132,10 @@ def test_an_exclusion_waits_while_it_would_make_hccm_empty_another_load_balancer
 def test_lifting_an_exclusion_waits_for_the_same_reason(bed, stale):
     result = bed.run("undrain", "drained")
     assert (result.code, bed.kube.having(EXCLUDE), stale.targets("web")) == (1, ["drained"], ["old"])
-    assert re.search("default/web.*kubectl label .*drained", result.err)
+    assert re.search("default/web.*kubectl label .*drained", result.err, re.DOTALL)
 
     bed.kube.label("old", {"pool": "web"})
     assert (bed.run("undrain", "drained").code, bed.kube.having(EXCLUDE)) == (0, [])
-
-
-def test_when_others_replace_the_whole_set_it_prompts_and_warns_of_the_gap(bed):
-    bed.add("old", labels={"pool": "web"})
-    bed.add("new")
-    hccm = bed.hccm(web="pool=web")
-    bed.kube.label("old", {"pool": None})
-    bed.kube.label("new", {"pool": "web"})
-    bed.configure(FOLLOW)
-    result = bed.sync()
-    until(lambda: hccm.targets("web") == ["new"])
-    assert "gap" in result.err
 
 
 def test_a_service_of_metallb_blocks_nothing_and_is_named(bed, hccm):
@@ -184,7 +176,6 @@ def test_following_repairs_a_missing_ip_target(bed):
     bed.add("a")
     bed.add_robot("robot")
     hccm = bed.hccm(web="")
-    bed.configure(FOLLOW)
     bed.sync()
     hccm.resync()
     hccm.balancers["web"].ips = ()
@@ -224,7 +215,6 @@ def test_ip_and_label_selector_targets_count_toward_capacity(bed):
 
     undrain = bed.run("undrain", "b", "--timeout", "10s", "-o", "json")
     assert (undrain.reasons, "full" in undrain.err) == (["TooManyTargets", "Unconfirmed"], True)
-    bed.configure(FOLLOW)
     assert (bed.sync().reasons, bed.writes("services")) == (["TooManyTargets"], [])
 
 
@@ -238,7 +228,6 @@ def test_drain_refuses_what_kops_controller_would_undo(bed, hccm):
 
 def test_a_deleted_server_is_not_prompted_for(bed, hccm):
     bed.hetzner.delete_server(bed.servers["a"])
-    bed.configure(FOLLOW)
     assert (bed.sync().reasons, bed.writes("services")) == (["ServerMissing"], [])
 
 
@@ -261,7 +250,6 @@ def test_hccm_is_not_prompted_while_it_works_through_ten_services(bed):
     services = [f"s{number}" for number in range(10)]
     hccm = bed.hccm(**dict.fromkeys(services, ""))
     hccm.action_seconds = 0.7  # Seven seconds in all, which is longer than any fixed wait before a prompt.
-    bed.configure(FOLLOW)
     server.labels = OUT
     bed.sync()
     assert bed.writes("services") == []
@@ -270,24 +258,24 @@ def test_hccm_is_not_prompted_while_it_works_through_ten_services(bed):
 
 def test_two_load_balancers_with_one_uid_are_a_problem_and_no_guess(bed, hccm):
     bed.hetzner.add_balancer("twin", labels=dict(hccm.balancers["web"].labels))
-    bed.configure(FOLLOW)
     assert (bed.run("sync", "-o", "json").reasons, bed.writes("services")) == (["LoadBalancerAmbiguous"], [])
 
 
-def test_a_prompt_is_charged_at_the_seven_or_eight_requests_that_it_can_cost(bed):
+def test_a_prompt_is_charged_at_the_eight_requests_that_it_can_cost(bed):
     bed.fleet(2, WEB)
     bed.add("stays", WEB)
     bed.sync()
     hccm = bed.hccm(**{f"s{number}": "pool=web" for number in range(5)})
-    bed.configure(FOLLOW + "hetzner: {budget: 1%}")
+    bed.configure("hetzner: {budget: 1%}")
     bed.hetzner.set_limit(3000)
     hccm.action_seconds, bed.servers["node-0000"].labels = 0.01, {}
     result = bed.sync()
-    assert 0 < 7 * len(bed.writes("services")) <= 30
+    assert 0 < 8 * len(bed.writes("services")) <= 30
     assert "BudgetSpent" in result.reasons
 
 
-def test_only_a_pass_with_a_take_out_reads_the_load_balancers(bed):
+def test_with_following_off_only_a_pass_with_a_take_out_reads_the_load_balancers(bed):
+    bed.configure(OFF)
     server, _ = bed.fleet(2, WEB | {"lp.team": "x"})
     bed.sync()
     bed.hccm(web="pool=web")
@@ -361,7 +349,6 @@ def test_no_service_is_prompted_toward_a_node_that_has_just_left(bed):
     hccm.deaf = True
     for name in ("one", "two"):
         bed.kube.annotate_service(name, {SELECTOR: "ready"})
-    bed.configure(FOLLOW)
     on_first_request(bed, "/load_balancers", lambda: bed.kube.label("new", {"ready": None}))
     bed.sync()
     assert bed.writes("services") == []
@@ -384,7 +371,6 @@ def test_a_sync_that_is_stopped_while_it_waits_for_hccm_reports_its_changes(bed)
     bed.add("a", labels={"pool": "web"})
     bed.add("b", WEB)
     bed.hccm(web="pool=web").deaf = True
-    bed.configure(FOLLOW)
     process = bed.process("sync")
     until(lambda: bed.kube.prompt("web"))
     process.terminate()

@@ -9,7 +9,7 @@ from tests.testbed.waiting import until
 @pytest.fixture
 def hccm(bed):
     """n1 and n3 are the targets, and n2 is not selected. No pass of a controller comes to the rescue."""
-    bed.configure("loadBalancers: {enabled: true}\nschedule: {interval: 1h}\n")
+    bed.configure("schedule: {interval: 1h}\n")
     for name in ("n1", "n2", "n3"):
         bed.add(name, labels={} if name == "n2" else {"edge": "yes"})
     model = bed.hccm(web="edge=yes")

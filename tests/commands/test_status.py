@@ -17,6 +17,7 @@ def cluster(bed):
     until(lambda: hccm.targets("web"))
     hccm.balancers["web"].unhealthy.add(other.id)
     other.labels = {"lp.pool": "db"}
+    bed.configure("loadBalancers: {enabled: false}")  # So that b stays a target.
     bed.sync()
     other.labels = {"lp.pool": "db", "lp.new": "1", "lp/typo": ""}
     bed.forget_requests()
@@ -92,3 +93,8 @@ def test_our_own_gate_and_a_server_of_another_project_are_called_what_they_are(b
     assert f"{GATE} labelprop's start-up gate" in words(shown)
     assert "If it is in another project, this token cannot reach it" in shown
     assert "no pass will lift it" in bed.run("doctor").out
+
+
+def test_with_default_settings_a_stale_target_is_shown_and_not_prompted_for(bed, cluster):
+    bed.configure("{}")
+    assert ("b no unhealthy" in words(bed.run("status").out), bed.writes()) == (True, [])
