@@ -162,6 +162,7 @@ def test_a_selector_that_has_the_term_is_not_told_to_add_it(bed, hccm):
 
 
 def test_a_service_with_no_selector_is_not_told_of_label_changes(bed):
+    bed.configure("loadBalancers: {enabled: false}")
     bed.add("a")
     bed.hccm(web="").deaf = True
     bed.add("b")
