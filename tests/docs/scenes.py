@@ -56,19 +56,6 @@ def two_kops_pools(bed):
     add_ingress(bed)
 
 
-def mistyped(bed):
-    """One server has just been given a tier, and another's was mistyped."""
-    key = "scheduling.platform.example.com/tier"
-    database = bed.add("db-1", {"lp/tier": "gold"})
-    web = bed.add("web-1")
-    bed.add("web-2")
-    bed.sync("--config", bed.file("before.yaml", f"mappings: {{tier: {key}}}"))
-    Workloads(bed, "shop").deployment("postgres", ["db-1"], selector={key: "gold"})
-    add_ingress(bed)
-    database.labels["lp/tier"] = "glod"
-    web.labels["lp/tier"] = "silver"
-
-
 def labelled_by_hand(bed):
     def add(name, labels, taints=()):
         bed.add(name, {"pool": name[:-2]}, labels={"kubernetes.io/hostname": name, **labels}, taints=taints)
@@ -76,6 +63,13 @@ def labelled_by_hand(bed):
     add("web-1", {"team": "payments"})
     add("web-2", {"team": "payments", "canary": "true"})
     add("db-1", {"example.com/disk": "nvme"}, ["dedicated=db:NoSchedule"])
+
+
+def readme(bed):
+    bed.add("batch-1", {"kops.k8s.io/cluster": "prod.example.com", "kops.k8s.io/instance-group": "batch"})
+    bed.add("db-1", {"lp.pool": "db"})
+    bed.sync()
+    Workloads(bed).deployment("postgres", ["db-1"], selector={"pool": "db"})
 
 
 def kops(bed):
@@ -141,7 +135,7 @@ def selected_by_a_daemon_set(bed):
 
 
 SCENES = {
-    "README": mistyped,
+    "README": readme,
     "adopt": labelled_by_hand,
     "kops": kops,
     "hetzner-k3s": hetzner_k3s,
