@@ -1,6 +1,6 @@
 """Makes a Hetzner Cloud server's labels the source of truth for its Kubernetes Node."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = ["BadInput", "decode", "encode", "load_config"]
 
