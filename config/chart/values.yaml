@@ -40,7 +40,7 @@ controller:
     enabled: false
     labels: {}
     # The guide that each alert links to. A released chart has its full URL here.
-    runbookUrl: docs/guides/brake.md
+    runbookUrl: docs/guides/troubleshooting.md
 
 cronjob:
   schedule: "* * * * *"

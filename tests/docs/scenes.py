@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from functools import partial
 from pathlib import Path
 
 from labelprop import __version__
@@ -37,8 +36,8 @@ def set_up(bed, page):
     }
 
 
-def add_ingress(bed, selector=None):
-    bed.kube.add_service("ingress", selector, {"load-balancer.hetzner.cloud/name": "ingress"})
+def add_ingress(bed):
+    bed.kube.add_service("ingress", None, {"load-balancer.hetzner.cloud/name": "ingress"})
     hccm = bed.hccm()
     until(lambda: hccm.targets("ingress"), timeout=300)
 
@@ -110,10 +109,10 @@ def startup_gate(bed):
     bed.add("db-2", {"lp-noschedule.dedicated": "db"}, provider_id="", taints=[GATE])
 
 
-def two_targets(bed, selector=None):
+def two_targets(bed):
     for name in ("web-1", "web-2"):
         bed.add(name)
-    add_ingress(bed, selector)
+    add_ingress(bed)
 
 
 def wiped(bed):
@@ -141,11 +140,10 @@ SCENES = {
     "hetzner-k3s": hetzner_k3s,
     "terraform": terraform,
     "autoscaler": autoscaler,
-    "dedicated-servers": dedicated_servers,
+    "matching": dedicated_servers,
     "startup-gate": startup_gate,
     "maintenance": two_targets,
-    "kured": partial(two_targets, selector="rebooting!=true"),
     "gitops": two_kops_pools,
-    "brake": wiped,
+    "troubleshooting": wiped,
     "rename": selected_by_a_daemon_set,
 }

@@ -106,7 +106,7 @@ def test_every_setting_fact_and_protected_key_is_listed():
         for inner in (value if isinstance(value, dict) and value else [""])
     }
     assert settings <= quoted("config.md")
-    assert set(FACTS) <= quoted("groups.md")
+    assert set(FACTS) <= quoted("config.md")
     assert {*PROTECTED_LABELS, *PROTECTED_TAINTS} <= quoted("safety.md")
 
 
@@ -119,8 +119,7 @@ def test_every_metric_event_reason_and_alert_is_listed():
     listed = re.findall(r"\| `(\w+)` \| (notice|warning|error) \|", text("problems.md"))
     assert sorted(listed) == sorted((reason, reason.severity) for reason in Reason)
     alerts = set(re.findall(r"alert: (\w+)", (ROOT / "config" / "chart" / "alerts.yaml").read_text()))
-    assert set(re.findall(r"`(Labelprop\w+)`", (ROOT / "docs" / "troubleshooting.md").read_text())) == alerts
-    assert "troubleshooting.md#alerts" in GUIDES["brake"].read_text()  # Every alert links to that guide.
+    assert set(re.findall(r"`(Labelprop\w+)`", GUIDES["troubleshooting"].read_text())) == alerts
 
 
 def test_every_json_field_is_listed(bed):
@@ -137,7 +136,7 @@ def test_every_json_field_is_listed(bed):
 def test_the_pace_by_fleet_size(servers):
     default, generous = (Budget(share, 3600).pace(pages(servers), 15) for share in (0.2, 0.5))
     times = (default.interval, default.poll_interval or default.interval, generous.interval)
-    assert f"| {servers:,} | {' | '.join(map(format_duration, times))} |" in text("budget.md")
+    assert f"| {servers:,} | {' | '.join(map(format_duration, times))} |" in text("controller.md")
 
 
 def test_the_python_examples_print_what_they_show():

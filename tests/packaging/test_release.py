@@ -43,7 +43,7 @@ def test_a_release_names_the_repositorys_own_image_and_guide(tmp_path):
         assert pod_of(objects)["spec"]["containers"][0]["image"] == image
     assert {
         rule["annotations"]["runbook_url"] for rule in chart["PrometheusRule"]["spec"]["groups"][0]["rules"]
-    } == {f"https://github.com/Acme/node-labels/blob/{TAG}/docs/guides/brake.md"}
+    } == {f"https://github.com/Acme/node-labels/blob/{TAG}/docs/guides/troubleshooting.md"}
 
 
 @pytest.mark.parametrize(
