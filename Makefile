@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 # Most tests wait on a server, so more workers than cores still helps. Each starts one control plane.
 WORKERS ?= 4
 
-.PHONY: help demo test lint format sandbox bench soak judge image manifests dist pins clean
+.PHONY: help demo test lint format sandbox bench soak judge live image manifests dist pins clean
 
 help: ## List the tasks
 	@sed -n 's/^\([a-z]*\):.*## /\1	/p' Makefile | expand -t 12
@@ -39,6 +39,9 @@ soak: $(VENV)/dev ## Run two replicas under random faults (ARGS="--seed 1 --seco
 
 judge: $(VENV)/dev ## Compare plans with what the real scheduler and controllers do (ARGS="--cases 1000")
 	@$(BIN)/python -m tests.judge $(ARGS)
+
+live: $(VENV)/runtime ## Check the simulator's assumptions on one real server's labels (SERVER=name, with HCLOUD_TOKEN set)
+	@exec $(BIN)/python -m tests.live "$$SERVER"
 
 image: ## Build the image, and run the demo in it (IMAGE=name:tag BASE=python:3.12-slim ENGINE=podman)
 	@config/image.sh

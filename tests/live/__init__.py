@@ -1,0 +1,1 @@
+"""`make live`: checks what the Hetzner simulator assumes against the API itself."""
