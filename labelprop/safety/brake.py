@@ -1,6 +1,5 @@
 """The brake is for wipes. Hetzner replaces a server's labels as a set, and one slip in a selector empties a group."""
 
-import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import IntEnum
@@ -176,7 +175,7 @@ def _how_to_restore(removals: ByNode, seen: Snapshot) -> Iterator[str]:
         ranks.update(rank(claims[c.key].sources) for c in changes if c.is_removal and c.key in claims)
     installation = seen.installation
     if 0 in ranks:
-        push = shlex.join(["labelprop", "push", "-f", "-", *installation.config_flags])
+        push = installation.labelprop("push", "-f", "-")
         yield f"If server labels were lost, put them back: `{installation.labelprop('export', '--owned')} | {push}`."
     if ranks - {0}:
         yield "If the config changed by mistake, or the server labels that it reads, restore them."

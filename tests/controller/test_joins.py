@@ -38,7 +38,8 @@ def test_first_labels_wait_neither_for_the_memory_nor_for_the_load_balancers(bed
     bed.add("db", labels, taints=[GATE])
     bed.kube.add_service("web", "pool!=db")
     obstacle(bed)
-    assert bed.sync().reasons == []
+    reasons = bed.run("sync", "-o", "json").reasons
+    assert reasons == (["HetznerFailed"] if obstacle is hide_the_load_balancers else [])
     assert is_ungated(bed, "db")
     assert (EXCLUDE in bed.kube.labels("db")) == ("lp/exclude-lb" in labels)
 
@@ -46,7 +47,7 @@ def test_first_labels_wait_neither_for_the_memory_nor_for_the_load_balancers(bed
 def test_a_joining_node_is_not_the_last_target_of_a_service_that_its_labels_rule_out(bed):
     bed.add("db", DB, taints=[GATE])
     bed.kube.add_service("pending", "!pool")
-    assert bed.sync().reasons == []
+    assert bed.sync().reasons == ["NoTargets"]
     assert is_ungated(bed, "db")
 
 

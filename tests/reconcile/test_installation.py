@@ -14,9 +14,9 @@ def copy_to(key):
 
 def remove_labels(bed, *args, **environment):
     """The loss of two labels is the simplest thing that has to be remembered."""
-    server = bed.add("a", {"lp.team": "x", "lp.rack": "r1", "pool": "web"})
+    server = bed.add("a", {"lp.team": "x", "lp.rack": "r1", "lp.kept": "", "pool": "web"})
     bed.sync(*args, **environment)
-    server.labels = {"pool": "web"}
+    server.labels = {"lp.kept": "", "pool": "web"}
     return bed.sync(*args, **environment)
 
 

@@ -62,7 +62,7 @@ def push(
     ] = False,
     connection: Connection,
 ) -> None:
-    """Write groups' labels onto this cluster's servers, and bring their Nodes up to date.
+    """Write groups' labels onto this cluster's servers and Nodes.
 
     If any of its changes would be held, nothing is written. Needs a read-write Hetzner token.
 
