@@ -14,9 +14,9 @@ def copy_to(key):
 
 def remove_labels(bed, *args, **environment):
     """The loss of two labels is the simplest thing that has to be remembered."""
-    server = bed.add("a", {"lp.team": "x", "lp.rack": "r1", "lp.kept": "", "pool": "web"})
+    server = bed.add("a", {"lp.team": "x", "lp.rack": "r1", "pool": "web"})
     bed.sync(*args, **environment)
-    server.labels = {"lp.kept": "", "pool": "web"}
+    server.labels = {"pool": "web"}
     return bed.sync(*args, **environment)
 
 
@@ -93,7 +93,7 @@ def test_previews_and_additions_leave_the_memory_alone_and_release_removes_it(be
 
 
 def test_doctor_names_the_namespace_the_config_and_the_memory(bed):
-    bed.install("{}", namespace="ops-tools", name="our-labels")
+    bed.install(copy_to("one"), namespace="ops-tools", name="our-labels")
     remove_labels(bed)
     result = bed.run("doctor")
     assert result.code == 0
