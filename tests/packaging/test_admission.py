@@ -91,7 +91,8 @@ def test_a_groups_annotation_is_written_and_a_revert_removes_it(bed, install):
     settings["LABELPROP_CONFIG"] = bed.file("no-settings.yaml", "{}")
     upgrade()
     until(lambda: refusal(installed.account, *annotating(node, {key: "another value"})))
-    assert bed.run(*args, **settings).code == 0
+    # The Node would lose all that we gave it, which the brake holds as a wipe.
+    assert bed.run(*args, "--force", **settings).code == 0
     assert bed.kube.annotations("metal-1") == {}
 
 
