@@ -124,6 +124,10 @@ class NodePlan:
     def server_id(self) -> int | None:
         return self.server.id if self.server else self.node.server_id
 
+    @property
+    def has_holds(self) -> bool:
+        return len(self.writes) < len(self.changes)
+
     def mark(self, changes: Collection[Change], **marks: Any) -> "NodePlan":
         if not changes:
             return self

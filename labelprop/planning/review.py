@@ -19,7 +19,7 @@ def own_part(proposed: Plan, today: Plan) -> Plan:
         return replace(node_plan, changes=changes, problems=problems)
 
     nodes = tuple(p for p in map(own_of, proposed.nodes) if p.changes or p.problems)
-    held = {p.node.name for p in nodes if len(p.writes) < len(p.changes)}
+    held = {p.node.name for p in nodes if p.has_holds}
     own = {approval_for(change.key, change.new) for p in nodes for change in p.changes}
 
     reasons = {change.held for p in nodes for change in p.changes}
@@ -41,7 +41,7 @@ def _outcome(change: Change) -> tuple[object, ...]:
 
 
 def _spoils_the_plan(problem: Problem) -> bool:
-    """Such as a failed read of Hetzner. With that, no review can pass."""
+    """An error that is no hold, such as a failed read of Hetzner, fails a review even if it stood already."""
     return problem.reason.severity is Severity.ERROR and problem.reason.topic != "held changes"
 
 

@@ -8,13 +8,15 @@ from labelprop.planning.snapshot import Snapshot
 
 
 def keep_held_nodes_as_they_are(plan: Plan, _: Snapshot) -> Plan:
-    return plan.amend(_keep(p) for p in plan.nodes if p.writes and len(p.writes) < len(p.changes))
+    return plan.amend(_keep(p) for p in plan.nodes if p.writes and p.has_holds)
 
 
 def _keep(node_plan: NodePlan) -> NodePlan:
     # Someone may contest a key for weeks, and that must not stop the Node's other changes.
     reasons = [
-        c.held for c in node_plan.changes if c.held and c.held is not Reason.CONTESTED and _is_ordinary(c)
+        c.held
+        for c in node_plan.changes
+        if c.held and c.held is not Reason.CONTESTED and _is_neither_exclusion_nor_gate(c)
     ]
     if not reasons or node_plan.node.joining:
         return node_plan
@@ -27,7 +29,12 @@ def _keep(node_plan: NodePlan) -> NodePlan:
             is_lost = bool(server_sources(recorded)) and not server_sources(change.claim)
             return is_lost and Reason.BRAKED in reasons and not change.approved
         is_repair = recorded is not None and recorded == change.claim
-        if change.approved or is_repair or change.old == change.new or not _is_ordinary(change):
+        if (
+            change.approved
+            or is_repair
+            or change.old == change.new
+            or not _is_neither_exclusion_nor_gate(change)
+        ):
             return False
         # Additions go on, so that a key can be renamed. On a stripped Node they would put it in two pools.
         return change.old is not None or node_plan.is_stripped
@@ -35,5 +42,5 @@ def _keep(node_plan: NodePlan) -> NodePlan:
     return node_plan.hold(reasons[0], waits)
 
 
-def _is_ordinary(change: Change) -> bool:
+def _is_neither_exclusion_nor_gate(change: Change) -> bool:
     return change.key != EXCLUDE and not change.key.is_gate

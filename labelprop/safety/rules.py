@@ -114,7 +114,7 @@ def mention_kops(plan: Plan, _: Snapshot) -> Plan:
                 node_plan = node_plan.report(Reason.KOPS_APPLIES, message, str(change.key))
         return node_plan
 
-    return plan.amend(mention(p) for p in plan.nodes if len(p.writes) < len(p.changes))
+    return plan.amend(mention(p) for p in plan.nodes if p.has_holds)
 
 
 RULES = (

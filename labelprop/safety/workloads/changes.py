@@ -61,7 +61,7 @@ class Trial:
         after = dict(nodes)
         made_on = defaultdict(list)
         self.prepared: set[str] = set()
-        """The Nodes with such writes."""
+        """The Nodes with writes that are not judged, such as a joining Node's first keys."""
         for node_plan in plan.nodes:
             name = node_plan.node.name
             edits = judged.get(name, frozenset())

@@ -72,7 +72,7 @@ def affected(workloads: Collection[WorkloadName]) -> str:
 
 def harm_held(objections: Iterable[Objection], plan: Plan, trial: Trial, seen: Snapshot) -> Iterator[Problem]:
     """One problem for all the workloads that the same changes harm."""
-    held = {p.node.name for p in plan.nodes if len(p.writes) < len(p.changes)}
+    held = {p.node.name for p in plan.nodes if p.has_holds}
     by_causes = defaultdict(list)
     for objection in objections:
         by_causes[spell_causes(objection.edits)].append(objection)

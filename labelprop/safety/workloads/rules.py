@@ -44,7 +44,7 @@ def hold_harm(plan: Plan, seen: Snapshot) -> Plan:
         trial = Trial(whole, judged, seen.nodes, workloads)
     # Whoever releases another rule's hold should also hear of the harm that lies behind it.
     objections = list(_objections(whole, trial)) if policy.holds_harm else []
-    if any(change.held for change in plan.all_changes()):
+    if any(p.has_holds for p in plan.nodes):
         trial = Trial(plan, judged, seen.nodes, workloads)
     # Holding one Node's changes can take from another workload the Node that it was to gain. So go round again.
     while policy.holds_harm and (more := list(_objections(plan, trial))):
@@ -67,17 +67,11 @@ def _listed(trial: Trial) -> tuple[Impact, ...]:
 
 def _without_pods(plan: Plan, judged: Judged, workloads: Workloads, seen: Snapshot) -> Plan:
     """Only an approval of any harm lets a change through, since we cannot tell which workloads it harms."""
-    held = {
-        p.node.name: changes
-        for p in plan.nodes
-        if (
-            changes := [
-                c
-                for c in p.writes
-                if edit_of(c) in judged.get(p.node.name, ()) and not may_harm(c.harms, None)
-            ]
-        )
-    }
+    held = {}
+    for node_plan in plan.nodes:
+        edits = judged.get(node_plan.node.name, ())
+        if waiting := [c for c in node_plan.writes if edit_of(c) in edits and not may_harm(c.harms, None)]:
+            held[node_plan.node.name] = waiting
     if not (held and seen.config.policy.holds_harm):
         return plan.amend(problems=[messages.impact_unknown(workloads)] if judged else ())
     node_plans = (p.mark(held.get(p.node.name, ()), held=Reason.WORKLOADS_UNREADABLE) for p in plan.nodes)
@@ -135,7 +129,8 @@ def _hold(plan: Plan, objections: Iterable[Objection], trial: Trial) -> Plan:
 def _refuges(trial: Trial) -> frozenset[str]:
     """The Nodes that must be written before a workload loses others."""
     moving = [effect for effect in trial.effects.values() if effect.lost and not effect.harm]
-    gained = union(effect.gained | (effect.after & trial.set_of(trial.prepared)) for effect in moving)
+    prepared = trial.set_of(trial.prepared)
+    gained = union(effect.gained | (effect.after & prepared) for effect in moving)
     return trial.names_in(gained)
 
 
