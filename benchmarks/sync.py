@@ -5,7 +5,7 @@ import sys
 from benchmarks.measuring import MOST_MIB, measure, ratios, report, seconds, sync_once
 from labelprop.hetzner.api import PAGE_THREADS
 from labelprop.kube.api import PAGE_SIZE
-from labelprop.reconcile.patch import THREADS
+from labelprop.reconcile.write import THREADS
 from tests.testbed.kube import NODES, OWNED
 
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import NamedTuple
 
 from labelprop.balancers.targets import (
     hides_its_target,
@@ -14,30 +13,20 @@ from labelprop.balancers.targets import (
 from labelprop.model.codec import Codec
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Balancers, LoadBalancer, Node, Server, Service
-from labelprop.model.plan import problem_on
+from labelprop.model.plan import Difference, problem_on
 from labelprop.model.problems import Problem, Reason
 from labelprop.model.text import count, printable, quote, some
-
-
-class Difference(NamedTuple):
-    """What HCCM would change. IP targets that belong to no Node are someone else's, and are left out."""
-
-    missing: frozenset[int]
-    extra: frozenset[int]
-    missing_ips: frozenset[str]
-    extra_ips: frozenset[str]
 
 
 def compare(expected: Collection[Node], balancer: LoadBalancer, nodes: Iterable[Node]) -> Difference:
     wanted = server_ids(expected)
     robots = [node for node in expected if node.is_robot]
     known_ips = {ip for node in nodes if node.is_robot for ip in node.addresses} if balancer.ips else set()
+    missing_robots = [n for n in robots if not hides_its_target(n) and own_target(balancer, n) is None]
     return Difference(
         wanted - balancer.targets.keys(),
         frozenset(balancer.targets.keys() - wanted),
-        frozenset(
-            n.addresses[0] for n in robots if not hides_its_target(n) and own_target(balancer, n) is None
-        ),
+        frozenset(node.addresses[0] for node in missing_robots),
         frozenset(known_ips.intersection(balancer.ips).difference(*(node.addresses for node in robots))),
     )
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Iterable
 
 from labelprop.balancers.record import Record, digest, parse_record, word_for
-from labelprop.balancers.targets import expected_targets, is_expected, own_target
+from labelprop.balancers.targets import is_expected, own_target
 from labelprop.model.keys import Key
 from labelprop.model.memory import LANDS_WITHIN
 from labelprop.model.objects import LoadBalancer, Node, Service
@@ -18,7 +18,7 @@ from labelprop.planning.snapshot import Snapshot
 
 
 def unsettled_nodes(service: Service, seen: Snapshot) -> set[str]:
-    """The Nodes whose target HCCM may yet add or remove, against what the Service expects now.
+    """The Nodes whose target HCCM may still add or remove, although the Service now expects otherwise.
 
     Until that is over, no command confirms anything by such a target, or relies on it.
     """
@@ -26,14 +26,11 @@ def unsettled_nodes(service: Service, seen: Snapshot) -> set[str]:
     names = {node.name for node in seen.nodes.values() if node.short_id in unsettled} if unsettled else set()
     if not (prompt := _recent_prompt(service, seen)):
         return names
-    if prompt.kept is None and prompt.digest == digest(
-        expected_targets(service, seen.matching(service.selector))
-    ):
+    if prompt.kept is None and prompt.digest == digest(seen.expected(service)):
         return names
+    nodes = _unchanged_since(prompt, seen)
     return names.union(
-        node.name
-        for node in _unchanged_since(prompt, seen)
-        if not prompt.leaves(node, is_target=is_expected(service.selector, node))
+        n.name for n in nodes if not prompt.leaves(n, is_target=is_expected(service.selector, n))
     )
 
 
@@ -59,7 +56,7 @@ def unsettled_until(moving: Collection[Node], seen: Snapshot) -> dict[str, int]:
 
 
 def unlanded_prompt(service: Service, seen: Snapshot) -> Record | None:
-    """The Service's last prompt, unless it is old or the targets show it."""
+    """The Service's last prompt, if HCCM may still be working on it: it is recent, and the targets do not show it."""
     prompt = _recent_prompt(service, seen)
     # Targets can be right for this prompt by chance, while an earlier one is still to come.
     if not prompt or prompt.kept is not None or (balancers := _read_balancers(service, seen)) is None:
@@ -90,13 +87,13 @@ def _recent_prompt(service: Service, seen: Snapshot) -> Record | None:
 
 
 def _unchanged_since(prompt: Record, seen: Snapshot) -> Iterable[Node]:
-    """A Node that has joined since, or whose exclusion has moved, gets an update of its own."""
+    """Leaves out the Nodes that have joined since, or whose exclusion has changed. HCCM updates those anyway."""
     moved = seen.memory.moved
     return (n for n in seen.nodes.values() if max(n.created, moved.get(n.short_id, 0)) <= prompt.time)
 
 
 def _read_balancers(service: Service, seen: Snapshot) -> Collection[LoadBalancer] | None:
-    """None if they are unknown: a read that failed, or that had no token, shows nothing to have landed."""
+    """The Service's load balancers. None if they are unknown, because the read failed or there is no token."""
     if seen.balancers is None or seen.balancers.failure:
         return None
     found = seen.balancers.of(service)

@@ -1,11 +1,12 @@
-"""Decides when to have HCCM look at a Service again, and when to give up and say so."""
+"""Decides when to have HCCM look at a Service again (a "prompt"), and when to give up and say so.
 
-import shlex
+Prompting is on by default, so a prompt must destroy nothing. The `would_...` checks say when one may not be sent.
+"""
+
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from labelprop.balancers.compare import (
-    Difference,
     compare,
     is_full,
     no_targets,
@@ -15,31 +16,28 @@ from labelprop.balancers.compare import (
     too_many,
     unusable,
 )
-from labelprop.balancers.guards import would_delete_what_is_not_ours, would_lose_every_healthy_target
 from labelprop.balancers.landing import is_on_its_way, unlanded_prompt, unsettled_nodes
-from labelprop.balancers.record import (
-    MOST_ATTEMPTS,
-    Record,
-    digest,
-    format_record,
-    new_record,
-    parse_record,
-)
+from labelprop.balancers.record import MOST_ATTEMPTS, Record, digest, format_record, new_record, parse_record
 from labelprop.balancers.targets import (
     expected_targets,
+    health,
     hides_its_target,
+    is_healthy,
     own_target,
+    server_ids,
+    unexplained_ips,
 )
 from labelprop.model.budget import HOUR, update_cost
 from labelprop.model.objects import TARGETS_ANNOTATION, Balancers, LoadBalancer, Node, Service
-from labelprop.model.plan import Prompt
+from labelprop.model.plan import Difference, Plan, Prompt
 from labelprop.model.problems import Problem, Reason
-from labelprop.model.text import count, some
+from labelprop.model.text import count, printable, some
 from labelprop.planning.snapshot import Snapshot
 
 _WHILE_UNSETTLED = 3
+"""While HCCM may still act by itself, we look again after this many seconds."""
 LOOK_AGAIN = 30
-"""After this long, a prompt that was held back is thought about again."""
+"""A prompt that was held back is judged again after this many seconds."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +50,7 @@ class Verdict:
 
 
 def spent_in_last_hour(services: Iterable[Service], now: float) -> int:
-    """On prompts, as far as the annotations tell. They are all that one `sync` knows of the earlier ones."""
+    """The Hetzner requests that recent prompts have cost, going by the Services' annotations."""
     records = ((service, parse_record(service.prompted, now)) for service in services)
     return sum(
         min(record.attempt, MOST_ATTEMPTS) * update_cost(len(service.ports))
@@ -62,7 +60,7 @@ def spent_in_last_hour(services: Iterable[Service], now: float) -> int:
 
 
 def judge_all(seen: Snapshot) -> dict[str, Verdict]:
-    """By Service. The load balancers must have been read."""
+    """A verdict for each Service. The load balancers must have been read."""
     shared = sharers(seen.services, seen.balancers or Balancers())
     return {service.name: judge(service, seen, shared.get(service.name, ())) for service in seen.services}
 
@@ -71,7 +69,7 @@ def judge(service: Service, seen: Snapshot, shared_with: Collection[str]) -> Ver
     now = seen.now
     balancers = seen.balancers or Balancers()
     nodes = seen.nodes.values()
-    selected = expected_targets(service, seen.matching(service.selector))
+    selected = seen.expected(service)
     expected = [node for node in selected if node.server_id not in seen.deleted_servers]
     found = balancers.of(service)
     excluded = (node for node in nodes if node.excluded)
@@ -102,18 +100,15 @@ def judge(service: Service, seen: Snapshot, shared_with: Collection[str]) -> Ver
     if now < record.patience_ends:
         return replace(waiting, look_again=min(record.patience_ends, now + max(1, now - record.time)))
     if record.attempt >= MOST_ATTEMPTS:
-        return Verdict(problems=(*problems, _stuck(service, difference)))
+        return Verdict(problems=(*problems, _stuck(service, difference, seen)))
 
     record = new_record(expected, record.attempt + 1, now, unlanded_prompt(service, seen))
-    missing, extra, missing_ips, extra_ips = difference
-    prompt = Prompt(
-        service, format_record(record), record.attempt, missing, extra, False, missing_ips, extra_ips
-    )
+    prompt = Prompt(service, format_record(record), record.attempt, difference)
     return Verdict(prompt, problems + _gap(service, expected, balancer), look_again=now + 1)
 
 
 def _is_all_on_its_way(difference: Difference, service: Service, seen: Snapshot) -> bool:
-    """Whether HCCM has its own reason to mend everything that is wrong."""
+    """Whether HCCM is about to correct every wrong target by itself, because it has seen those Nodes change."""
     wrong = set().union(*difference)
     for node in seen.nodes.values():
         if (targets := wrong & {node.server_id, *node.addresses}) and is_on_its_way(node, service, seen):
@@ -125,13 +120,8 @@ def pending(service: Service) -> Problem:
     return Problem(Reason.TARGETS_PENDING, "HCCM has not updated its targets yet.", service=service.name)
 
 
-def forget_command(service: Service) -> str:
-    namespace, _, name = service.name.partition("/")
-    return shlex.join(["kubectl", "annotate", "-n", namespace, "service", name, f"{TARGETS_ANNOTATION}-"])
-
-
 def postponed(verdict: Verdict, problem: Problem, until: float) -> Verdict:
-    """Without its prompt, and without the warning about what that prompt would do."""
+    """The verdict without its prompt, and without the warning about what that prompt would do."""
     problems = (p for p in verdict.problems if p.reason is not Reason.TARGETS_GAP)
     return replace(verdict, prompt=None, problems=(*problems, problem), look_again=until)
 
@@ -164,7 +154,7 @@ def _robots_moved(service: Service, record: Record, current: str, nodes: Iterabl
 
 def _gap(service: Service, expected: Iterable[Node], balancer: LoadBalancer) -> tuple[Problem, ...]:
     stays = balancer.selected or any(own_target(balancer, n) is not None for n in expected)
-    if stays or not (balancer.targets or balancer.has_ip_targets):
+    if stays or not balancer.own_health:
         return ()
     message = (
         "all of its targets are being replaced at once. HCCM removes the old ones before it adds the new, so "
@@ -173,13 +163,76 @@ def _gap(service: Service, expected: Iterable[Node], balancer: LoadBalancer) -> 
     return (Problem(Reason.TARGETS_GAP, message, service=service.name),)
 
 
-def _stuck(service: Service, difference: Difference) -> Problem:
+def _stuck(service: Service, difference: Difference, seen: Snapshot) -> Problem:
     words = ("lacks server", "still has server", "lacks the IP target", "still has the IP target")
-    wrong = [
-        f"{word} {some([str(i) for i in ids])}" for word, ids in zip(words, difference, strict=True) if ids
-    ]
+    wrong = [f"{word} {some(ids)}" for word, ids in zip(words, difference, strict=True) if ids]
     message = (
         f"its load balancer {' and '.join(wrong) or 'is not confirmed'} after {count(MOST_ATTEMPTS, 'attempt')}. "
-        f"Check HCCM's log; to try again: {forget_command(service)}"
+        f"Check HCCM's log; to try again: {annotate_command(service, seen, remove=True)}"
     )
     return Problem(Reason.TARGETS_STUCK, message, service=service.name)
+
+
+def would_delete_what_is_not_ours(service: Service, balancer: LoadBalancer, seen: Snapshot) -> Problem | None:
+    """In every update, HCCM deletes the ports, server targets and IP targets that it did not add."""
+    robots = [node for node in seen.nodes.values() if node.is_robot]
+    ips = unexplained_ips(balancer, robots)
+    if len(ips) <= sum(map(hides_its_target, robots)):
+        ips = set()
+    found: dict[str, Collection[object]] = {
+        "the server target": balancer.targets.keys() - server_ids(seen.nodes.values()),
+        "the IP target": ips,
+        "the port": balancer.ports - service.ports,
+    }
+    if not (named := [f"{kind} {printable(some(items))}" for kind, items in found.items() if items]):
+        return None
+    message = (
+        f"we do not ask HCCM to update its targets, because HCCM would also delete {' and '.join(named)}. Those "
+        f"belong to no Node or port of the Service. If they may go, run `{annotate_command(service, seen)}`."
+    )
+    return Problem(Reason.PROMPT_HELD, message, "by hand", service=service.name)
+
+
+def would_lose_every_healthy_target(
+    service: Service, expected: Collection[Node], balancer: LoadBalancer, seen: Snapshot
+) -> Problem | None:
+    """HCCM removes old targets before it adds new ones. So a healthy one must stay throughout."""
+    if not any(map(is_healthy, balancer.own_health)) or any(map(is_healthy, balancer.selected_health)):
+        return None
+    if any(is_healthy(own_target(balancer, node) or {}) for node in expected):
+        return None
+    if any(map(hides_its_target, expected)) and unexplained_ips(balancer, seen.nodes.values()):
+        return None
+    message = (
+        "we do not ask HCCM to update its targets, because HCCM would remove its last healthy target before any new "
+        "one serves. Give one of the old Nodes its label back until a new one is healthy. To accept the gap, run "
+        f"`{annotate_command(service, seen)}`."
+    )
+    return Problem(Reason.PROMPT_HELD, message, service=service.name)
+
+
+def annotate_command(service: Service, seen: Snapshot, *, remove: bool = False) -> str:
+    """The kubectl command that prompts HCCM by hand, or that removes our record of earlier prompts."""
+    namespace, _, name = service.name.partition("/")
+    place = ("-n", namespace, "service", name)
+    if remove:
+        return seen.installation.kubectl("annotate", *place, f"{TARGETS_ANNOTATION}-")
+    return seen.installation.kubectl(
+        "annotate", "--overwrite", *place, f"{TARGETS_ANNOTATION}={int(seen.now)}"
+    )
+
+
+def awaits_targets(service: Service, plan: Plan, seen: Snapshot) -> bool:
+    """Whether the Service, after this plan, selects some Node that is not a target yet."""
+    expected = expected_targets(service, plan.nodes_after(seen.nodes).values())
+    existing = [node for node in expected if node.server_id not in seen.deleted_servers]
+    found = seen.balancers.of(service) if seen.balancers else ()
+    return any(health(balancer, node) is None for balancer in found for node in existing)
+
+
+def how_to_prompt(service: Service, seen: Snapshot) -> str:
+    why = "does not notice label changes" if service.selector.requirements else "has missed a Node"
+    return (
+        f"HCCM {why}. To make it add the new targets of {service.name}, set "
+        f"loadBalancers.enabled, or run `{annotate_command(service, seen)}`."
+    )

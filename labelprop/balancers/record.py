@@ -1,4 +1,4 @@
-"""The annotation `labelprop/targets`: our last prompt."""
+"""The Service annotation `labelprop/targets`. Changing it prompts HCCM, and its value records our last prompt."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ class Record(NamedTuple):
     nodes: frozenset[str] | None = None
     """The Nodes that were expected, each by `word_for`. None when an earlier release wrote it, or they are too many."""
     kept: frozenset[str] | None = None
-    """Set if it was sent while prompts for other sets could still land: the Nodes that all of those keep."""
+    """Set if HCCM was still working on earlier prompts: the Nodes that every one of those keeps as a target."""
 
     @property
     def patience_ends(self) -> float:
@@ -38,15 +38,14 @@ class Record(NamedTuple):
 
 
 def parse_record(annotation: str | None, now: float) -> Record:
-    """The annotation only ever holds something back. So one that is unreadable, or from the future, is as none."""
+    """A record only ever delays us. So it is safe to ignore one that is unreadable, or dated in the future."""
     try:
         match json.loads(annotation or "null"):
             case {"digest": str(digest), "attempt": int(attempt), "time": str(time), **more}:
                 sent = datetime.fromisoformat(time).timestamp()
-                record = Record(
-                    digest, max(attempt, 0), sent, _words(more.get("nodes")), _words(more.get("overtook"))
-                )
-                return record if -_CLOCK_SKEW < now - record.time < FORGET_AFTER else Record()
+                if -_CLOCK_SKEW < now - sent < FORGET_AFTER:
+                    nodes = _words(more.get("nodes"))
+                    return Record(digest, max(attempt, 0), sent, nodes, _words(more.get("overtook")))
     except (ValueError, RecursionError, OverflowError):
         pass
     return Record()
@@ -72,7 +71,7 @@ def new_record(expected: Collection[Node], attempt: int, now: float, unsettled: 
 
 
 def digest(expected: Collection[Node]) -> str:
-    """Of the Cloud servers and, after a `+`, of any Robot servers."""
+    """A hash of the Cloud servers, and after a `+` another of the Robot servers, if there are any."""
 
     def of(nodes: Iterable[Node]) -> str:
         return hashlib.sha256(" ".join(sorted(node.provider_id for node in nodes)).encode()).hexdigest()[:16]

@@ -104,10 +104,12 @@ def unexplained_ips(balancer: LoadBalancer, nodes: Iterable[Node]) -> set[str]:
 
 
 class Rank(NamedTuple):
+    """How well a Node serves one port of a load balancer."""
+
     is_healthy: bool
     is_ready: bool
     lasts: bool
-    """It is not departing, and nothing that is under way may yet remove it."""
+    """It is not departing, and no update that HCCM has begun may remove it."""
 
     @property
     def for_now(self) -> tuple[bool, ...]:

@@ -47,7 +47,7 @@ def build_app(commands: Mapping[str, str]) -> typer.Typer:
     )
     app.callback()(_root)
     for name, module in commands.items():
-        app.command()(getattr(import_module(f"labelprop.commands.{module}"), name))
+        app.command(name)(getattr(import_module(f"labelprop.commands.{module}"), name))
     return app
 
 

@@ -3,30 +3,28 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from loguru import logger
 
-from labelprop.cli.installed_config import Chosen, choose_config
 from labelprop.cli.options import ConfigFile, Context, Kubeconfig, LogFormat, Namespace, Verbose, load_config
-from labelprop.cli.output import start_logging
-from labelprop.files.config import parse_config
-from labelprop.files.text import file_name, read_text
-from labelprop.files.yaml_tree import MOST_BYTES
+from labelprop.cli.output import progress_bars, start_logging
+from labelprop.files.config import parse_config, read_config
 from labelprop.hetzner.api import Hetzner
 from labelprop.hetzner.token import find_project
 from labelprop.kube.api import Api
 from labelprop.kube.cluster import Cluster
-from labelprop.kube.installation import find_installation
+from labelprop.kube.installation import find_installation, read_installed_config
 from labelprop.kube.login import Session
-from labelprop.model.approvals import Approval
 from labelprop.model.config import Config
 from labelprop.model.installation import Installation
-from labelprop.model.problems import BadInput
+from labelprop.model.policy import parse_approvals
+from labelprop.model.problems import BadInput, Failure, NoRight
 from labelprop.model.text import quote
 from labelprop.reconcile.lock import Lock
 from labelprop.reconcile.spending import Spending
@@ -34,25 +32,37 @@ from labelprop.reconcile.world import World
 
 
 def connect_hetzner() -> Hetzner:
-    project = find_project(os.environ)
-    return Hetzner(project.token, project.endpoint, token_origin=project.origin)
+    return Hetzner(find_project(os.environ))
+
+
+class Chosen(NamedTuple):
+    """The config that a command goes by."""
+
+    config: Config
+    origin: str
+    """Which one it is, in words."""
+    is_notable: bool = False
+    """Whether the user should be told."""
+    refusal: Failure | None = None
+    """Set when this config may be used for a preview only."""
 
 
 @dataclass(frozen=True)
 class Connection:
-    """The cluster that a command's options name, and our installation in it."""
+    """Each field is a command-line option. Nothing is read or contacted until it is first used."""
 
-    config_file: Path | None
-    kubeconfig: str | None
-    context: str | None
-    namespace: str | None
+    config_file: ConfigFile = None
+    kubeconfig: Kubeconfig = None
+    context: Context = None
+    namespace: Namespace = None
+    log_format: LogFormat = "text"
+    verbose: Verbose = False
 
     @cached_property
     def api(self) -> Api:
         if self.namespace and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", self.namespace):
-            raise BadInput(
-                f"{quote(self.namespace)} is no namespace's name. Check --namespace or LABELPROP_NAMESPACE."
-            )
+            fix = "Check --namespace or LABELPROP_NAMESPACE."
+            raise BadInput(f"{quote(self.namespace)} is no namespace's name. {fix}")
         return Api(Session(self.kubeconfig, self.context, os.environ))
 
     @cached_property
@@ -60,99 +70,131 @@ class Connection:
         return Cluster(self.api, self._find_installation)
 
     @cached_property
-    def _is_regular_file(self) -> bool:
-        return self.config_file is not None and self.config_file.is_file()
-
-    def given_config(self) -> Config:
+    def given(self) -> Config:
+        """The config in `--config` or LABELPROP_CONFIG."""
         return load_config(self.config_file)
 
+    @property
+    def config_map(self) -> str:
+        """In the chart's pods: the ConfigMap that LABELPROP_CONFIG is a copy of. Empty anywhere else."""
+        is_the_copy = self.config_file == Path(os.environ.get("LABELPROP_CONFIG", ""))
+        return os.environ.get("LABELPROP_CONFIG_MAP", "") if is_the_copy and self.namespace else ""
+
+    @contextmanager
     def world(
         self,
-        cloud: Hetzner | None,
-        given: Config,
         *,
         dry_run: bool,
-        approvals: Sequence[Approval] = (),
+        approve: Sequence[str] | None = None,
         lenient: bool = False,
-        **options: Any,
-    ) -> World:
-        """For a command's pass. With `lenient`, an installed config that does not parse is as none."""
+        needs_token: bool = True,
+        without_cluster: str = "",
+    ) -> Iterator[World]:
+        """What a command's pass works on.
+
+        With `lenient`, an installed config that does not parse counts as none. `without_cluster` is advice to add
+        to the error when there is no usable kubeconfig.
+        """
+        given = self.given
+        approvals = parse_approvals(approve)
+        spending = Spending(connect_hetzner() if needs_token else None)
+        try:
+            cluster = (
+                self.cluster
+            )  # A credential plugin may prompt, so we log in before any progress bar is drawn.
+        except BadInput as error:
+            raise BadInput(f"{error}{without_cluster}") from None
         told: set[str] = set()
 
-        def current() -> Config:
-            chosen = self._choose(given, writes=not dry_run, lenient=lenient)
+        def read_config() -> Config:
+            chosen = self.choose(given, writes=not dry_run, lenient=lenient)
             if chosen.is_notable and chosen.origin not in told:
                 told.add(chosen.origin)
                 logger.info("config: {}.", chosen.origin.rstrip("."))
             return chosen.config.approving(approvals)
 
-        return World(self.cluster, Spending(cloud), current, Lock(self.cluster), dry_run=dry_run, **options)
+        with progress_bars() as progress:
+            yield World(cluster, spending, read_config, Lock(cluster), dry_run=dry_run, progress=progress)
 
-    def latest_config(self, given: Config, *, writes: bool) -> Config:
-        """What `run` follows. A pipe can be read only once, so it is not read again."""
-        if self.config_map:
-            place, text = self.cluster.installed_config() or ("", "")
-            return parse_config(text, f"ConfigMap {place}")
-        if self.config_file and self._is_regular_file:
-            given = parse_config(read_text(self.config_file, MOST_BYTES), file_name(self.config_file))
-        return self._choose(given, writes=writes).config
+    def installed_config(self) -> tuple[Config, str]:
+        """The installed config, and the `namespace/name` of its ConfigMap."""
+        place, text = read_installed_config(self.api, self.cluster.installation())
+        return parse_config(text, f"ConfigMap {place}"), place
 
-    def _choose(self, given: Config, *, writes: bool, lenient: bool = False) -> Chosen:
+    def latest_config(self, *, writes: bool) -> Config:
+        """The config that `run` follows. A pipe can be read only once, so only a regular file is read again."""
         if self.config_map:
-            return Chosen(given, "the pod's own")
-        self.cluster.installation()
-        chosen = choose_config(self.cluster, given, parse_config, lenient=lenient)
+            return self.installed_config()[0]
+        given = read_config(self.config_file) if self.config_file and self._is_regular_file else self.given
+        return self.choose(given, writes=writes).config
+
+    def choose(self, given: Config, *, writes: bool, lenient: bool = False) -> Chosen:
+        """Chooses between the given config and the installed one. Raises if that one may not be used to write."""
+        chosen = Chosen(given, "the pod's own") if self.config_map else self._compare(given, lenient)
         if writes and chosen.refusal:
             raise chosen.refusal
         return chosen
 
-    @property
-    def config_map(self) -> str:
-        """The chart names the ConfigMap that LABELPROP_CONFIG is a copy of. It says nothing of another --config."""
-        is_the_copy = self.config_file == Path(os.environ.get("LABELPROP_CONFIG", ""))
-        return os.environ.get("LABELPROP_CONFIG_MAP", "") if is_the_copy and self.namespace else ""
+    def _compare(self, given: Config, lenient: bool) -> Chosen:
+        namespace = self.cluster.installation().namespace
+        try:
+            installed, place = self.installed_config()
+        except NoRight as failure:
+            cause = f"the installed config in the namespace {namespace} cannot be read: {failure}"
+            origin = f"{'the one given' if given.given else 'none'}, since we may not get configmaps in {namespace}"
+            return Chosen(
+                given, origin, True, NoRight(f"nothing is written, because {cause}", failure.status)
+            )
+        except BadInput as error:
+            if lenient:
+                return Chosen(given, f"not the installed one, which is unusable: {error.messages[0]}", True)
+            if not given.given:
+                raise
+            return _proposed(given, "the installed one, which is unusable")
+        if not installed.given:
+            return Chosen(given, "the one given" if given.given else "none is given, and none is installed")
+        if not given.given:
+            return Chosen(installed, f"the installed one, from the ConfigMap {place}", is_notable=True)
+        if given.means_the_same_as(installed):
+            return Chosen(given, f"the one given, which is the same as the installed one (ConfigMap {place})")
+        return _proposed(replace(given, installed=installed), f"the installed one (ConfigMap {place})")
+
+    @cached_property
+    def _is_regular_file(self) -> bool:
+        return self.config_file is not None and self.config_file.is_file()
 
     def _find_installation(self) -> Installation:
         if self.namespace and self.config_map:
             return Installation(self.namespace, found_by="as given", config_map=self.config_map)
-        found = find_installation(self.api, self.namespace)
         given = {"--kubeconfig": self.kubeconfig, "--context": self.context}
         by_flag = self.config_file and self.config_file != Path(os.environ.get("LABELPROP_CONFIG", ""))
         return replace(
-            found,
+            find_installation(self.api, self.namespace),
             kubectl_flags=tuple(word for flag, value in given.items() if value for word in (flag, value)),
             config_flags=("--config", str(self.config_file)) if by_flag else (),
         )
 
 
-def _connect(
-    config_file: ConfigFile = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    namespace: Namespace = None,
-    log_format: LogFormat = "text",
-    verbose: Verbose = False,
-    *,
-    timestamps: bool,
-) -> Connection:
-    start_logging(log_format, verbose=verbose, timestamps=timestamps)
-    return Connection(config_file, kubeconfig, context, namespace)
+def _proposed(given: Config, installed: str) -> Chosen:
+    refusal = BadInput(
+        f"the given config differs from {installed}, so nothing is written: the two would undo each other's "
+        "changes. Install it first, or leave out --config and LABELPROP_CONFIG. `labelprop plan` previews it."
+    )
+    origin = f"the one given, which differs from {installed}"
+    return Chosen(replace(given, is_proposed=True), origin, is_notable=True, refusal=refusal)
 
 
-def connected(command: Callable[..., None], *, timestamps: bool = False) -> Callable[..., None]:
-    """Gives a command those options in place of its `connection` parameter. typer reads them from the signature.
-
-    They follow the command's positional parameters, so an option that is added later must be keyword-only.
-    """
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "connection"]
-    shared = [p for p in inspect.signature(_connect).parameters.values() if p.name != "timestamps"]
-    signature = inspect.Signature(sorted([*own, *shared], key=lambda parameter: parameter.kind))
+def connected(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces a command's first parameter with the options of a `Connection`. typer reads them from the signature."""
+    _, *own = inspect.signature(command).parameters.values()
+    shared = inspect.signature(Connection).parameters
+    signature = inspect.Signature([*own, *shared.values()])
 
     @wraps(command)
-    def with_options(*args: object, **options: object) -> None:
-        given = signature.bind(*args, **options).arguments
-        for_connection = {p.name: given.pop(p.name) for p in shared if p.name in given}
-        command(**given, connection=_connect(**for_connection, timestamps=timestamps))
+    def with_options(**options: Any) -> None:
+        connection = Connection(**{name: options.pop(name) for name in shared})
+        start_logging(connection.log_format, verbose=connection.verbose, timestamps=command.__name__ == "run")
+        command(connection, **options)
 
     vars(with_options)["__signature__"] = signature
     with_options.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}

@@ -8,7 +8,7 @@ from labelprop.logs import folded
 from labelprop.model.plan import Change, Plan, ServerPlan
 from labelprop.model.problems import WAY_OUT, Problem, Severity
 from labelprop.model.text import count, printable, some
-from labelprop.safety.workloads.messages import describe, spell_causes
+from labelprop.safety.workloads.impact import describe_impact, spell_causes
 
 _SECTION_BYTES = 20_000
 """There are three sections, and GitHub allows a comment 65,536 characters."""
@@ -42,7 +42,7 @@ def _verdict(plan: Plan) -> str:
 
 def _workloads(plan: Plan) -> Iterator[str]:
     for impact in plan.impact:
-        effect = _code(describe(impact)) if impact.unknown or impact.why else describe(impact)
+        effect = _code(describe_impact(impact)) if impact.unknown or impact.why else describe_impact(impact)
         harm = "**Harmed:** " if impact.harmed else ""
         yield f"- {harm}{_code(str(impact.workload))}: {effect} ({_code(spell_causes(impact.causes))})"
 

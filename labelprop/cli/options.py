@@ -1,5 +1,7 @@
-"""Options that several commands take."""
+"""Options that several commands take, and what they mean: which config, and which Nodes."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,6 +11,10 @@ from typer import Option
 from labelprop.cli.output import start_logging
 from labelprop.files.config import read_config
 from labelprop.model.config import NO_CONFIG, Config
+from labelprop.model.objects import Node
+from labelprop.model.problems import BadInput
+from labelprop.model.selector import Selector, parse_selector
+from labelprop.model.text import did_you_mean, quote
 
 ConfigFile = Annotated[
     Path | None,
@@ -80,7 +86,48 @@ def load_config(config_file: Path | None) -> Config:
         return NO_CONFIG
     config = read_config(config_file)
     if not config.given:
-        logger.warning(
-            "{} is empty, so it counts as no config. To have no settings, write {{}}.", config_file
-        )
+        logger.warning(f"{config_file} is empty, so it counts as no config. To have no settings, write {{}}.")
     return config
+
+
+RESOURCES = ("node", "nodes", "no")
+
+
+@dataclass(frozen=True, slots=True)
+class NodeChoice:
+    """The named Nodes, or else those that the selector matches. With neither, every Node."""
+
+    names: tuple[str, ...] = ()
+    selector: Selector | None = None
+
+    def pick(self, nodes: Mapping[str, Node]) -> list[Node]:
+        if unknown := [name for name in self.names if name not in nodes]:
+            hints = {name: did_you_mean(name, nodes) or " See `kubectl get nodes`." for name in unknown}
+            raise BadInput(*(f"there is no Node {quote(name)}.{hint}" for name, hint in hints.items()))
+        chosen = [nodes[name] for name in self.names or sorted(nodes)]
+        if self.selector and not (chosen := [node for node in chosen if self.selector.matches(node.labels)]):
+            raise BadInput(
+                f"no Node matches {quote(self.selector.text)}. See `kubectl get nodes --show-labels`."
+            )
+        return chosen
+
+
+def choose_nodes(
+    names: Sequence[str], selector: str | None = None, everything: bool = False, *, optional: bool = False
+) -> NodeChoice:
+    """Chooses Nodes as kubectl does. With `optional`, choosing none means every Node."""
+    ways = bool(names) + (selector is not None) + everything
+    if ways > 1:
+        raise BadInput("choose Nodes in one way: by name, with -l SELECTOR, or with --all.")
+    if not (ways or optional):
+        raise BadInput("no Node is chosen. Name one, or give -l SELECTOR or --all.")
+    if selector is None:
+        return NodeChoice(tuple(dict.fromkeys(map(_node_name, names))))
+    if not selector.strip():  # An unset shell variable must not choose every Node.
+        raise BadInput("the selector after -l is empty. To choose every Node, give --all.")
+    return NodeChoice(selector=parse_selector(selector))
+
+
+def _node_name(word: str) -> str:
+    resource, slash, name = word.partition("/")
+    return name if slash and resource.lower() in RESOURCES else word

@@ -89,10 +89,8 @@ def start_logging(log_format: str, *, verbose: bool, timestamps: bool = False) -
 def log_failure(failure: Failure) -> None:
     if not _logging_started:  # It failed before any command began, as `--help` can.
         start_logging("text", verbose=False)
-    is_input = isinstance(failure, BadInput)
-    messages = failure.messages if isinstance(failure, BadInput) else [str(failure)]
-    for message in messages:
-        logger.bind(input=is_input).error(message)
+    for message in failure.messages:
+        logger.bind(input=isinstance(failure, BadInput)).error(message)
 
 
 def styled(text: str, colour: str | None = None, *, bold: bool = False) -> str:

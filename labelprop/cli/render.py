@@ -1,4 +1,4 @@
-"""A plan as a diff, as log lines and as JSON."""
+"""Prints a plan as a diff or as JSON, and gives its exit code."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,11 +8,11 @@ from typing import Any
 from labelprop.cli.markdown import markdown
 from labelprop.cli.output import show, show_json, styled
 from labelprop.logs import log_problems
-from labelprop.model.plan import Action, Change, NodePlan, Plan, ServerPlan, Written
+from labelprop.model.plan import Action, Change, NodePlan, Plan, Prompt
 from labelprop.model.problems import Problem, Reason, Severity, on_one_line
 from labelprop.model.text import count, printable
 from labelprop.model.workloads import Impact
-from labelprop.safety.workloads.messages import describe, spell_causes
+from labelprop.safety.workloads.impact import describe_impact, spell_causes
 
 _COLOURS = {"+": "green", "~": "yellow", "-": "red", "!": "magenta"}
 _WIDEST = 100
@@ -35,17 +35,14 @@ def diff(plan: Plan, *, done: bool) -> Iterator[str]:
     for node_plan in plan.nodes:
         node = node_plan.node
         if node_plan.changes or (node.paused and node_plan.problems):
-            state = "not applied" if done and node_plan.writes and not node_plan.applied else ""
             notes = [
                 f"server {node_plan.server_id}" if node_plan.server_id else "",
-                state,
+                "not applied" if done and node_plan.writes and not node_plan.applied else "",
                 "" if node_plan.changes else "paused",
             ]
-            yield from block(
-                node.name, ", ".join(filter(None, notes)), [change_row(c) for c in node_plan.changes]
-            )
+            yield from block(node.name, notes, [change_row(change) for change in node_plan.changes])
     for prompt in plan.prompts:
-        yield from block(prompt.service.name, "Service", [(f"~ {prompt}", "through HCCM")])
+        yield from block(prompt.service.name, ["Service"], [(f"~ {prompt}", "through HCCM")])
     yield from workloads(plan.impact)
 
 
@@ -53,7 +50,7 @@ def workloads(impacts: Sequence[Impact]) -> Iterator[str]:
     if not impacts:
         return
     shown = impacts[:_MOST_WORKLOADS]
-    rows = _aligned([(str(i.workload), describe(i), spell_causes(i.causes)) for i in shown])
+    rows = _aligned([(str(i.workload), describe_impact(i), spell_causes(i.causes)) for i in shown])
     yield styled("Workloads:", bold=True)
     for impact, row in zip(shown, rows, strict=True):
         yield "  " + styled(row, "red" if impact.harmed else None)
@@ -62,8 +59,9 @@ def workloads(impacts: Sequence[Impact]) -> Iterator[str]:
     yield ""
 
 
-def block(title: str, note: str, rows: Sequence[tuple[str, str]]) -> Iterator[str]:
+def block(title: str, notes: Sequence[str], rows: Sequence[tuple[str, str]]) -> Iterator[str]:
     """One object's part of a diff: rows that start with their sign, each with a remark."""
+    note = ", ".join(filter(None, notes))
     yield styled(title, bold=True) + (styled(f"  ({note})") if note else "")
     # One long annotation must not push every remark off the screen.
     width = max((size for text, _ in rows if (size := len(printable(text))) <= _WIDEST), default=0)
@@ -110,24 +108,10 @@ def summary(plan: Plan, *, done: bool) -> str:
 
 def plan_json(plan: Plan, *, done: bool) -> dict[str, Any]:
     changes = [change_json(node_plan, change) for node_plan in plan.nodes for change in node_plan.changes]
-    changes += [
-        {
-            "kind": "targets",
-            "action": "change",
-            "service": prompt.service.name,
-            "missing": sorted(prompt.missing),
-            "extra": sorted(prompt.extra),
-            "attempt": prompt.attempt,
-            "applied": prompt.applied,
-        }
-        | ({"missingIPs": sorted(prompt.missing_ips)} if prompt.missing_ips else {})
-        | ({"extraIPs": sorted(prompt.extra_ips)} if prompt.extra_ips else {})
-        for prompt in plan.prompts
-    ]
-    problems = [problem_json(problem) for problem in plan.all_problems()]
+    changes += map(_prompt_json, plan.prompts)
     return {
         "changes": changes,
-        "problems": problems,
+        "problems": [problem_json(problem) for problem in plan.all_problems()],
         "impact": [impact_json(impact) for impact in plan.impact],
         "summary": {**_figures(plan, done=done), "dryRun": not done},
     }
@@ -146,6 +130,21 @@ def change_json(node_plan: NodePlan, change: Change) -> dict[str, object]:
         "sources": list(change.claim.sources) if change.claim else [],
         "held": change.held,
         "applied": node_plan.applied and not change.held,
+    }
+
+
+def _prompt_json(prompt: Prompt) -> dict[str, object]:
+    missing, extra, missing_ips, extra_ips = prompt.difference
+    return {
+        "kind": "targets",
+        "action": "change",
+        "service": prompt.service.name,
+        "missing": sorted(missing),
+        "extra": sorted(extra),
+        "attempt": prompt.attempt,
+        "applied": prompt.applied,
+        **({"missingIPs": sorted(missing_ips)} if missing_ips else {}),
+        **({"extraIPs": sorted(extra_ips)} if extra_ips else {}),
     }
 
 
@@ -178,8 +177,11 @@ def problem_json(problem: Problem) -> dict[str, object]:
     }
 
 
-def failed(plan: Plan, *, strict: bool = False) -> bool:
-    return plan.has(Severity.ERROR) or (strict and plan.has(Severity.WARNING))
+def exit_code(plan: Plan, *, strict: bool = False, differs: bool = False) -> int:
+    """`differs` says that `--check` has found changes."""
+    if plan.has(Severity.ERROR) or (strict and plan.has(Severity.WARNING)):
+        return 1
+    return 3 if differs else 0
 
 
 @lru_cache(maxsize=4096)
@@ -204,37 +206,3 @@ def _figures(plan: Plan, *, done: bool) -> dict[str, int]:
         "paused": sum(problem.reason is Reason.PAUSED for problem in plan.all_problems()),
         "services": len(plan.prompts),
     }
-
-
-def server_diff(
-    plans: Sequence[ServerPlan], written: Written | None, why_removed: str = "", heading: str = "server"
-) -> Iterator[str]:
-    """`written` is None for a dry run."""
-    for planned in plans:
-        applied = written.done.get(planned.server.id) if written else None
-        plan = applied or planned
-        notes = [
-            f"{heading} {plan.server.id}",
-            f"group {', '.join(plan.groups)}" if plan.groups else "",
-            "not applied" if written and not applied else "",
-        ]
-        rows = [(str(change), why_removed if change.new is None else "") for change in plan.changes]
-        yield from block(plan.server.name, ", ".join(filter(None, notes)), rows)
-
-
-def server_changes_json(plans: Sequence[ServerPlan], written: Written | None) -> Iterator[dict[str, object]]:
-    for planned in plans:
-        applied = written.done.get(planned.server.id) if written else None
-        plan = applied or planned
-        for change in plan.changes:
-            yield {
-                "kind": "server-label",
-                "action": change.action,
-                "server": plan.server.id,
-                "name": plan.server.name,
-                "groups": plan.groups,
-                "key": change.key.name,
-                "old": change.old,
-                "new": change.new,
-                "applied": applied is not None,
-            }

@@ -7,20 +7,14 @@ from typing import Annotated
 from loguru import logger
 from typer import Exit, Option
 
-from labelprop.balancers.prompts import forget_command
+from labelprop.balancers.prompts import annotate_command
 from labelprop.balancers.targets import expected_targets
 from labelprop.cli.connection import Connection, connected
-from labelprop.cli.options import (
-    Approve,
-    DryRun,
-    Output,
-)
-from labelprop.cli.output import progress_bars, show, show_json
-from labelprop.cli.render import block, diff, failed, plan_json, summary
-from labelprop.commands.drain.plan import why_untouchable
-from labelprop.kube.inspector import Inspector
+from labelprop.cli.options import Approve, DryRun, Output
+from labelprop.cli.output import show, show_json
+from labelprop.cli.render import block, diff, exit_code, plan_json, summary
+from labelprop.kube.installation import signs_of_life
 from labelprop.logs import log_problems
-from labelprop.model.approvals import parse_approvals
 from labelprop.model.installation import MEMORY_LEASE
 from labelprop.model.keys import Key
 from labelprop.model.objects import OWNED_ANNOTATION, TARGETS_ANNOTATION, Node
@@ -28,20 +22,20 @@ from labelprop.model.ownership import readable_claims, server_sources
 from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.policy import Policy
 from labelprop.model.problems import ApiFailure, Problem, Reason, Severity
-from labelprop.planning.diff import lift_gate
+from labelprop.planning.diff import lift_gate, why_untouchable
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.one_pass import reconcile
 from labelprop.reconcile.world import World
-from labelprop.safety.advice import offer_approvals
-from labelprop.safety.held_nodes import keep_held_nodes_as_they_are
+from labelprop.safety.holds import keep_held_nodes_as_they_are, offer_approvals
 from labelprop.safety.last_target import keep_last_target
-from labelprop.safety.rules import approve, skip_failed_nodes, wait_for_the_lock
-from labelprop.safety.workloads.rules import hold_harm
+from labelprop.safety.rules import approve, guard, skip_failed_nodes, wait_for_the_lock
+from labelprop.safety.workloads import hold_harm
 from labelprop.signals import deferring_signals
 
 
 @connected
 def release(
+    connection: Connection,
     remove: Annotated[
         bool,
         Option(
@@ -52,12 +46,10 @@ def release(
     ] = False,
     dry_run: DryRun = False,
     output: Output = "text",
-    *,
     approve: Approve = None,
     force: Annotated[
         bool, Option("--force", help="Approve every removal that the workload rule holds.")
     ] = False,
-    connection: Connection,
 ) -> None:
     """Give up ownership of every Node, to uninstall labelprop.
 
@@ -70,45 +62,28 @@ def release(
       labelprop release --dry-run
       labelprop release --remove
     """
-    approvals = parse_approvals(approve)
-    given = connection.given_config()
-    with progress_bars() as progress:
-        world = connection.world(
-            None, given, dry_run=dry_run, approvals=approvals, lenient=True, progress=progress
-        )
-        plan, services = _give_up(
-            world, Inspector(connection.api).signs_of_life(), remove=remove, force=force
-        )
+    with connection.world(dry_run=dry_run, approve=approve, lenient=True, needs_token=False) as world:
+        plan, services = _give_up(world, signs_of_life(connection.api), remove=remove, force=force)
     log_problems(plan.all_problems())
     if output == "json":
         show_json(plan_json(plan, done=not dry_run) | {"services": services})
     else:
         show(diff(plan, done=not dry_run))
-        show(
-            line
-            for name in services
-            for line in block(name, "Service", [(f"- {TARGETS_ANNOTATION}", "annotation")])
-        )
+        for name in services:
+            show(block(name, ["Service"], [(f"- {TARGETS_ANNOTATION}", "annotation")]))
         show([summary(plan, done=not dry_run) if any(plan.all_changes()) else "No Node to change."])
-    raise Exit(1 if failed(plan) else 0)
+    raise Exit(exit_code(plan))
 
 
-def _give_up(
-    world: World, signs_of_life: Iterable[str], *, remove: bool, force: bool
-) -> tuple[Plan, list[str]]:
-    """The plan, and the Services whose annotation goes."""
-    problems = [
-        Problem(
-            Reason.STILL_RUNNING,
-            f"{sign}, and it will take the Nodes back. Uninstall it first, then release.",
-        )
-        for sign in signs_of_life
-    ]
-    if problems and not world.dry_run:  # It would end drains and delete what the brake holds, to no purpose.
+def _give_up(world: World, running: Iterable[str], *, remove: bool, force: bool) -> tuple[Plan, list[str]]:
+    """The plan, and the Services whose annotation goes. `running` are the signs that a labelprop still runs."""
+    fix = "and it will take the Nodes back. Uninstall it first, then release."
+    problems = [Problem(Reason.STILL_RUNNING, f"{sign}, {fix}") for sign in running]
+    if problems and not world.dry_run:  # We would end drains and drop the brake's holds for nothing.
         return Plan(problems=tuple(problems)), []
 
     def planner(seen: Snapshot) -> Plan:
-        return plan_release(replace(seen, command=("release", "--remove")), remove=remove, force=force)
+        return _plan_release(replace(seen, command=("release", "--remove")), remove=remove, force=force)
 
     world.scope = lambda _: ()
     plan, seen = reconcile(world, planner)
@@ -117,7 +92,7 @@ def _give_up(
     with deferring_signals(world.stop):
         cleared, left = _clear_services(world, plan, seen)
         plan = plan.amend(problems=[*problems, *left])
-        # While anything of ours is left, so is the brake's latch.
+        # The memory has the brake's holds, so it stays for as long as anything else of ours does.
         if not (world.dry_run or plan.has(Severity.ERROR)):
             plan = plan.amend(problems=_delete_memory(world))
     return plan, cleared
@@ -125,7 +100,7 @@ def _give_up(
 
 def _delete_memory(world: World) -> list[Problem]:
     try:
-        world.cluster.leases(MEMORY_LEASE).delete()
+        world.cluster.delete_lease(MEMORY_LEASE)
     except ApiFailure as failure:
         installation = world.cluster.installation()
         message = (
@@ -148,13 +123,13 @@ def _clear_services(world: World, plan: Plan, seen: Snapshot) -> tuple[list[str]
         if served and not served.selector_fault and not expected_targets(served, after.values()):
             message = (
                 f"removing {TARGETS_ANNOTATION} would make HCCM empty its load balancer, since no Node fits it. "
-                f"If you really mean it: {forget_command(service)}"
+                f"If you really mean it: {annotate_command(service, seen, remove=True)}"
             )
             problems.append(Problem(Reason.LAST_TARGET, message, service=service.name))
             continue
         try:
             if not world.dry_run:
-                cluster.annotate_service(replace(service, version=""), None)
+                cluster.annotate_service(service, None)
             cleared.append(service.name)
         except ApiFailure as failure:
             if failure.status != 404:
@@ -162,21 +137,13 @@ def _clear_services(world: World, plan: Plan, seen: Snapshot) -> tuple[list[str]
     return cleared, problems
 
 
-def plan_release(seen: Snapshot, *, remove: bool, force: bool = False) -> Plan:
+def _plan_release(seen: Snapshot, *, remove: bool, force: bool = False) -> Plan:
     """Removing everything is what `remove` asks for, so the brake has no say. Pods and traffic are still guarded."""
     ours = [node for _, node in sorted(seen.nodes.items()) if node.owned is not None or node.gated]
     node_plans = (approve(_release(node, seen.config.policy, remove), seen, forced=force) for node in ours)
     plan = Plan(tuple(node_plans), total=len(seen.nodes), latch=seen.memory.latch)
-    for rule in (
-        skip_failed_nodes,
-        wait_for_the_lock,
-        keep_last_target,
-        keep_held_nodes_as_they_are,
-        hold_harm,
-        offer_approvals,
-    ):
-        plan = rule(plan, seen)
-    return plan
+    rules = (skip_failed_nodes, wait_for_the_lock, keep_last_target, keep_held_nodes_as_they_are, hold_harm)
+    return offer_approvals(guard(plan, seen, rules), seen)
 
 
 def _release(node: Node, policy: Policy, remove: bool) -> NodePlan:
@@ -188,9 +155,8 @@ def _release(node: Node, policy: Policy, remove: bool) -> NodePlan:
         # The exclusion of a drain or a cordon always goes: once we are uninstalled, nothing would lift it.
         goes = (remove or not server_sources(claim)) and not policy.protects(key)
         if not key.is_gate or node.get(key) is None:
-            changes.append(
-                Change(key, node.get(key), None if goes else node.get(key), why=", ".join(claim.sources))
-            )
+            current = node.get(key)
+            changes.append(Change(key, current, None if goes else current, why=", ".join(claim.sources)))
     if node.owned is not None and not claims:
         changes.append(Change(Key(OWNED_ANNOTATION), None, None, why="nothing readable in it"))
     return NodePlan(node, (*changes, *lift_gate(node)))

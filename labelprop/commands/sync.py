@@ -1,6 +1,5 @@
-"""`sync` and `plan`."""
+"""`sync` and `plan`: one full pass, applied or only shown."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,24 +8,17 @@ from typing import Annotated, Literal
 from loguru import logger
 from typer import Exit, Option
 
-from labelprop.cli.connection import Connection, connect_hetzner, connected
-from labelprop.cli.options import (
-    FILES,
-    Approve,
-    DryRun,
-    GroupNames,
-    Output,
-)
-from labelprop.cli.output import progress_bars
-from labelprop.cli.render import failed, report
+from labelprop.cli.connection import Connection, connected
+from labelprop.cli.options import FILES, Approve, DryRun, GroupNames, Output
+from labelprop.cli.render import exit_code, report
 from labelprop.commands.doctor.cluster import NOTHING_MANAGED
-from labelprop.commands.edit.push import Prune, Request, exit_code, report_push
+from labelprop.commands.edit.push import Prune, Request, report_push
 from labelprop.files.declarations import read_declarations
 from labelprop.files.saved import EVERYTHING, read_snapshots
-from labelprop.model.approvals import Approval, parse_approvals
-from labelprop.model.config import Config
+from labelprop.model.config import NO_CONFIG
 from labelprop.model.objects import Fleet
 from labelprop.model.plan import Plan
+from labelprop.model.policy import parse_approvals
 from labelprop.model.problems import ApiFailure, BadInput, Problem, Reason
 from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
@@ -42,16 +34,14 @@ _CONFIRM_FOR = 3.5
 
 @connected
 def sync(
+    connection: Connection,
     dry_run: DryRun = False,
     force: Annotated[
-        bool,
-        Option("--force", help="Approve everything that the brake or the workload rule holds."),
+        bool, Option("--force", help="Approve everything that the brake or the workload rule holds.")
     ] = False,
     strict: Annotated[bool, Option("--strict", help="Exit 1 on warnings too.")] = False,
     output: Output = "text",
-    *,
     approve: Approve = None,
-    connection: Connection,
 ) -> None:
     """Bring every Node up to date once, then exit.
 
@@ -64,32 +54,28 @@ def sync(
       labelprop sync --config labelprop.yaml -o json
       labelprop sync --approve team-   # let the held removals of this label through
     """
-    config = connection.given_config()
-    result, _ = _live(config, connection, parse_approvals(approve), dry_run=dry_run, force=force)
+    with connection.world(dry_run=dry_run, approve=approve) as world:
+        result, _ = _full_pass(world, force=force)
     report(result, output, done=not dry_run)
-    raise Exit(1 if failed(result, strict=strict) else 0)
+    raise Exit(exit_code(result, strict=strict))
 
 
 @connected
 def plan(
+    connection: Connection,
     check: Annotated[bool, Option("--check", help="Exit 3 when there are changes.")] = False,
     servers: Annotated[
         Path | None, Option(metavar="FILE", help="The output of `hcloud server list -o json`.")
     ] = None,
-    nodes: Annotated[
-        Path | None,
-        Option(metavar="FILE", help=f"The output of `{EVERYTHING}`."),
-    ] = None,
+    nodes: Annotated[Path | None, Option(metavar="FILE", help=f"The output of `{EVERYTHING}`.")] = None,
     output: Annotated[
         Literal["text", "json", "markdown"],
         Option("--output", "-o", help="The format of the result. markdown suits a pull request's comment."),
     ] = "text",
-    *,
     files: Annotated[list[Path] | None, FILES] = None,
     names: GroupNames = None,
     prune: Prune = False,
     approve: Approve = None,
-    connection: Connection,
 ) -> None:
     """Show what `sync` would do, as a diff. With -f, show what `push` would do.
 
@@ -103,71 +89,54 @@ def plan(
       labelprop plan -f cluster.yaml --prune
       labelprop plan --servers servers.json --nodes nodes.json
     """
-    config = connection.given_config()
-    approvals = parse_approvals(approve)
     if files and (servers or nodes):
         raise BadInput("-f needs the live cluster. Leave out --servers and --nodes.")
-    if files:
-        request = Request(read_declarations(files), names or [], prune=prune, force=False)
-        with progress_bars() as progress:
-            world = connection.world(
-                connect_hetzner(), config, dry_run=True, approvals=approvals, progress=progress
-            )
-            pushed = request.to_cluster(world)
-        report_push(pushed, output, done=False)
-        raise Exit(exit_code(pushed, check=check))
-    if names or prune:
+    if (names or prune) and not files:
         raise BadInput("--group and --prune work on files. Give one with -f.")
-    if servers and nodes:
-        seen = read_snapshots(servers, nodes, config.approving(approvals))
-        result = make_plan(seen)
-    elif servers or nodes:
+    if bool(servers) != bool(nodes):
         raise BadInput(
             "--servers and --nodes go together. Give both to plan offline, or neither to plan live."
         )
+    if files:
+        request = Request(read_declarations(files), names or [], prune=prune, force=False)
+        with connection.world(dry_run=True, approve=approve) as world:
+            pushed = request.to_cluster(world)
+        report_push(pushed, output, done=False)
+        raise Exit(exit_code(pushed.plan, differs=check and pushed.has_changes))
+    if servers and nodes:
+        seen = read_snapshots(servers, nodes, connection.given.approving(parse_approvals(approve)))
+        result = make_plan(seen)
     else:
-        result, seen = _live(config, connection, approvals, dry_run=True)
+        with connection.world(dry_run=True, approve=approve) as world:
+            result, seen = _full_pass(world)
     report(result, output, done=False)
     if result.matched and not result.nodes and not any(node.owned for node in seen.nodes.values()):
         logger.info(NOTHING_MANAGED)
-    raise Exit(1 if failed(result) else 3 if check and (any(result.all_changes()) or result.prompts) else 0)
+    raise Exit(exit_code(result, differs=check and bool(any(result.all_changes()) or result.prompts)))
 
 
-def _live(
-    given: Config,
-    connection: Connection,
-    approvals: Sequence[Approval],
-    *,
-    dry_run: bool,
-    force: bool = False,
-) -> tuple[Plan, Snapshot]:
-    cloud = connect_hetzner()
-    with progress_bars() as progress:
-        world = connection.world(
-            cloud, given, dry_run=dry_run, approvals=approvals, checks_targets=True, progress=progress
-        )
+def _full_pass(world: World, *, force: bool = False) -> tuple[Plan, Snapshot]:
+    def planner(seen: Snapshot) -> Plan:
+        installed = seen.config.installed  # Set when the given config differs from it, which makes a review.
+        return make_plan(seen, force=force, today=replace(seen, config=installed) if installed else None)
 
-        def planner(seen: Snapshot) -> Plan:
-            installed = seen.config.installed
-            return make_plan(seen, force=force, today=replace(seen, config=installed) if installed else None)
-
-        try:
-            plan, seen = reconcile(world, planner)
-        except ApiFailure as failure:
-            return Plan(problems=(Problem(Reason.KUBERNETES_FAILED, str(failure)),)), Snapshot(
-                given, 0, {}, Fleet()
-            )
-        if dry_run and world.lock.fault:
-            logger.warning("this does not show what the brake is holding: {}", world.lock.fault)
+    world.checks_targets = True
+    try:
+        plan, seen = reconcile(world, planner)
+    except ApiFailure as failure:
+        nothing = Snapshot(NO_CONFIG, 0, {}, Fleet())
+        return Plan(problems=(Problem(Reason.KUBERNETES_FAILED, str(failure)),)), nothing
+    if world.dry_run and world.lock.fault:
+        logger.warning("this does not show what the brake is holding: {}", world.lock.fault)
+    if not world.dry_run:
         with deferring_signals(world.stop):
-            if not dry_run:
-                plan = _confirmed(world, plan, seen)
+            plan = _confirmed(world, plan, seen)
             publish_outcome(world.cluster, plan, seen)
     return plan, seen
 
 
 def _confirmed(world: World, plan: Plan, seen: Snapshot) -> Plan:
-    """Gives HCCM a moment, and then says only of the Services that are still pending that they are."""
+    """Gives HCCM a moment to update the targets, and drops the `TargetsPending` notices that this settles."""
     pending = {problem.service for problem in plan.problems if problem.reason is Reason.TARGETS_PENDING}
     if not pending or world.stop.wait(0.5):
         return plan

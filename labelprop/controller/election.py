@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from loguru import logger
 
-from labelprop.kube.lease import Leases
+from labelprop.kube.cluster import Cluster
+from labelprop.model.installation import LEADER_LEASE
 from labelprop.model.objects import Lease
 from labelprop.model.problems import ApiFailure
 
@@ -18,8 +19,8 @@ RETRY = 2
 
 
 class Election:
-    def __init__(self, store: Leases, identity: str) -> None:
-        self._store = store
+    def __init__(self, cluster: Cluster, identity: str) -> None:
+        self._cluster = cluster
         self._identity = identity
         self._lease = Lease()
         self._seen = 0.0
@@ -28,7 +29,7 @@ class Election:
         self._lock = threading.Lock()
 
     def term(self) -> int | None:
-        """Ours while we lead. It changes after any lapse, since someone else may have led meanwhile."""
+        """A number while we lead, and None otherwise. After any gap it is a new one, since another may have led."""
         return self._term if time.monotonic() < self._deadline else None
 
     def campaign(self, stop: threading.Event, after_each_try: Callable[[ApiFailure | None], None]) -> None:
@@ -49,17 +50,16 @@ class Election:
         with self._lock:
             self._deadline = 0
             try:
-                if (
-                    self._lease.holder == self._identity
-                    and (lease := self._store.read()).holder == self._identity
-                ):
-                    self._store.write(replace(lease, holder=""))
+                if self._lease.holder == self._identity:
+                    lease = self._cluster.read_lease(LEADER_LEASE)
+                    if lease.holder == self._identity:
+                        self._cluster.write_lease(LEADER_LEASE, replace(lease, holder=""))
             except ApiFailure as failure:
                 logger.warning("the Lease was not handed over, and will expire by itself: {}", failure)
 
     def _try(self) -> None:
         started = time.monotonic()
-        lease = self._store.read()
+        lease = self._cluster.read_lease(LEADER_LEASE)
         if lease.version != self._lease.version:
             self._lease = lease
             self._seen = time.monotonic()
@@ -67,13 +67,10 @@ class Election:
             self._deadline = 0
             if lease.holder and started < self._seen + (lease.seconds or LEASE_SECONDS):
                 return
-            lease = replace(
-                lease,
-                holder=self._identity,
-                acquired=time.time(),
-                transitions=lease.transitions + bool(lease.version),
-            )
-        self._lease = self._store.write(replace(lease, seconds=LEASE_SECONDS, renewed=time.time()))
+            transitions = lease.transitions + bool(lease.version)
+            lease = replace(lease, holder=self._identity, acquired=time.time(), transitions=transitions)
+        lease = replace(lease, seconds=LEASE_SECONDS, renewed=time.time())
+        self._lease = self._cluster.write_lease(LEADER_LEASE, lease)
         if self.term() is None:
             self._term += 1
         self._deadline = started + WRITE_FOR

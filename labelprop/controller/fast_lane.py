@@ -11,10 +11,9 @@ from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 
-from labelprop.controller.shared import Shared
-from labelprop.controller.waiting import Backoff, NodeQueue
-from labelprop.kube.watch import Changed
+from labelprop.controller.shared import NodeQueue, Shared
 from labelprop.model import kops
 from labelprop.model.budget import Purpose
 from labelprop.model.keys import EXCLUDE, Key
@@ -24,11 +23,12 @@ from labelprop.model.plan import NodePlan, Plan
 from labelprop.model.problems import ApiFailure, Problem, Reason
 from labelprop.model.workloads import Workloads
 from labelprop.parallel import in_parallel
-from labelprop.planning.match import lookup_for
+from labelprop.planning.match import lookup_for, lookups_for
 from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
-from labelprop.reconcile.patch import THREADS, patch
 from labelprop.reconcile.world import FRESH_FOR, look_up
+from labelprop.reconcile.write import THREADS, patch
+from labelprop.transport import Backoff
 
 BURST = 5
 GATHER = 1
@@ -42,7 +42,7 @@ class FastLane:
     stop: threading.Event
     wake_pass: Callable[[Collection[str]], None]
     servers: Mapping[int, Server] = field(default_factory=dict)
-    """As they were last read. A pass replaces them."""
+    """The servers as they were last read, by the lane or by a pass."""
 
     def __post_init__(self) -> None:
         self._to_patch = NodeQueue()
@@ -86,10 +86,8 @@ class FastLane:
     def _patch(self, names: Collection[str]) -> None:
         shared = self.shared
         seen = self._snapshot()
-        own = {
-            name: {EXCLUDE, *readable_claims(seen.nodes[name].owned)} for name in names if name in seen.nodes
-        }
-        drafts = {name: NodePlan(seen.nodes[name]) for name in own}
+        drafts = {name: NodePlan(seen.nodes[name]) for name in names if name in seen.nodes}
+        own = {name: {EXCLUDE, *readable_claims(draft.node.owned)} for name, draft in drafts.items()}
         drafts |= {node_plan.node.name: node_plan for node_plan in make_plan(seen, only=own).nodes}
         unsure = {name for name, draft in drafts.items() if self._needs_a_newer_read(draft, seen)}
         self._to_read.add(unsure)
@@ -99,7 +97,7 @@ class FastLane:
         for outcome in in_parallel(partial(patch, shared.cluster, fence=shared.fence), writing, THREADS):
             name = outcome.plan.node.name
             if outcome.node:
-                shared.nodes.store(Changed(name, outcome.node.version, outcome.node))
+                shared.nodes.store(name, outcome.node.version, outcome.node)
             if outcome.is_conflict:
                 self._to_patch.add([name])
                 del plans[name]
@@ -108,9 +106,10 @@ class FastLane:
                 plans[name] = outcome.plan
 
         retries = (Reason.WRITE_FAILED, Reason.CONTESTED)
-        self._to_patch.add(
-            (n for n, p in plans.items() if any(q.reason in retries for q in p.problems)), _RETRY
-        )
+        failing = [
+            name for name, p in plans.items() if any(problem.reason in retries for problem in p.problems)
+        ]
+        self._to_patch.add(failing, after=_RETRY)
         left = {name: keys for name, node_plan in plans.items() if (keys := _keys_left(node_plan))}
         self.wake_pass([name for name, keys in left.items() if not keys <= shared.report.held_keys(name)])
         shared.report.took_lane(Plan(tuple(plans.values())), plans.keys() - left.keys())
@@ -131,7 +130,7 @@ class FastLane:
         return shared.repeats.added_to(seen)
 
     def _needs_a_newer_read(self, draft: NodePlan, seen: Snapshot) -> bool:
-        """Only a plain repair goes by the last read. kops-controller may know of a newer label than we do."""
+        """Only a repair may go by an earlier read, and not of a key that kops-controller may have just updated."""
         node = draft.node
         if node.paused or lookup_for(node, seen.config) is None:
             return False
@@ -154,12 +153,9 @@ class FastLane:
         config = shared.config.current
         began = time.monotonic()
         nodes = [node for name, node in shared.nodes.copy().items() if name in names]
-        wanted = {lookup for node in nodes if (lookup := lookup_for(node, config)) is not None}
-        purpose = (
-            Purpose.JOIN
-            if any(node.has_just_joined(shared.cluster.now()) for node in nodes)
-            else Purpose.URGENT
-        )
+        wanted = lookups_for(nodes, config)
+        is_join = any(node.has_just_joined(shared.cluster.now()) for node in nodes)
+        purpose = Purpose.JOIN if is_join else Purpose.URGENT
         if wanted and (refusal := shared.spending.refusal(purpose, 1, config)):
             return Problem(Reason.BUDGET_SPENT, refusal)
         try:
@@ -184,9 +180,8 @@ class FastLane:
             ahead = {lookup: read for lookup, read in ahead.items() if lookup not in wanted}
         elif len(wanted - ahead.keys()) > 1:
             for pages_read, page in enumerate(cloud.newest_servers(config.server_selector), 1):
-                ahead.update(
-                    (lookup, (server, now)) for server in page for lookup in (server.id, server.name)
-                )
+                for server in page:
+                    ahead[server.id] = ahead[server.name] = (server, now)
                 if pages_read >= 2 * len(wanted - ahead.keys()):
                     break
         found = {lookup: ahead.pop(lookup)[0] for lookup in wanted & ahead.keys()}
@@ -199,10 +194,8 @@ def _calls_for_a_look(old: Node, new: Node) -> bool:
         return True
     if old.owned != new.owned:  # A labelprop wrote this, unless our record is gone altogether.
         return new.owned is None
-    return any(
-        getattr(old, state) != getattr(new, state)
-        for state in ("cordoned", "departing", "paused", "excluded")
-    )
+    states = attrgetter("cordoned", "departing", "paused", "excluded")
+    return states(old) != states(new)
 
 
 def _has_drifted(node: Node) -> bool:
@@ -218,5 +211,5 @@ def _has_drifted(node: Node) -> bool:
 
 
 def _keys_left(node_plan: NodePlan) -> set[str]:
-    """Those whose change needs the lock."""
+    """The keys that are left to a pass, because their change needs the lock."""
     return {str(change.key) for change in node_plan.changes if change.held is Reason.MEMORY_UNREADABLE}

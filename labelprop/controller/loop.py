@@ -4,21 +4,17 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from loguru import logger
 
 from labelprop.controller.election import Election
-from labelprop.controller.live_config import LiveConfig
-from labelprop.controller.metrics import Gauges, Metrics, gauges_of
+from labelprop.controller.metrics import Metrics
 from labelprop.controller.passes import HCCM_ACTS_WITHIN, Passes
 from labelprop.controller.repeats import Repeats
 from labelprop.controller.report import Report
-from labelprop.controller.shared import Shared
-from labelprop.controller.waiting import Backoff
-from labelprop.controller.watched import Watched
+from labelprop.controller.shared import LiveConfig, Shared
 from labelprop.hetzner.api import Hetzner
 from labelprop.kube.cluster import Cluster
 from labelprop.logs import log_problem
@@ -30,6 +26,7 @@ from labelprop.parallel import in_background
 from labelprop.reconcile.events import problem_events, uncordon_events
 from labelprop.reconcile.lock import Lock
 from labelprop.reconcile.spending import Spending
+from labelprop.transport import Backoff
 
 STUCK_AFTER = 300
 """Well above the longest step that timeouts and retries allow, so that an outage never looks like a hang."""
@@ -38,16 +35,17 @@ Result = TypeVar("Result")
 
 
 def once_reachable(ask: Callable[[], Result], metrics: Metrics) -> Result:
-    """For what a controller must know before it starts. Like the controller, it outlasts any outage."""
+    """Asks until the API server answers. For what the controller must know before it can start."""
     backoff = Backoff(first=0.5, longest=10)
     while True:
         try:
             return ask()
         except ApiFailure as failure:
+            problem = Problem(Reason.KUBERNETES_FAILED, str(failure))
             if not backoff.until:
-                log_problem(Problem(Reason.KUBERNETES_FAILED, str(failure)))
+                log_problem(problem)
             metrics.count_failure("kubernetes")
-            metrics.gauges = lambda: Gauges(problems={Reason.KUBERNETES_FAILED: 1})
+            metrics.standing = partial(Plan, problems=(problem,))
             time.sleep(backoff.fail(failure.retry_after))
 
 
@@ -64,17 +62,16 @@ class Controller:
     ) -> None:
         self._shared = Shared(
             cluster,
-            Spending(cloud, self._before_request),
+            Spending(cloud, self._before_request, is_long_lived=True),
             config,
-            Watched(cluster.watch_nodes(), self._node_changed),
-            Watched(cluster.watch_services(), self._service_changed),
+            cluster.watch_nodes(self._node_changed),
+            cluster.watch_services(self._service_changed),
             Repeats(),
             Report(metrics, dry_run=dry_run),
             metrics,
             self._is_leading,
             dry_run,
         )
-        self._shared.spending.lasts = True
         self._election = election
         self._term: int | None = None
         self._passes: Passes | None = None
@@ -86,6 +83,7 @@ class Controller:
         self._beat = time.monotonic()
         cluster.annotation_keys = config.current.annotation_keys
         metrics.gauges = self._gauges
+        metrics.standing = self._standing
 
     def is_alive(self) -> bool:
         return time.monotonic() - self._beat < STUCK_AFTER
@@ -102,9 +100,8 @@ class Controller:
         shared = self._shared
         self._start(shared.nodes.follow, self._stop, partial(self._watch_failed, "nodes"))
         self._start(shared.services.follow, self._stop, partial(self._watch_failed, "services"))
-        self._last_events = self._start(
-            shared.report.keep_publishing, shared.cluster, self._events, self._writes_ended
-        )
+        publish = shared.report.keep_publishing
+        self._last_events = self._start(publish, shared.cluster, self._events, self._writes_ended)
         if self._election:
             self._start(self._election.campaign, self._stop, self._campaigned)
         try:
@@ -147,9 +144,8 @@ class Controller:
             logger.info("leading." if term else "no longer leading.")
         if term:
             self._term_ended = threading.Event()
-            self._passes = Passes(
-                self._shared, Lock(self._shared.cluster, self._term_ended), self._note_progress
-            )
+            lock = Lock(self._shared.cluster, self._term_ended)
+            self._passes = Passes(self._shared, lock, self._note_progress)
             self._passes.meet_gated_nodes()
             self._start(self._passes.lane.keep_patching)
             self._start(self._passes.lane.keep_reading)
@@ -194,13 +190,27 @@ class Controller:
     def _events(self, plan: Plan) -> Iterable[Event]:
         return problem_events(plan, self._shared.nodes.copy(), self._shared.services.copy().values())
 
-    def _gauges(self) -> Gauges:
+    def _standing(self) -> Plan:
+        standing = self._shared.report.standing
+        return standing if self._is_leading() else Plan(problems=tuple(standing.all_problems()))
+
+    def _gauges(self) -> dict[str, float]:
         shared = self._shared
-        passes = self._passes
-        gauges = gauges_of(shared.report.standing, shared.nodes.copy().values(), len(shared.services.copy()))
-        if not (passes and self._is_leading()):
-            return Gauges(nodes=gauges.nodes, problems=gauges.problems)
-        interval = shared.spending.pace.interval
-        return replace(
-            gauges, leader=True, interval=interval, overdue=passes.overdue, quota=shared.spending.quota
-        )
+        nodes = shared.nodes.copy().values()
+        if not ((passes := self._passes) and self._is_leading()):
+            return {"nodes": len(nodes)}
+        standing = shared.report.standing
+        quota = shared.spending.quota
+        return {
+            "leader": 1,
+            "nodes": len(nodes),
+            "matched_nodes": standing.matched,
+            "gated_nodes": sum(node.gated for node in nodes),
+            "excluded_nodes": sum(node.excluded for node in nodes),
+            "pass_interval_seconds": shared.spending.pace.interval,
+            "pass_overdue_seconds": passes.overdue,
+            "harmed_workloads": sum(impact.harmed for impact in standing.impact),
+            "services": len(shared.services.copy()),
+            "services_in_step": standing.services_in_step or 0,
+            **({"hetzner_limit": quota.limit, "hetzner_remaining": quota.remaining} if quota else {}),
+        }

@@ -1,8 +1,15 @@
-"""Prometheus metrics. No series names a Node or a Service, so their number does not grow with the cluster."""
+"""Serves `/metrics`, `/healthz` and `/readyz`.
 
-import collections
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+No series names a Node or a Service, so the number of series does not grow with the cluster.
+"""
+
+import socket
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from socketserver import TCPServer, ThreadingMixIn
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
+from wsgiref.types import StartResponse, WSGIEnvironment
 
 from prometheus_client import (
     CollectorRegistry,
@@ -16,46 +23,28 @@ from prometheus_client import (
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from labelprop.model.budget import Purpose, Quota
-from labelprop.model.objects import Node
-from labelprop.model.plan import Action, Plan
-from labelprop.model.problems import Reason
+from labelprop.model.budget import Purpose
+from labelprop.model.plan import Action, NodePlan, Plan, Prompt
+from labelprop.model.problems import BadInput, Reason
+from labelprop.model.text import quote
 
-
-@dataclass(frozen=True, slots=True)
-class Gauges:
-    leader: bool = False
-    nodes: int = 0
-    matched: int = 0
-    gated: int = 0
-    excluded: int = 0
-    problems: Mapping[Reason, int] = field(default_factory=dict)
-    held: Mapping[Reason, int] = field(default_factory=dict)
-    interval: float = 0
-    """Between full passes, once stretched to fit the budget."""
-    overdue: float = 0
-    quota: Quota | None = None
-    services: int = 0
-    services_in_step: int = 0
-    harmed_workloads: int = 0
-
-
-def gauges_of(standing: Plan, nodes: Collection[Node], services: int) -> Gauges:
-    return Gauges(
-        nodes=len(nodes),
-        matched=standing.matched,
-        gated=sum(node.gated for node in nodes),
-        excluded=sum(node.excluded for node in nodes),
-        problems=collections.Counter(
-            p.reason for p in {p.identity: p for p in standing.all_problems()}.values()
-        ),
-        held=collections.Counter(change.held for change in standing.all_changes() if change.held),
-        services=services,
-        services_in_step=standing.services_in_step or 0,
-        harmed_workloads=sum(impact.harmed for impact in standing.impact),
-    )
-
-
+_GAUGES = {
+    "leader": "1 on the replica that writes.",
+    "nodes": "Nodes in the cluster.",
+    "matched_nodes": "Nodes whose server is known.",
+    "gated_nodes": "Nodes that still have the start-up gate.",
+    "excluded_nodes": "Nodes excluded from load balancers, by anyone.",
+    "pass_interval_seconds": "Between full passes, once stretched to fit the budget.",
+    "pass_overdue_seconds": "Since a pass was due that has not yet succeeded.",
+    "harmed_workloads": "Workloads that held changes would harm.",
+    "services": "LoadBalancer Services that HCCM serves.",
+    "services_in_step": "Services whose targets were right at the last look.",
+}
+_QUOTA_GAUGES = {
+    "hetzner_limit": "The project's hourly request limit.",
+    "hetzner_remaining": "What the last reply said is left of it.",
+}
+"""These have no series until Hetzner has told us their values."""
 _HOLDS = (
     Reason.BRAKED,
     Reason.GATE_HELD,
@@ -70,37 +59,36 @@ _HOLDS = (
 class Metrics(Collector):
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self.gauges: Callable[[], Gauges] = Gauges
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
-        ProcessCollector(namespace="labelprop", registry=self._registry)
-        self._passes = self._counter("passes", "Full passes.", "result", "success", "failure")
-        self._changes = self._counter("changes", "Changes written to Nodes.", "action", *Action)
-        self._requests = self._counter(
-            "hetzner_requests", "Requests sent.", "purpose", "pass", "join", "spare"
-        )
-        self._failures = self._counter(
+        self.standing: Callable[[], Plan] = Plan
+        """Gives what is held or wrong just now."""
+        self.gauges: Callable[[], Mapping[str, float]] = dict
+        self._registry = registry = CollectorRegistry()
+        registry.register(self)
+        ProcessCollector(namespace="labelprop", registry=registry)
+
+        def counter(name: str, meaning: str, label: str = "", *values: str) -> Counter:
+            made = Counter(f"labelprop_{name}", meaning, [label] if label else [], registry=registry)
+            for value in values:  # A series that starts at zero makes its first increase visible.
+                made.labels(value)
+            return made
+
+        self._passes = counter("passes", "Full passes.", "result", "success", "failure")
+        self._changes = counter("changes", "Changes written to Nodes.", "action", *Action)
+        self._requests = counter("hetzner_requests", "Requests sent.", "purpose", "pass", "join", "spare")
+        self._failures = counter(
             "api_failures", "Reads and writes that failed.", "api", "hetzner", "kubernetes"
         )
-        self._prompts = Counter("labelprop_prompts", "Times that HCCM was prompted.", registry=self._registry)
-        self._pods_stopped = Counter(
-            "labelprop_pods_stopped",
-            "Pods that our changes made Kubernetes delete or evict.",
-            registry=self._registry,
-        )
-        self._harmful = Counter(
-            "labelprop_harmful_patches", "Node patches that harmed a workload.", registry=self._registry
-        )
+        self._prompts = counter("prompts", "Times that HCCM was prompted.")
+        self._pods_stopped = counter("pods_stopped", "Pods that our changes made Kubernetes delete or evict.")
+        self._harmful = counter("harmful_patches", "Node patches that harmed a workload.")
         self._last_success = Gauge(
-            "labelprop_last_success_timestamp_seconds",
-            "When a full pass last succeeded.",
-            registry=self._registry,
+            "labelprop_last_success_timestamp_seconds", "When a full pass last succeeded.", registry=registry
         )
         self._duration = Histogram(
             "labelprop_pass_duration_seconds",
             "From the first request of a full pass to its last patch.",
             buckets=(0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120),
-            registry=self._registry,
+            registry=registry,
         )
 
     def render(self) -> bytes:
@@ -112,13 +100,14 @@ class Metrics(Collector):
             self._last_success.set_to_current_time()
         self._passes.labels("success" if success else "failure").inc()
 
-    def count_changes(self, plan: Plan) -> None:
-        self._prompts.inc(len(plan.prompts))
-        for node_plan in plan.nodes:
-            self._pods_stopped.inc(node_plan.pods_stopped)
-            self._harmful.inc(any(p.reason is Reason.AFFECTS_WORKLOAD for p in node_plan.problems))
-            for change in node_plan.writes:
-                self._changes.labels(change.action).inc()
+    def count_write(self, written: NodePlan | Prompt) -> None:
+        if isinstance(written, Prompt):
+            self._prompts.inc()
+            return
+        self._pods_stopped.inc(written.pods_stopped)
+        self._harmful.inc(any(problem.reason is Reason.AFFECTS_WORKLOAD for problem in written.problems))
+        for change in written.writes:
+            self._changes.labels(change.action).inc()
 
     def count_request(self, purpose: Purpose) -> None:
         self._requests.labels(Purpose.SPARE if purpose is Purpose.URGENT else purpose).inc()
@@ -127,45 +116,82 @@ class Metrics(Collector):
         self._failures.labels(api).inc()
 
     def collect(self) -> Iterator[Metric]:
-        gauges = self.gauges()
-        values = [
-            ("leader", "1 on the replica that writes.", gauges.leader),
-            ("nodes", "Nodes in the cluster.", gauges.nodes),
-            ("matched_nodes", "Nodes whose server is known.", gauges.matched),
-            ("gated_nodes", "Nodes that still have the start-up gate.", gauges.gated),
-            ("excluded_nodes", "Nodes excluded from load balancers, by anyone.", gauges.excluded),
-            (
-                "pass_interval_seconds",
-                "Between full passes, once stretched to fit the budget.",
-                gauges.interval,
-            ),
-            ("pass_overdue_seconds", "Since a pass was due that has not yet succeeded.", gauges.overdue),
-            ("harmed_workloads", "Workloads that held changes would harm.", gauges.harmed_workloads),
-            ("services", "LoadBalancer Services that HCCM serves.", gauges.services),
-            (
-                "services_in_step",
-                "Services whose targets were right at the last look.",
-                gauges.services_in_step,
-            ),
-        ]
-        if gauges.quota:
-            values.append(("hetzner_limit", "The project's hourly request limit.", gauges.quota.limit))
-            values.append(
-                ("hetzner_remaining", "What the last reply said is left of it.", gauges.quota.remaining)
-            )
-        for name, meaning, value in values:
-            yield GaugeMetricFamily(f"labelprop_{name}", meaning, value)
-        for name, meaning, reasons, counts in (
-            ("problems", "Standing problems.", tuple(Reason), gauges.problems),
-            ("held_changes", "Changes that a safety rule holds back.", _HOLDS, gauges.held),
+        values = self.gauges()
+        for name, meaning in (_GAUGES | _QUOTA_GAUGES).items():
+            if name in values or name in _GAUGES:
+                yield GaugeMetricFamily(f"labelprop_{name}", meaning, values.get(name, 0))
+        standing = self.standing()
+        problems = [problem.reason for problem in {p.identity: p for p in standing.all_problems()}.values()]
+        held = [change.held for change in standing.all_changes()]
+        for name, meaning, reasons, found in (
+            ("problems", "Standing problems.", tuple(Reason), problems),
+            ("held_changes", "Changes that a safety rule holds back.", _HOLDS, held),
         ):
             family = GaugeMetricFamily(f"labelprop_{name}", meaning, labels=["reason", "severity"])
             for reason in reasons:
-                family.add_metric([reason, reason.severity], counts.get(reason, 0))
+                family.add_metric([reason, reason.severity], found.count(reason))
             yield family
 
-    def _counter(self, name: str, meaning: str, label: str, *values: str) -> Counter:
-        counter = Counter(f"labelprop_{name}", meaning, [label], registry=self._registry)
-        for value in values:  # A series that starts at zero makes its first increase visible.
-            counter.labels(value)
-        return counter
+
+@contextmanager
+def serving(
+    listen: str, metrics: Callable[[], bytes], checks: Mapping[str, Callable[[], bool]]
+) -> Iterator[None]:
+    def answer(request: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
+        path = request["PATH_INFO"]
+        if path == "/metrics":
+            status, body = "200 OK", metrics()
+        elif path not in checks:
+            status, body = "404 Not Found", b"try /metrics, /healthz or /readyz\n"
+        elif checks[path]():
+            status, body = "200 OK", b"ok\n"
+        else:
+            status, body = "503 Service Unavailable", b"not ok\n"
+        start_response(status, [("Content-Type", "text/plain; version=0.0.4; charset=utf-8")])
+        return [body]
+
+    with _bind(listen) as server:
+        server.set_app(answer)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+class _QuietHandler(WSGIRequestHandler):
+    timeout = 10
+
+    def handle(self) -> None:
+        with suppress(OSError):  # A probe that hangs up is not worth a traceback.
+            super().handle()
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def _bind(listen: str) -> WSGIServer:
+    host, colon, port = listen.rpartition(":")
+    if not (colon and port.isdecimal() and int(port[:6]) < 2**16):
+        raise BadInput(
+            f"--listen {quote(listen)} is not HOST:PORT. Write 127.0.0.1:8080, or :8080 for every address."
+        )
+    host = host.strip("[]") or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
+
+    class Server(ThreadingMixIn, WSGIServer):
+        daemon_threads = True
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+        def server_bind(self) -> None:
+            if host == "::":
+                self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+            TCPServer.server_bind(self)  # WSGIServer's own asks DNS for our name, and DNS may be gated.
+            self.server_name = host
+            self.server_port = self.server_address[1]
+            self.setup_environ()
+
+    try:
+        return Server((host, int(port)), _QuietHandler)
+    except (OSError, TypeError, UnicodeError) as error:
+        cause = getattr(error, "strerror", "that is no host name")
+        raise BadInput(f"cannot listen on {quote(listen)}: {cause}. Choose another with --listen.") from None

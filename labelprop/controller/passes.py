@@ -12,23 +12,22 @@ from loguru import logger
 
 from labelprop.balancers.targets import hccm_notices, is_expected
 from labelprop.controller.fast_lane import FastLane
-from labelprop.controller.shared import Shared
-from labelprop.controller.waiting import Backoff, NodeQueue
+from labelprop.controller.shared import NodeQueue, Shared
 from labelprop.model.budget import HOUR, SLOW_DOWN_AT, Budget, Purpose, pages
 from labelprop.model.keys import EXCLUDE, excludes
 from labelprop.model.objects import Node
-from labelprop.model.ownership import readable_claims
+from labelprop.model.ownership import sources_of
 from labelprop.model.plan import Plan
 from labelprop.model.problems import ApiFailure, Problem, Reason
-from labelprop.model.schedule import format_duration
 from labelprop.model.selector import Requirement, Selector
-from labelprop.model.text import count
+from labelprop.model.text import count, format_duration
 from labelprop.planning.match import lookup_for
 from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.lock import Lock
 from labelprop.reconcile.one_pass import reconcile
 from labelprop.reconcile.world import World
+from labelprop.transport import Backoff
 
 QUIET = 0.3
 """Events that come this close together make one pass."""
@@ -57,7 +56,7 @@ class Passes:
         self._backoff = Backoff()
         self._follow_at = 0.0
         self._next_poll = 0.0
-        self._odd_at_last_poll: set[tuple[str, bool]] = set()
+        self._differed_at_last_poll: set[tuple[str, bool]] = set()
         self._has_passed = False
 
     @property
@@ -66,7 +65,7 @@ class Passes:
         return max(0, time.monotonic() - self.due_since) if self.due_since else 0
 
     def meet_gated_nodes(self) -> None:
-        """While the first list is put off, no pass would. Call it once `node_changed` hears of later joins."""
+        """Hands the gated Nodes to the fast lane, if the first pass has to wait for the budget."""
         if self._next_list:
             for node in self._shared.nodes.copy().values():
                 if node.gated:
@@ -157,6 +156,7 @@ class Passes:
             self._woken.add(names, after=HCCM_ACTS_WITHIN)
 
     def _pass(self, names: Collection[str] | None, purpose: Purpose) -> tuple[Plan, Snapshot | None]:
+        """With `names`, it reads only those Nodes' servers, and looks after their exclusions."""
         shared = self._shared
 
         def planner(seen: Snapshot) -> Plan:
@@ -171,9 +171,8 @@ class Passes:
             names is not None or not shared.spending.refusal(Purpose.SPARE, 1, shared.config.current)
         )
         if checks_targets:
-            self._follow_at = time.monotonic() + min(
-                AUDIT_PASSES * shared.spending.pace.interval, LONGEST_AUDIT
-            )
+            next_audit = min(AUDIT_PASSES * shared.spending.pace.interval, LONGEST_AUDIT)
+            self._follow_at = time.monotonic() + next_audit
         world = World(
             shared.cluster,
             shared.spending,
@@ -196,9 +195,8 @@ class Passes:
             return plan, None
         if names is None:
             self._digest = seen.config.digest
-        self.lane.servers = (
-            seen.fleet.servers if seen.fleet.listed else {**self.lane.servers, **seen.fleet.servers}
-        )
+        servers = seen.fleet.servers
+        self.lane.servers = servers if seen.fleet.listed else {**self.lane.servers, **servers}
         if any(problem.reason is Reason.HETZNER_FAILED for problem in plan.problems):
             shared.metrics.count_failure("hetzner")
             self.look_at_targets(6 * HCCM_ACTS_WITHIN)
@@ -208,7 +206,7 @@ class Passes:
         return plan, seen
 
     def _poll(self, interval: float) -> None:
-        """The exclusion steers traffic, so it does not wait for a stretched pass. This only says where to look."""
+        """Lists the servers that ask for the exclusion, and wakes a pass for each Node that disagrees with them."""
         shared = self._shared
         config = shared.config.current
         key = config.codec.encode(EXCLUDE)
@@ -222,14 +220,14 @@ class Passes:
         self._next_poll += interval * (pages(len(servers)) - 1)
         asking = {lookup for s in servers if excludes(s.labels[key]) for lookup in (s.id, s.name)}
 
-        def is_recorded(node: Node) -> bool:
-            claim = readable_claims(node.owned).get(EXCLUDE) if node.excluded else None
-            return claim is not None and key in claim.sources
-
-        nodes = shared.nodes.copy().values()
-        odd = {(n.name, is_recorded(n)) for n in nodes if (lookup_for(n, config) in asking) != is_recorded(n)}
-        self._woken.add(name for name, _ in odd - self._odd_at_last_poll)  # Held ones stay odd.
-        self._odd_at_last_poll = odd
+        differing = set()
+        for node in shared.nodes.copy().values():
+            is_recorded = node.excluded and key in sources_of(node.owned, EXCLUDE)
+            if (lookup_for(node, config) in asking) != is_recorded:
+                differing.add((node.name, is_recorded))
+        # A held exclusion differs at every poll, so only a new difference wakes a pass.
+        self._woken.add(name for name, _ in differing - self._differed_at_last_poll)
+        self._differed_at_last_poll = differing
 
     def _is_follow_due(self) -> bool:
         shared = self._shared
@@ -261,7 +259,7 @@ class Passes:
             logger.warning(message)
 
     def _recall_next_list(self) -> float:
-        """So that restarts and new leaders keep to the budget."""
+        """Reads the time of the next list from the memory, so that a restart or a new leader keeps to the budget."""
         shared = self._shared
         self._lock.read()
         wait = self._lock.memory.next_list - shared.cluster.now()

@@ -3,20 +3,18 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from labelprop.controller.waiting import Backoff
 from labelprop.model.keys import Key
-from labelprop.model.objects import Node
 from labelprop.model.plan import NodePlan
 from labelprop.model.problems import Problem, Reason
 from labelprop.planning.snapshot import Snapshot
+from labelprop.transport import Backoff
 
 MOST_REPAIRS = 5
 SAME_FIGHT = 60
-"""A write that comes later than this after it was allowed begins a new count. In seconds, like the next two."""
+"""If a key needs no repair for this many seconds after its pause ends, its count starts again."""
 FIRST_PAUSE = 30
 LONGEST_PAUSE = 10 * 60
 
@@ -54,15 +52,15 @@ class Repeats:
                 self._failures[uid] = (failure, backoff)
             for change in node_plan.writes if node_plan.applied else ():
                 before = self._writes.get((uid, change.key))
-                goes_on = before and before.value == change.new and now < before.resumes + SAME_FIGHT
-                self._writes[uid, change.key] = _Writes(
-                    change.new, before.repairs + 1 if before and goes_on else 0, now
-                )
+                repairs = 0
+                if before and before.value == change.new and now < before.resumes + SAME_FIGHT:
+                    repairs = before.repairs + 1
+                self._writes[uid, change.key] = _Writes(change.new, repairs, now)
 
     def added_to(self, seen: Snapshot) -> Snapshot:
-        """With what the next plan has to leave alone."""
+        """The snapshot, with the Nodes and keys that the next plan has to leave alone."""
         now = time.monotonic()
-        names = _names_by_uid(seen.nodes)
+        names = {node.uid: name for name, node in seen.nodes.items()}
         contested = defaultdict(set)
         with self._mutex:
             self._writes = {place: w for place, w in self._writes.items() if now < w.resumes + SAME_FIGHT}
@@ -70,13 +68,5 @@ class Repeats:
             for (uid, key), writes in self._writes.items():
                 if now < writes.resumes and uid in names:
                     contested[names[uid]].add(key)
-            failed = {
-                names[uid]: problem
-                for uid, (problem, backoff) in self._failures.items()
-                if now < backoff.until
-            }
+            failed = {names[uid]: p for uid, (p, backoff) in self._failures.items() if now < backoff.until}
         return replace(seen, failed={**failed, **seen.failed}, contested=contested)
-
-
-def _names_by_uid(nodes: Mapping[str, Node]) -> dict[str, str]:
-    return {node.uid: name for name, node in nodes.items()}

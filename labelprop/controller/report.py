@@ -8,7 +8,6 @@ from dataclasses import replace
 from loguru import logger
 
 from labelprop.controller.metrics import Metrics
-from labelprop.controller.waiting import Backoff
 from labelprop.kube.cluster import Cluster
 from labelprop.logs import log_problem
 from labelprop.model.keys import EXCLUDE
@@ -16,7 +15,8 @@ from labelprop.model.objects import Event
 from labelprop.model.plan import NodePlan, Plan, Prompt
 from labelprop.model.problems import Problem, Reason, Severity
 from labelprop.reconcile.events import change_events, describe_writes, publish
-from labelprop.safety.workloads.messages import describe, spell_causes
+from labelprop.safety.workloads.impact import describe_impact, spell_causes
+from labelprop.transport import Backoff
 
 RENEW_EVENTS_AFTER = 15 * 60
 """The API server drops an Event after an hour, and a standing problem should always have one."""
@@ -34,7 +34,7 @@ class Report:
         self._nodes: dict[str, NodePlan] = {}
         """What the last look at each Node left held, or found wrong."""
         self._problems: dict[str, Sequence[Problem]] = {}
-        """Those of no single Node, by the part of the controller that found them."""
+        """The problems that belong to no single Node, by the part of the controller that found them."""
         self._logged: dict[tuple[str, ...], Problem] = {}
         self._proposed: set[str] = set()
         self._services_in_step = 0
@@ -69,11 +69,11 @@ class Report:
     def wrote(self, written: NodePlan | Prompt) -> None:
         """Logs and counts a write at once. Its Event waits, so that a large pass makes only one."""
         if isinstance(written, Prompt):
-            self._metrics.count_changes(Plan(prompts=(written,)))
+            self._metrics.count_write(written)
             logger.bind(object=written.service.name).info(f"{written.service.name}: {written}")
             return
         if written.applied:
-            self._metrics.count_changes(Plan((written,)))
+            self._metrics.count_write(written)
             logger.bind(object=written.node.name).info(f"{written.node.name}: {describe_writes(written)}")
         if any(problem.reason is Reason.WRITE_FAILED for problem in written.problems):
             self._metrics.count_failure("kubernetes")
@@ -92,17 +92,17 @@ class Report:
             self._problems["full" if names is None else "partial"] = others
             if names is None:
                 self._full = Plan(impact=plan.impact, matched=plan.matched, latch=plan.latch)
-            self._take(
-                plan, list(self._nodes) + [p.node.name for p in plan.nodes] if names is None else names
-            )
-        for impact in plan.impact if any(p.applied and p.pods_stopped for p in plan.nodes) else ():
-            text = (
-                f"the plan's impact on {impact.workload}: {describe(impact)} ({spell_causes(impact.causes)})"
-            )
-            logger.bind(workload=str(impact.workload)).info(text)
+                names = [*self._nodes, *(node_plan.node.name for node_plan in plan.nodes)]
+            self._take(plan, names)
+        if any(node_plan.applied and node_plan.pods_stopped for node_plan in plan.nodes):
+            for impact in plan.impact:
+                effect = f"{describe_impact(impact)} ({spell_causes(impact.causes)})"
+                logger.bind(workload=str(impact.workload)).info(
+                    f"the plan's impact on {impact.workload}: {effect}"
+                )
 
     def took_lane(self, plan: Plan, finished: Collection[str]) -> None:
-        """What stands on the other Nodes is for a pass to say."""
+        """`finished` are the Nodes that the fast lane has dealt with whole. The others wait for a pass's report."""
         with self._mutex:
             self._take(plan, finished)
 
@@ -137,17 +137,15 @@ class Report:
             is_last = ended.is_set()
             self._changed.clear()
             with self._mutex:
-                news = [
-                    *self._news,
-                    *(e for done in self._written for e in (*change_events(done), *events_of(done))),
-                ]
+                news = self._news
+                for done in self._written:
+                    news += [*change_events(done), *events_of(done)]
                 self._news = []
                 self._written = []
             now = time.monotonic()
             standing = {event.name: event for event in events_of(self.standing)}
-            published = {
-                n: at for n, at in published.items() if n in standing and now < at + RENEW_EVENTS_AFTER
-            }
+            oldest = now - RENEW_EVENTS_AFTER
+            published = {name: at for name, at in published.items() if name in standing and at > oldest}
             due = [event for name, event in standing.items() if name not in published]
             if failure := publish(cluster, [*news[:_MOST_QUEUED], *due]):
                 if str(failure) != last_failure:
@@ -164,20 +162,19 @@ class Report:
                     break
 
     def _take(self, plan: Plan, names: Collection[str]) -> None:
+        """Replaces what stands on these Nodes with what the plan says, and queues the Events of its writes."""
         plans = {node_plan.node.name: node_plan for node_plan in plan.nodes}
         for name in names:
             self._nodes.pop(name, None)
             if node_plan := plans.get(name):
                 held = tuple(change for change in node_plan.changes if change.held)
-                problems = tuple(
-                    p for p in node_plan.problems if p.reason not in _OF_ONE_WRITE + _NOT_WORTH_TELLING
-                )
+                problems = node_plan.without(
+                    lambda p: p.reason in _OF_ONE_WRITE + _NOT_WORTH_TELLING
+                ).problems
                 if held or problems:
                     self._nodes[name] = NodePlan(node_plan.node, held, problems, server=node_plan.server)
         applied = [
-            replace(
-                p, changes=tuple(p.writes), problems=tuple(q for q in p.problems if q.reason in _OF_ONE_WRITE)
-            )
+            replace(p.without(lambda problem: problem.reason not in _OF_ONE_WRITE), changes=tuple(p.writes))
             for p in plan.nodes
             if p.applied
         ]
@@ -207,9 +204,8 @@ class Report:
         for identity, problem in before.items():
             if identity not in self._logged and problem.reason.severity is Severity.ERROR:
                 place = problem.node or problem.service
-                logger.bind(reason=problem.reason).info(
-                    f"{problem.reason} is over{f' on {place}' if place else ''}."
-                )
+                where = f" on {place}" if place else ""
+                logger.bind(reason=problem.reason).info(f"{problem.reason} is over{where}.")
         self._changed.set()
 
 

@@ -10,16 +10,15 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.base import BaseTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 
-from labelprop.model.schedule import Cron, Interval
+from labelprop.model.config import Cron, Interval
 
 CLOCK_CHECK_SECONDS = 1
 
 
 @contextmanager
-def scheduled(
-    schedule: Interval | Cron, tick: Callable[[], None], latest: Callable[[], Interval | Cron] | None = None
-) -> Iterator[None]:
-    """`tick` must return at once. Several missed ticks run as one. `latest` gives the schedule if it can change."""
+def scheduled(latest: Callable[[], Interval | Cron], tick: Callable[[], None]) -> Iterator[None]:
+    """`latest` gives the schedule, which can change. `tick` must return at once. Several missed ticks run as one."""
+    schedule = latest()
     scheduler = BackgroundScheduler(timezone=UTC)
     # By default, APScheduler drops a job that is more than a second late.
     job = scheduler.add_job(tick, trigger_for(schedule), coalesce=True, misfire_grace_time=None)
@@ -29,7 +28,8 @@ def scheduled(
         """APScheduler plans by the wall clock, so it stalls for as long as that has stepped back."""
         current = schedule
         while not stop.wait(CLOCK_CHECK_SECONDS):
-            earlier, current = current, latest() if latest else schedule
+            earlier = current
+            current = latest()
             trigger = trigger_for(current)
             if current != earlier or job.next_run_time > trigger.get_next_fire_time(None, datetime.now(UTC)):
                 job.reschedule(trigger)

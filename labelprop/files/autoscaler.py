@@ -2,13 +2,14 @@
 
 import base64
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated
 
 from pydantic import Field
 
 from labelprop.files.document import AnyMap, Document, ListOf, Model, Reader, Table, Word, choice
-from labelprop.files.yaml_tree import Map, Text, Tree
+from labelprop.files.loader import Items, Map, Text, Tree, parse_in_place
 from labelprop.model.groups import Entry, Group
 from labelprop.model.keys import EFFECTS, Key, check_value
 from labelprop.model.problems import BadInput
@@ -17,6 +18,7 @@ from labelprop.model.text import quote
 
 POOLS = "nodeConfigs"
 NODE_GROUP = "hcloud/node-group"
+_VARIABLE = "HCLOUD_CLUSTER_CONFIG"
 
 # The base64 of JSON starts with "ey", "ew" or "e3". A Secret that holds the variable encodes that again.
 _ENCODED = re.compile(
@@ -50,11 +52,11 @@ def is_autoscalers(tree: Map) -> bool:
     return any(key.lower() == POOLS.lower() for key in tree)
 
 
-def is_encoded_config(text: str) -> bool:
+def _is_encoded_config(text: str) -> bool:
     """Whether this is the config in base64, once or twice over. A token that looks like base64 is no fault."""
     with suppress(BadInput):
         if inner := decoded(text, ""):
-            return f'"{POOLS.lower()}"' in inner.lower() or is_encoded_config(inner)
+            return f'"{POOLS.lower()}"' in inner.lower() or _is_encoded_config(inner)
     return False
 
 
@@ -103,3 +105,22 @@ def _read_pool(file: str, name: str, line: int, tree: Tree) -> Group:
         entries.append(Entry(Key(str(taint.key), taint.effect), str(taint.value), reader.place(taint.line)))
     selector = node_group(reader, str(name), line)
     return Group(str(name), tuple(entries), reader.place(line), selector, faults=tuple(reader.faults))
+
+
+def configs_in(tree: Tree, name: str) -> Iterator[Tree]:
+    """The configs in Helm values, a ConfigMap, a Secret or a Deployment, some still encoded. Never a token."""
+    if isinstance(tree, Items):
+        for item in tree:
+            yield from configs_in(item, name)
+    elif isinstance(tree, Map):
+        value_key = "value" if tree.get("name") == _VARIABLE else None  # An entry of a container's `env`.
+        for key, value in tree.items():
+            if not isinstance(value, Text):
+                yield from configs_in(value, name)
+            elif key == "valuesContent" or f'"{POOLS}"' in value:
+                # A whole file as text: the values in k3s's HelmChart, or a file in a ConfigMap.
+                for inner in parse_in_place(value, name):
+                    is_config = isinstance(inner, Map) and is_autoscalers(inner)
+                    yield from [inner] if is_config else configs_in(inner, name)
+            elif (value and key in (_VARIABLE, value_key)) or _is_encoded_config(value):
+                yield value

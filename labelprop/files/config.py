@@ -12,18 +12,23 @@ from pydantic import ConfigDict, Field
 
 from labelprop.files.document import Flag, ListOf, Model, Reader, any_map, checked, choice, parsed
 from labelprop.files.groups import KEY_SCHEMA, GroupFields, Mappings, Prefix, read_groups, read_rules
-from labelprop.files.text import file_name, read_text
-from labelprop.files.wrapped import our_config
-from labelprop.files.yaml_tree import MOST_BYTES, Map, Tree, parse_documents
-from labelprop.model.approvals import Approval, parse_approval, parse_day, parse_workload_pattern
+from labelprop.files.loader import Map, Text, Tree, file_name, parse_documents, parse_in_place, read_text
 from labelprop.model.codec import Codec
-from labelprop.model.config import NO_CONFIG, Config
+from labelprop.model.config import NO_CONFIG, Config, Cron, Interval, parse_cron, parse_duration
 from labelprop.model.groups import Group, entry_faults, node_selector_faults
+from labelprop.model.installation import CONFIG_KEY
 from labelprop.model.keys import check_key, check_node_key
 from labelprop.model.objects import FACTS
-from labelprop.model.policy import MaxDisrupted, Policy, WorkloadMode
+from labelprop.model.policy import (
+    Approval,
+    MaxDisrupted,
+    Policy,
+    WorkloadMode,
+    parse_approval,
+    parse_day,
+    parse_workload_pattern,
+)
 from labelprop.model.problems import BadInput
-from labelprop.model.schedule import Cron, Interval, parse_cron, parse_duration
 from labelprop.model.selector import Selector, parse_server_selector
 from labelprop.model.text import did_you_mean, nearest, quote
 
@@ -39,10 +44,17 @@ _CHANGE_PATTERN = (
     "^((annotation:)?[-_./A-Za-z0-9]+-|"
     "[-_./A-Za-z0-9]+(=[-_.A-Za-z0-9]*|(=[-_.A-Za-z0-9]*)?:(NoSchedule|PreferNoSchedule|NoExecute)-?))$"
 )
+_OUR_VALUES = (
+    ("config",),
+    ("data", CONFIG_KEY),
+    ("spec", "values", "config"),
+    ("spec", "source", "helm", "valuesObject", "config"),
+)
+"""Where people keep the config: the chart's values, its ConfigMap, Flux's HelmRelease and Argo CD's Application."""
 
 
 def read_config(path: Path) -> Config:
-    return parse_config(read_text(path, MOST_BYTES), file_name(path))
+    return parse_config(read_text(path), file_name(path))
 
 
 @lru_cache(maxsize=2)  # `run` reads its config every few seconds.
@@ -53,7 +65,7 @@ def parse_config(text: str, name: str) -> Config:
         documents = inner
     if len(documents) > 1:
         raise BadInput(f"{name}:{documents[1].line}: the config is one document. Remove the `---` above.")
-    # As after a failed `encode > labelprop.yaml`. It must not remove what the last config made.
+    # A failed `encode > labelprop.yaml` leaves an empty file. That must not remove what the last config made.
     if not documents:
         return NO_CONFIG
     [tree] = documents
@@ -63,10 +75,8 @@ def parse_config(text: str, name: str) -> Config:
     if file.schedule.cron and file.schedule.interval:
         reader.fault(file.schedule.written.line_of("cron"), "schedule: give interval or cron, not both.")
     reader.faults += (fault for group in file.groups for fault in node_selector_faults(group, policy))
-    if faults := set(reader.faults):
-        raise BadInput(
-            *sorted(faults, key=lambda fault: (int(fault[len(name) + 1 :].partition(":")[0]), fault))
-        )
+    if lines := {fault: int(fault.removeprefix(f"{name}:").partition(":")[0]) for fault in reader.faults}:
+        raise BadInput(*sorted(lines, key=lambda fault: (lines[fault], fault)))
     return Config(
         codec=Codec(file.prefix, file.mappings),
         copy=file.copy_rules,
@@ -278,3 +288,18 @@ class ConfigFile(_Section):
     load_balancers: _LoadBalancers = Field(
         _LoadBalancers.model_construct(), description="what happens to load balancers' targets"
     )
+
+
+def our_config(tree: Tree, name: str) -> list[Tree] | None:
+    """The documents of labelprop's config, if this is a file that holds it."""
+    if isinstance(tree, Map) and tree.keys() & {"groups", "policy", "mappings", "loadBalancers"}:
+        return None  # This is the config itself. To read only a stray `config` key would drop the rest.
+    for path in _OUR_VALUES:
+        found: Tree | None = tree
+        for key in path:
+            found = found.get(key) if isinstance(found, Map) else None
+        if isinstance(found, Text):
+            return parse_in_place(found, name)
+        if isinstance(found, Map):
+            return [found]
+    return None

@@ -6,18 +6,20 @@ from pathlib import Path
 
 from loguru import logger
 
-from labelprop.files import autoscaler, hetzner_k3s, wrapped
+from labelprop.files import autoscaler, hetzner_k3s
+from labelprop.files.config import our_config
 from labelprop.files.document import Document
 from labelprop.files.groups import Spelling, read_groups_file, read_spellings
-from labelprop.files.kops_reader import read_kops_groups
-from labelprop.files.text import STDIN, file_name
-from labelprop.files.yaml_tree import (
+from labelprop.files.kops import read_kops_groups
+from labelprop.files.loader import (
+    STDIN,
     TEMPLATE,
     UNRENDERED,
     Items,
     Map,
     Text,
     Tree,
+    file_name,
     parse_documents,
     read_documents,
 )
@@ -40,7 +42,7 @@ class Declarations:
     groups: Sequence[Group]
     documents: Sequence[Document]
     faults: Sequence[str]
-    """Those that belong to no one group. The caller reports them together with the groups' own."""
+    """The faults that belong to no single group. The caller reports them together with the groups' own."""
     prefix: Spelling | None = None
     aliases: Sequence[Spelling] = ()
 
@@ -79,13 +81,9 @@ class Declarations:
         """All groups when no name is given."""
         known = [group.name for group in self.groups]
         if unknown := [name for name in names if name not in known]:
-            hints = [
-                did_you_mean(name, known) or f" There are: {some([quote(n) for n in known])}."
-                for name in unknown
-            ]
+            listed = f" There are: {some([quote(name) for name in known])}."
             missing = [
-                f"--group {quote(name)} is not in the input.{hint}"
-                for name, hint in zip(unknown, hints, strict=True)
+                f"--group {quote(n)} is not in the input.{did_you_mean(n, known) or listed}" for n in unknown
             ]
             raise BadInput(*self.faults, *(missing if known else []))
         return [group for group in self.groups if not names or group.name in names]
@@ -117,11 +115,11 @@ def read_declarations(paths: Sequence[Path]) -> Declarations:
             faults.append(f"{group.place}this group is also at {other}. Keep one, or rename one.")
     unread = [(d.tree.get("kind") in _POOL_KINDS, advice) for d in documents if (advice := _advice(d))]
     pools = [advice for is_pool, advice in unread if is_pool]
-    if not groups:
-        faults += pools or [advice for _, advice in unread[:1]]
     if groups:
         for advice in pools:
             logger.warning(advice)
+    else:
+        faults += pools or [advice for _, advice in unread[:1]]
     if not groups and not faults:
         names = ", ".join(map(file_name, paths))
         faults.append(
@@ -148,12 +146,10 @@ def _groups_in(documents: Sequence[Document], faults: list[str]) -> Iterator[Gro
 
 
 def _unwrapped(name: str, tree: Tree, faults: list[str]) -> list[Document]:
-    """Other charts have a value `config` too, so only one with groups counts as ours."""
+    """The configs inside another file. Other charts have a value `config` too, so ours must have groups."""
     try:
-        inner = list(wrapped.autoscaler_configs(tree, name))
-        inner = inner or [
-            t for t in wrapped.our_config(tree, name) or () if isinstance(t, Map) and "groups" in t
-        ]
+        inner = list(autoscaler.configs_in(tree, name))
+        inner = inner or [t for t in our_config(tree, name) or () if isinstance(t, Map) and "groups" in t]
         return list(_documents(name, inner, faults)) if inner else []
     except BadInput as error:
         faults += error.messages

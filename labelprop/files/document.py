@@ -26,7 +26,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticOmit, PydanticUseDefault, core_schema
 
-from labelprop.files.yaml_tree import TEMPLATE, UNRENDERED, Map, Text, Tree, is_null
+from labelprop.files.loader import TEMPLATE, UNRENDERED, Map, Text, Tree, is_null
 from labelprop.model.groups import Entry
 from labelprop.model.keys import Key, parse_taint
 from labelprop.model.problems import BadInput
@@ -177,7 +177,7 @@ def reader_of(info: ValidationInfo) -> Reader:
 
 @lru_cache(maxsize=4096)
 def _near(field_name: str) -> frozenset[str]:
-    """Two names that share one of these differ in case, punctuation, a plural, or one letter of a longer word."""
+    """Variants of a name. Two names with a common variant differ only in case, punctuation, a plural or a letter."""
     word = re.sub("[^a-z0-9]", "", field_name[:80].lower())
     shorter = (word[:i] + word[i + 1 :] for i in range(len(word)) if len(word) > 5)
     return frozenset([word, word.rstrip("s"), *shorter])

@@ -18,7 +18,7 @@ from labelprop.files.document import (
     parsed,
     read_table,
 )
-from labelprop.files.yaml_tree import TEMPLATE, UNRENDERED, Items, Map, Text, Tree
+from labelprop.files.loader import TEMPLATE, UNRENDERED, Items, Map, Text, Tree
 from labelprop.model.codec import check_prefix, mapping_faults
 from labelprop.model.groups import Group, check_name_pattern
 from labelprop.model.keys import ANNOTATION, check_node_key
@@ -38,7 +38,7 @@ _VALUE_SCHEMA = {
 }
 _ONE_SELECTOR = "must be a selector in one line, such as kubernetes.io/arch=arm64."
 _NEVER_OUTSIDE = ("selector", "names", "labels", "taints")
-"""Without one of these, a group would reach other servers or write other keys. Any other top-level key is ignored."""
+"""Outside "groups", these keys are probably a slip of indentation. Any other top-level key is ignored."""
 
 
 class Spelling(NamedTuple):
@@ -134,7 +134,7 @@ class _Spellings(Model):
 
 
 def read_groups(groups: Map, reader: Reader) -> list[Group]:
-    """Each group carries its own faults. Those of no one group go to the reader."""
+    """Each group carries its own faults. Any other fault goes to the reader."""
     for repeat in groups.repeats:
         reader.fault(repeat.line, f"the group {quote(repeat)} is given twice. Merge the two, or rename one.")
     return [_read_group(reader.file, name, groups.line_of(name), tree) for name, tree in groups.items()]

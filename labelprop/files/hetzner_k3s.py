@@ -21,7 +21,7 @@ from labelprop.files.document import (
     read_table,
     reader_of,
 )
-from labelprop.files.yaml_tree import Items, Map, Text, is_null
+from labelprop.files.loader import Items, Map, Text, is_null
 from labelprop.model.groups import Entry, Group
 from labelprop.model.keys import Key, check_value, parse_taint
 from labelprop.model.problems import BadInput

@@ -10,8 +10,18 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from labelprop.files.text import MIB, STDIN, file_name, read_text
-from labelprop.files.yaml_tree import Items, Map, Tree, is_null, parse_documents
+from labelprop.files.loader import (
+    MIB,
+    MOST_DEPTH,
+    STDIN,
+    Items,
+    Map,
+    Tree,
+    file_name,
+    is_null,
+    parse_documents,
+    read_text,
+)
 from labelprop.hetzner.parsing import parse_server
 from labelprop.kube.parsing import object_name, parse_node, parse_service
 from labelprop.kube.workloads import KINDS, WITH_TEMPLATE, read_workloads
@@ -21,10 +31,9 @@ from labelprop.model.problems import BadInput
 from labelprop.model.text import printable, quote
 from labelprop.model.workloads import Workloads
 from labelprop.planning.snapshot import Snapshot
-from labelprop.transport.shapes import Json, WrongShape, field
+from labelprop.shapes import Json, WrongShape, field
 
-MOST_BYTES = 512 * MIB
-MOST_DEPTH = 64
+_MOST_BYTES = 512 * MIB
 
 _SERVERS = "hcloud server list -o json"
 _NODES = "kubectl get nodes -o json"
@@ -32,16 +41,11 @@ EVERYTHING = "kubectl get nodes,svc,pods,deploy,sts,ds,cronjobs,pv,runtimeclasse
 _UNUSED = frozenset(
     {"managedFields", "images", "nodeInfo", "capacity", "runtimeHandlers"}
     | {"env", "envFrom", "command", "args", "volumeMounts", "securityContext", "projected", "lifecycle"}
-    | {
-        "livenessProbe",
-        "readinessProbe",
-        "startupProbe",
-        "ephemeralContainers",
-        "containerStatuses",
-        "initContainerStatuses",
-    }
+    | {"livenessProbe", "readinessProbe", "startupProbe"}
+    | {"ephemeralContainers", "containerStatuses", "initContainerStatuses"}
     | {"prices", "locations", "server_types"}
 )
+"""Bulky fields of Nodes, pods and servers that we never read. They are dropped while the file is parsed."""
 _NOT_OF_SERVERS = frozenset(
     {"load_balancer_type", "linux_device", "ip_range", "fingerprint", "rules", "type"}
 )
@@ -70,9 +74,7 @@ def read_snapshots(servers_path: Path, nodes_path: Path, config: Config) -> Snap
     servers: dict[int, Server] = {}
     for server in _read(servers_path, _SERVERS, "servers", _parse_server):
         if servers.setdefault(server.id, server) != server:
-            raise BadInput(
-                f"{file_name(servers_path)}: server {server.id} is there twice. Save `{_SERVERS}` again."
-            )
+            raise _twice(servers_path, f"server {server.id}", _SERVERS)
     nodes: dict[str, Node] = {}
     services: list[Service] = []
     others: dict[str, list[Json]] = {kind: [] for kind in KINDS}
@@ -82,25 +84,22 @@ def read_snapshots(servers_path: Path, nodes_path: Path, config: Config) -> Snap
         elif isinstance(found, Service):
             services.append(found)
         elif found and nodes.setdefault(found.name, found) != found:
-            raise BadInput(
-                f"{file_name(nodes_path)}: Node {quote(found.name)} is there twice. Save `{_NODES}` again."
-            )
-    if not nodes and (
-        found_kinds := [kind for kind in others if others[kind]] + ["Service"] * bool(services)
-    ):
-        raise BadInput(
-            f"{file_name(nodes_path)}: this lists {found_kinds[0]}s, and no Node. "
-            f"The file must be the output of `{_NODES}`."
-        )
-    fleet = Fleet(
-        {i: server for i, server in servers.items() if config.server_selector.matches(server.labels)}
-    )
+            raise _twice(nodes_path, f"Node {quote(found.name)}", _NODES)
+    kinds = [kind for kind in others if others[kind]] + ["Service"] * bool(services)
+    if kinds and not nodes:
+        fix = f"The file must be the output of `{_NODES}`."
+        raise BadInput(f"{file_name(nodes_path)}: this lists {kinds[0]}s, and no Node. {fix}")
+    fleet = Fleet({i: s for i, s in servers.items() if config.server_selector.matches(s.labels)})
     workloads = _workloads(others, file_name(nodes_path))
     return Snapshot(config, time.time(), nodes, fleet, services, Balancers(), workloads, is_preview=True)
 
 
+def _twice(path: Path, what: str, command: str) -> BadInput:
+    return BadInput(f"{file_name(path)}: {what} is there twice. Save `{command}` again.")
+
+
 def _workloads(objects: Mapping[str, list[Json]], name: str) -> Workloads:
-    """A file cannot say that the cluster has none of a kind, so a kind that pods refer to is missed if absent."""
+    """If the pods refer to a kind that the file has none of, the user probably did not save that kind."""
     asked = []
 
     def list_kind(kind: str) -> list[Json]:
@@ -139,7 +138,7 @@ def _read(path: Path, command: str, wrapper: str, parse: Callable[[object], Item
     """The items of a bare list, of an API reply, or one item alone."""
     name = file_name(path)
     fix = f"The file must be the output of `{command}`."
-    text = read_text(path, MOST_BYTES)
+    text = read_text(path, _MOST_BYTES)
     try:
         documents = [_from_json(text)] if _JSON.match(text) else _from_yaml(text, name)
     except json.JSONDecodeError as error:

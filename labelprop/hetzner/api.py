@@ -1,26 +1,50 @@
-"""Servers and load balancers, from the Hetzner Cloud API."""
+"""Servers and load balancers, from the Hetzner Cloud API.
+
+Requests go through `hcloud.Client.request`. That is the library's one call that shows the rate-limit headers, and it
+gives plain JSON, which takes much less memory than its typed clients on a large project.
+"""
 
 import copy
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, Self, TypeVar
 
-from labelprop.hetzner.client import Client
+import hcloud
+from loguru import logger
+from requests import PreparedRequest, Response
+
+from labelprop import __version__
 from labelprop.hetzner.parsing import parse_balancer, parse_server
-from labelprop.hetzner.token import ENDPOINT, VARIABLES, checked_endpoint
+from labelprop.hetzner.token import Project, checked_endpoint
 from labelprop.logs import Progress, no_progress
 from labelprop.model.budget import PAGE_SIZE, Meter, Quota, stop_when_low
 from labelprop.model.objects import LoadBalancer, Server
-from labelprop.model.problems import ApiFailure
+from labelprop.model.problems import ApiFailure, BadInput
 from labelprop.model.selector import Selector
+from labelprop.model.text import printable
 from labelprop.parallel import in_parallel
-from labelprop.transport.retry import ATTEMPTS, unless_missing, with_retries
-from labelprop.transport.shapes import Json, field
+from labelprop.shapes import Json, WrongShape, field
+from labelprop.transport import (
+    ATTEMPTS,
+    proxy_for,
+    retry_after,
+    root_cause,
+    route,
+    unless_missing,
+    with_retries,
+)
 
 TIMEOUT = 10
 PAGE_THREADS = 6
 _MOST_PAGES = 2000
+_TRANSIENT = frozenset({409, 423, 429, 500, 502, 503, 504})
+_CHECK_ENDPOINT = "Check HCLOUD_ENDPOINT and any proxy."
+_FIXES = {
+    "unauthorized": "Hetzner does not accept the token. Check {origin}.",
+    "token_readonly": "the Hetzner token is read-only. Writing server labels needs a read-write token.",
+}
 
 Item = TypeVar("Item", Server, LoadBalancer)
 Result = TypeVar("Result")
@@ -30,29 +54,35 @@ Result = TypeVar("Result")
 class _Page(Generic[Item]):
     number: int
     items: list[Item]
+    # Each of these is 0 when Hetzner does not say.
     following: int
     last: int
     total: int
-    """Like `following` and `last`, 0 when Hetzner does not say."""
+
+
+@dataclass(slots=True)
+class _LastReply:
+    """Shared between a client and the copies that `metered` makes of it."""
+
+    quota: Quota | None = None
 
 
 class Hetzner:
-    def __init__(
-        self,
-        token: Callable[[], str],
-        endpoint: str = ENDPOINT,
-        timeout: float = TIMEOUT,
-        *,
-        token_origin: str = VARIABLES,
-    ) -> None:
-        self._client = Client(token, checked_endpoint(endpoint), timeout, token_origin)
+    def __init__(self, project: Project, timeout: float = TIMEOUT) -> None:
+        endpoint = checked_endpoint(project.endpoint)
+        self._project = project
+        self._route = route(endpoint, proxy_for(endpoint))
+        self._hcloud = hcloud.Client(project.token(), endpoint, "labelprop", __version__, timeout=timeout)
         self._meter: Meter = stop_when_low
+        self._last_reply = _LastReply()
 
     @property
     def quota(self) -> Quota | None:
-        return self._client.quota
+        """What the last reply said of the project's request limit."""
+        return self._last_reply.quota
 
     def metered(self, meter: Meter) -> Self:
+        """The same client, with another function to call before each request."""
         view = copy.copy(self)
         view._meter = meter
         return view
@@ -68,7 +98,9 @@ class Hetzner:
         raise ApiFailure("servers kept coming and going while we listed them. Try again in a moment.")
 
     def server(self, server_id: int) -> Server | None:
-        return self._one("server", server_id, parse_server)
+        return unless_missing(
+            lambda: with_retries(lambda: self._send("GET", f"/servers/{server_id}", _one_server))
+        )
 
     def server_named(self, name: str) -> Server | None:
         found = self._page("servers", parse_server, {"name": name}, 1).items
@@ -89,28 +121,16 @@ class Hetzner:
         """
         path = f"/servers/{server_id}"
 
-        def read(reply: Json) -> Server:
-            return parse_server(field(reply, "server", dict))
-
         def attempt() -> bool:
-            if (labels := relabel(self._send("GET", path, read))) is not None:
+            if (labels := relabel(self._send("GET", path, _one_server))) is not None:
                 # Not metered: a wait between the read and the write would make the read stale.
-                self.metered(lambda _: None)._send("PUT", path, read, body={"labels": dict(labels)})
+                self.metered(lambda _: None)._send("PUT", path, _one_server, body={"labels": dict(labels)})
             return True
 
         return bool(unless_missing(lambda: with_retries(attempt)))
 
     def balancers(self) -> dict[int, LoadBalancer]:
         return self._list("load_balancers", parse_balancer, {}, no_progress)[0]
-
-    def balancer(self, balancer_id: int) -> LoadBalancer | None:
-        return self._one("load_balancer", balancer_id, parse_balancer)
-
-    def _one(self, kind: str, item_id: int, parse: Callable[[object], Item]) -> Item | None:
-        def read(reply: Json) -> Item:
-            return parse(field(reply, kind, dict))
-
-        return unless_missing(lambda: with_retries(partial(self._send, "GET", f"/{kind}s/{item_id}", read)))
 
     def _page(
         self, kind: str, parse: Callable[[object], Item], query: Mapping[str, str], number: int
@@ -127,6 +147,7 @@ class Hetzner:
     def _list(
         self, kind: str, parse: Callable[[object], Item], query: Mapping[str, str], progress: Progress
     ) -> tuple[dict[int, Item], bool]:
+        """All items by ID, and whether their number changed between one page and another."""
         fetch = partial(self._page, kind, parse, query)
         found: dict[int, Item] = {}
         totals = set()
@@ -154,16 +175,95 @@ class Hetzner:
         params: Mapping[str, object] | None = None,
         body: Json | None = None,
     ) -> Result:
-        return self._client.send(method, path, read, params, body, meter=self._meter)
+        """Sends the request once. `hcloud` would try five more times, and has no switch for that.
+
+        The budget would not see those requests, and a repeated PUT could carry stale labels. So our two hooks raise
+        before the library can try again.
+        """
+        try:
+            token = self._project.token()
+        except BadInput as error:
+            raise ApiFailure(str(error)) from None
+        self._meter(self.quota)
+        what = f"{method} {path}" + (f" (page {params['page']})" if params else "")
+        logger.debug("Hetzner: {}", what)
+        hooks = {"response": lambda reply, **_: self._check(reply, what, token)}
+        try:
+            document = self._hcloud.request(
+                method, path, params=params, json=body, auth=_authorize_once(token), hooks=hooks
+            )
+        except (
+            hcloud.APIException,
+            RecursionError,
+        ):  # `_check` has passed it, so it is a success with no JSON.
+            raise _not_hetzners(what, 200, transient=True) from None
+        except OSError as error:
+            cause = f"cannot reach Hetzner at {self._route} for {what}: {root_cause(error)}."
+            message = f"{cause} Check the network and HCLOUD_ENDPOINT."
+            raise ApiFailure(message.replace(token, "[token]"), transient=True) from None
+        except ValueError:  # Its words could quote the Authorization header.
+            raise ApiFailure("the Hetzner token or endpoint has a character that cannot be sent.") from None
+        try:
+            return read(document)
+        except (WrongShape, KeyError, TypeError) as error:
+            detail = f" ({error})" if isinstance(error, WrongShape) else ""
+            message = f"the reply to {what} is not the Hetzner API's{detail}. {_CHECK_ENDPOINT}"
+            raise ApiFailure(message, transient=True) from None
+
+    def _check(self, reply: Response, what: str, token: str) -> None:
+        """Notes the quota, and raises unless the reply is a success. So no redirect is followed either."""
+        limit = reply.headers.get("RateLimit-Limit", "")
+        left = reply.headers.get("RateLimit-Remaining", "")
+        if limit.isdecimal() and left.isdecimal() and int(limit):
+            self._last_reply.quota = Quota(int(limit), int(left), time.monotonic())
+        if (status := reply.status_code) < 300:
+            return
+        try:
+            error = field(reply.json(), "error", dict)
+            code = field(error, "code", str)
+        except (ValueError, RecursionError):  # A proxy's page says nothing about the server, even as a 404.
+            raise _not_hetzners(what, status, transient=status in _TRANSIENT) from None
+        words = printable(f"{code}: {error.get('message')}".replace(token, "[token]")[:300])
+        fix = _FIXES.get(code, "").format(origin=self._project.origin)
+        raise ApiFailure(
+            fix or f"Hetzner answered {what} with {status} {words}",
+            status,
+            transient=status in _TRANSIENT,
+            retry_after=retry_after(reply.headers.get("Retry-After")),
+        )
+
+
+def _not_hetzners(what: str, status: int, *, transient: bool) -> ApiFailure:
+    message = f"{what} got a {status} reply that is not the Hetzner API's. {_CHECK_ENDPOINT}"
+    return ApiFailure(message, transient=transient)
+
+
+def _one_server(reply: Json) -> Server:
+    return parse_server(field(reply, "server", dict))
 
 
 def _filter(selector: Selector) -> dict[str, str]:
     def term(key: str, operator: str, values: tuple[str, ...]) -> str:
         if len(values) == 1:
             return f"{key}{'=' if operator == 'in' else '!='}{values[0]}"
-        return (
-            f"{key} {operator} ({','.join(values)})" if values else key if operator == "exists" else f"!{key}"
-        )
+        if values:
+            return f"{key} {operator} ({','.join(values)})"
+        return key if operator == "exists" else f"!{key}"
 
     text = ",".join(term(*requirement) for requirement in selector.requirements)
     return {"label_selector": text} if text else {}
+
+
+def _authorize_once(token: str) -> Callable[[PreparedRequest], PreparedRequest]:
+    """As `auth`, this also follows a rotated token, and keeps `requests` from putting ~/.netrc in its place."""
+    is_sent = False
+
+    def authorize(request: PreparedRequest) -> PreparedRequest:
+        nonlocal is_sent
+        if is_sent:  # Only a timeout gets past the response hook, and makes the library try again.
+            raise TimeoutError
+        is_sent = True
+        request.headers["Authorization"] = f"Bearer {token}"
+        return request
+
+    return authorize

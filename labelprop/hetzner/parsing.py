@@ -1,10 +1,10 @@
-"""Hetzner's JSON as core types."""
+"""Converts Hetzner's JSON to our own types."""
 
 from collections.abc import Mapping
 from functools import lru_cache
 
 from labelprop.model.objects import LoadBalancer, SelectorTarget, Server
-from labelprop.transport.shapes import WrongShape, field, shared_strings
+from labelprop.shapes import WrongShape, field, inner, shared_strings
 
 _FACT_PATHS = {
     "serverType": ("server_type", "name"),
@@ -31,9 +31,9 @@ def parse_server(raw: object) -> Server:
 def _facts(raw: object) -> Mapping[str, str]:
     def fact(part: str, name: str) -> str:
         try:
-            found = field(raw, part, dict, {})
+            found = inner(raw, part)
             if part == "location" and not found:  # Lists that were saved before 2026 have it in here.
-                found = field(field(raw, "datacenter", dict, {}), part, dict, {})
+                found = inner(raw, "datacenter", part)
             if part == "image" and found and not found.get(name):  # A snapshot has no name.
                 return str(field(found, "id", int))
             return field(found, name, str, "")
@@ -50,8 +50,8 @@ def _shared_facts(*values: str) -> Mapping[str, str]:
 
 
 def _addresses(raw: object) -> tuple[str, ...]:
-    public = field(raw, "public_net", dict, {})
-    networks = [field(public, "ipv4", dict, {}), field(public, "ipv6", dict, {})]
+    public = inner(raw, "public_net")
+    networks = [inner(public, "ipv4"), inner(public, "ipv6")]
     networks += field(raw, "private_net", list, [])
     found = (ip for net in networks for ip in (field(net, "ip", str, ""), *field(net, "alias_ips", list, [])))
     return tuple(ip for ip in found if ip and isinstance(ip, str))

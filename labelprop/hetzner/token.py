@@ -4,16 +4,16 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loguru import logger
 
-from labelprop.files.text import MIB, read_text
+from labelprop.files.loader import MIB, read_text
 from labelprop.model.problems import BadInput
 from labelprop.model.text import printable, quote, some
-from labelprop.transport.settings import is_url
-from labelprop.transport.shapes import Json, WrongShape, field
+from labelprop.shapes import Json, WrongShape, field, inner
+from labelprop.transport import is_url
 
 ENDPOINT = "https://api.hetzner.cloud/v1"
 VARIABLES = "HCLOUD_TOKEN or HCLOUD_TOKEN_FILE"
@@ -28,29 +28,18 @@ class Project:
     """Where the token came from, for messages."""
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class Context:
-    """A login of the hcloud CLI."""
-
-    place: str
-    """Its name and file, for messages."""
-    token: str
-    endpoint: str
-
-
 def find_project(environ: Mapping[str, str]) -> Project:
-    """The hcloud CLI's file is not even read when a variable gives the token, so its endpoint never gets that one."""
+    """The hcloud CLI's file is not read when a variable gives the token, so its endpoint never gets that token."""
     endpoint = environ.get("HCLOUD_ENDPOINT", "")
     is_given = environ.get("HCLOUD_TOKEN", "").strip() or environ.get("HCLOUD_TOKEN_FILE")
     if is_given or not (context := _active_context(environ)):
         return Project(_token_source(environ), endpoint or ENDPOINT)
-    token = _checked(context.token, context.place)
     if context.endpoint and not endpoint:
-        endpoint = checked_endpoint(context.endpoint, f"the endpoint of {context.place}")
+        endpoint = checked_endpoint(context.endpoint, f"the endpoint of {context.origin}")
     elif context.endpoint and context.endpoint != endpoint:  # As in the hcloud CLI.
         logger.warning("HCLOUD_ENDPOINT replaces the context's own endpoint. Unset it if that is not meant.")
-    logger.info("using {}.", context.place)
-    return Project(lambda: token, endpoint or ENDPOINT, context.place)
+    logger.info("using {}.", context.origin)
+    return replace(context, endpoint=endpoint or ENDPOINT)
 
 
 def checked_endpoint(endpoint: str, place: str = "HCLOUD_ENDPOINT") -> str:
@@ -87,7 +76,7 @@ def _checked(text: str, place: str) -> str:
     return token
 
 
-def _active_context(environ: Mapping[str, str]) -> Context | None:
+def _active_context(environ: Mapping[str, str]) -> Project | None:
     """None when the CLI has never been logged in, and no variable says that it should have been."""
     given = environ.get("HCLOUD_CONFIG", "")
     asked = environ.get("HCLOUD_CONTEXT", "")
@@ -109,7 +98,7 @@ def _active_context(environ: Mapping[str, str]) -> Context | None:
         ) from None
 
 
-def _choose(document: Json, asked: str, file: str) -> Context | None:
+def _choose(document: Json, asked: str, file: str) -> Project | None:
     contexts = field(document, "contexts", list, [])
     names = [field(raw, "name", str) for raw in contexts]
     name = asked or field(document, "active_context", str, "")
@@ -117,11 +106,8 @@ def _choose(document: Json, asked: str, file: str) -> Context | None:
         return None
     if name not in names:
         source = "HCLOUD_CONTEXT" if asked else "active_context"
-        cause = (
-            f"{source} is {quote(_masked(name))}, and there is no such context"
-            if name
-            else "no context is active"
-        )
+        cause = f"{source} is {quote(_masked(name))}, and there is no such context"
+        cause = cause if name else "no context is active"
         choices = f"use` with one of: {_masked(some(names))}" if names else "create NAME`"
         raise BadInput(f"{file}: {cause}. Set HCLOUD_TOKEN, or run `hcloud context {choices}.")
     place = f"the hcloud CLI's context {quote(_masked(name))} in {file}"
@@ -131,10 +117,9 @@ def _choose(document: Json, asked: str, file: str) -> Context | None:
     if not (token := field(chosen, "token", str, "")).strip():
         raise BadInput(f"{place} has no token. Set HCLOUD_TOKEN, or create the context again.")
     # A preference of the context wins over one for the whole file.
-    own, shared = (
-        field(field(raw, "preferences", dict, {}), "endpoint", str, "") for raw in (chosen, document)
-    )
-    return Context(place, token, own or shared)
+    own, shared = (field(inner(raw, "preferences"), "endpoint", str, "") for raw in (chosen, document))
+    token = _checked(token, place)
+    return Project(lambda: token, own or shared, place)
 
 
 def _masked(text: str) -> str:

@@ -19,8 +19,8 @@ from kubernetes.config import ConfigException
 from labelprop.kube.login import Login, Session
 from labelprop.model.problems import ApiFailure, NoRight
 from labelprop.model.text import printable
-from labelprop.transport.retry import ATTEMPTS, retry_after, root_cause, with_retries
-from labelprop.transport.shapes import Json, WrongShape
+from labelprop.shapes import Json, WrongShape, field
+from labelprop.transport import ATTEMPTS, retry_after, root_cause, unless_missing, with_retries
 
 TIMEOUT = 20
 WRITE_TIMEOUT = 18
@@ -42,6 +42,7 @@ _NOT_ACCEPTED = (
 _NOT_SENT = (
     "Kubernetes wants credentials, and none are sent to an http:// server. Use https:// in the kubeconfig."
 )
+_CANNOT_BE_SENT = "the kubeconfig's token or server has a character that cannot be sent."
 # The package reports a TLS error as an ApiException.
 _NETWORK_ERRORS = (urllib3.exceptions.HTTPError, OSError, ApiException)
 
@@ -62,19 +63,21 @@ class Resource:
         return "/".join([*parts, self.plural, name]).rstrip("/")
 
 
+LEASES = Resource("leases", "coordination.k8s.io")
+
+
 class Api:
     def __init__(self, session: Session, timeout: float = TIMEOUT) -> None:
         self._session = session
         self._timeout = timeout
         self._date: tuple[str, float] = ("", 0)
 
-    @property
-    def clock_offset(self) -> float:
-        """How far the API server's clock was ahead of ours, at the last reply."""
+    def now(self) -> float:
+        """The time on the API server's clock, going by the Date header of its last reply."""
         header, received = self._date
         parsed = parsedate_tz(header)
         offset = mktime_tz(parsed) + 0.5 - received if parsed else 0
-        return offset if abs(offset) > _SAME_TIME else 0
+        return time.time() + (offset if abs(offset) > _SAME_TIME else 0)
 
     def request(
         self,
@@ -97,11 +100,20 @@ class Api:
 
         return with_retries(attempt, attempts)
 
-    def pages(self, resource: Resource, name: str = "", query: Query | None = None) -> Iterator[Json]:
+    def get(self, resource: Resource, name: str) -> Json:
+        """Empty when there is no such object."""
+        return unless_missing(lambda: self.request("get", resource, name)) or {}
+
+    def items(self, resource: Resource, query: Query | None = None) -> Iterator[Json]:
+        for page in self.pages(resource, query):
+            yield from field(page, "items", list)
+            page.clear()
+
+    def pages(self, resource: Resource, query: Query | None = None) -> Iterator[Json]:
         """Raises with status 410 when the list's snapshot expires half way."""
         paging: dict[str, str | int] = {**(query or {}), "limit": PAGE_SIZE}
         while True:
-            page = self.request("list", resource, name, query=paging)
+            page = self.request("list", resource, query=paging)
             paging["continue"] = page.get("metadata", {}).get("continue", "")
             yield page
             del page  # Or two pages would be in memory at once.
@@ -109,21 +121,20 @@ class Api:
                 return
 
     def watch(self, resource: Resource, version: str) -> Iterator[Json | None]:
-        """None once the watch is open, and then its events until it ends."""
+        """Yields None as soon as the watch is open, and then its events until it ends."""
         query: Query = {
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": WATCH_SECONDS,
         }
-        with self._open(
-            self._session.login(), "watch", resource, "", query, None, WATCH_SECONDS + 5
-        ) as reply:
+        login = self._session.login()
+        with self._open(login, "watch", resource, "", query, None, WATCH_SECONDS + 5) as reply:
             yield None
             for line in reply:
                 event = _parse(line)
                 if event.get("type") == "ERROR":
-                    raise self._refusal("watch", resource, event["object"].get("code", 500), event["object"])
+                    raise _refusal("watch", resource, event["object"].get("code", 500), event["object"])
                 yield event
 
     @contextmanager
@@ -140,27 +151,26 @@ class Api:
         method = _METHODS.get(verb, "GET")
         headers = {"Accept": "application/json"}
         if method != "GET":
-            headers["Content-Type"] = (
-                "application/merge-patch+json" if method == "PATCH" else "application/json"
-            )
+            kind = "merge-patch+json" if method == "PATCH" else "json"
+            headers["Content-Type"] = f"application/{kind}"
             query = {**query, "timeout": f"{WRITE_TIMEOUT}s"}
             timeout = min(timeout, WRITE_TIMEOUT + 1)
         try:
-            reply = _send(login, method, quote(resource.path(name)), query, headers, body, timeout)
+            client: Any = login.client
+            _, url, headers, *_ = client.param_serialize(
+                method,
+                quote(resource.path(name)),
+                query_params=list(query.items()),
+                header_params=headers,
+                auth_settings=["BearerToken"],
+            )
+            # Impersonate-Group is sent once for each group, which a dict cannot hold.
+            repeatable = urllib3.HTTPHeaderDict([*headers.items(), *login.headers])
+            timeouts = (min(5, timeout), timeout)
+            reply = client.call_api(method, url, repeatable, body, _request_timeout=timeouts).response
             self._date = (reply.headers.get("Date", ""), time.time())
             try:
-                if reply.status == 401 and login.route.startswith("http:"):
-                    raise ApiFailure(_NOT_SENT, 401)
-                if reply.status == 401:
-                    login.refused = True
-                    # Credentials that worked until now have expired or been rotated, so new ones may work.
-                    raise ApiFailure(_NOT_ACCEPTED, 401, transient=login.accepted)
-                login.accepted = True
-                if reply.status >= 300:
-                    status = _parse_status(reply.data)
-                    raise self._refusal(
-                        verb, resource, reply.status, status, reply.headers.get("Retry-After")
-                    )
+                _check(reply, login, verb, resource)
                 yield reply
             finally:
                 reply.close()
@@ -174,54 +184,47 @@ class Api:
         except ConfigException as error:
             raise ApiFailure(f"cannot read the pod's token: {error}", transient=True) from None
         except ValueError:  # Its words would quote the Authorization header.
-            raise ApiFailure(
-                "the kubeconfig's token or server has a character that cannot be sent."
-            ) from None
-
-    def _refusal(
-        self, verb: str, resource: Resource, code: int, status: Json, wait: str | None = None
-    ) -> ApiFailure:
-        words = printable(str(status.get("message", "a reply that is not the API server's"))[:500])
-        if code == 403 and f" cannot {verb} resource " in words:
-            who = words.partition("is forbidden: ")[2].partition(" cannot ")[0] or "this user"
-            message = f"{who} may not {verb} {resource.plural}. Grant it with RBAC; `labelprop doctor` lists our needs."
-            return NoRight(message, code)
-        return ApiFailure(
-            f"Kubernetes answered {verb} {resource.plural} with {code}: {words}",
-            code if status else 0,
-            transient=code == 429 or code >= 500,
-            retry_after=retry_after(wait),
-        )
+            raise ApiFailure(_CANNOT_BE_SENT) from None
 
 
-def _send(
-    login: Login,
-    method: str,
-    path: str,
-    query: Query,
-    headers: dict[str, str],
-    body: Json | None,
-    timeout: float,
-) -> urllib3.BaseHTTPResponse:
-    """One attempt. The caller reads the reply, or closes it."""
-    client: Any = login.client
-    _, url, headers, *_ = client.param_serialize(
-        method, path, query_params=list(query.items()), header_params=headers, auth_settings=["BearerToken"]
+def _check(reply: urllib3.BaseHTTPResponse, login: Login, verb: str, resource: Resource) -> None:
+    """Raises unless the reply is a success."""
+    if reply.status == 401 and login.route.startswith("http:"):
+        raise ApiFailure(_NOT_SENT, 401)
+    if reply.status == 401:
+        login.refused = True
+        # Credentials that worked until now have expired or been rotated, so new ones may work.
+        raise ApiFailure(_NOT_ACCEPTED, 401, transient=login.accepted)
+    login.accepted = True
+    if reply.status >= 300:
+        status = {}
+        with suppress(ApiFailure):
+            status = _parse(reply.data)
+        raise _refusal(verb, resource, reply.status, status, reply.headers.get("Retry-After"))
+
+
+def _refusal(verb: str, resource: Resource, code: int, status: Json, wait: str | None = None) -> ApiFailure:
+    words = printable(str(status.get("message", "a reply that is not the API server's"))[:500])
+    if code == 403 and f" cannot {verb} resource " in words:
+        who = words.partition("is forbidden: ")[2].partition(" cannot ")[0] or "this user"
+        fix = "Grant it with RBAC; `labelprop doctor` lists our needs."
+        return NoRight(f"{who} may not {verb} {resource.plural}. {fix}", code)
+    return ApiFailure(
+        f"Kubernetes answered {verb} {resource.plural} with {code}: {words}",
+        code if status else 0,
+        transient=code == 429 or code >= 500,
+        retry_after=retry_after(wait),
     )
-    repeatable = urllib3.HTTPHeaderDict([*headers.items(), *login.headers])  # One header for each group.
-    reply = client.call_api(method, url, repeatable, body, _request_timeout=(min(5, timeout), timeout))
-    response: urllib3.BaseHTTPResponse = reply.response
-    return response
 
 
 @contextmanager
 def checked_shapes() -> Iterator[None]:
+    """Turns a reply that lacks an expected field into a failure. It also works as a decorator."""
     try:
         yield
     except WrongShape as error:
-        raise ApiFailure(
-            f"a reply is not the Kubernetes API's ({error}). Check the kubeconfig's server."
-        ) from None
+        message = f"a reply is not the Kubernetes API's ({error}). Check the kubeconfig's server."
+        raise ApiFailure(message) from None
 
 
 def _parse(data: bytes) -> Json:
@@ -229,10 +232,3 @@ def _parse(data: bytes) -> Json:
         if isinstance(document := json.loads(data), dict):
             return document
     raise ApiFailure("a reply was cut off, or is not the Kubernetes API's. Check any proxy.", transient=True)
-
-
-def _parse_status(data: bytes) -> Json:
-    try:
-        return _parse(data)
-    except ApiFailure:
-        return {}

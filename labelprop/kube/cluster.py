@@ -1,25 +1,30 @@
-"""Nodes, Services and Events, and the Lease and ConfigMap of our installation."""
+"""What a pass reads and writes in the cluster: Nodes, Services, workloads, our Leases, and Events."""
 
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from datetime import UTC, datetime
-from functools import cache, partial
+from functools import cache
 
-from labelprop.kube.api import Api, Resource, checked_shapes
-from labelprop.kube.evidence import read_evidence
-from labelprop.kube.installation import find_installation, read_installed_config
-from labelprop.kube.lease import Leases
-from labelprop.kube.parsing import node_patch, object_name, object_version, parse_node, parse_service
-from labelprop.kube.watch import Watch
+from labelprop.kube.api import LEASES, Api, Resource, checked_shapes
+from labelprop.kube.parsing import (
+    format_lease,
+    node_patch,
+    object_name,
+    object_version,
+    parse_lease,
+    parse_node,
+    parse_service,
+)
+from labelprop.kube.watch import OnChange, Watched, list_all
 from labelprop.kube.workloads import KINDS, read_workloads
 from labelprop.logs import Progress, no_progress
 from labelprop.model.installation import Installation
-from labelprop.model.objects import TARGETS_ANNOTATION, Event, Evidence, Node, Service
+from labelprop.model.objects import MEMORY_ANNOTATION, TARGETS_ANNOTATION, Event, Lease, Node, Service
 from labelprop.model.problems import ApiFailure
+from labelprop.model.text import format_time
 from labelprop.model.workloads import Workloads
-from labelprop.transport.retry import unless_missing
-from labelprop.transport.shapes import Json, field
+from labelprop.shapes import Json, inner
+from labelprop.transport import unless_missing
 
 NODES = Resource("nodes")
 SERVICES = Resource("services")
@@ -27,85 +32,79 @@ EVENTS = Resource("events")
 
 
 class Cluster:
-    def __init__(self, api: Api, installation: Callable[[], Installation] | None = None) -> None:
+    def __init__(self, api: Api, installation: Callable[[], Installation]) -> None:
         self._api = api
-        self._installation = cache(installation or partial(find_installation, api))
+        self.now = api.now
+        self.installation = cache(installation)
         self.annotation_keys: Collection[str] = ()
-        """The annotations that the config names. A Node shows only these, and those that are ours."""
-
-    def now(self) -> float:
-        """On the API server's clock."""
-        return time.time() + self._api.clock_offset
-
-    def leases(self, name: str) -> Leases:
-        return Leases(self._api, self.installation().namespace, name)
-
-    def installation(self) -> Installation:
-        return self._installation()
-
-    def installed_config(self) -> tuple[str, str] | None:
-        """Where it is, and its text."""
-        return read_installed_config(self._api, self.installation())
-
-    def watch_nodes(self) -> Watch[Node]:
-        return Watch(self._api, NODES, self._parse_node)
-
-    def watch_services(self) -> Watch[Service]:
-        return Watch(self._api, SERVICES, parse_service)
+        """The annotations that the config names. Of a Node's others, we keep only those that we manage."""
 
     def nodes(self, progress: Progress = no_progress) -> dict[str, Node]:
-        return self.watch_nodes().read(progress)
+        return list_all(self._api, NODES, self._parse_node, progress)[0]
 
     def services(self) -> dict[str, Service]:
-        return self.watch_services().read()
+        return list_all(self._api, SERVICES, parse_service)[0]
 
+    def watch_nodes(self, on_change: OnChange[Node]) -> Watched[Node]:
+        return Watched(self._api, NODES, self._parse_node, on_change)
+
+    def watch_services(self, on_change: OnChange[Service]) -> Watched[Service]:
+        return Watched(self._api, SERVICES, parse_service, on_change)
+
+    @checked_shapes()
     def node(self, name: str) -> Node | None:
-        with checked_shapes():
-            return unless_missing(lambda: self._parse_node(self._api.request("get", NODES, name)))
+        raw = self._api.get(NODES, name)
+        return self._parse_node(raw) if raw else None
 
+    @checked_shapes()
     def patch_node(self, before: Node, after: Node, fence: Callable[[], None]) -> Node:
         """The Node as the reply shows it. Raises with status 409 when it is no longer `before`."""
-        # The reply must show an annotation that we remove, should a webhook have kept it.
-        keys = {*self.annotation_keys, *before.annotations}
-        with checked_shapes():
-            reply = self._api.request("patch", NODES, before.name, node_patch(before, after), fence=fence)
-            return parse_node(reply, keys)
+        reply = self._api.request("patch", NODES, before.name, node_patch(before, after), fence=fence)
+        # The reply must show an annotation that we remove, in case a webhook has kept it.
+        return parse_node(reply, {*self.annotation_keys, *before.annotations})
 
+    @checked_shapes()
     def annotate_service(
         self, service: Service, annotation: str | None, fence: Callable[[], None] = lambda: None
     ) -> Service:
         """Raises with status 409 when the Service has changed, unless it is given with no version."""
         metadata = {"resourceVersion": service.version, "annotations": {TARGETS_ANNOTATION: annotation}}
-        with checked_shapes():
-            reply = self._api.request("patch", SERVICES, service.name, {"metadata": metadata}, fence=fence)
-            if _annotations(reply).get(TARGETS_ANNOTATION) != annotation:
-                raise ApiFailure(
-                    f"Kubernetes accepted the patch, but its reply lacks our change to {TARGETS_ANNOTATION}. "
-                    "A mutating admission webhook or policy undoes it."
-                )
-            return replace(service, prompted=annotation, version=object_version(reply))
+        reply = self._api.request("patch", SERVICES, service.name, {"metadata": metadata}, fence=fence)
+        if inner(reply, "metadata", "annotations").get(TARGETS_ANNOTATION) != annotation:
+            raise ApiFailure(
+                f"Kubernetes accepted the patch, but its reply lacks our change to {TARGETS_ANNOTATION}. "
+                "A mutating admission webhook or policy undoes it."
+            )
+        return replace(service, prompted=annotation, version=object_version(reply))
 
+    @checked_shapes()
     def annotated_services(self) -> list[Service]:
         """Every Service with our annotation, even one that is no longer a `LoadBalancer`."""
-        with checked_shapes():
-            return [
-                Service(object_name(raw), version=object_version(raw))
-                for page in self._api.pages(SERVICES)
-                for raw in field(page, "items", list)
-                if TARGETS_ANNOTATION in _annotations(raw)
-            ]
+        found = self._api.items(SERVICES)
+        ours = (raw for raw in found if TARGETS_ANNOTATION in inner(raw, "metadata", "annotations"))
+        return [Service(object_name(raw)) for raw in ours]
 
+    @checked_shapes()
     def workloads(self) -> Workloads:
-        def list_kind(kind: str) -> Iterator[Json]:
-            for page in self._api.pages(Resource(*KINDS[kind])):
-                yield from field(page, "items", list)
-                page.clear()
+        return read_workloads(lambda kind: self._api.items(Resource(*KINDS[kind])))
 
-        with checked_shapes():
-            return read_workloads(list_kind)
+    @checked_shapes()
+    def read_lease(self, name: str) -> Lease:
+        raw = self._api.get(LEASES, f"{self.installation().namespace}/{name}")
+        return parse_lease(raw) if raw else Lease()
 
-    def evidence(self) -> tuple[dict[str, Evidence], str]:
-        return read_evidence(self._api)
+    @checked_shapes()
+    def write_lease(self, name: str, lease: Lease) -> Lease:
+        """Raises with status 409 when someone else wrote first."""
+        namespace = self.installation().namespace
+        verb, path = ("update", f"{namespace}/{name}") if lease.version else ("create", f"{namespace}/")
+        written = parse_lease(self._api.request(verb, LEASES, path, format_lease(name, lease)))
+        if written.memory != lease.memory:
+            raise ApiFailure(f"an admission webhook or policy changes its annotation {MEMORY_ANNOTATION}.")
+        return written
+
+    def delete_lease(self, name: str) -> None:
+        unless_missing(lambda: self._api.request("delete", LEASES, f"{self.installation().namespace}/{name}"))
 
     def publish(self, event: Event) -> None:
         """An Event lives for an hour, so one that is there already is renewed."""
@@ -123,10 +122,6 @@ class Cluster:
         return parse_node(raw, self.annotation_keys)
 
 
-def _annotations(raw: object) -> Json:
-    return field(field(raw, "metadata", dict), "annotations", dict, {})
-
-
 def _format_event(event: Event) -> Json:
     # Events of cluster-wide objects live in "default". A summary is about no one object, so it names that.
     involved = {"kind": "Namespace", "name": "default"}
@@ -135,7 +130,7 @@ def _format_event(event: Event) -> Json:
         involved = {"kind": "Service" if namespace else "Node", "name": name, "uid": event.about.uid}
         if namespace:
             involved["namespace"] = namespace
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    now = format_time(time.time())
     return {
         "metadata": {"name": event.name, "namespace": involved.get("namespace", "default")},
         "involvedObject": {"apiVersion": "v1", **involved},

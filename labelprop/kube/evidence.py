@@ -1,13 +1,14 @@
-"""Reads what the cluster itself says about which programs keep a Node's labels and taints."""
+"""For `export`: reads what the cluster itself says about which programs manage a Node's labels and taints."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 from labelprop.kube.api import Api, Resource, checked_shapes
+from labelprop.kube.parsing import object_name
 from labelprop.model.objects import Evidence
 from labelprop.model.problems import ApiFailure
-from labelprop.transport.shapes import Json, field
+from labelprop.shapes import Json, field, inner
 
 _NFD = "node-feature-discovery"
 _LISTS = (
@@ -25,32 +26,24 @@ _PEOPLES_TOOLS = ("kubectl", "kubelet", "labelprop", "k3s")
 """k3s has its kubelet built in, and so writes under its own name."""
 
 
+@checked_shapes()
 def read_evidence(api: Api) -> tuple[dict[str, Evidence], str]:
-    """By Node, and why the storage drivers' keys are missing from it, if they are."""
+    """The evidence by Node. If we may not read the storage drivers' keys, the second value says so."""
     found: dict[str, Evidence] = defaultdict(lambda: Evidence({}, {}))
-    with checked_shapes():
-        for name, metadata, _ in _objects(api, Resource("nodes")):
-            found[name].keepers.update(_listed_keys(field(metadata, "annotations", dict, {})))
-            found[name].writers.update(_writers(metadata))
-        try:
-            for name, _, spec in _objects(api, Resource("csinodes", "storage.k8s.io")):
-                for driver in field(spec, "drivers", list, []):
-                    keeper = f"the storage driver {field(driver, 'name', str)}"
-                    found[name].keepers.update(
-                        ((key, False), keeper) for key in field(driver, "topologyKeys", list, [])
-                    )
-        except ApiFailure as failure:
-            if failure.status != 403:
-                raise
-            return found, str(failure)
+    for raw in api.items(Resource("nodes")):
+        found[object_name(raw)].keepers.update(_listed_keys(inner(raw, "metadata", "annotations")))
+        found[object_name(raw)].writers.update(_writers(raw["metadata"]))
+    try:
+        for raw in api.items(Resource("csinodes", "storage.k8s.io")):
+            for driver in field(inner(raw, "spec"), "drivers", list, []):
+                keeper = f"the storage driver {field(driver, 'name', str)}"
+                for key in field(driver, "topologyKeys", list, []):
+                    found[object_name(raw)].keepers[key, False] = keeper
+    except ApiFailure as failure:
+        if failure.status != 403:
+            raise
+        return found, str(failure)
     return found, ""
-
-
-def _objects(api: Api, resource: Resource) -> Iterator[tuple[str, Json, Json]]:
-    for page in api.pages(resource):
-        for raw in field(page, "items", list):
-            metadata = field(raw, "metadata", dict)
-            yield field(metadata, "name", str), metadata, field(raw, "spec", dict, {})
 
 
 def _listed_keys(annotations: Json) -> Iterator[tuple[tuple[str, bool], str]]:
@@ -64,7 +57,5 @@ def _listed_keys(annotations: Json) -> Iterator[tuple[tuple[str, bool], str]]:
 def _writers(metadata: Json) -> Iterator[tuple[str, str]]:
     for entry in field(metadata, "managedFields", list, []):
         if (manager := field(entry, "manager", str, "")) and not manager.startswith(_PEOPLES_TOOLS):
-            labels = field(
-                field(field(entry, "fieldsV1", dict, {}), "f:metadata", dict, {}), "f:labels", dict, {}
-            )
+            labels = inner(entry, "fieldsV1", "f:metadata", "f:labels")
             yield from ((key.removeprefix("f:"), manager) for key in labels)

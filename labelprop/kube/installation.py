@@ -1,74 +1,170 @@
-"""Finds the installation. Only a cluster-wide object can name it: a tenant could plant any namespaced one."""
+"""Finds labelprop's installation, and answers questions about it: its config, its rights, and whether it runs."""
 
+from collections.abc import Callable
 from functools import partial
+from itertools import product
+from typing import TypeVar
 
-from labelprop.kube.api import Api, Resource, checked_shapes
-from labelprop.kube.parsing import object_name
-from labelprop.model.installation import CONFIG_KEY, DEFAULT_NAME, NAME_LABEL, Installation
+from loguru import logger
+
+from labelprop.kube.api import LEASES, Api, Query, Resource, checked_shapes
+from labelprop.kube.parsing import object_name, parse_lease
+from labelprop.kube.pod_specs import parse_pod_spec
+from labelprop.kube.workloads import KINDS, pod_template
+from labelprop.model.installation import (
+    CONFIG_KEY,
+    DEFAULT_NAME,
+    LEADER_LEASE,
+    NAME_LABEL,
+    AdmissionPolicy,
+    Installation,
+    Right,
+)
 from labelprop.model.problems import ApiFailure, BadInput
 from labelprop.model.text import some
-from labelprop.transport.retry import unless_missing
-from labelprop.transport.shapes import field
+from labelprop.model.workloads import PodSpec, WorkloadName
+from labelprop.shapes import Json, field, inner
 
-OURS = {"labelSelector": f"{NAME_LABEL}=labelprop"}
-
-_BINDINGS = Resource("clusterrolebindings", "rbac.authorization.k8s.io")
+_OURS = {"labelSelector": f"{NAME_LABEL}=labelprop"}
 _CONFIG_MAPS = Resource("configmaps")
+_BINDINGS = Resource("clusterrolebindings", "rbac.authorization.k8s.io")
+_REVIEWS = Resource("subjectaccessreviews", "authorization.k8s.io")
+_OWN_REVIEWS = Resource("selfsubjectaccessreviews", _REVIEWS.group)
+_POLICIES = Resource("validatingadmissionpolicies", "admissionregistration.k8s.io")
+_POLICY_BINDINGS = Resource("validatingadmissionpolicybindings", _POLICIES.group)
+_DEPLOYMENTS = Resource(*KINDS["Deployment"])
+_CRON_JOBS = Resource(*KINDS["CronJob"])
+_API_GROUPS = dict(KINDS.values()) | {r.plural: r.group for r in (LEASES, _REVIEWS, _BINDINGS)}
+_CLOCK_SKEW = 30
+
+Found = TypeVar("Found")
 
 
+@checked_shapes()
 def find_installation(api: Api, namespace: str | None = None) -> Installation:
-    try:
-        bound = _bound_accounts(api)
-    except ApiFailure as failure:
-        if failure.status != 403:
-            raise
-        if not namespace:
-            return Installation(found_by="assumed, since we may not list ClusterRoleBindings")
-        bound = []
+    """Only a cluster-wide object can name the installation, since a tenant could plant any namespaced one."""
+    bindings = _unless_forbidden(lambda: list(api.items(_BINDINGS, _OURS)))
+    if bindings is None and not namespace:
+        return Installation(found_by="assumed, since we may not list ClusterRoleBindings")
+    bound = [
+        (object_name(binding), field(subject, "namespace", str), field(subject, "name", str))
+        for binding in bindings or ()
+        for subject in field(binding, "subjects", list, [])
+        if field(subject, "kind", str) == "ServiceAccount"
+    ]
     installed = {place for _, place, _ in bound}
     if namespace and installed and namespace not in installed:
         raise BadInput(
             f"labelprop is installed in {some(installed)}, and not in {namespace}. Correct --namespace or "
             "LABELPROP_NAMESPACE, or leave it out."
         )
-    namespaces = {namespace} if namespace else installed
-    if len(namespaces) > 1:
+    if not namespace and len(installed) > 1:
         raise BadInput(
-            f"labelprop is installed in several namespaces ({some(namespaces)}). Choose one with --namespace."
+            f"labelprop is installed in several namespaces ({some(installed)}). Choose one with --namespace."
         )
-    if not namespaces:
+    if not (chosen := namespace or next(iter(installed), None)):
         return Installation(found_by="the default, since no ClusterRoleBinding of labelprop's names one")
-    [chosen] = namespaces
     names = tuple(sorted({name for name, place, _ in bound if place == chosen}))
     accounts = tuple(sorted({account for _, place, account in bound if place == chosen}))
-    return Installation(
-        chosen,
-        names,
-        accounts,
-        "as given" if namespace else f"from the ClusterRoleBinding {some(names)}",
-    )
+    found_by = "as given" if namespace else f"from the ClusterRoleBinding {some(names)}"
+    return Installation(chosen, names, accounts, found_by)
 
 
-def read_installed_config(api: Api, installation: Installation) -> tuple[str, str] | None:
+@checked_shapes()
+def read_installed_config(api: Api, installation: Installation) -> tuple[str, str]:
+    """The ConfigMap's `namespace/name`, and the config's text. Both are empty if none is installed."""
     found = {}
     for name in installation.names or [installation.config_map or DEFAULT_NAME]:
         place = f"{installation.namespace}/{name}"
-        with checked_shapes():
-            config_map = unless_missing(partial(api.request, "get", _CONFIG_MAPS, place))
-            if config_map and CONFIG_KEY in (data := field(config_map, "data", dict, {})):
-                found[place] = field(data, CONFIG_KEY, str)
+        if CONFIG_KEY in (data := inner(api.get(_CONFIG_MAPS, place), "data")):
+            found[place] = field(data, CONFIG_KEY, str)
     if len(set(found.values())) > 1:
         raise BadInput(f"several configs are installed ({some(found)}). Give the one to use with --config.")
-    return next(iter(found.items()), None)
+    return next(iter(found.items()), ("", ""))
 
 
-def _bound_accounts(api: Api) -> list[tuple[str, str, str]]:
-    """Each binding's name, with the namespace and name of each service account in it."""
-    with checked_shapes():
-        return [
-            (object_name(binding), field(subject, "namespace", str), field(subject, "name", str))
-            for page in api.pages(_BINDINGS, query=OURS)
-            for binding in field(page, "items", list)
-            for subject in field(binding, "subjects", list, [])
-            if field(subject, "kind", str) == "ServiceAccount"
-        ]
+@checked_shapes()
+def may(api: Api, verb: str, right: Right, account: str = "") -> bool:
+    """Whether we have the right, or whether the service account `namespace/name` has. A review stores nothing."""
+    asked = {"verb": verb, "resource": right.resource, "group": _API_GROUPS.get(right.resource, "")}
+    if right.name:  # RBAC cannot narrow "create" by name.
+        asked |= {"namespace": right.namespace, "name": "" if verb == "create" else right.name}
+    spec: Json = {"resourceAttributes": asked}
+    if account:
+        namespace, _, name = account.partition("/")
+        spec["user"] = f"system:serviceaccount:{namespace}:{name}"
+        # The API server does not look up a subject's groups, so we name those that every service account has.
+        groups = ("authenticated", "serviceaccounts", f"serviceaccounts:{namespace}")
+        spec["groups"] = [f"system:{group}" for group in groups]
+    review = api.request("create", _REVIEWS if account else _OWN_REVIEWS, body={"spec": spec})
+    return field(field(review, "status", dict), "allowed", bool, False)
+
+
+@checked_shapes()
+def signs_of_life(api: Api) -> list[str]:
+    """What shows that a labelprop is still running, in any namespace."""
+
+    def listed(resource: Resource, query: Query) -> list[Json]:
+        found = _unless_forbidden(lambda: list(api.items(resource, query)))
+        if found is None:
+            logger.warning(
+                f"we may not list {resource.plural}, so check yourself that no labelprop is running."
+            )
+        return found or []
+
+    signs = []
+    for raw in listed(LEASES, {"fieldSelector": f"metadata.name={LEADER_LEASE}"}):
+        lease = parse_lease(raw)
+        if lease.holder and api.now() < lease.renewed + lease.seconds + _CLOCK_SKEW:
+            signs.append(f"a controller holds the Lease {object_name(raw)}")
+    for raw in listed(_DEPLOYMENTS, _OURS):
+        if raw["spec"].get("replicas"):
+            signs.append(f"the Deployment {object_name(raw)} is still there")
+    for raw in listed(_CRON_JOBS, _OURS):
+        if not raw["spec"].get("suspend"):
+            signs.append(f"the CronJob {object_name(raw)} is still there")
+    return signs
+
+
+@checked_shapes()
+def cron_schedule(api: Api, installation: Installation) -> str | None:
+    """None when no CronJob of ours is running, or we may not look."""
+    for name in installation.names or [DEFAULT_NAME]:
+        raw = _unless_forbidden(partial(api.get, _CRON_JOBS, f"{installation.namespace}/{name}"))
+        if raw and not inner(raw, "spec").get("suspend"):
+            return field(raw["spec"], "schedule", str)
+    return None
+
+
+@checked_shapes()
+def own_pods(api: Api, installation: Installation) -> dict[WorkloadName, PodSpec]:
+    """The pod template of labelprop's own Deployment or CronJob, if we may read it."""
+    namespace = installation.namespace
+    found = {}
+    for name, kind in product(installation.names, ("Deployment", "CronJob")):
+        if raw := _unless_forbidden(partial(api.get, Resource(*KINDS[kind]), f"{namespace}/{name}")):
+            found[WorkloadName(kind, namespace, name)] = parse_pod_spec(pod_template(raw), namespace, dict)
+    return found
+
+
+@checked_shapes()
+def admission_policy(api: Api, name: str) -> AdmissionPolicy | None:
+    """None when we may not look."""
+    specs = _unless_forbidden(
+        lambda: [inner(api.get(r, name), "spec") for r in (_POLICIES, _POLICY_BINDINGS)]
+    )
+    if specs is None:
+        return None
+    policy, binding = specs
+    denies = binding.get("policyName") == name and "Deny" in field(binding, "validationActions", list, [])
+    conditions = tuple(field(c, "expression", str) for c in field(policy, "matchConditions", list, []))
+    return AdmissionPolicy(name, bool(policy), denies, conditions)
+
+
+def _unless_forbidden(request: Callable[[], Found]) -> Found | None:
+    try:
+        return request()
+    except ApiFailure as failure:
+        if failure.status != 403:
+            raise
+        return None

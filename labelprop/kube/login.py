@@ -32,11 +32,11 @@ from requests.utils import get_auth_from_url
 from urllib3.util import create_urllib3_context, make_headers
 
 from labelprop import __version__
-from labelprop.files.text import MIB, read_text
+from labelprop.files.loader import MIB, read_text
 from labelprop.model.problems import ApiFailure, BadInput, Failure
 from labelprop.model.text import did_you_mean, printable, quote
-from labelprop.transport.settings import is_url, proxy_for, route
-from labelprop.transport.shapes import Json, WrongShape, field
+from labelprop.shapes import Json, WrongShape, field
+from labelprop.transport import is_url, proxy_for, route
 
 _POOL_SIZE = 16
 _TOKEN_FILE_SECONDS = 60
@@ -58,7 +58,7 @@ _WRONG_SHAPE = (
 
 @dataclass(slots=True, repr=False)
 class Login:
-    """A client with one set of credentials, and what the API server has made of them."""
+    """A client with one set of credentials, and whether the API server has accepted or refused them."""
 
     client: ApiClient
     route: str
@@ -74,10 +74,8 @@ class Session:
 
     def __init__(self, kubeconfig: str | None, context: str | None, environ: Mapping[str, str]) -> None:
         default = Path(environ.get("HOME", "/"), ".kube", "config")
-        paths = (
-            kubeconfig or environ.get("KUBECONFIG") or (str(default) if os.access(default, os.F_OK) else "")
-        )
-        if paths:
+        fallback = str(default) if os.access(default, os.F_OK) else ""
+        if paths := kubeconfig or environ.get("KUBECONFIG") or fallback:
             self._log_in = partial(_log_in_as_user, paths, *_read_context(paths, context))
         elif "KUBERNETES_SERVICE_HOST" in environ and not context:
             self._log_in = partial(_log_in_as_pod, environ)
@@ -268,13 +266,14 @@ def _connect(
     if not is_url(configuration.host):
         raise WrongShape('"server" must be a URL such as https://HOST:6443')
     proxy = proxy_for(configuration.host, configuration.proxy)
-    configuration.proxy = proxy.replace(
-        "socks5://", "socks5h://"
-    )  # A private name may resolve only at the proxy.
+    # A private name may resolve only at the proxy.
+    configuration.proxy = proxy.replace("socks5://", "socks5h://")
     configuration.no_proxy = ""  # The package would let NO_PROXY override a kubeconfig's `proxy-url`.
     if proxy.startswith("http") and any(account := get_auth_from_url(proxy)):  # The package ignores these.
         configuration.proxy_headers = make_headers(proxy_basic_auth=":".join(account))
-    configuration.retries = False  # `retry.py` decides. This also keeps urllib3 from following a redirect.
+    configuration.retries = (
+        False  # `with_retries` decides. This also keeps urllib3 from following a redirect.
+    )
     configuration.connection_pool_maxsize = _POOL_SIZE
     client = ApiClient(configuration)
     client.user_agent = f"labelprop/{__version__}"
@@ -296,13 +295,9 @@ def _tls(
         elif verify:
             context.load_default_certs()
         if certificate or key:
-            with (
-                _piped(certificate) as certificate_path,
-                _piped(key or certificate) as key_path,
-            ):  # A file may hold both.
-                context.load_cert_chain(
-                    certificate_path, key_path, password=""
-                )  # With none, OpenSSL would prompt.
+            # One file may hold both. Without a password, OpenSSL would prompt for one.
+            with _piped(certificate) as certificate_path, _piped(key or certificate) as key_path:
+                context.load_cert_chain(certificate_path, key_path, password="")
     except (OSError, ValueError):
         raise WrongShape(
             "certificates must be PEM, and the client's key must match and have no passphrase"

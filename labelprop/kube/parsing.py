@@ -1,17 +1,20 @@
-"""Kubernetes' JSON as our own types, and a Node's changes as one patch."""
+"""Converts between Kubernetes' JSON and our own types, and turns a Node's changes into one patch."""
 
 import math
 import sys
 from collections.abc import Collection, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
 
+from labelprop.model.installation import NAME_LABEL
 from labelprop.model.keys import Key, excludes
 from labelprop.model.objects import (
+    MEMORY_ANNOTATION,
     OWNED_ANNOTATION,
     PAUSED_ANNOTATION,
     TARGETS_ANNOTATION,
+    Lease,
     Node,
     Service,
     Taint,
@@ -20,25 +23,25 @@ from labelprop.model.ownership import claimed_annotations
 from labelprop.model.problems import BadInput
 from labelprop.model.selector import Selector, parse_selector
 from labelprop.model.text import quote
-from labelprop.transport.shapes import Json, WrongShape, field, shared_strings
+from labelprop.shapes import Json, WrongShape, field, inner, shared_strings
 
 _HCCM = "load-balancer.hetzner.cloud/"
 _NO_ANNOTATIONS: Mapping[str, str] = {}
 
 
 def parse_node(raw: object, annotation_keys: Collection[str] = ()) -> Node:
-    """Of other annotations than our own, it keeps only these and those that we manage."""
+    """Keeps only the annotations that we manage, and those in `annotation_keys`."""
     metadata = field(raw, "metadata", dict)
-    spec = field(raw, "spec", dict, {})
-    everything = field(metadata, "annotations", dict, {})
-    status = field(raw, "status", dict, {})
+    spec = inner(raw, "spec")
+    everything = inner(metadata, "annotations")
+    status = inner(raw, "status")
     annotations = shared_strings({k: v for k, v in everything.items() if k.startswith("labelprop/")})
     managed = (*annotation_keys, *claimed_annotations(annotations.get(OWNED_ANNOTATION)))
     conditions = field(status, "conditions", list, [])
     return Node(
         name=field(metadata, "name", str),
         provider_id=field(spec, "providerID", str, ""),
-        labels=shared_strings(field(metadata, "labels", dict, {})),
+        labels=shared_strings(inner(metadata, "labels")),
         taints=tuple(map(_parse_taint, field(spec, "taints", list, []))),
         owned=annotations.get(OWNED_ANNOTATION),
         # In an incident "True" or "yes" must work too, so anything but false pauses.
@@ -50,7 +53,7 @@ def parse_node(raw: object, annotation_keys: Collection[str] = ()) -> Node:
         uid=field(metadata, "uid", str, ""),
         version=field(metadata, "resourceVersion", str, ""),
         annotations=shared_strings({k: everything[k] for k in managed if k in everything}) or _NO_ANNOTATIONS,
-        allocatable=parse_resources(field(status, "allocatable", dict, {})),
+        allocatable=parse_resources(inner(status, "allocatable")),
         addresses=tuple(
             field(address, "address", str)
             for address in field(status, "addresses", list, [])
@@ -62,14 +65,11 @@ def parse_node(raw: object, annotation_keys: Collection[str] = ()) -> Node:
 def parse_service(raw: object) -> Service | None:
     """None unless HCCM serves it."""
     metadata = field(raw, "metadata", dict)
-    spec = field(raw, "spec", dict, {})
-    if (
-        spec.get("type") != "LoadBalancer"
-        or spec.get("loadBalancerClass")
-        or metadata.get("deletionTimestamp")
-    ):
+    spec = inner(raw, "spec")
+    is_for_hccm = spec.get("type") == "LoadBalancer" and not spec.get("loadBalancerClass")
+    if not is_for_hccm or metadata.get("deletionTimestamp"):
         return None
-    annotations = field(metadata, "annotations", dict, {})
+    annotations = inner(metadata, "annotations")
     uid = field(metadata, "uid", str, "")
     try:
         selector = parse_selector(field(annotations, _HCCM + "node-selector", str, ""))
@@ -82,13 +82,49 @@ def parse_service(raw: object) -> Service | None:
         selector=selector,
         selector_fault=fault,
         balancer_name=field(annotations, _HCCM + "name", str, ("a" + uid.replace("-", ""))[:32]),
-        provisioned=bool(field(field(raw, "status", dict, {}), "loadBalancer", dict, {}).get("ingress")),
+        provisioned=bool(inner(raw, "status", "loadBalancer").get("ingress")),
         ports=frozenset(field(port, "port", int, 0) for port in field(spec, "ports", list, [])),
         prompted=annotations.get(TARGETS_ANNOTATION),
         created=parse_time(field(metadata, "creationTimestamp", str, "")),
         uid=uid,
         version=field(metadata, "resourceVersion", str, ""),
     )
+
+
+def parse_lease(raw: object) -> Lease:
+    spec = inner(raw, "spec")
+    return Lease(
+        field(spec, "holderIdentity", str, ""),
+        field(spec, "leaseDurationSeconds", int, 0),
+        parse_time(field(spec, "acquireTime", str, "")),
+        parse_time(field(spec, "renewTime", str, "")),
+        field(spec, "leaseTransitions", int, 0),
+        object_version(raw),
+        field(inner(raw, "metadata"), "uid", str, ""),
+        inner(raw, "metadata", "annotations").get(MEMORY_ANNOTATION),
+    )
+
+
+def format_lease(name: str, lease: Lease) -> Json:
+    def micro_time(seconds: float) -> str:
+        return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+    return {
+        "metadata": {
+            "name": name,
+            "resourceVersion": lease.version,
+            "uid": lease.uid,  # Without it, the API server would create a deleted Lease again.
+            "labels": {NAME_LABEL: "labelprop"},
+            "annotations": {} if lease.memory is None else {MEMORY_ANNOTATION: lease.memory},
+        },
+        "spec": {
+            "holderIdentity": lease.holder,
+            "leaseDurationSeconds": lease.seconds or None,
+            "acquireTime": micro_time(lease.acquired),
+            "renewTime": micro_time(lease.renewed),
+            "leaseTransitions": lease.transitions,
+        },
+    }
 
 
 def object_name(raw: object) -> str:
@@ -116,9 +152,8 @@ def parse_resources(amounts: Json) -> dict[str, int]:
 
 @lru_cache(maxsize=4096)  # A cluster repeats the same few amounts.
 def _thousandths(quantity: str) -> int:
-    from kubernetes.utils import (
-        parse_quantity,
-    )  # It takes half a second, which most offline commands can save.
+    # This import takes half a second, which most offline commands can save.
+    from kubernetes.utils import parse_quantity
 
     try:
         amount: Decimal = parse_quantity(quantity)  # type: ignore[no-untyped-call]
@@ -133,10 +168,8 @@ def node_patch(before: Node, after: Node) -> Json:
     patch: Json = {"metadata": {"resourceVersion": before.version}}
     if changed:
         patch["metadata"]["labels"] = {name: after.labels.get(name) for name, _ in changed}
-    annotations = {
-        name: after.annotations.get(name)
-        for name, _ in before.annotations.items() ^ after.annotations.items()
-    }
+    changed = before.annotations.items() ^ after.annotations.items()
+    annotations = {name: after.annotations.get(name) for name, _ in changed}
     if after.owned != before.owned:
         annotations[OWNED_ANNOTATION] = after.owned
     if annotations:

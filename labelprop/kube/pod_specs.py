@@ -7,7 +7,7 @@ from labelprop.kube.parsing import parse_resources
 from labelprop.model.selector import Requirement
 from labelprop.model.text import quote
 from labelprop.model.workloads import Choice, HostPort, PodSpec, PodTerm, Spread, Term, Toleration
-from labelprop.transport.shapes import Json, WrongShape, field, shared_strings
+from labelprop.shapes import Json, WrongShape, field, inner, shared_strings
 
 Namespaces = Callable[[], Mapping[str, Mapping[str, str]]]
 """Gives each namespace's labels. Few clusters need them, so they are read only on demand."""
@@ -32,18 +32,18 @@ _ONE_POD_ONLY = (
 def parse_pod_spec(pod: Json, namespace: str, namespaces: Namespaces) -> PodSpec:
     """Its volumes and its `nodeName` are left to the caller, who knows the pod's claims and its owner."""
     spec = field(pod, "spec", dict)
-    labels = shared_strings(field(field(pod, "metadata", dict, {}), "labels", dict, {}))
-    affinity = field(spec, "affinity", dict, {})
+    labels = shared_strings(inner(pod, "metadata", "labels"))
+    affinity = inner(spec, "affinity")
     unknown: list[str] = []
 
     def pod_term(raw: Json) -> PodTerm:
         return _pod_term(raw, labels, _namespaces_of(raw, namespace, namespaces, unknown), unknown)
 
     def required(kind: str) -> tuple[PodTerm, ...]:
-        return tuple(map(pod_term, field(field(affinity, kind, dict, {}), _REQUIRED, list, [])))
+        return tuple(map(pod_term, field(inner(affinity, kind), _REQUIRED, list, [])))
 
     selection = node_selector(spec)
-    if of_nodes := field(field(affinity, "nodeAffinity", dict, {}), _REQUIRED, dict, {}):
+    if of_nodes := inner(affinity, "nodeAffinity", _REQUIRED):
         selection += (parse_choice(of_nodes, unknown),)
     spread = tuple(
         _spread(raw, pod_term(raw))
@@ -66,8 +66,8 @@ def parse_pod_spec(pod: Json, namespace: str, namespaces: Namespaces) -> PodSpec
 
 def with_runtime_class(spec: PodSpec, raw: Json) -> PodSpec:
     """Admission adds a RuntimeClass's selector, tolerations and overhead to each pod, and not to the template."""
-    scheduling = field(raw, "scheduling", dict, {})
-    overhead = parse_resources(field(field(raw, "overhead", dict, {}), "podFixed", dict, {}))
+    scheduling = inner(raw, "scheduling")
+    overhead = parse_resources(inner(raw, "overhead", "podFixed"))
     return spec._replace(
         selection=spec.selection + node_selector(scheduling),
         tolerations=spec.tolerations + parse_tolerations(scheduling, []),
@@ -77,12 +77,12 @@ def with_runtime_class(spec: PodSpec, raw: Json) -> PodSpec:
 
 def claim_names(spec: Json) -> list[str]:
     """A generic ephemeral volume is not among them. It dies with its pod, and so ties the next one to no Node."""
-    claims = (field(volume, "persistentVolumeClaim", dict, {}) for volume in field(spec, "volumes", list, []))
+    claims = (inner(volume, "persistentVolumeClaim") for volume in field(spec, "volumes", list, []))
     return [field(claim, "claimName", str) for claim in claims if claim]
 
 
 def node_selector(spec: Json) -> tuple[Choice, ...]:
-    requirements = _equal_to(field(spec, "nodeSelector", dict, {}))
+    requirements = _equal_to(inner(spec, "nodeSelector"))
     return ((Term(requirements),),) if requirements else ()
 
 
@@ -135,7 +135,7 @@ def _requirement(raw: object, unknown: list[str]) -> Requirement:
 
 
 def _label_selector(raw: Json, unknown: list[str]) -> tuple[Requirement, ...]:
-    return _equal_to(field(raw, "matchLabels", dict, {})) + _requirements(raw, "matchExpressions", unknown)
+    return _equal_to(inner(raw, "matchLabels")) + _requirements(raw, "matchExpressions", unknown)
 
 
 def _pod_term(
@@ -182,18 +182,16 @@ def _requests(spec: Json) -> Counter[str]:
         else:
             most |= sidecars + _requested_by(container)
     most |= sum(map(_requested_by, field(spec, "containers", list, [])), sidecars)
-    if of_pod := field(spec, "resources", dict, {}):
-        requests = parse_resources(field(of_pod, "requests", dict, {}))
-        most = Counter(parse_resources(field(of_pod, "limits", dict, {})) | most | requests)
-    return most + Counter(parse_resources(field(spec, "overhead", dict, {})))
+    if of_pod := inner(spec, "resources"):
+        requests = parse_resources(inner(of_pod, "requests"))
+        most = Counter(parse_resources(inner(of_pod, "limits")) | most | requests)
+    return most + Counter(parse_resources(inner(spec, "overhead")))
 
 
 def _requested_by(container: object) -> Counter[str]:
     """A limit with no request becomes the request once a template becomes a pod."""
-    resources = field(container, "resources", dict, {})
-    return Counter(
-        parse_resources(field(resources, "limits", dict, {}) | field(resources, "requests", dict, {}))
-    )
+    resources = inner(container, "resources")
+    return Counter(parse_resources(inner(resources, "limits") | inner(resources, "requests")))
 
 
 def _host_ports(spec: Json) -> Iterator[HostPort]:

@@ -11,7 +11,7 @@ from labelprop.kube.pod_specs import claim_names, parse_choice, parse_pod_spec, 
 from labelprop.model.installation import NAME_LABEL
 from labelprop.model.text import printable
 from labelprop.model.workloads import DAEMON_SET, Choice, Pods, PodSpec, Workload, WorkloadName, Workloads
-from labelprop.transport.shapes import Json, WrongShape, field, shared_strings
+from labelprop.shapes import Json, WrongShape, field, inner, shared_strings
 
 KINDS = {
     # Each with its resource and its API group.
@@ -42,9 +42,9 @@ class _Owner:
     """A Deployment, StatefulSet, DaemonSet or CronJob."""
 
     template: PodSpec
-    """As it is written."""
+    """The pod template as it is written."""
     spec: PodSpec
-    """Of its next pod, as far as we can tell what admission will add."""
+    """The spec of its next pod: the template, with what we know that admission will add."""
     replicas: int
     is_rolled_out: bool
     """Its pods were made from this template, so they show what admission adds."""
@@ -72,16 +72,15 @@ class _Reader:
         return Workloads(workloads, tuple(self._static), self._unreadable)
 
     def _each(self, kind: str, add: Callable[[WorkloadName, Json], None]) -> None:
-        """One odd object is named, and does not stop the others from being judged."""
+        """An object that cannot be parsed is reported, and the others are still judged."""
         for raw in self._list(kind):
             metadata = field(raw, "metadata", dict)
             name = _name(kind, field(metadata, "namespace", str, "default"), field(metadata, "name", str))
             try:
                 add(name, raw)
             except WrongShape as error:
-                self._unreadable[f"{kind} {name.name}" if kind == "PersistentVolume" else str(name)] = str(
-                    error
-                )
+                title = f"{kind} {name.name}" if kind == "PersistentVolume" else str(name)
+                self._unreadable[title] = str(error)
 
     def _add_owner(self, name: WorkloadName, raw: Json) -> None:
         if raw["metadata"].get("deletionTimestamp"):
@@ -91,22 +90,23 @@ class _Reader:
         template = parse_pod_spec(pod, name.namespace, lambda: self._namespaces)
         template = template._replace(node_name=field(pod["spec"], "nodeName", str, ""))
         runtime_class = field(pod["spec"], "runtimeClassName", str, "")
+        admitted = template
+        if runtime_class:
+            admitted = with_runtime_class(template, self._runtime_classes.get(runtime_class, {}))
         claim_templates = field(spec, "volumeClaimTemplates", list, [])
         self._owners[name] = _Owner(
             template,
-            with_runtime_class(template, self._runtime_classes.get(runtime_class, {}))
-            if runtime_class
-            else template,
+            admitted,
             0 if name.kind == "CronJob" else min(field(spec, "replicas", int, 1), _MOST_REPLICAS),
             _is_rolled_out(raw),
             claim_names(pod["spec"]),
             [field(field(claim, "metadata", dict), "name", str) for claim in claim_templates],
-            field(field(spec, "ordinals", dict, {}), "start", int, 0),
+            field(inner(spec, "ordinals"), "start", int, 0),
             homes={},
         )
 
     def _add_pod(self, name: WorkloadName, raw: Json) -> None:
-        if field(raw, "status", dict, {}).get("phase") in ("Succeeded", "Failed"):
+        if inner(raw, "status").get("phase") in ("Succeeded", "Failed"):
             return
         metadata = raw["metadata"]
         spec = parse_pod_spec(raw, name.namespace, lambda: self._namespaces)
@@ -120,7 +120,7 @@ class _Reader:
         elif owner is None:
             spec = self._with_volumes(spec, claim_names(raw["spec"]))
         spec = self._shared.setdefault(spec, spec)
-        is_static = "kubernetes.io/config.mirror" in field(metadata, "annotations", dict, {})
+        is_static = "kubernetes.io/config.mirror" in inner(metadata, "annotations")
         if is_static:
             self._static.append(Pods(spec, node))
             return
@@ -133,22 +133,21 @@ class _Reader:
                 owner.is_rolled_out = False  # One pod is enough.
 
     def _workload(self, name: WorkloadName) -> Workload:
+        counts = self._pods[name].items()
         pods = tuple(
-            Pods(spec, node, number, ends) for (spec, node, ends), number in self._pods[name].items()
+            Pods(spec, node, number, is_terminating) for (spec, node, is_terminating), number in counts
         )
         if (owner := self._owners.get(name)) is None:
             if name.kind == DAEMON_SET:  # It has been deleted, and its pods are about to follow.
-                return Workload(
-                    name, tuple(p._replace(is_terminating=True) for p in pods), template=PodSpec()
-                )
+                terminating = tuple(p._replace(is_terminating=True) for p in pods)
+                return Workload(name, terminating, template=PodSpec())
             # A Job's pod that has started is left to finish.
             remade = tuple(p for p in pods if not p.node) if name.kind == "Job" else pods
             return Workload(name, pods, remade, is_ours=_is_ours(pods[0].spec))
         spec = self._with_volumes(owner.spec, owner.claims)
         if name.kind == DAEMON_SET:
-            by_controller = PodSpec(
-                owner.template.selection, owner.template.tolerations, node_name=spec.node_name
-            )
+            written = owner.template
+            by_controller = PodSpec(written.selection, written.tolerations, node_name=spec.node_name)
             return Workload(name, pods, (Pods(spec, ""),), template=by_controller)
         if name.kind == "StatefulSet":
             remade = tuple(self._ordinals(name, owner, spec))
@@ -157,7 +156,7 @@ class _Reader:
         return Workload(name, pods, remade, is_idle=not owner.replicas, is_ours=_is_ours(spec))
 
     def _ordinals(self, name: WorkloadName, owner: _Owner, spec: PodSpec) -> Iterator[Pods]:
-        """Each pod of a StatefulSet has volumes of its own. One that sleeps still has those of its former pods."""
+        """Each pod of a StatefulSet has its own volumes. At zero replicas, those of its former pods still count."""
 
         def pod(ordinal: int) -> Pods:
             pod_name = f"{name.name}-{owner.first_ordinal + ordinal}"
@@ -177,18 +176,16 @@ class _Reader:
 
     @cached_property
     def _volumes(self) -> dict[tuple[str, str], tuple[Choice, str]]:
-        """By its claim's namespace and name: where a volume can be used, and what we cannot interpret of that."""
+        """Each volume's node affinity, and any part that we cannot interpret, by its claim."""
         volumes = {}
 
         def add(_: WorkloadName, raw: Json) -> None:
             spec = field(raw, "spec", dict)
-            claim = field(spec, "claimRef", dict, {})
-            required = field(field(spec, "nodeAffinity", dict, {}), "required", dict, {})
+            claim = inner(spec, "claimRef")
+            required = inner(spec, "nodeAffinity", "required")
             # A released volume keeps its claimRef, and a new claim may have the same name.
-            if not (claim and required) or field(raw, "status", dict, {}).get("phase") in (
-                "Released",
-                "Failed",
-            ):
+            is_released = inner(raw, "status").get("phase") in ("Released", "Failed")
+            if is_released or not (claim and required):
                 return
             unknown: list[str] = []
             # The scheduler ignores matchFields in a volume's affinity.
@@ -206,19 +203,19 @@ class _Reader:
     @cached_property
     def _namespaces(self) -> dict[str, dict[str, str]]:
         found = (raw["metadata"] for raw in self._list("Namespace"))
-        return {metadata["name"]: shared_strings(field(metadata, "labels", dict, {})) for metadata in found}
+        return {metadata["name"]: shared_strings(inner(metadata, "labels")) for metadata in found}
 
 
 def pod_template(raw: Json) -> Json:
     spec = field(raw, "spec", dict)
-    if job := field(spec, "jobTemplate", dict, {}):
+    if job := inner(spec, "jobTemplate"):
         spec = field(job, "spec", dict)
     return field(spec, "template", dict)
 
 
 def _is_rolled_out(raw: Json) -> bool:
     """A paused Deployment makes its pods from the old template, so it counts too."""
-    status = field(raw, "status", dict, {})
+    status = inner(raw, "status")
     is_seen = status.get("observedGeneration") == raw["metadata"].get("generation")
     is_updated = "updatedReplicas" in status and status["updatedReplicas"] == status.get("replicas")
     return (is_seen and is_updated) or field(raw["spec"], "paused", bool, False)
@@ -246,7 +243,7 @@ def _owner_of(pod: WorkloadName, metadata: Json) -> WorkloadName:
     name = field(owner, "name", str)
     group = field(owner, "apiVersion", str, "apps/v1").partition("/")[0]
     # A Deployment names each ReplicaSet after itself and this hash, which saves reading the ReplicaSets.
-    suffix = f"-{field(metadata, 'labels', dict, {}).get('pod-template-hash')}"
+    suffix = f"-{inner(metadata, 'labels').get('pod-template-hash')}"
     if kind == "ReplicaSet" and name.endswith(suffix):
         return _name("Deployment", pod.namespace, name.removesuffix(suffix))
     # Some operators have kinds of their own with these names, which follow other rules.

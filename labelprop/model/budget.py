@@ -19,7 +19,7 @@ SLOW_DOWN_AT = 0.25
 
 @dataclass(frozen=True, slots=True)
 class Quota:
-    """What the last reply said, and when on the monotonic clock."""
+    """The project's request limit and what is left of it, by the last reply. `seen` is on the monotonic clock."""
 
     limit: int
     remaining: int
@@ -55,11 +55,11 @@ def pages(items: int) -> int:
 
 
 PASS_SHARE = 0.8
-"""The most that full passes take, together with the polls for the exclusion."""
+"""Full passes, together with the polls for the exclusion, may take this share of our budget."""
 POLL_SHARE = 1 / 6
-"""The most that those polls take: 120 requests an hour by default."""
+"""Those polls alone may take this share: 120 requests an hour by default."""
 JOIN_SHARE = 0.1
-"""Kept for joining Nodes, whatever else wants it."""
+"""This share is reserved for joining Nodes. Urgent passes may use half of it."""
 
 
 class Purpose(StrEnum):
@@ -116,7 +116,7 @@ class Budget:
         return HOUR / (int(per_hour) or per_hour or 1)
 
     def pace(self, cost: int, scheduled: float) -> Pace:
-        """The schedule, stretched to fit. The exclusion steers traffic, so it does not wait for such a pass."""
+        """The schedule, stretched to fit. If that makes passes rare, the exclusion is polled for in between."""
         interval = self.shortest_interval(cost)
         most_polls = int(self.hourly * POLL_SHARE + 1e-6)
         poll_interval = max(2 * scheduled, HOUR / most_polls) if most_polls else interval
@@ -125,7 +125,7 @@ class Budget:
         return Pace(cost, max(scheduled, interval))
 
     def beside_passes(self, pace: Pace, purpose: Purpose) -> float:
-        """How many requests an hour may have gone to other work than full passes, for this purpose to get one."""
+        """The requests an hour that full passes leave over, less the part that this purpose must leave for joins."""
         left = self.hourly - min(pace.hourly, self.hourly * PASS_SHARE)
         return left - self.hourly * JOIN_SHARE * _LEAVES_FOR_JOINS[purpose]
 

@@ -1,6 +1,7 @@
 """The mapping table, and the translation between Node keys and server keys."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import count
@@ -91,6 +92,12 @@ class Codec:
             f'there is no alias {quote(rest)}. Add it under "mappings" in the config, or write '
             f"{quote(f'{stem}/{close}' if close else f'{stem}.{rest}')} if that is what you meant."
         )
+
+    def key_for(self, server_key: str) -> Key | None:
+        """Like `decode`, but a server key that cannot be read gives None too."""
+        with suppress(BadInput):
+            return self.read(server_key)[0]
+        return None
 
     def near_miss(self, server_key: str) -> str | None:
         """What was probably meant by a server key that is valid, but looks like a slip."""

@@ -66,20 +66,16 @@ class Group:
     def admits(
         self, name: str, labels: Mapping[str, str] | None, node_labels: Mapping[str, str] | None
     ) -> bool:
-        """All its conditions but the patterns. None stands for labels that there are not, or that are unknown."""
+        """Checks the selectors and the `!` names, but not the other names. Labels are None when they are unknown."""
         if self.selector and (labels is None or not self.selector.matches(labels)):
             return False
         if self.node_selector and (node_labels is None or not self.node_selector.matches(node_labels)):
             return False
         return not any(pattern[0] == "!" and fnmatchcase(name, pattern[1:]) for pattern in self.names)
 
-    def could_select_nodes(self, policy: Policy) -> bool:
-        """Whether its selector would do as a nodeSelector."""
-        return self.selector is not None and not writable_keys(self.selector, policy)
-
 
 def writable_keys(selector: Selector, policy: Policy) -> list[str]:
-    """Those of its keys that some rule could set. A nodeSelector names none, so that rules cannot feed each other."""
+    """The selector's keys that we could set. A nodeSelector may have none, so that no group triggers another."""
     return [term.key for term in selector.requirements if not policy.protects(Key(term.key))]
 
 
@@ -113,7 +109,7 @@ def check_name_pattern(pattern: str) -> str:
 
 
 def entry_faults(entries: Iterable[Entry]) -> Iterator[str]:
-    """What no Node could take, in the entries of one group."""
+    """The entries of one group that Kubernetes would refuse, or that contradict each other."""
     values: dict[Key, str] = {}
     annotation_bytes = 0
     for key, value, place in entries:
@@ -165,7 +161,7 @@ class GroupIndex:
     def selecting(
         self, name: str, labels: Mapping[str, str] | None, node_labels: Mapping[str, str] | None = None
     ) -> list[Group]:
-        """By name. With no labels, as for a Robot server, only groups without a selector can match."""
+        """The groups, sorted by name. With no labels, as for a Robot server, only those without a selector match."""
         found = [
             group
             for start, end in self._lengths

@@ -9,13 +9,14 @@ NAME_LABEL = "app.kubernetes.io/name"
 DEFAULT_NAME = "labelprop"
 CONFIG_KEY = "labelprop.yaml"
 MEMORY_LEASE = "labelprop-state"
+LEADER_LEASE = "labelprop"
 
 
 @dataclass(frozen=True, slots=True)
 class Installation:
     namespace: str = DEFAULT_NAMESPACE
     names: tuple[str, ...] = ()
-    """Of its ClusterRoleBindings, where we could see any. The chart gives its other objects the same name."""
+    """The names of its ClusterRoleBindings, if we could see any. The chart gives its other objects the same name."""
     accounts: tuple[str, ...] = ()
     """The service accounts that they bind."""
     found_by: str = "the default"
@@ -46,7 +47,7 @@ class Right(NamedTuple):
     resource: str
     verbs: tuple[str, ...]
     without_it: str = ""
-    """What is lost without it, if a pass can do without."""
+    """For an optional right: what does not work without it."""
     name: str = ""
     namespace: str = ""
 

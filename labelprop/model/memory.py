@@ -53,16 +53,16 @@ class Memory:
     moved: Mapping[str, int] = field(default_factory=dict)
     """When we last set or lifted each Node's exclusion."""
     unsettled: Mapping[str, int] = field(default_factory=dict)
-    """Until when HCCM may still add or remove each Node's target, going by an earlier state of that Node."""
+    """For each Node, until when an update that HCCM began earlier may still add or remove its target."""
     next_list: int = 0
-    """The earliest time for the controller's next list of servers, where the budget sets that."""
+    """When the budget next allows the controller to list the servers."""
     config: str = ""
     """The digest of the config that the controller last used, for `doctor`."""
     fault: str = ""
     """Why the memory cannot be used, and the way out."""
 
     def at(self, now: float) -> "Memory":
-        """Without what has lapsed. A time in the future counts as now, in case a clock has stepped back."""
+        """The memory without what has expired. A future time counts as now, in case a clock has stepped back."""
         latest = math.ceil(now)
 
         def recent(times: Mapping[str, int], seconds: int) -> dict[str, int]:
@@ -78,7 +78,7 @@ class Memory:
         )
 
     def joined_with(self, other: "Memory") -> "Memory":
-        """Holds and counts whatever either of the two does."""
+        """A memory that holds and counts everything that either of the two does."""
         held = dict(other.latch.held)
         for node, keys in self.latch.held.items():
             held[node] = keys | held.get(node, frozenset())
@@ -100,7 +100,7 @@ class NewerMemory(Exception):
 
 @lru_cache(maxsize=16384)
 def short_id(uid: str) -> str:
-    """Eight characters for a Node, whose name can have 253."""
+    """Eight characters that stand for a Node in the memory. Its name could have 253."""
     return base64.urlsafe_b64encode(hashlib.sha256(uid.encode()).digest()[:6]).decode()
 
 

@@ -34,6 +34,7 @@ def read_provider_id(text: str) -> tuple[Provider, int | None]:
 OWNED_ANNOTATION = "labelprop/owned"
 PAUSED_ANNOTATION = "labelprop/paused"
 TARGETS_ANNOTATION = "labelprop/targets"
+MEMORY_ANNOTATION = "labelprop/state"
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 
 # Softer signs, such as DeletionCandidateOfClusterAutoscaler, can sit on a whole pool for hours.
@@ -118,7 +119,7 @@ class Node:
 
     @property
     def joining(self) -> bool:
-        """Gated, and yet to get its first keys. No traffic and no pod depends on what it has so far."""
+        """Whether it is gated and has none of our keys yet. No traffic and no pod depends on such a Node."""
         return self.gated and self.owned is None
 
     @property
@@ -132,7 +133,7 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class Service:
-    """A `LoadBalancer` Service that HCCM serves. Edges drop every other kind."""
+    """A `LoadBalancer` Service that HCCM serves. We keep no other kind."""
 
     name: str
     """`namespace/name`."""
@@ -140,6 +141,7 @@ class Service:
     selector_fault: str = ""
     balancer_name: str = ""
     provisioned: bool = True
+    """Whether it has an address yet."""
     prompted: str | None = None
     """The targets annotation, unparsed."""
     ports: frozenset[int] = frozenset()
@@ -178,8 +180,13 @@ class LoadBalancer:
         return frozenset(server_id for target in self.selectors for server_id in target.servers)
 
     @property
-    def has_ip_targets(self) -> bool:
-        return bool(self.ips)
+    def own_health(self) -> list[Health]:
+        """The health of its server and IP targets, which are the ones that HCCM adds and removes."""
+        return [*self.targets.values(), *self.ips.values()]
+
+    @property
+    def selected_health(self) -> list[Health]:
+        return [ports for target in self.selectors for ports in target.servers.values()]
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,11 +194,11 @@ class Balancers:
     """What Hetzner shows for the cluster's Services. One with no load balancer here is judged by Nodes alone."""
 
     by_service: Mapping[str, tuple[LoadBalancer, ...]] = field(default_factory=dict)
-    """More than one only where several carry the Service's UID."""
+    """A Service has more than one only if several carry its UID."""
     foreign: frozenset[str] = frozenset()
     """Services that have an address, and no load balancer in the project."""
     others: tuple[LoadBalancer, ...] = ()
-    """Those of the project that belong to no Service."""
+    """The project's load balancers that belong to no Service."""
     failure: str = ""
 
     def of(self, service: Service) -> tuple[LoadBalancer, ...]:
@@ -210,15 +217,13 @@ class Fleet:
     failure: str = ""
     """Why the last read failed."""
     listed: bool = True
+    """Whether all servers were listed. Otherwise only some were looked up."""
     absent: frozenset[Lookup] = frozenset()
     """Servers that were asked for one by one, and are not there."""
 
     def lacks(self, lookup: Lookup) -> bool:
         """For a server that is not known: whether a successful read has shown that it is not there."""
         return lookup in self.absent or (self.listed and not self.failure)
-
-
-LEASE_NAME = "labelprop"
 
 
 @dataclass(frozen=True, slots=True)

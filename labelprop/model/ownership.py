@@ -26,8 +26,10 @@ _SINCE_VERSION_2 = (GROUP, WILDCARD, FACT)
 
 
 class Claim(NamedTuple):
+    """Our record of one key."""
+
     value: str
-    """Recorded so that a new value is a new annotation. A kubelet can edit it, so it is never applied."""
+    """The value that we set. A kubelet can edit the annotation, so this is only compared, and never applied."""
     sources: tuple[str, ...]
 
 
@@ -65,6 +67,12 @@ def readable_claims(annotation: str | None) -> dict[Key, Claim]:
         return {}
 
 
+def sources_of(annotation: str | None, key: Key) -> tuple[str, ...]:
+    """Where a key came from. Empty if it is not ours."""
+    claim = readable_claims(annotation).get(key)
+    return claim.sources if claim else ()
+
+
 def claimed_annotations(annotation: str | None) -> list[str]:
     # We manage no annotation on most Nodes, and this check saves parsing their record.
     if annotation is None or f":{ANNOTATION}" not in annotation:
@@ -99,13 +107,10 @@ def rank(sources: Iterable[str]) -> int:
     return min(ranks, default=0)
 
 
-def givers(sources: Iterable[str]) -> set[str]:
-    """The sources as the brake sees them: each group, and "" for the server's labels as a whole. A fact is none."""
-    return {
-        s if s.startswith(GROUP) else ""
-        for s in sources
-        if not s.startswith(FACT) and s not in (DRAIN, CORDON)
-    }
+def brake_sources(sources: Iterable[str]) -> set[str]:
+    """The sources as the brake sees them: each group, and "" for the server's labels as a whole."""
+    counted = (source for source in sources if not source.startswith((FACT, DRAIN, CORDON)))
+    return {source if source.startswith(GROUP) else "" for source in counted}
 
 
 def server_key_of(source: str) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from labelprop.model.budget import update_cost
 from labelprop.model.keys import EXCLUDE, NO_EXECUTE, Key, excludes
@@ -57,17 +57,16 @@ class Change:
     """Whether it sets an exclusion or a NoExecute taint."""
 
     def __post_init__(self) -> None:
-        key = self.key
-        old = self.old
-        new = self.new
-        if key == EXCLUDE:
-            removes = False
-            takes_out = excludes(new) and not excludes(old)
+        if self.key == EXCLUDE:
+            is_removal = False
+            closes_node = excludes(self.new) and not excludes(self.old)
         else:
-            removes = old is not None and (new is None or self.falls_back) and not key.is_gate
-            takes_out = key.effect == NO_EXECUTE and new not in (None, old)
-        object.__setattr__(self, "is_removal", removes)
-        object.__setattr__(self, "closes_node", takes_out)
+            is_removal = (
+                self.old is not None and (self.new is None or self.falls_back) and not self.key.is_gate
+            )
+            closes_node = self.key.effect == NO_EXECUTE and self.new not in (None, self.old)
+        object.__setattr__(self, "is_removal", is_removal)
+        object.__setattr__(self, "closes_node", closes_node)
 
     def marked(self, **marks: Any) -> "Change":
         return _marked(self, **marks)
@@ -109,7 +108,7 @@ class NodePlan:
     server: Server | None = None
     pods_stopped: int = 0
     groups: tuple[str, ...] | None = field(default=None, compare=False)
-    """Those that reach the Node. None when the pass could not work out what the Node should have."""
+    """The groups that reach the Node. None when the pass could not work out what the Node should have."""
     undecided: frozenset[Key] = field(default=frozenset(), compare=False)
     """Keys of ours that stay only because we cannot tell whether they are still asked for."""
     is_stripped: bool = False
@@ -139,6 +138,10 @@ class NodePlan:
     def report(self, reason: Reason, message: str, subject: str = "") -> "NodePlan":
         problem = Problem(reason, message, subject, self.node.name, self.server_id)
         return replace(self, problems=(*self.problems, problem))
+
+    def without(self, which: Callable[[Problem], bool]) -> "NodePlan":
+        kept = tuple(problem for problem in self.problems if not which(problem))
+        return self if len(kept) == len(self.problems) else replace(self, problems=kept)
 
     def after(self) -> Node:
         """The Node once the changes that are not held have been made."""
@@ -176,6 +179,15 @@ class NodePlan:
         )
 
 
+class Difference(NamedTuple):
+    """What HCCM would change in a load balancer. IP targets that belong to no Node are left out."""
+
+    missing: frozenset[int]
+    extra: frozenset[int]
+    missing_ips: frozenset[str]
+    extra_ips: frozenset[str]
+
+
 @dataclass(frozen=True, slots=True)
 class Prompt:
     """A change to a Service's targets annotation, which makes HCCM look at it again."""
@@ -183,22 +195,19 @@ class Prompt:
     service: Service
     annotation: str
     attempt: int
-    missing: frozenset[int]
-    extra: frozenset[int]
+    difference: Difference
     applied: bool = False
-    missing_ips: frozenset[str] = frozenset()
-    extra_ips: frozenset[str] = frozenset()
 
     @property
     def cost(self) -> int:
-        """In Hetzner requests, which HCCM makes."""
-        changes = sum(map(len, (self.missing, self.extra, self.missing_ips, self.extra_ips)))
-        return update_cost(len(self.service.ports), changes)
+        """The Hetzner requests that HCCM makes for it."""
+        return update_cost(len(self.service.ports), sum(map(len, self.difference)))
 
     def __str__(self) -> str:
-        add = len(self.missing | self.missing_ips)
-        remove = len(self.extra | self.extra_ips)
-        return f"targets: {add} to add, {remove} to remove (attempt {self.attempt})"
+        missing, extra, missing_ips, extra_ips = map(len, self.difference)
+        return (
+            f"targets: {missing + missing_ips} to add, {extra + extra_ips} to remove (attempt {self.attempt})"
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -252,14 +261,14 @@ class Plan:
     nodes: tuple[NodePlan, ...] = ()
     """Only the Nodes with a change or a problem, by name."""
     problems: tuple[Problem, ...] = ()
-    """Those of Services and of the cluster as a whole."""
+    """The problems of Services, and of the cluster as a whole."""
     prompts: tuple[Prompt, ...] = ()
     impact: tuple[Impact, ...] = ()
     """What all its changes, held ones included, do to workloads. The harmed ones come first."""
     servers: tuple[Server, ...] = ()
-    """Those to edit. They are written first, and the Nodes are then planned again from what Hetzner shows."""
+    """The servers to edit. They are written first, and the Nodes are then planned from what Hetzner shows."""
     edit: Callable[[Server], ServerPlan | None] = lambda _: None
-    """Hetzner cannot guard a write, so this is asked about each of those servers as it is just before."""
+    """Gives a server's new labels. Hetzner has no conditional write, so it is called just before each write."""
     is_first_step: bool = False
     """Its planner has more to do once this has been written."""
     is_refused: bool = False
@@ -275,7 +284,7 @@ class Plan:
     gains: frozenset[str] = frozenset()
     """The Nodes that a workload is to move to. They are written first."""
     needs_balancers: bool = False
-    """It is not final until it has been made with the load balancers in view. The same goes for the workloads."""
+    """The plan must be made again, once the load balancers have been read. The next field asks for the workloads."""
     needs_workloads: bool = False
     services_in_step: int | None = None
     """How many Services have the right targets. None when the pass did not look."""
@@ -307,7 +316,7 @@ class Plan:
         return any(problem.reason.severity is severity for problem in self.all_problems())
 
     def amend(self, node_plans: Iterable[NodePlan] = (), problems: Iterable[Problem] = ()) -> "Plan":
-        """This plan with some Nodes' parts replaced, and with the problems that it lacked."""
+        """This plan with some Nodes' parts replaced, and with those of these problems that it does not have yet."""
         amended = {node_plan.node.name: node_plan for node_plan in node_plans}
         nodes = tuple(amended.get(p.node.name, p) for p in self.nodes) if amended else self.nodes
         more = {problem.identity: problem for problem in problems}
@@ -315,6 +324,18 @@ class Plan:
             for known in self.all_problems():
                 more.pop(known.identity, None)
         return replace(self, nodes=nodes, problems=(*self.problems, *more.values()))
+
+    def pick(self, which: Callable[[Node, Change], bool]) -> dict[str, list[Change]]:
+        """The changes that pass this test and are not held, by Node."""
+        picked = ((p.node.name, [change for change in p.writes if which(p.node, change)]) for p in self.nodes)
+        return {name: changes for name, changes in picked if changes}
+
+    def hold(self, changes: Mapping[str, Collection[Change]], problem: Problem) -> "Plan":
+        """This plan with these changes held, and with the problem that says why."""
+        held = (
+            p.mark(changes[p.node.name], held=problem.reason) for p in self.nodes if p.node.name in changes
+        )
+        return self.amend(held, [problem])
 
 
 def problem_on(node: Node, reason: Reason, message: str, subject: str = "") -> Problem:

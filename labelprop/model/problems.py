@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 class Failure(Exception):
     """The job could not be finished."""
 
-
-class BadInput(Failure):
-    """An argument, config or file is wrong. Each message names one place and its fix."""
-
     def __init__(self, *messages: str) -> None:
         super().__init__("\n".join(messages))
         self.messages = messages
+
+
+class BadInput(Failure):
+    """An argument, config or file is wrong. Each message names one place and its fix."""
 
 
 class ApiFailure(Failure):
@@ -34,7 +34,7 @@ class NoRight(ApiFailure):
 
 
 if TYPE_CHECKING:
-    from labelprop.model.approvals import Approval
+    from labelprop.model.policy import Approval
 
 WAY_OUT = "\n  - "
 """Starts each further line of a message. A log keeps these line breaks, and escapes any other."""
@@ -62,6 +62,11 @@ class Reason(StrEnum):
         member.severity = severity
         member.topic = topic
         return member
+
+    @property
+    def is_hold(self) -> bool:
+        """Whether it only says that a safety rule holds some changes."""
+        return self.topic == "held changes"
 
     # Server labels
     UNKNOWN_ALIAS = "UnknownAlias", Severity.WARNING, "server labels"

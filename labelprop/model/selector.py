@@ -29,6 +29,11 @@ class Requirement(NamedTuple):
     operator: str
     values: tuple[str, ...] = ()
 
+    @property
+    def label(self) -> tuple[str, str] | None:
+        """The one label that meets it, if it is of the form key=value."""
+        return (self.key, self.values[0]) if self.operator == "in" and len(self.values) == 1 else None
+
     def accepts(self, value: str | None) -> bool:
         match self.operator:
             case "in":

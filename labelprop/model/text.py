@@ -1,7 +1,8 @@
-"""Putting other people's text into our messages."""
+"""Puts things into words for a message. Other people's text is escaped, so that it stays text."""
 
 import difflib
 from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
 
 _LONGEST_VALUE = 200
 _YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
@@ -20,9 +21,9 @@ def quote(text: str) -> str:
 
 def shorten(value: str) -> str:
     """For text output. An annotation can have 256 KiB, and be on every Node."""
-    return (
-        value if len(value) <= _LONGEST_VALUE else f"{value[:_LONGEST_VALUE]}... ({len(value):,} characters)"
-    )
+    if len(value) <= _LONGEST_VALUE:
+        return value
+    return f"{value[:_LONGEST_VALUE]}... ({len(value):,} characters)"
 
 
 def is_text_in_yaml(word: str) -> bool:
@@ -34,9 +35,9 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def some(names: Collection[str], most: int = 5) -> str:
+def some(names: Collection[object], most: int = 5) -> str:
     """The first few names, in order, and how many more there are."""
-    shown = ", ".join(sorted(names)[:most])
+    shown = ", ".join(sorted(map(str, names))[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
@@ -50,3 +51,14 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append, or nothing when no choice is close."""
     match = nearest(word, choices)
     return f" Did you mean {quote(match)}?" if match else ""
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.3g}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest}s" if rest else f"{minutes}m"
+
+
+def format_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,6 +1,6 @@
 """What we keep of workloads: who owns each pod, where it runs, and where it may run. Nothing else of a pod is kept."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -101,6 +101,17 @@ class PodSpec(NamedTuple):
     """What it has that we cannot interpret, if anything."""
 
     @property
+    def requirements(self) -> Iterator[Requirement]:
+        """All that it and its volumes ask of a Node's labels."""
+        terms = (term for choice in (*self.selection, *self.volumes) for term in choice)
+        return (requirement for term in terms for requirement in term.labels)
+
+    @property
+    def topology_keys(self) -> set[str]:
+        """The labels that a Node must have, for its pod affinity and its spread constraints."""
+        return {term.topology_key for term in (*self.affinity, *(spread.term for spread in self.spread))}
+
+    @property
     def depends_on_other_pods(self) -> bool:
         return bool(self.affinity or self.anti_affinity or self.spread)
 
@@ -121,11 +132,11 @@ class Workload:
 
     name: WorkloadName
     pods: tuple[Pods, ...] = ()
-    """Those that exist. Eviction goes by these."""
+    """The pods that exist. Eviction goes by these."""
     remade: tuple[Pods, ...] = ()
-    """Those that it would have if all were made again, each with the Node that it is on today."""
+    """The pods that it would have if all were made again, each with the Node that it is on today."""
     template: PodSpec | None = None
-    """Of a DaemonSet. Its controller goes by this alone, without what admission adds to the pods."""
+    """Only a DaemonSet has this. Its controller goes by it, and ignores what admission adds to the pods."""
     is_idle: bool = False
     """It wants no pod just now, and `remade` has the one that it would start with."""
     is_ours: bool = False

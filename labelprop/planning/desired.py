@@ -36,7 +36,7 @@ class Desired:
     outranked: tuple[Offer, ...] = ()
     """What weaker sources have for keys that a stronger one decides."""
     groups: tuple[str, ...] = ()
-    """Those that reach the Node."""
+    """The groups that reach the Node."""
 
     def weaker_for(self, key: Key) -> tuple[Offer, ...]:
         return tuple(offer for offer in self.outranked if offer.key == key) if self.outranked else ()

@@ -1,15 +1,16 @@
 """Compares what a Node should have with what it has, and with what we own of it."""
 
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter
 
 from labelprop.model import kops
+from labelprop.model.codec import Codec
 from labelprop.model.config import Config
 from labelprop.model.keys import EXCLUDE, Key, excludes
-from labelprop.model.objects import OWNED_ANNOTATION, Node, Provider, Server
+from labelprop.model.objects import OWNED_ANNOTATION, PAUSED_ANNOTATION, Node, Provider, Server
 from labelprop.model.ownership import (
     CORDON,
     DRAIN,
@@ -17,17 +18,18 @@ from labelprop.model.ownership import (
     Claims,
     CorruptOwnership,
     NewerOwnership,
+    brake_sources,
     claim_on,
     describe,
-    givers,
     parse_claims,
     rank,
+    readable_claims,
     server_key_of,
     server_sources,
 )
 from labelprop.model.plan import Change, NodePlan
 from labelprop.model.policy import Policy, is_startup_taint
-from labelprop.model.problems import BadInput, Problem, Reason
+from labelprop.model.problems import Problem, Reason
 from labelprop.model.text import quote, shorten, some
 from labelprop.planning.desired import Desired, Wanted
 from labelprop.planning.sources import Offer
@@ -49,7 +51,7 @@ def diff(
     undecided: Callable[[Claim], bool] = lambda _: False,
     lifts_gate: bool = True,
 ) -> NodePlan:
-    """`undecided` picks the keys of ours whose source could not be read. Those stay as they are."""
+    """One Node's changes. `undecided` picks the keys of ours that stay because their source could not be read."""
     found: list[Change | Problem] = [*desired.problems]
     try:
         claims = parse_claims(node.owned)
@@ -60,6 +62,7 @@ def diff(
         found.append(_corrupt_ownership(node))
 
     wanted = dict(desired.wanted)
+    # A frozen key stays as it is, since we cannot tell whether it is still asked for, or with which value.
     frozen = {key for key, claim in claims.items() if undecided(claim)}
     frozen |= desired.unclear
     if not config.given:
@@ -76,18 +79,15 @@ def diff(
         for_cordon = False
         message = f"it is not excluded for its cordon, since kops-controller would undo that: its server has {label}."
         found.append(Problem(Reason.KEPT, message, str(EXCLUDE)))
-    if reasons := _exclusion_sources(
-        node, claims.get(EXCLUDE), wanted.pop(EXCLUDE, None), frozen, config, for_cordon
-    ):
+    asked = wanted.pop(EXCLUDE, None)
+    if reasons := _exclusion_sources(node, claims.get(EXCLUDE), asked, frozen, config, for_cordon):
         wanted[EXCLUDE] = Wanted("true", reasons)
 
     refused: set[Key] = set()
     kept: set[Key] = set()
     for key in sorted((wanted.keys() | claims.keys()) - frozen, key=_LABELS_FIRST):
         if want := wanted.get(key):
-            is_kops = want.spelled_by_kops and kops.depends_on(
-                key, control_plane=is_control_plane(node, server)
-            )
+            is_kops = is_left_to_kops(key, want, node, server)
             refusal = config.policy.refusal(key) or kops.refusal(key, server.labels if server else {})
             if not refusal:
                 weaker = desired.weaker_for(key)
@@ -101,18 +101,7 @@ def diff(
         else:
             found += withdraw(node, key, config.policy, _why_withdrawn(claims[key], server))
     if lifts_gate and node.gated:
-        lifts = lift_gate(node, "start-up gate" if server else "not a Hetzner Cloud server")
-        if unset := _taints_not_set(desired, refused, config):
-            message = (
-                f"it keeps its start-up gate, because a taint cannot be set ({some(unset)}), and other pods would "
-                "land here without it. The warning about that taint has the fix."
-            )
-            found += [
-                *(lift.marked(held=Reason.GATE_HELD) for lift in lifts),
-                Problem(Reason.GATE_HELD, message),
-            ]
-        else:
-            found += lifts
+        found += _lift_or_keep_gate(node, server, _taints_not_set(desired, refused, config))
 
     server_id = server.id if server else node.server_id
     changes = tuple(item for item in found if isinstance(item, Change))
@@ -128,17 +117,35 @@ def diff(
 
 
 def _is_stripped(changes: Iterable[Change], claims: Claims, desired: Desired, staying: Iterable[Key]) -> bool:
-    losing = givers(s for c in changes if c.is_removal and c.key in claims for s in claims[c.key].sources)
+    """Whether the Node loses a key because a source (its server's labels, or one group) gives it nothing any more."""
+    losing = brake_sources(
+        s for c in changes if c.is_removal and c.key in claims for s in claims[c.key].sources
+    )
     if not losing:
         return False
     offered = [(key, want.sources) for key, want in desired.wanted.items()]
     offered += [(offer.key, (offer.source,)) for offer in desired.outranked]
     offered += [(key, claims[key].sources) for key in staying if key in claims]
-    return not losing <= givers(source for key, sources in offered if key != EXCLUDE for source in sources)
+    return not losing <= brake_sources(
+        source for key, sources in offered if key != EXCLUDE for source in sources
+    )
 
 
 def lift_gate(node: Node, why: str = "start-up gate") -> tuple[Change, ...]:
     return tuple(Change(t.key, t.value, None, why=why) for t in node.taints if t.key.is_gate)
+
+
+def _lift_or_keep_gate(node: Node, server: Server | None, unset_taints: Collection[str]) -> Findings:
+    lifts = lift_gate(node, "start-up gate" if server else "not a Hetzner Cloud server")
+    if not unset_taints:
+        yield from lifts
+        return
+    yield from (lift.marked(held=Reason.GATE_HELD) for lift in lifts)
+    message = (
+        f"it keeps its start-up gate, because a taint cannot be set ({some(unset_taints)}), and other pods would "
+        "land here without it. The warning about that taint has the fix."
+    )
+    yield Problem(Reason.GATE_HELD, message)
 
 
 def why_taint_stays(key: Key, server_key: str) -> str:
@@ -159,12 +166,18 @@ def _has(node: Node, key: Key, value: str) -> bool:
 
 
 def is_control_plane(node: Node, server: Server | None) -> bool:
-    return any(name in node.labels for name in kops.CONTROL_PLANE_LABELS) or bool(
-        server and kops.is_control_plane(server.labels)
+    has_role = any(name in node.labels for name in kops.CONTROL_PLANE_LABELS)
+    return has_role or bool(server and kops.is_control_plane(server.labels))
+
+
+def is_left_to_kops(key: Key, want: Wanted | None, node: Node, server: Server | None) -> bool:
+    """Whether kops has put this key on the server for its own sake. We never take such a key over."""
+    return bool(want and want.spelled_by_kops) and kops.depends_on(
+        key, control_plane=is_control_plane(node, server)
     )
 
 
-def falls_back(claim: Claim, want: Wanted, current: str | None, outranked: Iterable[Offer] = ()) -> bool:
+def _falls_back(claim: Claim, want: Wanted, current: str | None, outranked: Iterable[Offer]) -> bool:
     """Whether the source of a key's value no longer applies, and some other source has another value for it."""
     if current in (None, want.value):
         return False
@@ -172,7 +185,7 @@ def falls_back(claim: Claim, want: Wanted, current: str | None, outranked: Itera
 
 
 def withdraw(node: Node, key: Key, policy: Policy, why: str) -> Findings:
-    """A key of ours that nothing asks for any more."""
+    """Removes a key of ours that nothing asks for any more, unless it is protected."""
     current = node.get(key)
     if current is not None and policy.protects(key):
         message = (
@@ -206,7 +219,7 @@ def _set(
     is_kops: bool,
     outranked: tuple[Offer, ...],
 ) -> tuple[Change | Problem, ...]:
-    """A key that is asked for. With `is_kops`, it is one that kops depends on."""
+    """Sets or adopts a key that is asked for. With `is_kops`, we add it if it is missing, and never own it."""
     why = ", ".join(want.sources)
     excluded = key == EXCLUDE and excludes(current)
     value = current if excluded else want.value
@@ -216,12 +229,9 @@ def _set(
         change = Change(key, current, value if current is None else current, None, f"{why} (left to kops)")
         return (change,) if current is None or claim else ()
     if claim or current is None:
-        is_lost = claim is not None and falls_back(claim, want, current, outranked)
-        return (
-            ()
-            if (current, claim) == (value, ours)
-            else (Change(key, current, value, ours, why, falls_back=is_lost),)
-        )
+        is_lost = claim is not None and _falls_back(claim, want, current, outranked)
+        is_unchanged = (current, claim) == (value, ours)
+        return () if is_unchanged else (Change(key, current, value, ours, why, falls_back=is_lost),)
     if excluded and not want.spelled_by_kops:
         # Don't adopt an exclusion that someone else set: removing the server label would end their maintenance.
         return ()
@@ -241,9 +251,9 @@ def _is_excluded_for_cordon(node: Node, config: Config) -> bool:
 def _exclusion_sources(
     node: Node, claim: Claim | None, want: Wanted | None, frozen: set[Key], config: Config, for_cordon: bool
 ) -> tuple[str, ...]:
-    """A drain and a cordon ask for the exclusion beside its other sources, and any one of them keeps it.
+    """All that asks for the exclusion: a drain, a cordon, the server or the config. Any one of them keeps it.
 
-    Takes the exclusion out of `frozen` when a drain or a cordon has something to say about it.
+    Takes the exclusion out of `frozen` when a drain or a cordon begins or ends.
     """
     # The annotation can keep an exclusion but never make one, or a kubelet could label itself through us.
     recorded = claim.sources if claim and node.excluded else ()
@@ -267,19 +277,12 @@ def _stranded(
         # Another spelling may take the key over. A weaker source may not: the stranded label would beat it.
         if (want := desired.wanted.get(key)) and (want.sources == claim.sources or rank(want.sources) == 0):
             continue
-        if sources := [s for s in claim.sources if s in server.labels and not _decodes(s, config)]:
+        if sources := [s for s in claim.sources if s in server.labels and not config.codec.key_for(s)]:
             message = (
                 f"server label {quote(sources[0])} no longer decodes, so {quote(str(key))} stays as it is. "
                 "Restore its alias or prefix in the config, or remove the server label."
             )
             yield key, Problem(Reason.STRANDED, message, sources[0])
-
-
-def _decodes(server_key: str, config: Config) -> bool:
-    try:
-        return config.codec.read(server_key)[0] is not None
-    except BadInput:
-        return False
 
 
 def _why_withdrawn(claim: Claim, server: Server | None) -> str:
@@ -298,3 +301,23 @@ def _corrupt_ownership(node: Node) -> Problem:
         f"now: kubectl annotate node {shlex.quote(node.name)} {OWNED_ANNOTATION}-"
     )
     return Problem(Reason.OWNERSHIP_UNREADABLE, message)
+
+
+def why_untouchable(node: Node) -> str | None:
+    """For `drain` and `release`, which change a Node without a diff."""
+    if node.paused:
+        return f"it is paused, so it is left alone. Remove its annotation {PAUSED_ANNOTATION} first."
+    try:
+        parse_claims(node.owned)
+    except NewerOwnership as version:
+        return newer_ownership(version)
+    except CorruptOwnership:
+        pass
+    return None
+
+
+def under_other_prefix(node: Node, codec: Codec) -> set[str]:
+    """The server keys that gave the Node something under another prefix: a sign of the wrong config."""
+    sources = {source for claim in readable_claims(node.owned).values() for source in claim.sources}
+    spelled = (source for source in sources if server_key_of(source) == source)
+    return {key for key in spelled if not (key.startswith(kops.PREFIX) or codec.is_ours(key))}

@@ -1,6 +1,6 @@
 """From labels, taints and groups to server labels, and back."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from labelprop.model import kops
@@ -52,8 +52,7 @@ def printable_groups(groups: Sequence[Group], faults: Iterable[str] = ()) -> lis
 def parse_entries(labels: Iterable[str], taints: Iterable[str], faults: list[str]) -> list[Entry]:
     """Labels and taints as kubectl writes them. What is wrong is added to `faults`."""
     entries = []
-    parsers: tuple[tuple[Callable[[str], Entry], Iterable[str]], ...] = ((_label, labels), (_taint, taints))
-    for parse, texts in parsers:
+    for parse, texts in ((_label, labels), (_taint, taints)):
         for text in texts:
             try:
                 entries.append(parse(text))
@@ -63,7 +62,7 @@ def parse_entries(labels: Iterable[str], taints: Iterable[str], faults: list[str
 
 
 def without_startup_taints(group: Group) -> Group:
-    """The kubelet registers these. From us they would come back each time that their owner lifts them."""
+    """The kubelet registers these. If we managed one, we would put it back each time its owner lifted it."""
     return replace(group, entries=tuple(e for e in group.entries if not is_startup_taint(e.key)))
 
 
@@ -120,16 +119,15 @@ def _label(text: str) -> Entry:
 
 def _taint(text: str) -> Entry:
     key, value = parse_taint(text)
-    if key.is_gate:  # In a file it is skipped, since it belongs there. Here it is a mistake.
+    if key.is_gate:  # A file may list the gate for the tool that creates servers. An argument may not.
         check_node_key(key.name)
     return Entry(key, value)
 
 
 def _alias_advice(keys: Sequence[Key], codec: Codec) -> str:
     aliases = codec.suggest_aliases(keys)
-    replacing = (
-        " in place of any that it has" if any(key.name in codec.mappings.values() for key in keys) else ""
-    )
+    has_alias = any(key.name in codec.mappings.values() for key in keys)
+    replacing = " in place of any that it has" if has_alias else ""
     lines = "".join(f"\n    {_yaml_word(alias)}: {name}" for alias, name in aliases.items())
     return (
         f"  1. Add the mappings below to your config, to give each long key an alias{replacing}.\n"

@@ -1,8 +1,8 @@
 """Pairs each Node with its server, or says why it has none."""
 
 import ipaddress
-from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
@@ -50,21 +50,16 @@ def lookup_for(node: Node, config: Config) -> Lookup | None:
 
 def match_nodes(nodes: Collection[Node], fleet: Fleet, config: Config) -> dict[str, Match]:
     by_name = {server.name: server for server in fleet.servers.values()} if config.match_names else {}
-    claims = Counter([node.server_id for node in nodes])
-    claims[None] = 0
     claimants: dict[int | None, list[str]] = defaultdict(list)
-    if by_name or max(claims.values()) > 1:
-        for node in nodes:
-            claimants[node.server_id].append(node.name)
+    for node in nodes:
+        claimants[node.server_id].append(node.name)
 
     def match(node: Node) -> Match:
-        if claims[node.server_id] > 1:
-            fix = "so all are left alone. Delete the stale Node."
-            return Unmatched(
-                Why.SHARED, f"the Nodes {some(claimants[node.server_id])} claim one server, {fix}"
-            )
+        if node.server_id is not None and len(claimants[node.server_id]) > 1:
+            message = f"the Nodes {some(claimants[node.server_id])} claim one server, so all are left alone."
+            return Unmatched(Why.SHARED, f"{message} Delete the stale Node.")
         if node.server_id is not None:
-            return _not_found(node, node.server_id, fleet, config)
+            return fleet.servers.get(node.server_id) or _not_found(node, node.server_id, fleet, config)
         if lookup_for(node, config) is None:
             return {Provider.UNSET: _NO_PROVIDER_ID, Provider.ROBOT: _ROBOT}.get(node.provider, _FOREIGN)
         if not (server := by_name.get(node.name)):
@@ -76,14 +71,12 @@ def match_nodes(nodes: Collection[Node], fleet: Fleet, config: Config) -> dict[s
             return server
         return _wrong_address(node, server)
 
-    # Nearly every Node is this plain case.
-    plain: dict[int | None, Server] = {i: server for i, server in fleet.servers.items() if claims[i] == 1}
-    return {node.name: plain.get(node.server_id) or match(node) for node in nodes}
+    return {node.name: match(node) for node in nodes}
 
 
 def _not_found(node: Node, lookup: Lookup, fleet: Fleet, config: Config) -> Unmatched:
     if not fleet.lacks(lookup):
-        return _unread(fleet)
+        return Unmatched(Why.UNREAD, fleet.failure or "its server has not been read.")
     project = f"the Hetzner project{narrowed(config)}"
     if node.provider is Provider.OTHER:
         return Unmatched(
@@ -99,10 +92,6 @@ def _not_found(node: Node, lookup: Lookup, fleet: Fleet, config: Config) -> Unma
         "Node. If it is in another project, this token cannot reach it: label the Node by hand."
     )
     return Unmatched(Why.MISSING, message)
-
-
-def _unread(fleet: Fleet) -> Unmatched:
-    return Unmatched(Why.UNREAD, fleet.failure or "its server has not been read.")
 
 
 def _wrong_address(node: Node, server: Server) -> Unmatched:
@@ -133,3 +122,7 @@ def _share_an_address(of_node: tuple[str, ...], of_server: tuple[str, ...]) -> b
 def narrowed(config: Config) -> str:
     selector = config.server_selector.text
     return f" under hetzner.labelSelector ({selector})" if selector else ""
+
+
+def lookups_for(nodes: Iterable[Node], config: Config) -> set[Lookup]:
+    return {lookup for node in nodes if (lookup := lookup_for(node, config)) is not None}

@@ -4,22 +4,31 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from labelprop.model.config import Config
-from labelprop.model.groups import Group
+from labelprop.model.groups import Group, writable_keys
 from labelprop.model.keys import Key
 from labelprop.model.objects import PAUSED_ANNOTATION, Node, Server
+from labelprop.model.ownership import GROUP, Claim, server_sources
 from labelprop.model.plan import NodePlan, Plan
 from labelprop.model.problems import Problem, Reason
 from labelprop.model.text import count, quote, some
+from labelprop.planning.desired import Desired, desired_for
 from labelprop.planning.diff import diff
-from labelprop.planning.match import Unmatched, Why, lookup_for, narrowed
+from labelprop.planning.match import Match, Unmatched, Why, lookup_for, narrowed
 from labelprop.planning.review import own_part
 from labelprop.planning.snapshot import Snapshot
-from labelprop.planning.unmatched import is_named, plan_unmatched
-from labelprop.safety.advice import offer_approvals
+from labelprop.safety.holds import offer_approvals
 from labelprop.safety.latch import still_pending
 from labelprop.safety.rules import approve, guard
 
 _PAUSED = f"paused, and left alone until the annotation {PAUSED_ANNOTATION} is removed."
+_GATE_PATIENCE = 5 * 60
+_REASONS = {
+    Why.MISSING: Reason.SERVER_MISSING,
+    Why.SHARED: Reason.SERVER_SHARED,
+    Why.WRONG_ADDRESS: Reason.ADDRESS_MISMATCH,
+}
+_MOST_HINTS = 5
+"""The most unused groups that get a hint of their own. Working one out looks at every Node."""
 
 
 def make_plan(
@@ -47,14 +56,14 @@ def _guarded_plan(
 ) -> Plan:
     config = seen.config
     matched = sum(isinstance(match, Server) for match in seen.matches.values())
-    named = sum(is_named(node, seen.matches[name], config) for name, node in seen.nodes.items())
+    named = sum(_is_named(node, seen.matches[name], config) for name, node in seen.nodes.items())
     names = sorted(seen.nodes if only is None else seen.nodes.keys() & only)
-    drafts = [draft_for(seen.nodes[name], seen, others_match=matched > 0) for name in names]
+    drafts = [_draft_for(seen.nodes[name], seen, others_match=matched > 0) for name in names]
 
     problems = tuple(_fleet_problems(seen, matched=matched, named=named))
     if only is None and seen.fleet.listed and not problems:
         reached = {group for draft in drafts for group in _groups_of(draft, seen)}
-        problems = tuple(unused_groups(reached, seen.nodes.values(), config))
+        problems = tuple(_unused_groups(reached, seen.nodes.values(), config))
     latch = still_pending(seen, {draft.node.name: draft for draft in drafts if draft.groups is not None})
 
     if only is not None:
@@ -68,18 +77,18 @@ def _guarded_plan(
     return guard(plan, seen)
 
 
-def draft_for(node: Node, seen: Snapshot, *, others_match: bool = True) -> NodePlan:
+def _draft_for(node: Node, seen: Snapshot, *, others_match: bool) -> NodePlan:
     """One Node's changes, before any safety rule has seen them."""
     match = seen.matches[node.name]
     if node.paused:
         return NodePlan(node).report(Reason.PAUSED, _PAUSED)
     if isinstance(match, Server):
         return diff(node, seen.desired(node), seen.config, match)
-    return plan_unmatched(node, match, seen.config, seen.now, others_match=others_match)
+    return _plan_unmatched(node, match, seen, others_match=others_match)
 
 
 def _without_other_removals(draft: NodePlan, own: Collection[Key]) -> NodePlan:
-    """Leaves a Node's other changes to a full pass if they take anything away: only that can notice a wipe."""
+    """If the Node's other changes take anything away, they are left to a full pass. Only that can notice a wipe."""
     others = [change for change in draft.changes if change.key not in own]
     if draft.node.joining or not any(change.is_removal or change.closes_node for change in others):
         return draft
@@ -89,12 +98,7 @@ def _without_other_removals(draft: NodePlan, own: Collection[Key]) -> NodePlan:
 
 
 def _groups_of(draft: NodePlan, seen: Snapshot) -> Collection[str]:
-    if draft.groups is not None:
-        return draft.groups
-    node = draft.node
-    server = seen.server_of(node)
-    name, labels = (server.name, server.labels) if server else (node.name, None)
-    return [group.name for group in seen.config.group_index.selecting(name, labels, node.labels)]
+    return seen.desired(draft.node).groups if draft.groups is None else draft.groups
 
 
 def _fleet_problems(seen: Snapshot, *, matched: int, named: int) -> Iterator[Problem]:
@@ -120,11 +124,7 @@ def _fleet_problems(seen: Snapshot, *, matched: int, named: int) -> Iterator[Pro
         yield Problem(Reason.NOTHING_MATCHED, message)
 
 
-_MOST_HINTS = 5
-"""A hint looks at every Node, and the controller plans on every event."""
-
-
-def unused_groups(reached: Collection[str], nodes: Collection[Node], config: Config) -> Iterator[Problem]:
+def _unused_groups(reached: Collection[str], nodes: Collection[Node], config: Config) -> Iterator[Problem]:
     unused = (group for group in config.groups if group.name not in reached)
     for number, group in enumerate(unused):
         hint = _hint(group, nodes if number < _MOST_HINTS else (), config)
@@ -139,10 +139,41 @@ def _hint(group: Group, nodes: Collection[Node], config: Config) -> str:
     if (selector := group.selector) and (terms := [t for t in selector.requirements if not t.accepts(None)]):
         key = terms[0].key
         if any(key in node.labels and selector.matches(node.labels) for node in nodes):
-            fix = (
-                "Use nodeSelector"
-                if group.could_select_nodes(config.policy)
-                else "See `hcloud server list -o columns=name,labels`"
-            )
+            fix = "Use nodeSelector"
+            if writable_keys(selector, config.policy):  # A nodeSelector could not name those.
+                fix = "See `hcloud server list -o columns=name,labels`"
             return f"Its selector matches labels of Nodes, but it reads those of servers. {fix}."
     return "Unless its pool is empty for now, check its selector and names."
+
+
+def _is_named(node: Node, match: Match, config: Config) -> bool:
+    """Whether a group reaches this Node by its own name."""
+    has_no_server = isinstance(match, Unmatched) and match.why is Why.NOT_CLOUD
+    return has_no_server and bool(config.group_index.selecting(node.name, None, node.labels))
+
+
+def _plan_unmatched(node: Node, match: Unmatched, seen: Snapshot, *, others_match: bool) -> NodePlan:
+    config = seen.config
+    # If no Node at all has a server, the token may be another project's, and this Node may well have a server.
+    if match.why is Why.NOT_CLOUD and (others_match or lookup_for(node, config) is None):
+        return _plan_by_name(node, config)
+    node_plan = NodePlan(node)
+    if match.why in (Why.UNREAD, Why.MISSING, Why.NOT_CLOUD):
+        # Only the exclusions that we make for a drain or a cordon can change.
+        node_plan = diff(node, Desired(), config, undecided=lambda _: True, lifts_gate=False)
+        node_plan = replace(node_plan, groups=None)
+    # When no server is found at all, one problem of the cluster speaks for every Node.
+    if match.why in _REASONS and (others_match or match.why is not Why.MISSING):
+        node_plan = node_plan.report(_REASONS[match.why], match.message)
+    if node.gated and seen.now - node.created > _GATE_PATIENCE:
+        return node_plan.report(Reason.GATE_STUCK, f"still gated after five minutes: {match.message}")
+    return node_plan
+
+
+def _plan_by_name(node: Node, config: Config) -> NodePlan:
+    def needs_a_server(claim: Claim) -> bool:
+        """Whether the key came from a server that the Node once had. Losing that server removes nothing."""
+        by_selector = {GROUP + group.name for group in config.groups if group.selector and not node.is_robot}
+        return any(source in by_selector or not source.startswith(GROUP) for source in server_sources(claim))
+
+    return diff(node, desired_for(node, None, config), config, undecided=needs_a_server)

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from labelprop.model.approvals import approval_for
 from labelprop.model.plan import Change, NodePlan, Plan
+from labelprop.model.policy import approval_for
 from labelprop.model.problems import Problem, Reason, Severity
 from labelprop.model.text import count
 
 
 def own_part(proposed: Plan, today: Plan) -> Plan:
-    """`today` is the plan without the proposal. A held change that the proposal would release is its own."""
+    """What the proposal adds to `today`, the plan without it. That includes held changes that it would release."""
     due = {(p.node.name, *_outcome(change)) for p in today.nodes for change in p.changes}
     known = {problem.identity for problem in today.all_problems()}
 
@@ -42,7 +42,7 @@ def _outcome(change: Change) -> tuple[object, ...]:
 
 def _spoils_the_plan(problem: Problem) -> bool:
     """An error that is no hold, such as a failed read of Hetzner, fails a review even if it stood already."""
-    return problem.reason.severity is Severity.ERROR and problem.reason.topic != "held changes"
+    return problem.reason.severity is Severity.ERROR and not problem.reason.is_hold
 
 
 def _either_way(changes: list[Change]) -> list[Problem]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from labelprop.balancers.targets import expected_targets
 from labelprop.model.config import Config
 from labelprop.model.installation import Installation
 from labelprop.model.keys import Key
@@ -43,7 +44,7 @@ class Snapshot:
     contested: Mapping[str, Collection[Key]] = field(default_factory=dict)
     """By Node, the keys that someone keeps undoing."""
     command: tuple[str, ...] | None = ("sync",)
-    """What a hold tells the user to run with its approvals. None for the command that they have just typed."""
+    """The command that a hold tells the user to run with approvals. None for `label`, `taint` and `push`."""
 
     @cached_property
     def matches(self) -> Mapping[str, Match]:
@@ -61,7 +62,7 @@ class Snapshot:
 
     @cached_property
     def may_be_another_project(self) -> bool:
-        """Whether nothing shows that the token is for this cluster: no Node's server, no Service's load balancer."""
+        """True when the project has neither the server of any Node, nor the load balancer of any Service."""
         if any(isinstance(match, Server) or match.why is Why.SHARED for match in self.matches.values()):
             return False
         balancers = self.balancers or Balancers()
@@ -72,7 +73,7 @@ class Snapshot:
 
     @property
     def are_held(self) -> str:
-        """A preview holds nothing. It only says what would happen."""
+        """Words for a message. The review of a config that is not installed yet only says what would happen."""
         return "would be held" if self.config.is_proposed and self.is_preview else "are held"
 
     def server_of(self, node: Node) -> Server | None:
@@ -81,6 +82,10 @@ class Snapshot:
 
     def desired(self, node: Node) -> Desired:
         return desired_for(node, self.server_of(node), self.config)
+
+    def expected(self, service: Service) -> list[Node]:
+        """The Nodes that HCCM should have in this Service's load balancer."""
+        return expected_targets(service, self.matching(service.selector))
 
     def matching(self, selector: Selector) -> list[Node]:
         return self._matching[selector]

@@ -10,7 +10,7 @@ from labelprop.kube.cluster import Cluster
 from labelprop.model.installation import Installation
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Event, Node, Service
-from labelprop.model.ownership import DRAIN, readable_claims
+from labelprop.model.ownership import DRAIN, sources_of
 from labelprop.model.plan import NodePlan, Plan, problem_on
 from labelprop.model.problems import ApiFailure, Problem, Reason, Severity
 from labelprop.model.text import count, some
@@ -18,7 +18,7 @@ from labelprop.parallel import in_parallel
 from labelprop.planning.snapshot import Snapshot
 
 MOST_EVENTS = 50
-"""Of one reason in one pass. Past that, one summary stands for them all."""
+"""The most Events with one reason in one pass. If there would be more, one summary stands for them all."""
 
 _LONGEST_MESSAGE = 4096
 """A hold's message must keep its approvals. Kubernetes' limit of 1,024 is only for Events with an `eventTime`."""
@@ -44,15 +44,13 @@ def change_events(plan: Plan) -> Iterator[Event]:
             yield _event(node_plan.node, NODE_CHANGED, describe_writes(node_plan), node_plan.node.version)
     for prompt in plan.prompts:
         if prompt.applied:
-            yield _event(
-                prompt.service, TARGETS_PROMPTED, f"asked HCCM to update {prompt}", prompt.annotation
-            )
+            message = f"asked HCCM to update {prompt}"
+            yield _event(prompt.service, TARGETS_PROMPTED, message, prompt.annotation)
 
 
 def uncordon_events(old: Node, new: Node, installation: Installation) -> Iterator[Event]:
     """`kubectl uncordon` looks like the end of maintenance, but it does not lift a drain."""
-    claim = readable_claims(new.owned).get(EXCLUDE) if old.cordoned and not new.cordoned else None
-    if claim and DRAIN in claim.sources and new.excluded:
+    if old.cordoned and not new.cordoned and new.excluded and DRAIN in sources_of(new.owned, EXCLUDE):
         message = (
             "it is uncordoned, but still drained, so it gets no traffic from load balancers. Run "
             f"`{installation.labelprop('undrain', new.name)}`, or "
@@ -105,6 +103,7 @@ def _on_held_nodes(plan: Plan, nodes: Mapping[str, Node]) -> Iterator[Problem]:
 def _event(
     about: Node | Service | None, reason: str, message: str, *facts: str, warning: bool = False
 ) -> Event:
+    """The same `facts` give the same name, so that the API server refuses a second copy."""
     digest = hashlib.sha256(repr((about.uid if about else "", str(reason), facts)).encode()).hexdigest()
     stem = about.name.rpartition("/")[2][:200].rstrip(".-") if about else "labelprop"
     return Event(f"{stem}.{digest[:16]}", about, str(reason), message[:_LONGEST_MESSAGE], warning)
@@ -112,13 +111,9 @@ def _event(
 
 def publish_outcome(cluster: Cluster, plan: Plan, seen: Snapshot) -> None:
     """For a command, at its end."""
-    if seen.is_preview:
-        return
-    events = {
-        event.name: event
-        for event in (*change_events(plan), *problem_events(plan, seen.nodes, seen.services))
-    }
-    if failure := publish(cluster, list(events.values())):
+    found = (*change_events(plan), *problem_events(plan, seen.nodes, seen.services))
+    events = {event.name: event for event in found}
+    if not seen.is_preview and (failure := publish(cluster, list(events.values()))):
         logger.warning("some Events were not written: {}", failure)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from labelprop.balancers.prompts import Verdict, judge_all, pending, postponed, spent_in_last_hour
-from labelprop.balancers.targets import expected_targets, is_expected
+from labelprop.balancers.targets import is_expected
 from labelprop.model.budget import Purpose
 from labelprop.model.plan import Plan, Prompt
 from labelprop.model.problems import ApiFailure, Problem, Reason
@@ -22,13 +22,12 @@ def follow(world: World, plan: Plan, seen: Snapshot) -> tuple[Plan, Snapshot]:
     can_look = seen.services and world.spending.has_token and not (seen.fleet.failure or world.stop.is_set())
     if not (seen.config.follow_targets and is_called_for and can_look):
         return plan, seen
-    # HCCM may have acted on our writes already. A needless prompt would look landed while it is on its way.
+    # HCCM may have acted on our writes already, so targets that were read before them prove nothing.
     if seen.balancers is None or any(node_plan.applied for node_plan in plan.nodes):
         seen = world.read_balancers(seen, Purpose.SPARE)
     if seen.balancers and seen.balancers.failure:
-        return plan.amend(
-            problems=[Problem(Reason.HETZNER_FAILED, seen.balancers.failure, "load balancers")]
-        ), seen
+        problem = Problem(Reason.HETZNER_FAILED, seen.balancers.failure, "load balancers")
+        return plan.amend(problems=[problem]), seen
     if seen.may_be_another_project:
         return plan, seen
     if world.dry_run:
@@ -60,7 +59,7 @@ def looks_until(world: World, seen: Snapshot, seconds: float) -> Iterator[tuple[
 
 
 def _moves_a_target(plan: Plan, seen: Snapshot) -> bool:
-    """By a change that HCCM does not notice."""
+    """Whether the plan moves a Node in or out of a Service's selector. HCCM does not notice that by itself."""
     selectors = {service.selector for service in seen.services if service.selector.requirements}
     moved = (p for p in plan.writes if (p.applied or seen.is_preview) and selectors)
     return any(
@@ -78,7 +77,9 @@ def _previewed(plan: Plan, seen: Snapshot) -> Plan:
 
 
 def _unread_missing_nodes(verdicts: dict[str, Verdict], seen: Snapshot) -> list[str]:
-    missing = {i for verdict in verdicts.values() if verdict.prompt for i in verdict.prompt.missing}
+    missing = {
+        i for verdict in verdicts.values() if verdict.prompt for i in verdict.prompt.difference.missing
+    }
     unread = {i for i in missing if i not in seen.fleet.servers and not seen.fleet.lacks(i)}
     return [node.name for node in seen.nodes.values() if node.server_id in unread]
 
@@ -87,15 +88,16 @@ def _prompted(world: World, verdicts: dict[str, Verdict], seen: Snapshot) -> dic
     """The verdicts, once their prompts have been sent or put off."""
     if not (due := {name: verdict.prompt for name, verdict in verdicts.items() if verdict.prompt}):
         return verdicts
-    if not world.lock.take_and_store(seen.memory):
+    if world.lock.take_and_store(seen.memory):
+        return verdicts | {name: _send(world, verdicts[name], prompt, seen) for name, prompt in due.items()}
+    for name, prompt in due.items():
         if fault := world.lock.fault:
-            no_lock = Problem(Reason.MEMORY_UNREADABLE, fault)
-            return verdicts | {name: postponed(verdicts[name], no_lock, seen.now + _RETRY) for name in due}
-        # Another labelprop has written since our reads.
-        return verdicts | {
-            name: postponed(verdicts[name], pending(due[name].service), seen.now + 1) for name in due
-        }
-    return verdicts | {name: _send(world, verdicts[name], prompt, seen) for name, prompt in due.items()}
+            verdicts[name] = postponed(
+                verdicts[name], Problem(Reason.MEMORY_UNREADABLE, fault), seen.now + _RETRY
+            )
+        else:  # Another labelprop has written since our reads.
+            verdicts[name] = postponed(verdicts[name], pending(prompt.service), seen.now + 1)
+    return verdicts
 
 
 def _send(world: World, verdict: Verdict, prompt: Prompt, seen: Snapshot) -> Verdict:
@@ -105,7 +107,7 @@ def _send(world: World, verdict: Verdict, prompt: Prompt, seen: Snapshot) -> Ver
         return postponed(verdict, problem, seen.now + seconds)
 
     # A CronJob knows only from the Services' annotations what its earlier runs have spent.
-    earlier = 0 if world.spending.lasts else spent_in_last_hour(seen.services, seen.now)
+    earlier = 0 if world.spending.is_long_lived else spent_in_last_hour(seen.services, seen.now)
     if world.spending.refusal(Purpose.SPARE, earlier + prompt.cost, seen.config):
         message = (
             "its targets need an update, which must wait for our share of the request limit (hetzner.budget)."
@@ -113,7 +115,7 @@ def _send(world: World, verdict: Verdict, prompt: Prompt, seen: Snapshot) -> Ver
         return put_off(_RETRY, Problem(Reason.BUDGET_SPENT, message, service=service.name))
     try:
         # Since our list, kubectl may have taken out every Node that we expect.
-        witness = expected_targets(service, seen.matching(service.selector))[0]
+        witness = seen.expected(service)[0]
         if world.cluster.node(witness.name) != witness:
             return put_off(1, pending(service))
         service = world.cluster.annotate_service(service, prompt.annotation, world.lock.check)

@@ -13,7 +13,6 @@ from typing import Any
 from loguru import logger
 
 from labelprop.kube.cluster import Cluster
-from labelprop.kube.lease import Leases
 from labelprop.model.installation import MEMORY_LEASE
 from labelprop.model.memory import CorruptMemory, Memory, NewerMemory, format_memory, parse_memory
 from labelprop.model.objects import Lease
@@ -30,12 +29,17 @@ LOOK_EVERY = 0.25
 MOST_WAIT = 120
 
 
+def new_identity() -> str:
+    return f"{socket.gethostname()}_{secrets.token_hex(4)}"
+
+
 class Lock:
     def __init__(self, cluster: Cluster, stop: threading.Event | None = None) -> None:
         self._cluster = cluster
-        self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self._identity = new_identity()
         self._lease = Lease()
         self._restores = False
+        """Whether we remember something that the stored memory has lost."""
         self._mutex = threading.RLock()
         self._released = threading.Event()
         self._renewed = -math.inf
@@ -76,6 +80,7 @@ class Lock:
         return True
 
     def _take(self) -> bool:
+        """Takes the lock, and waits for it if need be. False if we had to read the Lease again to get it."""
         if self.is_held or (not self._is_taken() and self._swap()):
             return True
         waiting_since = unchanged_since = time.monotonic()
@@ -85,7 +90,7 @@ class Lock:
             self._reread()
             if self._lease.version != before:
                 unchanged_since = time.monotonic()
-            is_abandoned = time.monotonic() > unchanged_since + LEASE_SECONDS  # Whatever time it claims.
+            is_abandoned = time.monotonic() > unchanged_since + LEASE_SECONDS  # Even if its times say no.
             if (is_abandoned or not self._is_taken()) and self._swap():
                 return False
             holder = printable(self._lease.holder)
@@ -101,15 +106,17 @@ class Lock:
             self._store()
 
     def would_change(self, memory: Memory) -> bool:
-        """Whether the Lease lacks something of this memory."""
-        return not memory.fault and (memory != self.memory or self._restores)
+        """Whether this memory differs from the stored one, and can be stored."""
+        return not (self.fault or memory.fault) and (memory != self.memory or self._restores)
 
     def note(self, **fields: Any) -> None:
         """Stores something that no safety rule reads. If the Lease is busy, the next pass tries again."""
         memory = replace(self.memory, **fields)
-        if self.would_change(memory) and not (self.fault or self._is_taken()):
+        if self.would_change(memory) and not self._is_taken():
             with suppress(ApiFailure):
-                self._lease = self._leases.write(replace(self._lease, memory=format_memory(memory)))
+                self._lease = self._cluster.write_lease(
+                    MEMORY_LEASE, replace(self._lease, memory=format_memory(memory))
+                )
                 self.memory = memory
 
     def release(self) -> None:
@@ -118,7 +125,7 @@ class Lock:
                 self._released.set()
                 self.held_since = math.inf
                 with suppress(ApiFailure):  # It then expires by itself.
-                    self._lease = self._leases.write(replace(self._lease, holder=""))
+                    self._lease = self._cluster.write_lease(MEMORY_LEASE, replace(self._lease, holder=""))
 
     def let_others_in(self) -> None:
         self.release()
@@ -141,15 +148,10 @@ class Lock:
         if not (isinstance(failure, NoRight) or failure.transient or failure.status in (0, 409)):
             self.fault += f" If the Lease itself is at fault, run `{installation.delete_memory}`."
 
-    @property
-    def _leases(self) -> Leases:
-        return self._cluster.leases(MEMORY_LEASE)
-
     def _is_taken(self) -> bool:
         lease = self._lease
-        return (
-            lease.holder not in ("", self._identity) and self._cluster.now() < lease.renewed + lease.seconds
-        )
+        is_anothers = lease.holder not in ("", self._identity)
+        return is_anothers and self._cluster.now() < lease.renewed + lease.seconds
 
     def _swap(self) -> bool:
         """False when the Lease is no longer as we last saw it."""
@@ -174,11 +176,10 @@ class Lock:
         """Writes the Lease with us as its holder, unless it has changed since we last saw it."""
         with self._mutex:
             began = time.monotonic()
-            lease = replace(
-                self._lease, holder=self._identity, seconds=LEASE_SECONDS, renewed=self._cluster.now()
-            )
+            now = self._cluster.now()
+            lease = replace(self._lease, holder=self._identity, seconds=LEASE_SECONDS, renewed=now, **changes)
             try:
-                self._lease = self._leases.write(replace(lease, **changes))
+                self._lease = self._cluster.write_lease(MEMORY_LEASE, lease)
             except ApiFailure as failure:
                 if failure.status in (404, 409):  # It is no longer ours, if it was.
                     self._released.set()
@@ -188,7 +189,7 @@ class Lock:
 
     def _reread(self) -> None:
         earlier = self._lease
-        self._lease = self._leases.read()
+        self._lease = self._cluster.read_lease(MEMORY_LEASE)
         if self._lease.holder != self._identity:
             self._released.set()
             self.held_since = math.inf
@@ -202,7 +203,7 @@ class Lock:
                 f"has format {version}, from a newer labelprop. Upgrade this one, or, after a downgrade"
             )
             return
-        # A controller outlasts the Lease. What it knew must not be lost because someone deleted that.
+        # If someone has deleted the Lease, a running controller writes back what it remembers.
         was_replaced = self._restores or (earlier.uid and earlier.uid != self._lease.uid)
         self.memory = stored.joined_with(self.memory.at(self._cluster.now())) if was_replaced else stored
         self._restores = self.memory != stored

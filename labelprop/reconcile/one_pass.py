@@ -38,9 +38,7 @@ def reconcile(world: World, planner: Planner, seen: Snapshot | None = None) -> t
             while True:
                 plan, seen = world.plan(planner, writer.with_failures(seen))
                 memory = remembered(plan, seen)
-                needs_lock = _needs_the_lock(plan, seen) or (
-                    not seen.no_lock and world.lock.would_change(memory)
-                )
+                needs_lock = _needs_the_lock(plan, seen) or world.lock.would_change(memory)
                 if world.dry_run or world.stop.is_set() or not (needs_lock or plan.writes):
                     break
                 if needs_lock and not world.lock.take_and_store(memory):
@@ -51,9 +49,8 @@ def reconcile(world: World, planner: Planner, seen: Snapshot | None = None) -> t
                     break
                 seen = world.between_rounds(seen)
         except ApiFailure as failure:  # What has been written must still be reported.
-            return writer.outcome(plan).amend(
-                problems=[Problem(Reason.KUBERNETES_FAILED, str(failure))]
-            ), seen
+            problem = Problem(Reason.KUBERNETES_FAILED, str(failure))
+            return writer.outcome(plan).amend(problems=[problem]), seen
         return follow(world, writer.outcome(plan), seen)
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from loguru import logger
 
 from labelprop.hetzner.api import Hetzner
-from labelprop.logs import Progress, no_progress
+from labelprop.logs import Progress
 from labelprop.model.budget import RESERVE, Meter, Quota, pages
 from labelprop.model.objects import Server
 from labelprop.model.plan import Plan, ServerPlan, Written
@@ -25,7 +25,7 @@ from labelprop.reconcile.world import World
 from labelprop.signals import signals_interrupt
 
 ROUNDS = 5
-"""Of several writers that meet on a server, each round lets at least one finish."""
+"""How often we write a server again. When several writers race, each round lets at least one of them finish."""
 SETTLE = 1.0
 """The least time, in seconds, between our last write and the read that confirms it."""
 _LONGEST_SETTLE = 10
@@ -65,10 +65,10 @@ class ServerWriter:
     cloud: Hetzner
     plan: Callable[[Server], ServerPlan | None]
     """Asked again before each write, about the server as it is then."""
-    progress: Progress = no_progress
-    selector: Selector = field(default_factory=Selector)
-    fleet_size: int | None = None
-    """About how many servers `selector` lists. Where that list takes fewer requests, it is the read-back."""
+    progress: Progress
+    selector: Selector
+    fleet_size: int
+    """About how many servers `selector` lists. We read back with that list if it takes fewer requests."""
     _result: Written = field(init=False, default_factory=Written)
     _slowest: float = field(init=False, default=0)
 
@@ -128,7 +128,7 @@ class ServerWriter:
         return written
 
     def _undone(self, written: Sequence[ServerPlan]) -> list[Server]:
-        """The servers to write again."""
+        """Reads the servers back, and returns those on which someone else has undone our write."""
         if not written:
             return []
         # When Hetzner is slow for us, it is slow for a rival too.
@@ -153,7 +153,7 @@ class ServerWriter:
         return again
 
     def _read_back(self, written: Sequence[ServerPlan]) -> Iterator[tuple[ServerPlan, Server | None]]:
-        by_list = self.fleet_size is not None and pages(self.fleet_size) < len(written)
+        by_list = pages(self.fleet_size) < len(written)
         listed = self.cloud.servers(self.selector, self.progress) if by_list else {}
         for plan in written:
             # A list can skip a live server, so only a look-up shows that one has gone.

@@ -14,14 +14,19 @@ from labelprop.model.problems import ApiFailure
 class Spending:
     """Full passes are kept within the budget by their interval. All other work shares one count of the last hour."""
 
-    def __init__(self, cloud: Hetzner | None, on_request: Callable[[Purpose], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        cloud: Hetzner | None,
+        on_request: Callable[[Purpose], None] = lambda _: None,
+        is_long_lived: bool = False,
+    ) -> None:
         self._cloud = cloud
         self._on_request = on_request
         self._times: deque[float] = deque()
         self._mutex = threading.Lock()
         self.pace = Pace(1, HOUR)
-        """Of the full passes. A command makes just one."""
-        self.lasts = False
+        """How often full passes are made. A command makes just one."""
+        self.is_long_lived = is_long_lived
         """Whether this process has been counting for longer than one pass."""
         self.spent_on_passes = 0
 
@@ -63,6 +68,6 @@ class Spending:
         return "" if fits else budget.spent_message
 
     def running_low(self, share: float) -> ApiFailure | None:
-        """While less than this share of the project's limit is left, whoever has spent it."""
+        """A failure while less than this share of the project's limit is left, whoever has spent the rest."""
         quota = self.quota
         return running_low(quota) if quota and time.monotonic() < quota.refilled_at(share) else None

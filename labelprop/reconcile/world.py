@@ -17,7 +17,7 @@ from labelprop.model.plan import NodePlan, Plan, Prompt
 from labelprop.model.problems import ApiFailure
 from labelprop.model.workloads import Workloads
 from labelprop.parallel import in_background, in_parallel
-from labelprop.planning.match import lookup_for
+from labelprop.planning.match import lookups_for
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.lock import Lock
 from labelprop.reconcile.spending import Spending
@@ -34,7 +34,7 @@ class World:
 
     cluster: Cluster
     spending: Spending
-    """The way to Hetzner."""
+    """Gives the Hetzner client, and counts its requests."""
     read_config: Callable[[], Config]
     lock: Lock
     dry_run: bool = False
@@ -92,13 +92,13 @@ class World:
             fleet = Fleet(self._cloud.servers(seen.config.server_selector, self.progress))
         except ApiFailure as failure:
             # A gated Node needs only its own server, so it does not wait for a list that keeps failing.
-            gated = _lookups([node for node in seen.nodes.values() if node.gated], seen.config)
+            gated = lookups_for([node for node in seen.nodes.values() if node.gated], seen.config)
             fleet = replace(self._look_up(gated, Fleet(listed=False), seen.config), failure=str(failure))
         return self._fresh(seen, fleet=fleet)
 
     def read_servers(self, seen: Snapshot, nodes: Collection[Node]) -> Snapshot:
-        """One by one, or as a list if that takes fewer requests."""
-        lookups = _lookups(nodes, seen.config)
+        """Reads these Nodes' servers one by one, or lists all servers if that takes fewer requests."""
+        lookups = lookups_for(nodes, seen.config)
         if len(lookups) > pages(max(len(seen.nodes), len(seen.fleet.servers))):
             return self.list_servers(seen)
         return self._fresh(seen, fleet=self._look_up(lookups, seen.fleet, seen.config))
@@ -122,11 +122,11 @@ class World:
                 seen = self.read_balancers(seen)
 
     def read_again(self, seen: Snapshot) -> Snapshot:
-        """After a failure to take the lock. Without it, what was read still does for a plan that needs none."""
+        """After we failed to take the lock. If it cannot be used at all, the next plan only does what needs none."""
         return replace(seen, no_lock=self.lock.fault) if self.lock.fault else self.read()
 
     def between_rounds(self, seen: Snapshot) -> Snapshot:
-        """So that a long pass neither keeps a `drain` waiting, nor goes on from old reads."""
+        """Lets others have the lock after a long round, and reads everything again once the reads are old."""
         if time.monotonic() >= self.lock.held_since + ROUND:
             self.lock.let_others_in()
         if time.monotonic() >= self._read_at + FRESH_FOR:
@@ -138,7 +138,7 @@ class World:
         return self.spending.cloud(self.purpose)
 
     def _fresh(self, seen: Snapshot, **parts: Any) -> Snapshot:
-        """Age counts from the last read, or a slow one would leave no time to write."""
+        """The snapshot with a new read. Its age counts from now, or a slow read would leave no time to write."""
         self._read_at = time.monotonic()
         return replace(seen, now=self.cluster.now(), **parts)
 
@@ -160,14 +160,10 @@ class World:
 
 
 def look_up(cloud: Hetzner, lookups: Collection[Lookup], config: Config) -> dict[Lookup, Server]:
-    """Those that exist, within `hetzner.labelSelector`."""
+    """Reads servers one by one. It leaves out those that do not exist, or are outside `hetzner.labelSelector`."""
 
     def read(lookup: Lookup) -> tuple[Lookup, Server | None]:
         return lookup, cloud.server(lookup) if isinstance(lookup, int) else cloud.server_named(lookup)
 
     found = in_parallel(read, list(lookups), threads=4)
     return {lookup: s for lookup, s in found if s and config.server_selector.matches(s.labels)}
-
-
-def _lookups(nodes: Collection[Node], config: Config) -> set[Lookup]:
-    return {lookup for node in nodes if (lookup := lookup_for(node, config)) is not None}

@@ -1,19 +1,18 @@
 """The brake is for wipes. Hetzner replaces a server's labels as a set, and one slip in a selector empties a group."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import IntEnum
 from itertools import chain, islice
 
-from labelprop.model.approvals import approval_for
 from labelprop.model.keys import EXCLUDE, NO_EXECUTE, Key
 from labelprop.model.memory import EVICTS, Closure
 from labelprop.model.objects import Node
-from labelprop.model.ownership import DRAIN, givers, rank, readable_claims
+from labelprop.model.ownership import DRAIN, brake_sources, rank, readable_claims
 from labelprop.model.plan import Change, NodePlan, Plan
+from labelprop.model.policy import approval_for
 from labelprop.model.problems import Problem, Reason, with_ways_out
-from labelprop.model.schedule import format_time
-from labelprop.model.text import count, some
+from labelprop.model.text import count, format_time, some
 from labelprop.planning.match import Unmatched, Why
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.latch import entry_for, extended, is_latched
@@ -34,20 +33,22 @@ def loss_of(node_plan: NodePlan) -> Loss:
     if not (removals := [change for change in node_plan.changes if change.is_removal]):
         return Loss.AN_EDIT
     claims = readable_claims(node_plan.node.owned)
-    lost = [change for change in removals if change.key in claims and givers(claims[change.key].sources)]
+    lost = [
+        change for change in removals if change.key in claims and brake_sources(claims[change.key].sources)
+    ]
     if len(lost) < 2:
         return Loss.MUCH if node_plan.is_stripped else Loss.AN_EDIT
     after = {**claims, **{change.key: change.claim for change in node_plan.changes}}
     keeps_some = any(
-        claim and givers(claim.sources) and key != EXCLUDE and not key.is_annotation
+        claim and brake_sources(claim.sources) and key != EXCLUDE and not key.is_annotation
         for key, claim in after.items()
     )
     return Loss.MUCH if keeps_some else Loss.EVERYTHING
 
 
 def mark_counted(plan: Plan, seen: Snapshot) -> Plan:
-    """Marks the changes that the brake counts. Without the memory they wait, as nothing says how many came before."""
-    # Where no workload rule stands behind the brake, or its latch cannot be read, every removal counts.
+    """Marks the changes that the brake counts. If the memory is unreadable they wait, since it has the count."""
+    # An edit of one key is left to the workload rule, unless that rule holds nothing or the latch is unreadable.
     counts_edits = not seen.config.policy.holds_harm or bool(seen.memory.fault)
     losing = {p.node.name for p in plan.nodes if counts_edits or loss_of(p)}
 
@@ -61,17 +62,15 @@ def mark_counted(plan: Plan, seen: Snapshot) -> Plan:
         is_drain = change.claim is not None and DRAIN in change.claim.sources
         return not (is_drain or node.has_just_joined(seen.now))
 
-    counted = _pick(plan, counts)
+    counted = plan.pick(counts)
     if counted and seen.memory.fault:
-        return _hold(plan, counted, Problem(Reason.MEMORY_UNREADABLE, seen.memory.fault))
-    return plan.amend(
-        p.mark(counted[p.node.name], counted=True) for p in plan.nodes if p.node.name in counted
-    )
+        return plan.hold(counted, Problem(Reason.MEMORY_UNREADABLE, seen.memory.fault))
+    return plan.amend(p.mark(counted.get(p.node.name, ()), counted=True) for p in plan.nodes)
 
 
 def brake_removals(plan: Plan, seen: Snapshot) -> Plan:
-    """Once this has tripped, it holds every counted removal until none of those that it held is pending."""
-    counted = _pick(plan, lambda _, change: change.counted and change.is_removal)
+    """Once the brake has tripped, it holds every counted removal for as long as any held removal is still due."""
+    counted = plan.pick(lambda _, change: change.counted and change.is_removal)
     why = _excess(plan, counted, seen.memory.removals, seen) or _wiped(plan, counted)
     if not (why := why or _still_pending(plan, seen, evictions=False)):
         return plan
@@ -80,22 +79,21 @@ def brake_removals(plan: Plan, seen: Snapshot) -> Plan:
         was_held = is_latched(plan.latch, node, change) and not (change.approved or change.closes_node)
         return was_held or (change.counted and change.is_removal)
 
-    removals = _pick(plan, waits)
+    removals = plan.pick(waits)
     has_tripped = seen.command is not None and (seen.memory.latch.held or not seen.is_preview)
     plan = _latch(plan, removals, seen)
-    message = with_ways_out(
-        f"removals {seen.are_held}: {_what(removals, why)} The brake tripped at {format_time(plan.latch.since)}."
-        if has_tripped
-        else f"removals would be held: {_what(removals, why)}",
-        *_how_to_restore(removals, seen),
-    )
-    return _hold(plan, removals, _braked(message, "removals", removals))
+    what = _what(removals, why)
+    message = f"removals would be held: {what}"
+    if has_tripped:
+        message = f"removals {seen.are_held}: {what} The brake tripped at {format_time(plan.latch.since)}."
+    message = with_ways_out(message, *_how_to_restore(removals, seen))
+    return plan.hold(removals, _braked(message, "removals", removals))
 
 
 def brake_closures(plan: Plan, seen: Snapshot) -> Plan:
     """NoExecute taints latch as removals do. Exclusions do not, so that a rolling reboot goes on by itself."""
-    closures = _pick(plan, lambda _, change: change.counted and change.closes_node)
-    evictions = _pick(plan, lambda _, c: c.counted and c.closes_node and c.key.effect == NO_EXECUTE)
+    closures = plan.pick(lambda _, change: change.counted and change.closes_node)
+    evictions = plan.pick(lambda _, c: c.counted and c.closes_node and c.key.effect == NO_EXECUTE)
     standing = [node.short_id for node in seen.nodes.values() if _is_still_closed(node, seen.memory.closures)]
     excess = _excess(plan, closures, standing, seen)
     why = excess or _still_pending(plan, seen, evictions=True)
@@ -106,7 +104,7 @@ def brake_closures(plan: Plan, seen: Snapshot) -> Plan:
         f"exclusions and NoExecute taints {seen.are_held}: {_what(held, why)}",
         "If they are a mistake, undo what asks for them: a server label, a group or a cordon.",
     )
-    return _hold(_latch(plan, evictions, seen), held, _braked(message, "take-outs", held))
+    return _latch(plan, evictions, seen).hold(held, _braked(message, "take-outs", held))
 
 
 def _braked(message: str, subject: str, held: ByNode) -> Problem:
@@ -120,7 +118,7 @@ def _wiped(plan: Plan, counted: ByNode) -> str:
 
 
 def _excess(plan: Plan, pending: ByNode, earlier: Collection[str], seen: Snapshot) -> str:
-    """Says by how much these changes pass the limit, or nothing. `earlier` are the IDs of Nodes counted before."""
+    """A sentence if these changes pass the limit. `earlier` are the IDs of the Nodes that were counted before."""
     if not pending:
         return ""
     size = plan.matched + plan.named
@@ -135,8 +133,8 @@ def _excess(plan: Plan, pending: ByNode, earlier: Collection[str], seen: Snapsho
 
 
 def _still_pending(plan: Plan, seen: Snapshot, *, evictions: bool) -> str:
-    """Says where the latch holds changes of this kind that the plan does not approve, or nothing."""
-    approved = _pick(plan, lambda node, change: change.approved and is_latched(plan.latch, node, change))
+    """A sentence if the latch still has NoExecute taints (or else removals) that nobody has approved."""
+    approved = plan.pick(lambda node, change: change.approved and is_latched(plan.latch, node, change))
     released = {
         (seen.nodes[name].short_id, entry_for(c)) for name, changes in approved.items() for c in changes
     }
@@ -146,11 +144,8 @@ def _still_pending(plan: Plan, seen: Snapshot, *, evictions: bool) -> str:
         for entry in entries
         if entry.startswith(EVICTS) == evictions and (node, entry) not in released
     }
-    return (
-        f"changes that the brake held earlier are still pending on {count(len(nodes), 'Node')}."
-        if nodes
-        else ""
-    )
+    message = f"changes that the brake held earlier are still pending on {count(len(nodes), 'Node')}."
+    return message if nodes else ""
 
 
 def _is_still_closed(node: Node, closures: Mapping[str, Closure]) -> bool:
@@ -161,12 +156,12 @@ def _is_still_closed(node: Node, closures: Mapping[str, Closure]) -> bool:
 
 
 def _what(held: ByNode, why: str) -> str:
-    changes = some({str(approval_for(c.key, c.new)) for c in chain.from_iterable(held.values())}, 3)
+    changes = some({approval_for(c.key, c.new) for c in chain.from_iterable(held.values())}, 3)
     return f"{why} Held: {changes}." if changes else why
 
 
 def _how_to_restore(removals: ByNode, seen: Snapshot) -> Iterator[str]:
-    """Only the ways that apply, judged by where the held keys came from."""
+    """How to bring the held keys back. It depends on whether they came from server labels or from the config."""
     if seen.command is None:
         return
     ranks: set[int] = set()
@@ -183,17 +178,6 @@ def _how_to_restore(removals: ByNode, seen: Snapshot) -> Iterator[str]:
         yield f"Those Nodes are paused, or their servers are unread: see `{installation.labelprop('status')}`."
 
 
-def _pick(plan: Plan, which: Callable[[Node, Change], bool]) -> dict[str, list[Change]]:
-    """Those of the plan's writes, by Node."""
-    picked = ((p.node.name, [change for change in p.writes if which(p.node, change)]) for p in plan.nodes)
-    return {name: changes for name, changes in picked if changes}
-
-
 def _latch(plan: Plan, held: ByNode, seen: Snapshot) -> Plan:
     by_id = {seen.nodes[name].short_id: changes for name, changes in held.items()}
     return replace(plan, latch=extended(plan.latch, by_id, seen.now))
-
-
-def _hold(plan: Plan, held: ByNode, problem: Problem) -> Plan:
-    node_plans = (p.mark(held[p.node.name], held=problem.reason) for p in plan.nodes if p.node.name in held)
-    return plan.amend(node_plans, [problem])

@@ -5,49 +5,37 @@ from dataclasses import replace
 from labelprop.balancers.targets import can_be_target, in_rotation
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Node
-from labelprop.model.ownership import CORDON, readable_claims
+from labelprop.model.ownership import CORDON, sources_of
 from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.problems import Reason
 from labelprop.planning.snapshot import Snapshot
-from labelprop.safety.advice import by_hand
+from labelprop.safety.holds import by_hand
 
 
 def let_a_cordoned_node_serve(plan: Plan, seen: Snapshot) -> Plan:
     """It goes by the Nodes alone, so that its verdict stays the same while HCCM is adding the target."""
-    if (
-        seen.no_lock
-        or seen.command is None
-        or not (seen.config.drain_cordoned and any(n.cordoned for n in seen.nodes.values()))
-    ):
+    has_cordons = seen.config.drain_cordoned and any(node.cordoned for node in seen.nodes.values())
+    if seen.no_lock or seen.command is None or not has_cordons:
         return plan
     plans = {node_plan.node.name: node_plan for node_plan in plan.nodes}
     after = plan.nodes_after(seen.nodes)
-    is_changed = False
     for service in seen.services:
         if service.selector_fault or not service.provisioned:
             continue
         fit = [n for n in after.values() if service.selector.matches(n.labels) and _could_serve(n, seen)]
-        if any(map(in_rotation, fit)) or not (
-            cordoned := [node for node in fit if _is_out_for_a_cordon(node)]
-        ):
+        if any(map(in_rotation, fit)):
+            continue
+        if not (cordoned := [n for n in fit if sources_of(n.owned, EXCLUDE) == (CORDON,) and not n.paused]):
             continue
         node = min((seen.nodes[n.name] for n in cordoned), key=lambda node: (node.excluded, node.name))
         plans[node.name] = _let_serve(plans.get(node.name) or NodePlan(node), service.name, seen)
         after[node.name] = plans[node.name].after()
-        is_changed = True
-    if not is_changed:
-        return plan
     return replace(plan, nodes=tuple(plans[name] for name in sorted(plans)))
 
 
 def _could_serve(node: Node, seen: Snapshot) -> bool:
     is_there = node.server_id not in seen.deleted_servers
     return node.ready and not node.departing and is_there and can_be_target(replace(node, labels={}))
-
-
-def _is_out_for_a_cordon(node: Node) -> bool:
-    claim = readable_claims(node.owned).get(EXCLUDE)
-    return claim is not None and claim.sources == (CORDON,) and not node.paused
 
 
 def _let_serve(node_plan: NodePlan, service: str, seen: Snapshot) -> NodePlan:

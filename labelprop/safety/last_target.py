@@ -1,13 +1,22 @@
 """The last target stays: no change of ours may leave a load balancer without a node that serves."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from operator import attrgetter
 
 from labelprop.balancers.compare import still_selected, still_targeted
 from labelprop.balancers.landing import unsettled_nodes, unsettled_until
-from labelprop.balancers.targets import expected_targets, health, ports_of, rank_of
+from labelprop.balancers.prompts import awaits_targets, how_to_prompt
+from labelprop.balancers.targets import (
+    can_be_target,
+    expected_targets,
+    health,
+    in_rotation,
+    ports_of,
+    rank_of,
+)
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Balancers, LoadBalancer, Node, Service
 from labelprop.model.plan import Change, NodePlan, Plan
@@ -15,11 +24,11 @@ from labelprop.model.problems import Problem, Reason
 from labelprop.model.selector import Selector
 from labelprop.model.text import some
 from labelprop.planning.snapshot import Snapshot
-from labelprop.safety.advice import awaiting_targets, by_hand, how_to_prompt, is_applied_by_kops
-from labelprop.safety.keepers import best_by_nodes_alone, few_that_serve_all, keeper_sets
+from labelprop.safety.holds import by_hand, is_applied_by_kops
 from labelprop.safety.leftover_targets import guard_lifts, hold_exclusions
 
 Leaving = Mapping[Service, Collection[str]]
+_ANOTHER_PROJECT = "they are not in this Hetzner project, and nor is any Node's server. Check the token."
 
 
 def keep_last_target(plan: Plan, seen: Snapshot) -> Plan:
@@ -27,7 +36,7 @@ def keep_last_target(plan: Plan, seen: Snapshot) -> Plan:
     if not services:
         return plan
     if seen.balancers is None and unsettled_until(_moving(plan), seen):
-        # Unless the targets show that HCCM's last update has landed, nothing could rely on these Nodes for a while.
+        # The targets may show that HCCM's last update has landed. If not, these Nodes count as unsettled for a while.
         plan = replace(plan, needs_balancers=True)
     plan = guard_lifts(plan, services, seen)
     plan = _keep_one_joining(plan, services, seen)
@@ -35,16 +44,21 @@ def keep_last_target(plan: Plan, seen: Snapshot) -> Plan:
         return plan
     if (balancers := seen.balancers) is None:
         return replace(plan, needs_balancers=True)
-    if fault := seen.memory.fault:  # It would say whether HCCM is still at work on the other targets.
+    if fault := seen.memory.fault:  # Only the memory says whether HCCM is still changing other targets.
         return _hold_all(plan, services, Problem(Reason.MEMORY_UNREADABLE, fault))
-    if unread := balancers.failure or _why_project_may_be_wrong(balancers, seen):
+    # To a token of another project, every load balancer of ours looks like someone else's.
+    if balancers.failure or (balancers.foreign and seen.may_be_another_project):
+        unread = balancers.failure or _ANOTHER_PROJECT
         message = f"no Node is taken out of a load balancer until their targets can be read: {unread}"
         return _hold_all(plan, services, Problem(Reason.LAST_TARGET, message, "unread"))
     plan = hold_exclusions(plan, services, balancers, seen)
     plan = _keep_one_each(plan, _leaving(plan, services), balancers, seen)
     excluded = (p.node for p in plan.nodes if any(change.is_exclusion for change in p.writes))
-    plan = plan.amend(problems=still_targeted(excluded, balancers.by_service, seen.config.codec))
-    return plan.amend(problems=_left_in_selector_targets(plan, _leaving(plan, services), balancers))
+    problems = list(still_targeted(excluded, balancers.by_service, seen.config.codec))
+    for service, names in _leaving(plan, services).items():
+        after = (p.after() for p in plan.nodes if p.node.name in names)
+        problems += still_selected(after, service, balancers.of(service))
+    return plan.amend(problems=problems)
 
 
 def leaving_nodes(plan: Plan, services: Sequence[Service]) -> frozenset[str]:
@@ -57,32 +71,14 @@ def _moving(plan: Plan) -> list[Node]:
     return [p.node for p in plan.nodes if not p.node.joining and any(c.moves_exclusion for c in p.writes)]
 
 
-def _left_in_selector_targets(plan: Plan, leaving: Leaving, balancers: Balancers) -> Iterator[Problem]:
-    for service, names in leaving.items():
-        after = (p.after() for p in plan.nodes if p.node.name in names)
-        yield from still_selected(after, service, balancers.of(service))
-
-
-def _why_project_may_be_wrong(balancers: Balancers, seen: Snapshot) -> str:
-    """To a token of another project, every load balancer of ours looks like someone else's."""
-    may_be_wrong = balancers.foreign and seen.may_be_another_project
-    return (
-        "they are not in this Hetzner project, and nor is any Node's server. Check the token."
-        if may_be_wrong
-        else ""
-    )
-
-
 def takes_out(selector: Selector, node: Node, change: Change) -> bool:
-    """A selector is a conjunction with one key to a term, so each change can be judged by itself."""
-    # An exclusion makes HCCM look at every Service, so it concerns them all.
-    return change.is_exclusion or (
-        not (change.key.effect or node.excluded or node.joining)
-        and any(
-            term.key == change.key.name and not term.accepts(change.new) for term in selector.requirements
-        )
-        and selector.matches(node.labels)
-    )
+    """Whether the change takes the Node out of a Service with this selector. Each term has only one key."""
+    if change.is_exclusion:  # It makes HCCM look at every Service, so it concerns them all.
+        return True
+    if change.key.effect or node.excluded or node.joining:
+        return False
+    breaks_a_term = any(t.key == change.key.name and not t.accepts(change.new) for t in selector.requirements)
+    return breaks_a_term and selector.matches(node.labels)
 
 
 def _leaving(plan: Plan, services: Sequence[Service]) -> dict[Service, set[str]]:
@@ -111,11 +107,8 @@ def _leaving(plan: Plan, services: Sequence[Service]) -> dict[Service, set[str]]
 
 def _hold_all(plan: Plan, services: Sequence[Service], problem: Problem) -> Plan:
     selectors = {service.selector for service in services}
-
-    def hold(p: NodePlan) -> NodePlan:
-        return p.hold(problem.reason, lambda change: any(takes_out(s, p.node, change) for s in selectors))
-
-    return plan.amend((hold(p) for p in plan.nodes if not p.node.joining), [problem])
+    leaving = plan.pick(lambda node, c: not node.joining and any(takes_out(s, node, c) for s in selectors))
+    return plan.hold(leaving, problem)
 
 
 def _labelled_by(plan: Plan) -> dict[str, Node]:
@@ -124,7 +117,7 @@ def _labelled_by(plan: Plan) -> dict[str, Node]:
 
 
 def _keep_one_joining(plan: Plan, services: Sequence[Service], seen: Snapshot) -> Plan:
-    """Of Nodes that all join with an exclusion, one stays for a Service that has no other.
+    """If all of a Service's Nodes are joining with an exclusion, one of them does not get it.
 
     This goes by the Nodes alone, since a joining Node waits neither for the load balancers nor for the memory.
     """
@@ -136,7 +129,7 @@ def _keep_one_joining(plan: Plan, services: Sequence[Service], seen: Snapshot) -
     for service in services:
         nodes = (labelled.get(name, node) for name, node in seen.nodes.items())
         selected = (seen.nodes[n.name] for n in nodes if service.selector.matches(n.labels))
-        if (keepers := best_by_nodes_alone(selected, seen)) and keepers <= excluding:
+        if (keepers := _likeliest_targets(selected, seen)) and keepers <= excluding:
             unmet.append((service, keepers))
     return _keep_fewest(plan, unmet, seen)[0]
 
@@ -149,7 +142,7 @@ def _keep_one_each(plan: Plan, leaving: Leaving, balancers: Balancers, seen: Sna
         if not any(service.selector.matches(seen.nodes[name].labels) for name in names):
             continue
         for balancer in balancers.of(service) or [None]:
-            for keepers in keeper_sets(service, balancer, names, seen, labelled):
+            for keepers in _sets_to_keep(service, balancer, names, seen, labelled):
                 if others := keepers.difference(names):
                     staying.add(min(others & staying or others))
                 else:
@@ -161,17 +154,19 @@ def _keep_one_each(plan: Plan, leaving: Leaving, balancers: Balancers, seen: Sna
 def _keep_fewest(
     plan: Plan, unmet: Sequence[tuple[Service, frozenset[str]]], seen: Snapshot
 ) -> tuple[Plan, frozenset[str]]:
-    """Holds as few Nodes as will leave each of these Services one of its keepers, and says which."""
-    kept = few_that_serve_all([keepers for _, keepers in unmet])
+    """Each of these Services needs one Node of its set to stay. Holds as few Nodes as will do, and names them."""
+    kept = _one_from_each([keepers for _, keepers in unmet])
     held = (
-        _keep(p, [service for service, keepers in unmet if p.node.name in keepers], plan, seen)
+        _hold_as_last_target(p, [service for service, keepers in unmet if p.node.name in keepers], plan, seen)
         for p in plan.nodes
         if p.node.name in kept
     )
     return plan.amend(held), kept
 
 
-def _keep(node_plan: NodePlan, services: Sequence[Service], plan: Plan, seen: Snapshot) -> NodePlan:
+def _hold_as_last_target(
+    node_plan: NodePlan, services: Sequence[Service], plan: Plan, seen: Snapshot
+) -> NodePlan:
     node = node_plan.node
     selectors = {service.selector for service in services}
     held = [c for c in node_plan.writes if any(takes_out(selector, node, c) for selector in selectors)]
@@ -188,7 +183,8 @@ def _keep(node_plan: NodePlan, services: Sequence[Service], plan: Plan, seen: Sn
             f"HCCM may still be updating the target of {some(unsettled)}, for up to half a minute."
         )
     if not seen.config.follow_targets:
-        sentences += [how_to_prompt(s, seen) for s in islice(awaiting_targets(services, plan, seen), 3)]
+        awaiting = (service for service in services if awaits_targets(service, plan, seen))
+        sentences += [how_to_prompt(service, seen) for service in islice(awaiting, 3)]
     message = " ".join([*sentences, by_hand(node_plan, held, seen)])
     return node_plan.hold(Reason.LAST_TARGET, held.__contains__).report(Reason.LAST_TARGET, message)
 
@@ -200,19 +196,86 @@ def _last_healthy(node: Node, services: Sequence[Service], plan: Plan, seen: Sna
         staying = expected_targets(service, after)
         for balancer in (seen.balancers or Balancers()).of(service):
             for port in ports_of(balancer, [node]):
+                is_healthy = rank_of(node, balancer, port).is_healthy
                 is_last = not any(rank_of(other, balancer, port).is_healthy for other in staying)
-                if (
-                    is_last
-                    and rank_of(node, balancer, port).is_healthy
-                    and ports_of(balancer, staying) != [None]
-                ):
+                if is_healthy and is_last and ports_of(balancer, staying) != [None]:
                     advice = _advice(balancer, staying, port)
                     yield f"Without it there would be no healthy target on port {port}. {advice}"
 
 
 def _advice(balancer: LoadBalancer, staying: Iterable[Node], port: int | None) -> str:
-    if unchecked := [
-        node.name for node in staying if (health(balancer, node) or {}).get(port or 0) == "unknown"
-    ]:
+    states = {node.name: (health(balancer, node) or {}).get(port or 0) for node in staying}
+    if unchecked := [name for name, state in states.items() if state == "unknown"]:
         return f"Hetzner has not checked the health of {some(unchecked)} yet. Wait a moment, and try again."
     return "Under externalTrafficPolicy: Local, move one of the Service's pods to another Node first."
+
+
+def _sets_to_keep(
+    service: Service,
+    balancer: LoadBalancer | None,
+    leaving: Collection[str],
+    seen: Snapshot,
+    labelled: Mapping[str, Node],
+) -> Iterator[frozenset[str]]:
+    """At least one Node in each set must remain a target. With no load balancer to look at, Nodes alone decide.
+
+    `labelled` has the joining Nodes that the plan labels, as they will then be. No other joining Node counts.
+    """
+    selector = service.selector
+
+    def exists(node: Node) -> bool:
+        """A list can skip a live server, so a server that is still shown as a target may exist after all."""
+        is_shown = balancer is not None and health(balancer, node) is not None
+        return node.server_id not in seen.deleted_servers or (is_shown and node.name in leaving)
+
+    def may_stay(node: Node) -> bool:
+        after = labelled.get(node.name)
+        return not node.joining or bool(after and selector.matches(after.labels) and in_rotation(after))
+
+    matching = [node for node in seen.matching(selector) if may_stay(node)]
+    if balancer:
+        pool = [node for node in matching if can_be_target(node) and exists(node)]
+        # If none of them is a target yet, they are all about to be.
+        pool = [node for node in pool if _is_target(node, balancer)] or pool
+    else:
+        pool = [node for node in matching if in_rotation(node) and exists(node)]
+        # Whether HCCM makes a Robot server a target depends on settings that we cannot see.
+        if not (seen.balancers and service.name in seen.balancers.foreign):
+            pool = [node for node in pool if node.server_id is not None] or pool
+
+    if not pool:
+        # Only departing Nodes are left. HCCM has not noticed them yet, and any exclusion would make it look.
+        for node in matching:
+            if node.name in leaving and (health(balancer, node) is not None if balancer else exists(node)):
+                yield frozenset([node.name])
+        return
+    unsettled = unsettled_nodes(service, seen) if balancer else set()
+    for port in ports_of(balancer, pool):
+        ranks = {node.name: rank_of(node, balancer, port, may_go=node.name in unsettled) for node in pool}
+        # One of the best targets must stay. So must one of those that are not about to leave.
+        for order in (attrgetter("for_now"), attrgetter("for_later")):
+            best = max(map(order, ranks.values()))
+            yield frozenset(name for name, rank in ranks.items() if order(rank) == best)
+
+
+def _likeliest_targets(nodes: Iterable[Node], seen: Snapshot) -> frozenset[str]:
+    """Of these Nodes, the ones that are likeliest to serve. For when no load balancer has been read."""
+    pool = [node for node in nodes if in_rotation(node) and node.server_id not in seen.deleted_servers]
+    pool = [node for node in pool if node.server_id is not None] or pool
+    return frozenset(node.name for node in [node for node in pool if node.ready] or pool)
+
+
+def _one_from_each(sets: Sequence[frozenset[str]]) -> frozenset[str]:
+    """A Node from each of these sets. It prefers Nodes that are in many of them, and ties go by name."""
+    distinct = set(sets)
+    chosen: set[str] = set()
+    while unmet := [keepers for keepers in distinct if keepers.isdisjoint(chosen)]:
+        uses = Counter(name for keepers in unmet for name in keepers)
+        chosen.add(min(uses, key=lambda name: (-uses[name], name)))
+    return frozenset(chosen)
+
+
+def _is_target(node: Node, balancer: LoadBalancer) -> bool:
+    if node.is_robot:
+        return health(balancer, node) is not None
+    return node.server_id in balancer.targets or node.server_id in balancer.selected

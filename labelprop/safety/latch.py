@@ -23,12 +23,11 @@ def entry_for(change: Change) -> str:
 
 
 def is_latched(latch: Latch, node: Node, change: Change) -> bool:
-    entries = latch.held.get(node.short_id) if latch.held else None
-    return bool(entries) and change.old != change.new and entry_for(change) in (entries or ())
+    return change.old != change.new and entry_for(change) in latch.held.get(node.short_id, ())
 
 
 def extended(latch: Latch, changes: Mapping[str, Iterable[Change]], now: float) -> Latch:
-    """With more held changes, by the `short_id` of their Node."""
+    """The latch with more held changes. They are given by the `short_id` of their Node."""
     held = dict(latch.held)
     for node, of_node in changes.items():
         held[node] = held.get(node, frozenset()).union(map(entry_for, of_node))
@@ -36,7 +35,7 @@ def extended(latch: Latch, changes: Mapping[str, Iterable[Change]], now: float) 
 
 
 def still_pending(seen: Snapshot, drafts: Mapping[str, NodePlan]) -> Latch:
-    """`drafts` are of the Nodes that this pass has looked at, by name."""
+    """The stored latch, without what is no longer due. `drafts` has the Nodes that this pass has looked at."""
     latch = seen.memory.latch
     held = {}
     for node in seen.nodes.values() if latch.held else ():
@@ -69,6 +68,7 @@ def _is_pending(entry: str, node: Node, draft: NodePlan | None, seen: Snapshot) 
 
 
 def remembered(plan: Plan, seen: Snapshot) -> Memory:
+    """The memory to store before this plan is written."""
     memory = seen.memory
     if memory.fault or seen.no_lock or plan.is_refused:
         return memory

@@ -6,9 +6,9 @@ HCCM removes those the next time that it looks, and any exclusion, of any Node, 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from labelprop.balancers.prompts import awaits_targets, how_to_prompt
 from labelprop.balancers.targets import (
     can_be_target,
-    expected_targets,
     hides_its_target,
     is_expected,
     is_healthy,
@@ -21,7 +21,7 @@ from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.problems import Problem, Reason, with_ways_out
 from labelprop.model.text import quote, some
 from labelprop.planning.snapshot import Snapshot
-from labelprop.safety.advice import awaiting_targets, by_hand, how_to_prompt
+from labelprop.safety.holds import by_hand
 
 
 def hold_exclusions(plan: Plan, services: Sequence[Service], balancers: Balancers, seen: Snapshot) -> Plan:
@@ -35,7 +35,7 @@ def hold_exclusions(plan: Plan, services: Sequence[Service], balancers: Balancer
 
 def _would_be_emptied(services: Sequence[Service], balancers: Balancers, seen: Snapshot) -> list[Service]:
     def is_at_risk(service: Service, balancer: LoadBalancer) -> bool:
-        if any(is_healthy(ports) for target in balancer.selectors for ports in target.servers.values()):
+        if any(map(is_healthy, balancer.selected_health)):
             return False
         staying = 0
         hidden = [balancer.ips[ip] for ip in unexplained_ips(balancer, seen.nodes.values())]
@@ -45,16 +45,16 @@ def _would_be_emptied(services: Sequence[Service], balancers: Balancers, seen: S
                 if node.ready:
                     return False
                 staying += 1
-        return sum(map(is_healthy, (*balancer.targets.values(), *balancer.ips.values()))) > staying
+        return sum(map(is_healthy, balancer.own_health)) > staying
 
     return [service for service in services if any(is_at_risk(service, b) for b in balancers.of(service))]
 
 
 def _why_left_over(service: Service, plan: Plan, seen: Snapshot) -> str:
-    if any(awaiting_targets([service], plan, seen)):
+    if awaits_targets(service, plan, seen):
         fix = "Wait for HCCM to add them." if seen.config.follow_targets else how_to_prompt(service, seen)
         return f"none of the Nodes that it now selects is a target yet. {fix}"
-    if expected_targets(service, seen.nodes.values()):
+    if seen.expected(service):
         return "none of the Nodes that it now selects is ready and healthy. Repair one, or select another."
     if not service.selector.requirements:
         return "every Node is excluded or leaving. Lift an exclusion, or add a Node."
@@ -111,6 +111,5 @@ def _consequence(at_risk: Sequence[Service], plan: Plan, seen: Snapshot) -> str:
 
 def _hold(node_plan: NodePlan, which: Callable[[Change], bool], message: str, seen: Snapshot) -> NodePlan:
     command = by_hand(node_plan, filter(which, node_plan.writes), seen)
-    return node_plan.hold(Reason.LAST_TARGET, which).report(
-        Reason.LAST_TARGET, with_ways_out(message, command)
-    )
+    held = node_plan.hold(Reason.LAST_TARGET, which)
+    return held.report(Reason.LAST_TARGET, with_ways_out(message, command))

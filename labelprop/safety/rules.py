@@ -1,20 +1,19 @@
 """The safety rules, each a function from a plan to a plan. `RULES` lists them in the order they apply."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
-from labelprop.model.approvals import ANY_WORKLOAD, approval_for, in_force
 from labelprop.model.keys import EXCLUDE, Key
 from labelprop.model.ownership import readable_claims
 from labelprop.model.plan import Change, NodePlan, Plan
+from labelprop.model.policy import ANY_WORKLOAD, approval_for, in_force
 from labelprop.model.problems import Problem, Reason
 from labelprop.planning.snapshot import Snapshot
-from labelprop.safety.advice import is_applied_by_kops
 from labelprop.safety.brake import brake_closures, brake_removals, mark_counted
 from labelprop.safety.cordons import let_a_cordoned_node_serve
-from labelprop.safety.held_nodes import keep_held_nodes_as_they_are
+from labelprop.safety.holds import is_applied_by_kops, keep_held_nodes_as_they_are
 from labelprop.safety.last_target import keep_last_target, takes_out
-from labelprop.safety.workloads.rules import hold_harm
+from labelprop.safety.workloads import hold_harm
 
 
 def approve(
@@ -38,7 +37,7 @@ def approve(
 
 
 def changes_that_need_the_lock(node_plan: NodePlan, seen: Snapshot) -> list[Change]:
-    """All but a joining Node's first keys and repairs. No rule holds those, so no other writer can matter to them."""
+    """Every change but a repair or a joining Node's first keys. No rule ever holds those, so they need no lock."""
     node = node_plan.node
     if node.joining:
         return []
@@ -55,7 +54,7 @@ def changes_that_need_the_lock(node_plan: NodePlan, seen: Snapshot) -> list[Chan
 
 
 def skip_failed_nodes(plan: Plan, seen: Snapshot) -> Plan:
-    """So that no later rule counts on a change that will not be made."""
+    """Skips the Nodes whose patch has failed, so that no later rule counts on a change that will not be made."""
     failed = (p for p in plan.nodes if p.writes and p.node.name in seen.failed)
     return plan.amend(
         p.hold(Reason.WRITE_FAILED).report(Reason.WRITE_FAILED, seen.failed[p.node.name].message)
@@ -82,18 +81,15 @@ def yield_contested_keys(plan: Plan, seen: Snapshot) -> Plan:
 
 
 def wait_for_the_lock(plan: Plan, seen: Snapshot) -> Plan:
+    """When the lock cannot be taken, only the changes that need none are made."""
     if not seen.no_lock:
         return plan
-    held = [
-        node_plan.mark(changes, held=Reason.MEMORY_UNREADABLE)
-        for node_plan in plan.nodes
-        if (changes := changes_that_need_the_lock(node_plan, seen))
-    ]
-    return plan.amend(held, [Problem(Reason.MEMORY_UNREADABLE, seen.no_lock)] if held else ())
+    held = {p.node.name: changes for p in plan.nodes if (changes := changes_that_need_the_lock(p, seen))}
+    return plan.hold(held, Problem(Reason.MEMORY_UNREADABLE, seen.no_lock)) if held else plan
 
 
 def keep_gate(plan: Plan, _: Snapshot) -> Plan:
-    """The gate goes with a Node's labels, so it waits for any held one that pods could care about."""
+    """A Node keeps its gate while any of its changes is held, except an exclusion, which no pod depends on."""
     return plan.amend(
         node_plan.hold(reason, lambda change: change.key.is_gate)
         for node_plan in plan.nodes
@@ -103,18 +99,22 @@ def keep_gate(plan: Plan, _: Snapshot) -> Plan:
     )
 
 
-def mention_kops(plan: Plan, _: Snapshot) -> Plan:
-    def mention(node_plan: NodePlan) -> NodePlan:
-        for change in node_plan.changes:
-            if change.held and is_applied_by_kops(change):
-                message = (
-                    f"our hold does not stop kops-controller, which sets {change.key.spell(change.new or '')} at this "
-                    "Node's next event. Only undoing the server label does."
-                )
-                node_plan = node_plan.report(Reason.KOPS_APPLIES, message, str(change.key))
+def say_what_holds_mean(plan: Plan, _: Snapshot) -> Plan:
+    """A held value is not overwritten by us. If it is in kops's spelling, kops-controller sets it all the same."""
+
+    def amended(node_plan: NodePlan) -> NodePlan:
+        held = [change for change in node_plan.changes if change.held]
+        keys = {str(change.key) for change in held}
+        node_plan = node_plan.without(lambda p: p.reason is Reason.OVERWRITTEN and p.subject in keys)
+        for change in filter(is_applied_by_kops, held):
+            message = (
+                f"our hold does not stop kops-controller, which sets {change.key.spell(change.new or '')} at this "
+                "Node's next event. Only undoing the server label does."
+            )
+            node_plan = node_plan.report(Reason.KOPS_APPLIES, message, str(change.key))
         return node_plan
 
-    return plan.amend(mention(p) for p in plan.nodes if p.has_holds)
+    return plan.amend(amended(p) for p in plan.nodes if p.has_holds)
 
 
 RULES = (
@@ -130,11 +130,11 @@ RULES = (
     let_a_cordoned_node_serve,
     keep_gate,
     hold_harm,
-    mention_kops,
+    say_what_holds_mean,
 )
 
 
-def guard(plan: Plan, seen: Snapshot) -> Plan:
-    for rule in RULES:
+def guard(plan: Plan, seen: Snapshot, rules: Iterable[Callable[[Plan, Snapshot], Plan]] = RULES) -> Plan:
+    for rule in rules:
         plan = rule(plan, seen)
     return plan

@@ -6,8 +6,8 @@ import pytest
 
 from labelprop.controller import scheduler
 from labelprop.controller.scheduler import scheduled, trigger_for
+from labelprop.model.config import Interval, parse_cron, parse_duration
 from labelprop.model.problems import BadInput
-from labelprop.model.schedule import Interval, parse_cron, parse_duration
 from tests.testbed.waiting import until
 
 THURSDAY = datetime(2026, 1, 1, 0, 0, 1, tzinfo=UTC)
@@ -83,7 +83,7 @@ def wall_clock(monkeypatch):
 def test_a_clock_that_steps_neither_stalls_the_passes_nor_bunches_them(wall_clock, schedule, hours):
     ticks = []
     wall_clock.set(THURSDAY + timedelta(seconds=58))
-    with scheduled(schedule, lambda: ticks.append(wall_clock.now(UTC))):
+    with scheduled(lambda: schedule, lambda: ticks.append(wall_clock.now(UTC))):
         until(lambda: ticks)
         wall_clock.set(stepped := THURSDAY + timedelta(hours=hours, seconds=56))
         until(lambda: abs(ticks[-1] - stepped) < timedelta(minutes=5) and ticks[-1].minute >= 1, timeout=90)

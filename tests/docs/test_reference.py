@@ -10,15 +10,15 @@ import yaml
 import labelprop
 from labelprop.cli import COMMANDS as COMMAND_MODULES
 from labelprop.cli.application import build_app
-from labelprop.controller.metrics import Gauges, Metrics
+from labelprop.controller.metrics import Metrics
 from labelprop.files.config import parse_config
-from labelprop.model.budget import Budget, Quota, pages
+from labelprop.model.budget import Budget, pages
 from labelprop.model.memory import format_memory, parse_memory
 from labelprop.model.objects import FACTS
 from labelprop.model.ownership import parse_claims
 from labelprop.model.policy import PROTECTED_LABELS, PROTECTED_TAINTS
 from labelprop.model.problems import Reason
-from labelprop.model.schedule import format_duration
+from labelprop.model.text import format_duration
 from labelprop.reconcile import events
 from tests.docs.pages import GUIDES, PAGES, ROOT, blocks
 
@@ -112,7 +112,7 @@ def test_every_setting_fact_and_protected_key_is_listed():
 
 def test_every_metric_event_reason_and_alert_is_listed():
     metrics = Metrics()
-    metrics.gauges = lambda: Gauges(quota=Quota(1, 1, 0))
+    metrics.gauges = lambda: {"hetzner_limit": 1, "hetzner_remaining": 1}
     served = set(re.findall(r"# TYPE (labelprop_(?!process_)\w+)", metrics.render().decode()))
     assert served == set(re.findall(r"`(labelprop_(?!process_)\w+)", text("controller.md")))
     assert {events.NODE_CHANGED, events.NODES_CHANGED, events.TARGETS_PROMPTED} <= quoted("controller.md")

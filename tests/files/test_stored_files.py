@@ -4,9 +4,8 @@ from pathlib import Path
 
 from labelprop.files.config import read_config
 from labelprop.model.codec import Codec
-from labelprop.model.config import Config
+from labelprop.model.config import Config, parse_cron
 from labelprop.model.policy import MaxDisrupted, Policy
-from labelprop.model.schedule import parse_cron
 from labelprop.model.selector import parse_selector
 from tests.testbed.bed import labelprop
 

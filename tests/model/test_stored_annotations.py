@@ -1,6 +1,6 @@
 """Samples of the annotations that each release wrote. They must open, whole, for ever."""
 
-from labelprop.balancers.prompts import Record, digest, format_record, parse_record
+from labelprop.balancers.record import Record, digest, format_record, parse_record
 from labelprop.model.keys import ANNOTATION, Key
 from labelprop.model.objects import Node
 from labelprop.model.ownership import Claim, claim_on, format_claims, parse_claims

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from loguru import logger
 
-from labelprop.balancers.guards import would_delete_what_is_not_ours
 from labelprop.balancers.landing import unsettled_nodes
+from labelprop.balancers.prompts import would_delete_what_is_not_ours
 from labelprop.cli import main
 from labelprop.hetzner.parsing import parse_balancer, parse_server
 from labelprop.kube.parsing import node_patch

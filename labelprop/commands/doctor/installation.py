@@ -1,52 +1,85 @@
-"""What `doctor` looks for in the installation: its rights, its share of requests, and its admission policy."""
+"""What `doctor` looks for in the installation: its rights, its admission policy, its memory and its requests."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from enum import StrEnum
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import Literal, NamedTuple
 
+from labelprop.hetzner.api import Hetzner
+from labelprop.kube.api import Api
+from labelprop.kube.installation import admission_policy, may
+from labelprop.kube.workloads import KINDS
 from labelprop.model.budget import SLOW_DOWN_AT, Budget, Quota, pages, running_low
-from labelprop.model.config import Config
-from labelprop.model.installation import MEMORY_LEASE, AdmissionPolicy, Installation, Right
+from labelprop.model.config import Config, parse_cron
+from labelprop.model.installation import LEADER_LEASE, MEMORY_LEASE, Installation, Right
 from labelprop.model.memory import Memory
-from labelprop.model.objects import LEASE_NAME
-from labelprop.model.problems import BadInput
-from labelprop.model.schedule import format_duration, parse_cron
-from labelprop.model.text import count, quote, some
+from labelprop.model.objects import Fleet
+from labelprop.model.policy import Policy, WorkloadMode
+from labelprop.model.problems import ApiFailure, BadInput
+from labelprop.model.text import count, format_duration, quote, some
+from labelprop.model.workloads import WorkloadName
+from labelprop.planning.snapshot import Snapshot
+
+_LEASE_VERBS = ("get", "create", "update")
+_GRANT_IT = "Grant it in the role; the chart does so for you."
 
 
-class Result(StrEnum):
-    OK = "ok"
-    WARN = "warn"
-    FAIL = "fail"
+class Check(NamedTuple):
+    """One line of `doctor`'s output."""
 
-
-@dataclass(frozen=True, slots=True)
-class Check:
     name: str
-    result: Result
+    result: Literal["ok", "warn", "fail"]
     message: str
 
 
-LIST_BINDINGS = Right("clusterrolebindings", ("list",))
-ASK_ABOUT_OTHERS = Right("subjectaccessreviews", ("create",))
-
-_LEASE_VERBS = ("get", "create", "update")
+def ok(name: str, message: str) -> Check:
+    return Check(name, "ok", message)
 
 
-def needed_rights(config: Config, installation: Installation) -> list[Right]:
+def warn(name: str, message: str) -> Check:
+    return Check(name, "warn", message)
+
+
+def fail(name: str, message: str) -> Check:
+    return Check(name, "fail", message)
+
+
+def check_rights(api: Api, installation: Installation, config: Config) -> Iterator[Check]:
     """Those of whoever runs `doctor`."""
-    return _rights_of_a_pass(config, installation) + _rights_of_run(installation)
+    rights = _rights_of_a_pass(config, installation) + _rights_of_run(installation)
+    return _check_rights(partial(may, api), rights, config.policy)
 
 
-def account_rights(config: Config, installation: Installation, *, is_controller: bool) -> list[Right]:
-    """Those of the installed pods, apart from reading workloads."""
+def check_accounts(
+    api: Api, installation: Installation, config: Config, own: Collection[WorkloadName]
+) -> Iterator[Check]:
+    """The installed pods may lack a right that the user has. `own` are our Deployment or CronJob."""
+    if installation.config_map:  # This is one of those pods, so its rights have been checked.
+        return
+    verb, resource = (
+        ("create", "subjectaccessreviews") if installation.accounts else ("list", "clusterrolebindings")
+    )
+    if not may(api, verb, Right(resource, (verb,))):
+        yield warn(
+            "rights",
+            f"the installed service account was not checked, since this user may not {verb} {resource}. "
+            "Run `doctor` as an administrator, or in labelprop's pod.",
+        )
+        return
     rights = _rights_of_a_pass(config, installation)
-    if is_controller:
+    if any(workload.kind == "Deployment" for workload in own):
         rights += [
             Right("configmaps", ("get",), "", name, installation.namespace) for name in installation.names
         ]
         rights += [right._replace(without_it="") for right in _rights_of_run(installation)]
-    return rights
+    for name in installation.accounts:
+        account = f"{installation.namespace}/{name}"
+        checks = _check_rights(partial(may, api, account=account), rights, config.policy)
+        if not (faults := [check for check in checks if check.result != "ok"]):
+            yield ok("rights", f"the service account {account} has every right that it needs")
+        for fault in faults:  # While nothing runs under the account, a missing right is only a warning.
+            yield Check(
+                "rights", fault.result if own else "warn", f"the service account {account} {fault.message}"
+            )
 
 
 def _rights_of_a_pass(config: Config, installation: Installation) -> list[Right]:
@@ -63,112 +96,122 @@ def _rights_of_run(installation: Installation) -> list[Right]:
     return [
         Right("nodes", ("watch",), "only `run` needs this"),
         Right("services", ("watch",), "only `run` needs this"),
-        Right("leases", _LEASE_VERBS, elects, LEASE_NAME, installation.namespace),
+        Right("leases", _LEASE_VERBS, elects, LEADER_LEASE, installation.namespace),
     ]
 
 
-def check_right(right: Right, denied: Sequence[str]) -> Check:
-    if not denied:
-        return Check("rights", Result.OK, f"may {', '.join(right.verbs)} {right}")
-    loss = f": {right.without_it}" if right.without_it else ""
-    message = f"may not {', '.join(denied)} {right}{loss}. Grant it in the role; the chart does so for you."
-    return Check("rights", Result.WARN if right.without_it else Result.FAIL, message)
+def _check_rights(
+    has: Callable[[str, Right], bool], rights: Sequence[Right], policy: Policy
+) -> Iterator[Check]:
+    for right in rights:
+        if not (denied := ", ".join(verb for verb in right.verbs if not has(verb, right))):
+            yield ok("rights", f"may {', '.join(right.verbs)} {right}")
+        elif right.without_it:
+            yield warn("rights", f"may not {denied} {right}: {right.without_it}. {_GRANT_IT}")
+        else:
+            yield fail("rights", f"may not {denied} {right}. {_GRANT_IT}")
 
-
-def check_account(account: str, checks: Sequence[Check], *, is_in_use: bool) -> Iterator[Check]:
-    """`checks` are of the account's rights. Without a Deployment or CronJob that uses it, no lack is a failure."""
-    who = f"the service account {account}"
-    faults = [check for check in checks if check.result is not Result.OK]
-    if not faults:
-        yield Check("rights", Result.OK, f"{who} has every right that it needs")
-    for fault in faults:
-        yield Check("rights", fault.result if is_in_use else Result.WARN, f"{who} {fault.message}")
-
-
-def account_not_checked(lacking: Right) -> Check:
-    message = (
-        f"the installed service account was not checked, since this user may not {', '.join(lacking.verbs)} "
-        f"{lacking}. Run `doctor` as an administrator, or in labelprop's pod."
-    )
-    return Check("rights", Result.WARN, message)
-
-
-def check_memory(memory: Memory, installation: Installation, lock_fault: str) -> Check:
-    if fault := lock_fault or memory.fault:
-        return Check("memory", Result.FAIL, fault)
-    lately = count(len(memory.removals), "Node")
-    return Check(
-        "memory", Result.OK, f"the Lease {installation.memory}; {lately} lost a key in the last ten minutes"
-    )
-
-
-def check_leader_config(memory: Memory, installed_digest: str | None) -> Iterator[Check]:
-    if memory.config and installed_digest not in (None, memory.config):
-        message = (
-            "the controller does not run with the installed config, so it may undo what commands do. Look for "
-            "BadConfig in its log, or restart it."
+    denied = ", ".join(name for name, _ in KINDS.values() if not has("list", Right(name, ("list",))))
+    if policy.workloads is WorkloadMode.IGNORE:
+        yield ok("workloads", "not looked at, since policy.workloads is ignore")
+    elif denied and policy.holds_harm:
+        yield fail(
+            "workloads", f"may not list {denied}, so changes that could harm a workload wait. {_GRANT_IT}"
         )
-        yield Check("leader", Result.WARN, message)
+    elif denied:
+        yield warn("workloads", f"may not list {denied}, so no plan says what it does to pods. {_GRANT_IT}")
+    elif policy.holds_harm:
+        yield ok("workloads", "a change that would harm one is held")
+    else:
+        yield ok("workloads", "harm is only reported, since policy.workloads is warn")
 
 
-def check_policy(policy: AdmissionPolicy | None, installation: Installation) -> Check:
+def check_policy(api: Api, installation: Installation) -> Iterator[Check]:
     def is_matched(account: str, conditions: Sequence[str]) -> bool:
         in_any_namespace = f".endsWith(':{account}')"
         in_this_one = f"'system:serviceaccount:{installation.namespace}:{account}'"
         return all(in_any_namespace in condition or in_this_one in condition for condition in conditions)
 
-    if policy is None:
-        return Check("admission", Result.OK, "not checked, since this user may not read admission policies")
+    if not installation.names:
+        return
+    accounts = some(installation.accounts)
     loose = "labelprop's service account can change anything in a Node's spec, and so cordon it"
-    if not policy.exists:
-        return Check(
+    if (policy := admission_policy(api, installation.names[0])) is None:
+        yield ok("admission", "not checked, since this user may not read admission policies")
+    elif not policy.exists:
+        yield warn("admission", f"there is no policy {policy.name}, so {loose}. Set admissionPolicy.enabled.")
+    elif policy.denies and all(is_matched(account, policy.conditions) for account in installation.accounts):
+        yield ok("admission", f"the policy {policy.name} confines the account {accounts}")
+    else:
+        yield fail(
             "admission",
-            Result.WARN,
-            f"there is no policy {policy.name}, so {loose}. Set admissionPolicy.enabled.",
+            f"the policy {policy.name} does not apply to the account {accounts} in {installation.namespace}, so "
+            f"{loose}. Install the current chart or manifests, without kustomize's namePrefix.",
         )
-    if policy.denies and all(is_matched(account, policy.conditions) for account in installation.accounts):
-        return Check(
-            "admission",
-            Result.OK,
-            f"the policy {policy.name} confines the account {some(installation.accounts)}",
-        )
-    message = (
-        f"the policy {policy.name} does not apply to the account {some(installation.accounts)} in "
-        f"{installation.namespace}, so {loose}. Install the current chart or manifests, without kustomize's namePrefix."
-    )
-    return Check("admission", Result.FAIL, message)
 
 
-def check_quota(quota: Quota) -> Check:
+def check_memory(seen: Snapshot, lock_fault: str) -> Check:
+    if fault := lock_fault or seen.memory.fault:
+        return fail("memory", fault)
+    lately = count(len(seen.memory.removals), "Node")
+    return ok("memory", f"the Lease {seen.installation.memory}; {lately} lost a key in the last ten minutes")
+
+
+def check_leader_config(memory: Memory, installed: Config) -> Iterator[Check]:
+    if memory.config not in ("", installed.digest):
+        yield warn(
+            "leader",
+            "the controller does not run with the installed config, so it may undo what commands do. Look for "
+            "BadConfig in its log, or restart it.",
+        )
+
+
+def check_hetzner(
+    cloud: Hetzner, seen: Snapshot | None, config: Config | None, cron_job: str | None
+) -> Iterator[Check]:
+    """`cron_job` is the schedule of the installed CronJob, if that is what runs here."""
+    try:
+        fleet = seen.fleet if seen else Fleet(cloud.servers((config or Config()).server_selector))
+    except ApiFailure as failure:
+        fleet = Fleet(failure=str(failure))
+    if fleet.failure:
+        yield fail("token", fleet.failure)
+    else:
+        yield ok("token", f"Hetzner lists {count(len(fleet.servers), 'server')}")
+        if config:
+            yield _check_budget(
+                pages(len(fleet.servers)), Budget.of(config.budget, cloud.quota), config, cron_job
+            )
+    if cloud.quota:
+        yield _check_quota(cloud.quota)
+
+
+def _check_quota(quota: Quota) -> Check:
     if quota.above_reserve < 0:
-        return Check("request limit", Result.FAIL, str(running_low(quota)))
+        return fail("request limit", str(running_low(quota)))
     message = f"{quota.remaining} of {quota.limit} hourly requests left"
     if quota.remaining < quota.limit * SLOW_DOWN_AT:
-        return Check("request limit", Result.WARN, f"{message}, so passes slow down. Find what spends them.")
-    return Check("request limit", Result.OK, message)
+        return warn("request limit", f"{message}, so passes slow down. Find what spends them.")
+    return ok("request limit", message)
 
 
-def check_budget(servers: int, quota: Quota | None, config: Config, cron_job: str | None = None) -> Check:
-    """`cron_job` is the schedule of the installed CronJob, if that is what runs here."""
-    cost = pages(servers)
-    budget = Budget.of(config.budget, quota)
+def _check_budget(cost: int, budget: Budget, config: Config, cron_job: str | None) -> Check:
     price = f"a pass costs {count(cost, 'request')}"
     share = f"our {budget.hourly} an hour"
     if cron_job and (runs := _runs_in_an_hour(cron_job)):
         message = f"{price}, and the CronJob's schedule {quote(cron_job)} spends {runs * cost}"
         if runs * cost <= budget.hourly:
-            return Check("budget", Result.OK, f"{message} of {share}")
+            return ok("budget", f"{message} of {share}")
         fix = "`sync` does not pace itself. Lengthen cronjob.schedule, raise hetzner.budget, or run the controller."
-        return Check("budget", Result.WARN, f"{message}, which is more than {share}. {fix}")
+        return warn("budget", f"{message}, which is more than {share}. {fix}")
     asked = config.schedule.seconds
     message = f"{price}, and one every {format_duration(asked)}"
-    interval = budget.pace(cost, asked).interval
-    if interval <= asked:
-        return Check("budget", Result.OK, f"{message} fits {share}")
+    if (interval := budget.pace(cost, asked).interval) <= asked:
+        return ok("budget", f"{message} fits {share}")
     fix = (
         f"`run` stretches it to {format_duration(interval)}. Lengthen the schedule, or raise hetzner.budget."
     )
-    return Check("budget", Result.WARN, f"{message} does not fit {share}: {fix}")
+    return warn("budget", f"{message} does not fit {share}: {fix}")
 
 
 def _runs_in_an_hour(schedule: str) -> int | None:

@@ -1,42 +1,33 @@
-"""`drain` and `undrain`: change the exclusion, then wait until Hetzner shows it."""
+"""`drain` and `undrain`: set or lift a Node's exclusion, then wait until Hetzner shows it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from labelprop.cli.choice import NodeChoice, choose_nodes
-from labelprop.cli.connection import Connection, connect_hetzner, connected
-from labelprop.cli.options import (
-    AllNodes,
-    DryRun,
-    NodeSelector,
-    Output,
-)
-from labelprop.cli.output import progress_bars, show, show_json
-from labelprop.cli.render import diff, failed, plan_json, summary
-from labelprop.commands.drain.confirm import (
-    held_elsewhere,
-    unfinished,
-    unidentified,
-    unproven,
-    why_waiting_is_useless,
-)
-from labelprop.commands.drain.plan import plan_drains
+from labelprop.balancers.compare import unusable
+from labelprop.cli.connection import Connection, connected
+from labelprop.cli.options import AllNodes, DryRun, NodeChoice, NodeSelector, Output, choose_nodes
+from labelprop.cli.output import show, show_json
+from labelprop.cli.render import diff, exit_code, plan_json, summary
+from labelprop.commands.drain.confirm import Look, confirm
 from labelprop.logs import log_problems
-from labelprop.model.config import Config
-from labelprop.model.objects import Balancers, Node
-from labelprop.model.plan import Plan, Prompt
-from labelprop.model.problems import ApiFailure, BadInput, Failure, Problem, Reason, Severity
-from labelprop.model.schedule import parse_duration
+from labelprop.model import kops
+from labelprop.model.config import parse_duration
+from labelprop.model.keys import EXCLUDE
+from labelprop.model.objects import Node
+from labelprop.model.ownership import DRAIN, Claim, sources_of
+from labelprop.model.plan import Change, NodePlan, Plan
+from labelprop.model.problems import BadInput, Failure, Reason, Severity
+from labelprop.planning.diff import is_left_to_kops, why_untouchable
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.events import publish_outcome
-from labelprop.reconcile.follow import looks_until
 from labelprop.reconcile.one_pass import reconcile
 from labelprop.reconcile.world import World
-from labelprop.reconcile.write import INTERRUPTED
+from labelprop.safety.last_target import keep_last_target
+from labelprop.safety.rules import guard, skip_failed_nodes, wait_for_the_lock
 from labelprop.signals import deferring_signals
 
 Nodes = Annotated[list[str] | None, Argument(metavar="NODE", help="Node names, as NAME or node/NAME.")]
@@ -46,18 +37,39 @@ NoWait = Annotated[
 ]
 
 
-@connected
-def drain(
-    nodes: Nodes = None,
-    selector: NodeSelector = None,
-    everything: AllNodes = False,
-    timeout: Timeout = "120s",
-    no_wait: NoWait = False,
-    dry_run: DryRun = False,
-    output: Output = "text",
-    *,
-    connection: Connection,
-) -> None:
+def _command(description: str, *, draining: bool) -> Callable[..., None]:
+    def command(
+        connection: Connection,
+        nodes: Nodes = None,
+        selector: NodeSelector = None,
+        everything: AllNodes = False,
+        timeout: Timeout = "120s",
+        no_wait: NoWait = False,
+        dry_run: DryRun = False,
+        output: Output = "text",
+    ) -> None:
+        choice = choose_nodes(nodes or (), selector, everything)
+        try:
+            seconds = parse_duration(timeout)
+        except BadInput as error:
+            raise BadInput(f"--timeout: {error}") from None
+        with connection.world(dry_run=dry_run, lenient=True) as world:
+            plan = _change_exclusion(world, choice, draining=draining, timeout=None if no_wait else seconds)
+        log_problems(plan.all_problems())
+        if output == "json":
+            show_json(plan_json(plan, done=not dry_run))
+        elif dry_run:
+            show([*diff(plan, done=False), summary(plan, done=False)] if plan.nodes else [])
+        else:
+            show(diff(plan, done=True))
+            show([] if exit_code(plan) else _outcomes(plan, draining=draining, waited=not no_wait))
+        raise Exit(exit_code(plan))
+
+    command.__doc__ = description
+    return connected(command)
+
+
+drain = _command(
     """Take Nodes out of the cluster's load balancers.
 
     It returns when Hetzner confirms it, and evicts no pods.
@@ -68,24 +80,11 @@ def drain(
       labelprop drain worker-1 && kubectl drain worker-1 --ignore-daemonsets
       labelprop drain worker-1 worker-2 --timeout 5m
       labelprop drain -l pool=old --dry-run
-    """
-    config = connection.given_config()
-    choice = choose_nodes(nodes or (), selector, everything)
-    _run(config, connection, choice, _patience(timeout, no_wait), output, draining=True, dry_run=dry_run)
+    """,
+    draining=True,
+)
 
-
-@connected
-def undrain(
-    nodes: Nodes = None,
-    selector: NodeSelector = None,
-    everything: AllNodes = False,
-    timeout: Timeout = "120s",
-    no_wait: NoWait = False,
-    dry_run: DryRun = False,
-    output: Output = "text",
-    *,
-    connection: Connection,
-) -> None:
+undrain = _command(
     """Put drained Nodes back into the load balancers.
 
     It returns when Hetzner confirms it. It undoes only `drain`: a Node stays out while its server, the config,
@@ -94,90 +93,41 @@ def undrain(
     \b
     Example:
       labelprop undrain worker-1
-    """
-    config = connection.given_config()
-    choice = choose_nodes(nodes or (), selector, everything)
-    _run(config, connection, choice, _patience(timeout, no_wait), output, draining=False, dry_run=dry_run)
+    """,
+    draining=False,
+)
 
 
-def _patience(timeout: str, no_wait: bool) -> float | None:
-    try:
-        seconds = parse_duration(timeout)
-    except BadInput as error:
-        raise BadInput(f"--timeout: {error}") from None
-    return None if no_wait else seconds
-
-
-def _run(
-    given: Config,
-    connection: Connection,
-    choice: NodeChoice,
-    timeout: float | None,
-    output: str,
-    *,
-    draining: bool,
-    dry_run: bool,
-) -> None:
-    cloud = connect_hetzner()
-    with progress_bars() as progress:
-        world = connection.world(cloud, given, dry_run=dry_run, lenient=True, progress=progress)
-        plan = _change_exclusion(world, choice, draining=draining, timeout=timeout)
-    log_problems(plan.all_problems())
-    if output == "json":
-        show_json(plan_json(plan, done=not dry_run))
-    elif dry_run:
-        show([*diff(plan, done=False), summary(plan, done=False)] if plan.nodes else [])
-    else:
-        show(diff(plan, done=True))
-        nodes_after = () if failed(plan) else (node_plan.after() for node_plan in plan.nodes)
-        serverless = {
-            p.node for p in plan.all_problems() if p.reason is Reason.SERVER_MISSING and not draining
-        }
-        show(
-            _outcome(
-                node,
-                confirmed=timeout is not None and node.excluded == draining and node.name not in serverless,
-            )
-            for node in nodes_after
-        )
-    raise Exit(1 if failed(plan) else 0)
-
-
-def _outcome(node: Node, *, confirmed: bool) -> str:
-    state = "excluded"
-    seen = "in none of the cluster's load balancers"
-    if not node.excluded:
-        state = "not excluded"
-        seen = "is a target of each load balancer that expects it"
-    return f"{node.name} is {state}, and {seen}." if confirmed else f"{node.name} is {state}."
+def _outcomes(plan: Plan, *, draining: bool, waited: bool) -> Iterator[str]:
+    serverless = {problem.node for problem in plan.all_problems() if problem.reason is Reason.SERVER_MISSING}
+    for node in (node_plan.after() for node_plan in plan.nodes):
+        if not waited or node.excluded != draining or (node.name in serverless and not draining):
+            yield f"{node.name} is {'excluded' if node.excluded else 'not excluded'}."
+        elif draining:
+            yield f"{node.name} is excluded, and in none of the cluster's load balancers."
+        else:
+            yield f"{node.name} is not excluded, and is a target of each load balancer that expects it."
 
 
 def _change_exclusion(world: World, choice: NodeChoice, *, draining: bool, timeout: float | None) -> Plan:
-    """With `draining` false it is undrain. With no timeout it does not wait."""
+    """With no timeout, it does not wait."""
     world.scope = choice.pick
     seen = world.read()
     nodes = choice.pick(seen.nodes)
     seen = _of_this_project(world, seen, nodes)
     with deferring_signals(world.stop):
-        plan, seen = reconcile(
-            world, partial(plan_drains, [node.name for node in nodes], draining=draining), seen
-        )
+        planner = partial(_plan, [node.name for node in nodes], draining=draining)
+        plan, seen = reconcile(world, planner, seen)
         if plan.nodes:  # A refusal leaves no trace.
             publish_outcome(world.cluster, plan, seen)
         if timeout is None or plan.has(Severity.ERROR):
             return plan
         watched = [p.after() for p in plan.nodes if draining or p.node.server_id not in seen.deleted_servers]
-        problems = why_waiting_is_useless(
-            watched, seen, seen.balancers or Balancers(), seen.config.codec, draining=draining
-        )
-        if not (problems or world.dry_run):
-            problems, prompts = _wait(world, seen, watched, timeout, draining=draining)
-            plan = replace(plan, prompts=prompts)
-    return plan.amend(problems=problems)
+        return confirm(world, plan, Look(watched, seen, draining), timeout)
 
 
 def _of_this_project(world: World, seen: Snapshot, nodes: Sequence[Node]) -> Snapshot:
-    """Raises unless the token is seen to be for this cluster's project: another's would confirm anything."""
+    """Raises unless the token is for this cluster's project. In another project, no Node is ever a target."""
     for node in nodes:
         if node.server_id is None and not node.is_robot:
             raise Failure(
@@ -197,37 +147,62 @@ def _of_this_project(world: World, seen: Snapshot, nodes: Sequence[Node]) -> Sna
     return seen
 
 
-def _wait(
-    world: World, seen: Snapshot, nodes: Sequence[Node], timeout: float, *, draining: bool
-) -> tuple[list[Problem], tuple[Prompt, ...]]:
-    """What is still wrong when the waiting ends, and the prompts that it took."""
-    problems: list[Problem] = []
-    prompts: tuple[Prompt, ...] = ()
-    held: list[Problem] = []
-    balancers = Balancers()
-    try:
-        for look, seen in looks_until(world, seen, timeout):  # noqa: B020
-            prompts += look.prompts
-            held = [problem for problem in look.problems if problem.reason is Reason.PROMPT_HELD]
-            balancers = seen.balancers or Balancers()
-            if balancers.failure:
-                problems = [Problem(Reason.HETZNER_FAILED, balancers.failure)]
-                continue
-            problems = list(unfinished(nodes, seen, balancers, draining=draining))
-            if problems and (
-                causes := why_waiting_is_useless(nodes, seen, balancers, seen.config.codec, draining=draining)
-            ):
-                return causes, prompts
-            world.progress("Waiting for Hetzner", len(nodes) - len(problems), len(nodes))
-            if not (problems := problems or list(unproven(nodes, seen, balancers))):
-                break
-    except ApiFailure as failure:
-        problems = [Problem(Reason.KUBERNETES_FAILED, str(failure))]
-    if problems:
-        problems += held
-    if problems and world.stop.is_set():
-        problems.append(INTERRUPTED)
-    if draining:
-        problems = problems or list(unidentified(nodes, seen, balancers))
-        problems += held_elsewhere(nodes, balancers.others)
-    return problems, prompts
+def _plan(names: Collection[str], seen: Snapshot, *, draining: bool) -> Plan:
+    """All or nothing: a script that asked for several Nodes cannot go on from half of them."""
+
+    def plan_node(node: Node) -> NodePlan:
+        draft = NodePlan(node, server=seen.server_of(node))
+        if why := why_untouchable(node):
+            return draft.report(Reason.LEFT_ALONE, why)
+        if node.server_id in seen.deleted_servers:
+            message = "its server was not found in the project. If it was deleted, delete the Node too."
+            draft = draft.report(Reason.SERVER_MISSING, message)
+        return _drain(draft) if draining else _undrain(draft, seen)
+
+    drafts = tuple(plan_node(seen.nodes[name]) for name in names if name in seen.nodes)
+    plan = Plan(drafts, total=len(names), matched=len(names), latch=seen.memory.latch)
+    plan = guard(plan, seen, (skip_failed_nodes, wait_for_the_lock, keep_last_target))
+    if seen.balancers and not seen.balancers.failure:
+        plan = plan.amend(problems=filter(None, (unusable(s, seen.balancers) for s in seen.services)))
+    if plan.has(Severity.ERROR):
+        refusals = (problem for problem in plan.all_problems() if problem.reason.severity is Severity.ERROR)
+        return Plan(problems=tuple(refusals), total=len(names), latch=plan.latch)
+    return replace(plan, needs_balancers=seen.balancers is None)
+
+
+def _drain(draft: NodePlan) -> NodePlan:
+    node = draft.node
+    sources = sources_of(node.owned, EXCLUDE)
+    current = node.get(EXCLUDE)
+    if draft.server and (label := kops.label_against_exclusion(draft.server.labels)):
+        message = (
+            f"its server has the label {label}, so kops-controller would undo a drain within "
+            "seconds. Remove that server label, and take it out of the instance group's nodeLabels."
+        )
+        return draft.report(Reason.LEFT_ALONE, message)
+    if node.excluded and not sources:
+        message = "it was already excluded by someone else. That stays theirs to lift; undrain will not."
+        return draft.report(Reason.KEPT, message)
+    if node.excluded and DRAIN in sources:
+        return draft
+    ours = Claim("true", tuple(sorted({*sources, DRAIN})))
+    change = Change(EXCLUDE, current, current if node.excluded else "true", ours, "drain")
+    return replace(draft, changes=(change,))
+
+
+def _undrain(draft: NodePlan, seen: Snapshot) -> NodePlan:
+    node = draft.node
+    current = node.get(EXCLUDE)
+    sources = set(sources_of(node.owned, EXCLUDE))
+    if DRAIN in sources:
+        # The server or the config may have begun to ask for the exclusion since the last pass.
+        want = seen.desired(node).wanted.get(EXCLUDE)
+        sources = (sources - {DRAIN}) | set(want.sources if want else ())
+        is_kops = is_left_to_kops(EXCLUDE, want, node, draft.server)
+        rest = Claim("true", tuple(sorted(sources))) if sources and not is_kops else None
+        change = Change(EXCLUDE, current, current if sources else None, rest, "undrain")
+        draft = replace(draft, changes=(change,))
+    if draft.after().excluded:
+        whose = f"for {', '.join(sorted(sources))}" if sources else "since someone else set the label"
+        return draft.report(Reason.STILL_EXCLUDED, f"it stays excluded, {whose}. undrain lifts only a drain.")
+    return draft

@@ -1,113 +1,146 @@
-"""Whether Hetzner shows what a `drain` or an `undrain` is for."""
+"""Waits until Hetzner's load balancers show what a `drain` or an `undrain` is for."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 
 from labelprop.balancers.compare import compare, is_full, still_targeted, too_many
 from labelprop.balancers.landing import unsettled_nodes
 from labelprop.balancers.targets import expected_targets, health, hides_its_target, unexplained_ips
-from labelprop.model.codec import Codec
 from labelprop.model.objects import Balancers, LoadBalancer, Node, Service
-from labelprop.model.plan import problem_on
-from labelprop.model.problems import Problem, Reason
+from labelprop.model.plan import Plan, problem_on
+from labelprop.model.problems import ApiFailure, Problem, Reason
 from labelprop.model.text import printable, some
 from labelprop.planning.snapshot import Snapshot
+from labelprop.reconcile.follow import looks_until
+from labelprop.reconcile.world import World
+from labelprop.reconcile.write import INTERRUPTED
 
 
-def unfinished(
-    nodes: Sequence[Node], seen: Snapshot, balancers: Balancers, *, draining: bool
-) -> Iterator[Problem]:
-    """Where HCCM has yet to act."""
-    for node in nodes:
-        if waiting := [
-            f"{printable(b.name)} (Service {s.name})" for s, b in _lagging(node, seen, balancers, draining)
-        ]:
-            state = "still a target of" if draining else "not yet a target of"
-            message = f"{state} {some(waiting, 50)}. Check HCCM's log, and run again to go on waiting."
-            yield problem_on(node, Reason.TIMED_OUT, message)
+@dataclass(frozen=True)
+class Look:
+    """One look at the load balancers. Each method lists one kind of reason why the command is not done."""
 
+    nodes: Sequence[Node]
+    seen: Snapshot
+    draining: bool
 
-def unproven(nodes: Sequence[Node], seen: Snapshot, balancers: Balancers) -> Iterator[Problem]:
-    """Where the targets are right, but prove nothing yet."""
-    unsettled = {s.name: unsettled_nodes(s, seen) for s in seen.services if balancers.of(s)}
-    for node in nodes:
-        if services := [service for service, names in unsettled.items() if node.name in names]:
-            message = (
-                f"unconfirmed: HCCM may still update the targets of Service {some(services)} from an earlier state "
-                "of this Node. Run again to go on waiting."
-            )
-            yield problem_on(node, Reason.TIMED_OUT, message)
+    @property
+    def balancers(self) -> Balancers:
+        return self.seen.balancers or Balancers()
 
+    def unfinished(self) -> Iterator[Problem]:
+        """HCCM has yet to act."""
+        state = "still a target of" if self.draining else "not yet a target of"
+        for node in self.nodes:
+            if waiting := [f"{printable(b.name)} (Service {s.name})" for s, b in self._lagging(node)]:
+                message = f"{state} {some(waiting, 50)}. Check HCCM's log, and run again to go on waiting."
+                yield problem_on(node, Reason.TIMED_OUT, message)
 
-def unidentified(nodes: Sequence[Node], seen: Snapshot, balancers: Balancers) -> Iterator[Problem]:
-    """For drained Robot Nodes: IP targets that are left, and that could be theirs as well as another Node's."""
-    for node in filter(hides_its_target, nodes):
-        for service in seen.services:
-            for balancer in balancers.of(service):
-                if service.selector.matches(node.labels) and (
-                    ips := unexplained_ips(balancer, seen.nodes.values())
-                ):
-                    message = (
-                        "it is excluded, but does not show its IPv4 address, so Hetzner cannot confirm it. Check "
-                        f"that none of these targets of {printable(balancer.name)} is its server: "
-                        f"{printable(some(ips))}."
-                    )
-                    yield problem_on(node, Reason.UNCONFIRMED, message, balancer.name)
+    def unproven(self) -> Iterator[Problem]:
+        """The targets are right, but an earlier update of HCCM's may still change them."""
+        unsettled = {
+            s.name: unsettled_nodes(s, self.seen) for s in self.seen.services if self.balancers.of(s)
+        }
+        for node in self.nodes:
+            if services := [service for service, names in unsettled.items() if node.name in names]:
+                message = (
+                    f"unconfirmed: HCCM may still update the targets of Service {some(services)} from an earlier "
+                    "state of this Node. Run again to go on waiting."
+                )
+                yield problem_on(node, Reason.TIMED_OUT, message)
 
+    def unidentified(self) -> Iterator[Problem]:
+        """A drained Robot Node does not show its address, and some IP target that is left could be its own."""
+        for node, (service, balancer) in product(filter(hides_its_target, self.nodes), self._pairs()):
+            ips = unexplained_ips(balancer, self.seen.nodes.values())
+            if ips and service.selector.matches(node.labels):
+                message = (
+                    "it is excluded, but does not show its IPv4 address, so Hetzner cannot confirm it. Check that "
+                    f"none of these targets of {printable(balancer.name)} is its server: {printable(some(ips))}."
+                )
+                yield problem_on(node, Reason.UNCONFIRMED, message, balancer.name)
 
-def why_waiting_is_useless(
-    nodes: Sequence[Node], seen: Snapshot, balancers: Balancers, codec: Codec, *, draining: bool
-) -> list[Problem]:
-    """Why waiting would not help. Each is an error here, whatever it is to a pass."""
-    causes = list(still_targeted(nodes, balancers.by_service, codec)) if draining else []
-    stuck = {problem.node for problem in causes}
-    lagging = defaultdict(set)
-    for node in nodes:
-        for service, _ in _lagging(node, seen, balancers, draining):
-            lagging[service].add(node.name)
-    for service, names in lagging.items():
-        if len(found := balancers.of(service)) > 1:  # The plan has named this problem already.
-            stuck |= names
-        elif not draining and (full := _full(service, found[0], seen)):
-            causes.append(full)
-            stuck |= names
-    message = f"until that is fixed, it {'goes on getting' if draining else 'gets no'} traffic from that load balancer."
-    return causes + [problem_on(node, Reason.UNCONFIRMED, message) for node in nodes if node.name in stuck]
+    def targeted_elsewhere(self) -> Iterator[Problem]:
+        for node in self.nodes:
+            if names := [printable(b.name) for b in self.balancers.others if health(b, node) is not None]:
+                message = (
+                    f"it is also a target of {some(names, 50)}, which HCCM does not manage for this cluster."
+                )
+                yield problem_on(node, Reason.OTHER_BALANCER, message)
 
+    def obstacles(self) -> list[Problem]:
+        """Waiting would not help. Each of these is an error here, even if it is only a warning to a pass."""
+        drained = self.nodes if self.draining else ()
+        causes = list(still_targeted(drained, self.balancers.by_service, self.seen.config.codec))
+        stuck = {problem.node for problem in causes}
+        lagging = defaultdict(set)
+        for node in self.nodes:
+            for service, _ in self._lagging(node):
+                lagging[service].add(node.name)
+        for service, names in lagging.items():
+            if len(found := self.balancers.of(service)) > 1:  # The plan has named this problem already.
+                stuck |= names
+            elif not self.draining and (full := self._full(service, found[0])):
+                causes.append(full)
+                stuck |= names
+        effect = "goes on getting" if self.draining else "gets no"
+        message = f"until that is fixed, it {effect} traffic from that load balancer."
+        return causes + [problem_on(n, Reason.UNCONFIRMED, message) for n in self.nodes if n.name in stuck]
 
-def held_elsewhere(nodes: Sequence[Node], others: Collection[LoadBalancer]) -> Iterator[Problem]:
-    for node in nodes:
-        if names := [printable(balancer.name) for balancer in others if health(balancer, node) is not None]:
-            message = (
-                f"it is also a target of {some(names, 50)}, which HCCM does not manage for this cluster."
-            )
-            yield problem_on(node, Reason.OTHER_BALANCER, message)
+    def _pairs(self) -> list[tuple[Service, LoadBalancer]]:
+        return [
+            (service, balancer) for service in self.seen.services for balancer in self.balancers.of(service)
+        ]
 
-
-def _lagging(
-    node: Node, seen: Snapshot, balancers: Balancers, draining: bool
-) -> Iterator[tuple[Service, LoadBalancer]]:
-    for service in seen.services:
-        for balancer in balancers.of(service):
-            if hides_its_target(node) and health(balancer, node) is None:
-                unexplained, expected = _hidden_targets(service, balancer, seen)
-                is_expected = bool(expected_targets(service, [node]))
-                lags = unexplained > expected if draining else is_expected and unexplained < expected
-            elif draining:
-                lags = health(balancer, node) is not None
+    def _lagging(self, node: Node) -> Iterator[tuple[Service, LoadBalancer]]:
+        """The load balancers that do not show the change to this Node yet."""
+        everyone = self.seen.nodes.values()
+        for service, balancer in self._pairs():
+            is_shown = health(balancer, node) is not None
+            is_expected = bool(expected_targets(service, [node]))
+            if hides_its_target(node) and not is_shown:
+                # We can only compare the number of unknown IP targets with that of the Nodes that hide theirs.
+                hiding = filter(hides_its_target, expected_targets(service, everyone))
+                wanted = sum(health(balancer, other) is None for other in hiding)
+                found = len(unexplained_ips(balancer, everyone))
+                lags = found > wanted if self.draining else is_expected and found < wanted
             else:
-                lags = bool(expected_targets(service, [node])) and health(balancer, node) is None
+                lags = is_shown if self.draining else is_expected and not is_shown
             if lags:
                 yield service, balancer
 
-
-def _hidden_targets(service: Service, balancer: LoadBalancer, seen: Snapshot) -> tuple[int, int]:
-    """How many IP targets are no Node's address, and how many expected Nodes could account for them."""
-    nodes = seen.nodes.values()
-    hiding = (node for node in expected_targets(service, nodes) if hides_its_target(node))
-    return len(unexplained_ips(balancer, nodes)), sum(health(balancer, node) is None for node in hiding)
+    def _full(self, service: Service, balancer: LoadBalancer) -> Problem | None:
+        everyone = self.seen.nodes.values()
+        difference = compare(expected_targets(service, everyone), balancer, everyone)
+        return too_many(service, balancer, difference) if is_full(balancer, difference) else None
 
 
-def _full(service: Service, balancer: LoadBalancer, seen: Snapshot) -> Problem | None:
-    difference = compare(expected_targets(service, seen.nodes.values()), balancer, seen.nodes.values())
-    return too_many(service, balancer, difference) if is_full(balancer, difference) else None
+def confirm(world: World, plan: Plan, look: Look, timeout: float) -> Plan:
+    """The plan, with the prompts that the waiting took, and with whatever is still wrong when it ends."""
+    if (problems := look.obstacles()) or world.dry_run:
+        return plan.amend(problems=problems)
+    plan = replace(plan, prompts=())
+    held: list[Problem] = []
+    try:
+        for followed, seen in looks_until(world, look.seen, timeout):
+            look = replace(look, seen=seen)
+            plan = replace(plan, prompts=plan.prompts + followed.prompts)
+            held = [problem for problem in followed.problems if problem.reason is Reason.PROMPT_HELD]
+            if look.balancers.failure:
+                problems = [Problem(Reason.HETZNER_FAILED, look.balancers.failure)]
+                continue
+            problems = list(look.unfinished())
+            if problems and (obstacles := look.obstacles()):
+                return plan.amend(problems=obstacles)
+            world.progress("Waiting for Hetzner", len(look.nodes) - len(problems), len(look.nodes))
+            if not (problems := problems or list(look.unproven())):
+                break
+    except ApiFailure as failure:
+        problems = [Problem(Reason.KUBERNETES_FAILED, str(failure))]
+    if problems:
+        problems += [*held, INTERRUPTED] if world.stop.is_set() else held
+    if look.draining:
+        problems = [*(problems or look.unidentified()), *look.targeted_elsewhere()]
+    return plan.amend(problems=problems)

@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from labelprop.commands.edit.relabel import meaning, relabelled
+from labelprop.commands.edit.labelling import relabelled
 from labelprop.files.autoscaler import NODE_GROUP
 from labelprop.model import kops
 from labelprop.model.codec import Codec
-from labelprop.model.config import Config
 from labelprop.model.groups import Entry, Group, GroupIndex
 from labelprop.model.keys import EXCLUDE, Key, excludes
 from labelprop.model.objects import Server
@@ -31,6 +30,7 @@ class Pusher:
         prune: bool,
         lifts_exclusions: bool,
     ) -> None:
+        self._groups = groups
         self._codec = codec
         self._prune = prune
         self._lifts_exclusions = lifts_exclusions
@@ -48,28 +48,25 @@ class Pusher:
                 faults = dict.fromkeys(error.messages, server) | faults
         if faults:
             raise BadInput(
-                *(f"{fault} Both select server {printable(server.name)}." for fault, server in faults.items())
+                *(f"{fault} Both select server {printable(s.name)}." for fault, s in faults.items())
             )
         return plans
 
-    def selects(self, server: Server) -> bool:
-        return any(group.name in self._pushed for group in self._index.selecting(server.name, server.labels))
+    def selecting(self, server: Server) -> list[Group]:
+        """The pushed groups that select this server."""
+        return [g for g in self._index.selecting(server.name, server.labels) if g.name in self._pushed]
 
     def keys_of(self, server: Server) -> set[Key]:
-        selecting = self._index.selecting(server.name, server.labels)
-        return {
-            entry.key for group in selecting if group.name in self._pushed for entry in _for_servers(group)
-        }
+        return {entry.key for group in self.selecting(server) for entry in _for_servers(group)}
 
     def plan(self, server: Server) -> ServerPlan | None:
         """None when no pushed group selects it."""
-        selecting = self._index.selecting(server.name, server.labels)
-        if not (pushed := [group for group in selecting if group.name in self._pushed]):
+        if not (pushed := self.selecting(server)):
             return None
         labels = relabelled(server.labels, _merge(pushed), self._codec)
-        meanings = {server_key: meaning(server_key, self._codec) for server_key in server.labels}
+        meanings = {server_key: self._codec.key_for(server_key) for server_key in server.labels}
         if self._prune:
-            for server_key in self._undeclared(server, meanings, selecting):
+            for server_key in self._undeclared(server, meanings):
                 del labels[server_key]
 
         exclusions = [server_key for server_key, key in meanings.items() if key == EXCLUDE]
@@ -77,22 +74,41 @@ class Pusher:
         if spared and not self._lifts_exclusions:
             labels.pop(self._codec.encode(EXCLUDE), None)
             labels |= {server_key: server.labels[server_key] for server_key in exclusions}
-        return ServerPlan(
-            server, tuple(group.name for group in pushed), labels, () if self._lifts_exclusions else spared
-        )
+        names = tuple(group.name for group in pushed)
+        return ServerPlan(server, names, labels, () if self._lifts_exclusions else spared)
 
-    def _undeclared(
-        self, server: Server, meanings: Mapping[str, Key | None], groups: Sequence[Group]
-    ) -> Iterator[str]:
+    def problems(
+        self,
+        encoded: Mapping[str, Mapping[str, str]],
+        plans: Sequence[ServerPlan],
+        foreign: Iterable[Server] = (),
+    ) -> Iterator[Problem]:
+        """`foreign` are the selected servers that are no Nodes of this cluster."""
+        selected: dict[str, set[str]] = defaultdict(set)
+        for server in (*foreign, *(plan.server for plan in plans)):
+            for group in self.selecting(server):
+                selected[group.name].add(server.name)
+        for group in self._groups:
+            if stale := _stale_cloud_labels(group, encoded[group.name], self._codec):
+                yield Problem(Reason.STALE_CLOUD_LABELS, stale, group.name)
+            if unmatched := _unmatched(group, selected[group.name]):
+                yield Problem(Reason.NO_SERVERS, unmatched, group.name)
+        fix = f"To lift it, add `--approve {EXCLUDE}-`."
+        for plan in plans:
+            for key in plan.spared:
+                message = f"{key} stays, since it may be someone's maintenance in progress. {fix}"
+                yield Problem(Reason.EXCLUSION_SPARED, message, key, plan.server.name, plan.server.id)
+
+    def _undeclared(self, server: Server, meanings: Mapping[str, Key | None]) -> Iterator[str]:
+        groups = self._index.selecting(server.name, server.labels)
         declared = {entry.key for group in groups for entry in _for_servers(group)}
         cluster_wide = {key for group in groups if group.kops for key in group.kops.cluster_cloud_labels}
         control_plane = kops.is_control_plane(server.labels)
         for server_key, key in meanings.items():
             if key in declared or server_key in cluster_wide:
                 continue
-            if self._codec.is_ours(server_key) or (
-                key and not kops.depends_on(key, control_plane=control_plane)
-            ):
+            kops_needs_it = key and kops.depends_on(key, control_plane=control_plane)
+            if self._codec.is_ours(server_key) or (key and not kops_needs_it):
                 yield server_key
 
 
@@ -137,43 +153,10 @@ def push_faults(groups: Iterable[Group], *, prune: bool) -> Iterator[str]:
             )
 
 
-def push_problems(
-    groups: Sequence[Group],
-    encoded: Mapping[str, Mapping[str, str]],
-    plans: Sequence[ServerPlan],
-    foreign: Collection[Server],
-    config: Config,
-) -> Iterator[Problem]:
-    """`foreign` are the selected servers that are no Nodes of this cluster."""
-    selected: dict[str, set[str]] = defaultdict(set)
-    index = GroupIndex(groups)
-    for server in foreign:
-        for group in index.selecting(server.name, server.labels):
-            selected[group.name].add(server.name)
-    for plan in plans:
-        for name in plan.groups:
-            selected[name].add(plan.server.name)
-    for group in groups:
-        if stale := _stale_cloud_labels(group, encoded[group.name], config.codec):
-            yield Problem(Reason.STALE_CLOUD_LABELS, stale, group.name)
-        if unmatched := _unmatched(group, selected[group.name]):
-            yield Problem(Reason.NO_SERVERS, unmatched, group.name)
-    for plan in plans:
-        for key in plan.spared:
-            message = (
-                f"{key} stays, since it may be someone's maintenance in progress. To lift it, add "
-                f"`--approve {EXCLUDE}-`."
-            )
-            yield Problem(Reason.EXCLUSION_SPARED, message, key, plan.server.name, plan.server.id)
-
-
 def _unmatched(group: Group, selected: Collection[str]) -> str | None:
     """A pattern may well match nothing while its neighbours do, but a plain name stands for one server."""
-    names = [
-        name
-        for name in group.patterns
-        if not selected or (set(name).isdisjoint("*?[") and name not in selected)
-    ]
+    plain = [name for name in group.patterns if set(name).isdisjoint("*?[")]
+    names = [name for name in plain if name not in selected] if selected else group.patterns
     if selected and not names:
         return None
     terms = [group.selector.text] if group.selector else []
@@ -212,7 +195,7 @@ def other_clusters(servers: Collection[Server], *, any_ours: bool) -> Iterator[P
         yield Problem(Reason.NOTHING_MATCHED, message, "groups")
 
 
-def narrowed(group: Group) -> Group:
+def refuse_wide_selector(group: Group) -> Group:
     """Refuses the selector that `encode -o groups` widens for an older hetzner-k3s. It can match another cluster."""
     for term in group.selector.requirements if group.selector else ():
         if term.key == NODE_GROUP and term.operator == "in" and len(term.values) == 2:

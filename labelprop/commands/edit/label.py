@@ -1,28 +1,41 @@
 """`label` and `taint`, with kubectl's syntax."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from labelprop.cli.choice import choose_nodes
-from labelprop.cli.connection import Connection, connect_hetzner, connected
+from labelprop.cli.connection import Connection, connected
 from labelprop.cli.options import (
+    RESOURCES,
     AllNodes,
     Approve,
     DryRun,
+    NodeChoice,
     NodeSelector,
     Output,
+    choose_nodes,
 )
-from labelprop.cli.output import progress_bars, show, show_json
-from labelprop.cli.render import diff, failed, plan_json, server_changes_json, server_diff, workloads
-from labelprop.commands.edit.job import Labelled
-from labelprop.commands.edit.job import label as edit_nodes
-from labelprop.commands.edit.syntax import parse_edits
+from labelprop.cli.output import show, show_json
+from labelprop.cli.render import diff, exit_code, workloads
+from labelprop.commands.edit import Edited, carry_out
+from labelprop.commands.edit.labelling import Edits, Labelling, relabelled
+from labelprop.commands.edit.refusals import unreachable
 from labelprop.logs import log_problems
-from labelprop.model.approvals import parse_approvals
-from labelprop.model.plan import Plan
-from labelprop.model.text import count
+from labelprop.model.groups import Entry
+from labelprop.model.keys import EFFECTS, Key, check_node_key, check_value, parse_label, parse_taint
+from labelprop.model.objects import Server
+from labelprop.model.plan import ServerPlan
+from labelprop.model.problems import BadInput, Failure
+from labelprop.model.text import count, quote
+from labelprop.planning.encoding import encode_entries
+from labelprop.planning.match import Unmatched
+from labelprop.reconcile.world import World
+
+_SYNTAX = {
+    "label": "KEY=VALUE to set a label, or KEY- to remove one",
+    "taint": "KEY=VALUE:EFFECT to set a taint, or KEY:EFFECT- or KEY- to remove one",
+}
 
 Words = Annotated[
     list[str] | None, Argument(metavar="NODE|CHANGE", help="Nodes, then changes in kubectl's syntax.")
@@ -42,6 +55,7 @@ def _command(kind: str, description: str) -> Callable[..., None]:
     """The two commands differ only in the syntax of a change, and in their help."""
 
     def command(
+        connection: Connection,
         words: Words = None,
         selector: NodeSelector = None,
         everything: AllNodes = False,
@@ -49,24 +63,15 @@ def _command(kind: str, description: str) -> Callable[..., None]:
         force: Force = False,
         overwrite: Overwrite = False,
         output: Output = "text",
-        *,
         approve: Approve = None,
-        connection: Connection,
     ) -> None:
-        given = connection.given_config()
-        names, edits = parse_edits(words or (), kind, chosen=everything or selector is not None)
+        names, edits = _parse_edits(words or (), kind, chosen=everything or selector is not None)
         choice = choose_nodes(names, selector, everything)
-        cloud = connect_hetzner()
-        with progress_bars() as progress:
-            world = connection.world(
-                cloud, given, dry_run=dry_run, approvals=parse_approvals(approve), progress=progress
-            )
-            result = edit_nodes(world, choice, edits, force=force)
-        log_problems(result.plan.all_problems())
+        with connection.world(dry_run=dry_run, approve=approve) as world:
+            result = _edit(world, choice, edits, force=force)
         _report(result, output, done=not dry_run)
-        raise Exit(1 if failed(result.plan) else 0)
+        raise Exit(exit_code(result.plan))
 
-    command.__name__ = kind
     command.__doc__ = description
     return connected(command)
 
@@ -101,25 +106,99 @@ taint = _command(
 )
 
 
-def _report(result: Labelled, output: str, *, done: bool) -> None:
+def _edit(world: World, choice: NodeChoice, edits: Edits, *, force: bool) -> Edited:
+    # A key that is too long fails here, with the alias to add.
+    entries = [Entry(key, value) for key, value in edits.items() if value is not None]
+    encode_entries(entries, world.read_config().codec)
+    world.scope = choice.pick
+    seen = world.read()
+    if seen.fleet.failure:
+        raise Failure(seen.fleet.failure)
+    nodes = choice.pick(seen.nodes)
+    # A selector may stop matching once the edit is made.
+    world.scope = lambda current: [current[node.name] for node in nodes if node.name in current]
+    servers = {node.name: server for node in nodes if (server := seen.server_of(node))}
+    matches = ((node, seen.matches[node.name]) for node in nodes)
+    refused = [
+        unreachable(node, match.message, edits) for node, match in matches if isinstance(match, Unmatched)
+    ]
+
+    def relabel(server: Server) -> ServerPlan:
+        return ServerPlan(server, (), relabelled(server.labels, edits, seen.config.codec))
+
+    return carry_out(world, Labelling(relabel, servers, seen.nodes, seen.config, force, edits), seen, refused)
+
+
+def _report(result: Edited, output: str, *, done: bool) -> None:
     plan = result.plan
-    written = result.written if done else None
-    changed = sum(map(bool, written.done.values())) if written else len(result.servers)
-    if output == "json":
-        document = plan_json(plan, done=done)
-        document["changes"][:0] = server_changes_json(result.servers, written)
-        document["summary"]["serversChanged"] = changed
-        show_json(document)
-    elif done and not (changed or any(p.applied for p in plan.nodes)):
-        show(workloads(plan.impact))
-        show([] if failed(plan) else [f"No changes needed on {count(plan.total, 'node')}."])
-    else:
-        show(server_diff(result.servers, written, heading="at Hetzner, on server"))
-        show([*diff(plan, done=done), _summary(changed, plan, done=done)])
-
-
-def _summary(servers: int, plan: Plan, *, done: bool) -> str:
-    changed = sum(bool(p.writes and (p.applied or not done)) for p in plan.nodes)
     nodes = count(plan.total, "node")
-    what = f"{count(servers, 'server')} and {nodes if changed == plan.total else f'{changed} of {nodes}'}"
-    return f"Changed {what}." if done else f"Would change {what}."
+    log_problems(plan.all_problems())
+    if output == "json":
+        document = result.json()
+        document["summary"]["serversChanged"] = len(result.changed)
+        show_json(document)
+    elif done and not (result.changed or any(p.applied for p in plan.nodes)):
+        show(workloads(plan.impact))
+        show([] if exit_code(plan) else [f"No changes needed on {nodes}."])
+    else:
+        changed = sum(bool(p.writes and (p.applied or not done)) for p in plan.nodes)
+        nodes = nodes if changed == plan.total else f"{changed} of {nodes}"
+        last = f"{'Changed' if done else 'Would change'} {count(len(result.changed), 'server')} and {nodes}."
+        show([*result.server_diff("at Hetzner, on server"), *diff(plan, done=done), last])
+
+
+def _parse_edits(words: Sequence[str], kind: str, *, chosen: bool = False) -> tuple[list[str], Edits]:
+    """Splits the arguments of `label` or `taint` into Nodes and edits. Raises with every fault.
+
+    `chosen` says that an option chooses the Nodes.
+    """
+    first = next((number for number, word in enumerate(words) if _is_edit(word)), len(words))
+    if first == len(words):
+        raise BadInput(f"say what to change: {_SYNTAX[kind]}.")
+    edits: dict[Key, str | None] = {}
+    origin: dict[Key, str] = {}
+    faults = []
+    for word in words[first:]:
+        try:
+            if not _is_edit(word):
+                raise BadInput(f"{quote(word)} is no change. Name the Nodes first, and then {_SYNTAX[kind]}.")
+            parse = _label_edit if kind == "label" else _taint_edit
+            for key, value in parse(word):
+                check_node_key(key.name)
+                check_value(value or "")
+                origin.setdefault(key, word)
+                if edits.setdefault(key, value) != value:
+                    raise BadInput(f"{quote(origin[key])} and {quote(word)} disagree about {key}. Keep one.")
+        except BadInput as error:
+            faults.append(str(error))
+    if faults:
+        raise BadInput(*faults)
+    # kubectl needs the resource type first, as in `label nodes worker-1 a=b`, so it is accepted here too.
+    typed = words[0].lower() in RESOURCES and (chosen or first > 1)
+    return list(words[typed:first]), edits
+
+
+def _is_edit(word: str) -> bool:
+    """No Node's name has "=" or ":" in it, or ends in "-"."""
+    return "=" in word or ":" in word or word.endswith("-")
+
+
+def _label_edit(word: str) -> Iterable[tuple[Key, str | None]]:
+    if word.rstrip("-").rpartition(":")[2] in EFFECTS and ":" in word:
+        raise BadInput(f"{quote(word)} is a taint. Use `labelprop taint` for it.")
+    if "=" not in word and word.endswith("-"):
+        return [(Key(word[:-1]), None)]
+    name, value = parse_label(word)
+    if value.endswith("-"):
+        raise BadInput(
+            f'{quote(word)}: a value cannot end in "-". To remove the label, write {quote(name + "-")}.'
+        )
+    return [(Key(name), value)]
+
+
+def _taint_edit(word: str) -> Iterable[tuple[Key, str | None]]:
+    if not word.endswith("-"):
+        return [parse_taint(word)]
+    if ":" in word or "=" in word:  # As in kubectl, a value here is ignored.
+        return [(parse_taint(word[:-1])[0], None)]
+    return [(Key(word[:-1], effect), None) for effect in EFFECTS]

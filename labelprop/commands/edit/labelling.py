@@ -3,16 +3,18 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from labelprop.commands.edit.relabel import meaning
-from labelprop.commands.edit.syntax import Edits, is_done
+from labelprop.model.codec import Codec
 from labelprop.model.config import Config
-from labelprop.model.keys import EXCLUDE, Key
+from labelprop.model.keys import EXCLUDE, Key, excludes
 from labelprop.model.objects import Node, Server
 from labelprop.model.plan import Action, NodePlan, Plan, ServerPlan
-from labelprop.planning.desired import Wanted, desired_for
+from labelprop.planning.desired import Wanted, desired_for, node_value
 from labelprop.planning.diff import diff
 from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
+
+Edits = Mapping[Key, str | None]
+"""The value that each key is to have. None removes it."""
 
 
 @dataclass(frozen=True)
@@ -35,16 +37,16 @@ class Labelling:
         return desired_for(self.nodes[name], server, self.config).wanted
 
     def is_done_on(self, node: Node, key: Key) -> bool:
-        """To take away a server's own label is also done when the config's value has taken its place."""
+        """Whether the Node is as the edit of this key asks."""
         server = self.servers[node.name]
-        had_own = any(meaning(server_key, self.config.codec) == key for server_key in server.labels)
-        if (
-            self.edits[key] is None
-            and had_own
-            and (left := self.wanted(node.name, self.edited(server)).get(key))
-        ):
-            return is_done(node, key, left.value)
-        return is_done(node, key, self.edits[key])
+        value = self.edits[key]
+        # Removing a server's own label is also done when the config's value has taken its place.
+        if value is None and key in self.spelled(server):
+            left = self.wanted(node.name, self.edited(server)).get(key)
+            value = left.value if left else None
+        if key == EXCLUDE and value is not None:  # It is a flag, so its exact value does not matter.
+            return node.excluded == excludes(value)
+        return node.get(key) == value
 
     def edit(self, server: Server) -> ServerPlan:
         return self.relabel(server) or ServerPlan(server, (), server.labels)
@@ -59,11 +61,11 @@ class Labelling:
         return {*self.edits, *(key for key, _ in before.items() ^ after.items())}
 
     def own_keys(self, name: str) -> set[Key]:
-        """Those that this command brings up to date, and that `--force` approves."""
+        """The keys that this command brings up to date, and that `--force` approves."""
         return {*self.caused_keys(name), *self.declared(self.servers[name])}
 
     def adopted(self, seen: Snapshot) -> list[NodePlan]:
-        """Takes over the keys to remove that a server asks for, if no pass has yet.
+        """Records the keys that we are about to remove as ours, where no pass has done so yet.
 
         Once the server label is gone, nothing else would show that the Node's key came from it.
         """
@@ -72,7 +74,7 @@ class Labelling:
             node = seen.nodes[name]
             if node.paused or not (server := seen.server_of(node)):
                 continue
-            going = self._spelled(server) - self._spelled(self.edited(server))
+            going = self.spelled(server) - self.spelled(self.edited(server))
             agreeing = self._agreeing_with(node, server, going)
             going -= self.wanted(name, self.edited(server)).keys()
             changes = diff(node, desired_for(node, agreeing, self.config), self.config, agreeing).changes
@@ -81,7 +83,7 @@ class Labelling:
         return [node_plan for node_plan in adoptions if node_plan.changes]
 
     def preview(self, seen: Snapshot) -> Plan:
-        """As if the servers had been written."""
+        """The plan for the Nodes, as if the servers had been written."""
         adopted = {node_plan.node.name: node_plan.after() for node_plan in self.adopted(seen)}
         known = seen.fleet.servers
         edited = {s.id: self.edited(known[s.id]) for s in self.servers.values() if s.id in known}
@@ -93,13 +95,14 @@ class Labelling:
         own = {name: self.own_keys(name) for name in names}
         told = [key for key, value in self.edits.items() if value is None]
         plan = make_plan(replace(seen, command=None), force=self.force, only=own, told=told)
-        # A hold of only other Nodes' changes is no failure of this command.
+        # A rule that holds only other Nodes' changes does not make this command fail.
         held = {change.held for change in plan.all_changes()}
-        problems = tuple(p for p in plan.problems if p.reason in held or p.reason.topic != "held changes")
+        problems = tuple(p for p in plan.problems if p.reason in held or not p.reason.is_hold)
         return replace(plan, problems=problems, total=len(self.servers), matched=len(self.servers))
 
-    def _spelled(self, server: Server) -> set[Key]:
-        return {key for server_key in server.labels if (key := meaning(server_key, self.config.codec))}
+    def spelled(self, server: Server) -> set[Key]:
+        """The Node keys that the server has a label for, in our spelling or kops's."""
+        return {key for server_key in server.labels if (key := self.config.codec.key_for(server_key))}
 
     def _agreeing_with(self, node: Node, server: Server, going: Collection[Key]) -> Server:
         """The server, with the Node's values for the keys to remove.
@@ -108,8 +111,22 @@ class Labelling:
         """
         labels = dict(server.labels)
         for server_key in labels:
-            key = meaning(server_key, self.config.codec)
+            key = self.config.codec.key_for(server_key)
             # The exclude label is a flag: a server that says "false" does not ask for it at all.
             if key and key != EXCLUDE and key in going:
                 labels[server_key] = labels[server_key] if (value := node.get(key)) is None else value
         return replace(server, labels=labels)
+
+
+def relabelled(labels: Mapping[str, str], edits: Mapping[Key, str | None], codec: Codec) -> dict[str, str]:
+    """A server's labels with these Node keys set, or removed where the value is None, in every spelling."""
+    after = dict(labels) | {codec.encode(key): value for key, value in edits.items() if value is not None}
+    for server_key in labels:
+        if (key := codec.key_for(server_key)) is None or key not in edits:
+            continue
+        if (value := edits[key]) is None:
+            del after[server_key]
+        elif node_value(key, after[server_key]) != node_value(key, value):
+            # Another spelling with another value would clash, and kops-controller would fight us over it.
+            after[server_key] = value
+    return after

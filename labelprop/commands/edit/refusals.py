@@ -5,26 +5,25 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from labelprop.commands.edit.labelling import Labelling
-from labelprop.commands.edit.relabel import meaning, under_other_prefix
 from labelprop.model import kops
 from labelprop.model.budget import HOUR, RESERVE, Quota, pages
+from labelprop.model.installation import Installation
 from labelprop.model.keys import Key
 from labelprop.model.objects import Node, Server
-from labelprop.model.ownership import CORDON, DRAIN, describe, rank, readable_claims
+from labelprop.model.ownership import CORDON, DRAIN, describe, rank, readable_claims, sources_of
 from labelprop.model.plan import NodePlan, Plan, problem_on
 from labelprop.model.policy import how_to_allow, is_startup_taint
 from labelprop.model.problems import Problem, Reason
-from labelprop.model.schedule import format_duration
-from labelprop.model.text import count, quote
+from labelprop.model.text import count, format_duration, quote
 from labelprop.planning.desired import desired_for
-from labelprop.planning.diff import is_control_plane, why_taint_stays
+from labelprop.planning.diff import is_control_plane, under_other_prefix, why_taint_stays
 from labelprop.planning.snapshot import Snapshot
 
 _NOTHING_WRITTEN = Problem(Reason.EDIT_REFUSED, "nothing was written, to any server or Node.")
 
 
 def refusals(job: Labelling, preview: Plan, seen: Snapshot) -> Iterator[Problem]:
-    """One for each edit that would not take effect. A hold's reason is among the plan's own problems."""
+    """A problem for each edit that would not take effect. A held edit has its problem in the plan already."""
     plans = {node_plan.node.name: node_plan for node_plan in preview.nodes}
     for name, server in job.servers.items():
         node_plan = plans.get(name) or NodePlan(seen.nodes[name])
@@ -53,18 +52,9 @@ def is_held(job: Labelling, preview: Plan) -> bool:
 
 
 def as_refused(preview: Plan, refused: Iterable[Problem], seen: Snapshot) -> Plan:
-    """The preview, for a command that writes nothing."""
-    nodes = tuple(
-        replace(
-            plan,
-            problems=tuple(
-                p
-                for p in plan.problems
-                if p.reason not in (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD, Reason.KOPS_APPLIES)
-            ),
-        )
-        for plan in preview.nodes
-    )
+    """The preview, without the notices that would only be true once it was written."""
+    untrue = (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD, Reason.KOPS_APPLIES)
+    nodes = tuple(plan.without(lambda problem: problem.reason in untrue) for plan in preview.nodes)
     problems = (*preview.problems, *refused, _NOTHING_WRITTEN)
     return replace(preview, nodes=nodes, problems=problems, latch=seen.memory.latch, is_refused=True)
 
@@ -99,7 +89,7 @@ def _of_node(job: Labelling, plan: NodePlan, server: Server, seen: Snapshot) -> 
     for key in job.edits:
         why = _against_writing(job, plan.node, server, key)
         if not (why or key in held or job.is_done_on(after, key)):
-            why = _why_it_stays(job, after, server, key, seen)
+            why = _why_it_stays(job, after, server, key, seen.installation)
         if why:
             yield str(key), why
 
@@ -114,31 +104,23 @@ def _against_writing(job: Labelling, node: Node, server: Server, key: Key) -> st
     touches_kops = not key.effect and server.labels.get(by_kops) != job.edit(server).labels.get(by_kops)
     if touches_kops and kops.depends_on(key, control_plane=is_control_plane(node, server)):
         return f"{key} comes from kops, which depends on it. Change it in the instance group."
-    claim = readable_claims(node.owned).get(key)
-    if claim:
-        for source in claim.sources:
-            if source in server.labels and not meaning(source, job.config.codec):
-                return (
-                    f"{key} comes from {describe(source)}, which this config cannot read. Give the config that has "
-                    "its alias or prefix."
-                )
+    for source in sources_of(node.owned, key):
+        if source in server.labels and not job.config.codec.key_for(source):
+            fix = "Give the config that has its alias or prefix."
+            return f"{key} comes from {describe(source)}, which this config cannot read. {fix}"
     return None
 
 
-def _why_it_stays(job: Labelling, after: Node, server: Server, key: Key, seen: Snapshot) -> str:
+def _why_it_stays(job: Labelling, after: Node, server: Server, key: Key, installation: Installation) -> str:
     claim = readable_claims(after.owned).get(key)
     value = job.edits[key]
     sources = claim.sources if claim else ()
     if wanted := job.wanted(after.name, job.edited(server)).get(key):
         sources = (*sources, *wanted.sources)
     if DRAIN in sources:
-        return (
-            f"{key} comes from a drain. Lift it with `{seen.installation.labelprop('undrain', after.name)}`."
-        )
+        return f"{key} comes from a drain. Lift it with `{installation.labelprop('undrain', after.name)}`."
     if CORDON in sources:
-        return (
-            f"{key} comes from a cordon. Lift it with `{seen.installation.kubectl('uncordon', after.name)}`."
-        )
+        return f"{key} comes from a cordon. Lift it with `{installation.kubectl('uncordon', after.name)}`."
     if source := next((source for source in sources if rank([source])), None):
         return f"{key} comes from {describe(source)} in the config. Remove it there."
     misspelt = desired_for(after, job.edited(server), job.config).misspelt
@@ -146,15 +128,11 @@ def _why_it_stays(job: Labelling, after: Node, server: Server, key: Key, seen: S
         return why_taint_stays(key, misspelt[0])
     if job.config.policy.protects(key):
         return how_to_allow(key)
-    by_hand = seen.installation.kubectl(key.kind, "node", after.name, f"{key}-")
+    by_hand = installation.kubectl(key.kind, "node", after.name, f"{key}-")
     kept = ", and policy.existing keeps it" if wanted and value is not None else ""
-    if _spellings(job, server, key) and not kept:  # After kubectl alone, the next pass would put it back.
+    if key in job.spelled(server) and not kept:  # After kubectl alone, the next pass would put it back.
         return (
             f"{key} was set by someone else, and its server has it too. To remove both, run `{by_hand}`, "
             "and then this command again."
         )
     return f"{key} was set by someone else{kept}. To remove it all the same: {by_hand}"
-
-
-def _spellings(job: Labelling, server: Server, key: Key) -> list[str]:
-    return [server_key for server_key in server.labels if meaning(server_key, job.config.codec) == key]

@@ -1,30 +1,33 @@
-"""`export`: makes groups of the labels and taints that the Nodes have. It writes nothing."""
+"""What the user of an export should know: what it lacks, and what else must be done for it to work."""
 
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated
 
 from typer import Argument, Option
 
-from labelprop.cli.choice import NodeChoice, choose_nodes
-from labelprop.cli.connection import Connection, connect_hetzner, connected
+from labelprop.cli.connection import Connection, connected
 from labelprop.cli.formats import format_groups_file
-from labelprop.cli.options import (
-    AllNodes,
-    NodeSelector,
-)
-from labelprop.cli.output import progress_bars, show
-from labelprop.commands.export.groups import Export, export_groups, reachable
-from labelprop.commands.export.notices import export_problems, new_aliases
-from labelprop.kube.cluster import Cluster
+from labelprop.cli.options import AllNodes, NodeSelector, choose_nodes
+from labelprop.cli.output import show
+from labelprop.commands.export.groups import Export, Machine, export_groups, reachable
+from labelprop.kube.evidence import read_evidence
 from labelprop.logs import log_problems
 from labelprop.model.config import Config
+from labelprop.model.keys import EXCLUDE
+from labelprop.model.objects import PAUSED_ANNOTATION
+from labelprop.model.ownership import GROUP, rank, readable_claims, server_key_of, server_sources, sources_of
+from labelprop.model.policy import matches_any
 from labelprop.model.problems import BadInput, Failure, Problem, Reason
-from labelprop.model.text import did_you_mean, quote, some
-from labelprop.planning.snapshot import Snapshot
+from labelprop.model.text import count, did_you_mean, quote, some
+from labelprop.planning.diff import under_other_prefix
+
+_MOST_KEYS = 30
 
 
 @connected
 def export(
+    connection: Connection,
     names: Annotated[list[str] | None, Argument(metavar="NODE", help="Default: every Node.")] = None,
     selector: NodeSelector = None,
     everything: AllNodes = False,
@@ -39,7 +42,6 @@ def export(
     owned: Annotated[
         bool, Option("--owned", help="Only the keys that labelprop took from server labels.")
     ] = False,
-    *,
     by: Annotated[
         str | None,
         Option(
@@ -47,7 +49,6 @@ def export(
             help="One group for each value of this label, which reaches future Nodes too.",
         ),
     ] = None,
-    connection: Connection,
 ) -> None:
     """Print the Nodes' labels and taints as a groups file.
 
@@ -61,32 +62,9 @@ def export(
       labelprop export -l pool=db --key 'example.com/*'
       labelprop export --owned | labelprop push -f -   # undo a wipe that the brake is holding
     """
-    given = connection.given_config()
     choice = choose_nodes(names or (), selector, everything, optional=True)
-    cloud = connect_hetzner()
-    with progress_bars() as progress:
-        seen = connection.world(cloud, given, dry_run=True, progress=progress).read()
-    result, problems = _export_nodes(seen, connection.cluster, choice, patterns or [], owned=owned, by=by)
-    log_problems(problems)
-    show(_groups_file(result, seen.config))
-
-
-def _groups_file(result: Export, config: Config) -> Iterator[str]:
-    if new_aliases(result, config):
-        yield "# Copy these mappings into labelprop's config: without them, sync cannot read the aliases."
-    yield from format_groups_file(result.groups, result.codec.prefix, result.codec.mappings, result.notes)
-
-
-def _export_nodes(
-    seen: Snapshot,
-    cluster: Cluster,
-    choice: NodeChoice,
-    patterns: Sequence[str] = (),
-    *,
-    owned: bool = False,
-    by: str | None = None,
-) -> tuple[Export, list[Problem]]:
-    config = seen.config
+    with connection.world(dry_run=True) as world:
+        seen = world.read()
     if seen.fleet.failure:
         raise Failure(seen.fleet.failure)
     machines, problems = reachable(choice.pick(seen.nodes), seen)
@@ -94,16 +72,130 @@ def _export_nodes(
         raise Failure(
             str(problems[0]) if problems else "the cluster has no Nodes. Check the kubeconfig and context."
         )
-    known = {key for machine in machines if machine.server for key in machine.server.labels}
+    known = {key for machine in machines for key in machine.labels}
     if by is not None and by not in known:
         hint = did_you_mean(by, known) or f" They have: {some([quote(key) for key in known], 10) or 'none'}."
         raise BadInput(f"--by: no server of these Nodes has the label {quote(by)}.{hint}")
-    evidence, failure = ({}, "") if owned else cluster.evidence()
+    evidence, failure = ({}, "") if owned else read_evidence(connection.api)
     if failure:
         message = f"check the file for storage drivers' labels, which we could not look up: {failure}"
         problems.append(Problem(Reason.EXPORT_INCOMPLETE, message))
     chosen = {machine.node.name for machine in machines}
-    rest, _ = reachable([node for node in seen.nodes.values() if node.name not in chosen], seen)
-    others = [machine.server for machine in rest if machine.server]
-    result = export_groups(machines, config, patterns, owned=owned, by=by, others=others, evidence=evidence)
-    return result, [*problems, *export_problems(result, machines, config, patterns, owned=owned)]
+    others = [server for n in seen.nodes.values() if n.name not in chosen and (server := seen.server_of(n))]
+    config = seen.config
+    result = export_groups(
+        machines, config, patterns or (), owned=owned, by=by, others=others, evidence=evidence
+    )
+    log_problems([*problems, *_notices(result, machines, config, patterns or (), owned=owned)])
+    if _new_aliases(result, config):
+        show(["# Copy these mappings into labelprop's config: without them, sync cannot read the aliases."])
+    show(format_groups_file(result.groups, result.codec.prefix, result.codec.mappings, result.notes))
+
+
+def _new_aliases(export: Export, config: Config) -> Mapping[str, str]:
+    """The aliases that `sync` does not know yet."""
+    return {alias: name for alias, name in export.codec.mappings.items() if alias not in config.codec.table}
+
+
+def _notices(
+    export: Export, machines: Sequence[Machine], config: Config, patterns: Sequence[str], *, owned: bool
+) -> Iterator[Problem]:
+    """What the export lacks, and what else must be done for it to work."""
+    for why, keys in sorted(export.left_out.items()):
+        names = [f"{key} ({count(nodes, 'Node')})" for key, nodes in keys.items()]
+        yield Problem(Reason.NOT_EXPORTED, f"left out {some(names, _MOST_KEYS)}: {why}.")
+    if not export.groups:
+        yield Problem(Reason.NOT_EXPORTED, "there is nothing to export, so the file has no group.")
+    seen = {key.name for keys in (*export.keys.values(), *export.left_out.values()) for key in keys}
+    for pattern in patterns:
+        if not any(matches_any(name, [pattern]) for name in seen):
+            yield Problem(Reason.NOT_EXPORTED, f"--key {quote(pattern)} matches nothing on these Nodes.")
+    yield from _beyond_restoring(machines, config) if owned else _not_adopted(export, machines, config)
+    if export.divider:
+        message = (
+            "these groups name each server, so they reach no future Node. For one group to a pool, add "
+            f"`--by {shlex.quote(export.divider)}`."
+        )
+        yield Problem(Reason.EXPORT_INCOMPLETE, message)
+    yield from _other_prefix(machines, config)
+    if aliases := _new_aliases(export, config):
+        entries = ", ".join(f'"{alias}": "{name}"' for alias, name in aliases.items())
+        message = (
+            "the file has aliases that the config lacks. `push` reads them from the file, but `sync` and `run` "
+            "cannot use those server labels until the config has them too. Add them to it (with Helm, under "
+            f"`config`), or give this file to `sync --config`: mappings: {{{entries}}}"
+        )
+        yield Problem(Reason.ALIASES_NEEDED, message)
+
+
+def _not_adopted(export: Export, machines: Sequence[Machine], config: Config) -> Iterator[Problem]:
+    exported = [machine for machine in machines if export.keys[machine.node.name]]
+    facts = (
+        (
+            [m for m in exported if not m.server],
+            "no Hetzner Cloud server matches, so `push` gives them nothing. Paste their groups into the "
+            "config, or if they are Cloud servers after all, set hetzner.match: name",
+        ),
+        (
+            [m for m in exported if m.node.paused],
+            f"`sync` adopts nothing there while the annotation {PAUSED_ANNOTATION} is set",
+        ),
+        (
+            [
+                m
+                for m in exported
+                if EXCLUDE in export.keys[m.node.name] and not sources_of(m.node.owned, EXCLUDE)
+            ],
+            "someone else set the exclusion, so it does not become ours",
+        ),
+        (
+            [m for m in machines if any(m.node.get(key) is None for key in m.desired(config).wanted)],
+            "the server or the config asks for keys that are not there yet. `labelprop plan` shows them",
+        ),
+    )
+    for concerned, fact in facts:
+        if concerned:
+            yield Problem(Reason.EXPORT_INCOMPLETE, f"{some([m.node.name for m in concerned])}: {fact}.")
+    if exported and not config.policy.adopt:
+        message = 'with policy.existing set to "keep", `sync` will not adopt these keys. Set it to "adopt".'
+        yield Problem(Reason.EXPORT_INCOMPLETE, message)
+
+
+def _beyond_restoring(machines: Sequence[Machine], config: Config) -> Iterator[Problem]:
+    """What `--owned` cannot restore: a Node records only the server labels that gave it a key."""
+    selectors = {GROUP + group.name: group.selector for group in config.groups}
+    missing = set()
+    stripped = []
+    for node, server in machines:
+        if not server:
+            continue
+        sources = {s for claim in readable_claims(node.owned).values() for s in server_sources(claim)}
+        if all(rank([source]) for source in sources):
+            stripped.append(node.name)
+        for source in sources:
+            read = server_key_of(source) if rank([source]) else None
+            if read and read not in server.labels:
+                missing.add(read)
+            elif selector := selectors.get(source):
+                missing |= {r.key for r in selector.requirements if not r.accepts(server.labels.get(r.key))}
+    now = f" Missing now: {some(missing, _MOST_KEYS)}." if missing else ""
+    yield Problem(
+        Reason.EXPORT_INCOMPLETE,
+        "this cannot bring back the server labels that selectors and copy rules read, nor those of other tools. "
+        f"Restore them with the tool that made the servers.{now}",
+    )
+    now = f" These own nothing through a server label: {some(stripped, _MOST_KEYS)}." if stripped else ""
+    yield Problem(
+        Reason.EXPORT_INCOMPLETE,
+        "this cannot bring back the keys of Nodes that were stripped before the brake tripped, or exclusions that "
+        f"were lifted, which the brake never holds. `kubectl get events` shows recent removals.{now}",
+    )
+
+
+def _other_prefix(machines: Sequence[Machine], config: Config) -> Iterator[Problem]:
+    if foreign := [quote(key) for m in machines for key in under_other_prefix(m.node, config.codec)]:
+        message = (
+            f"Nodes got keys from server labels such as {min(foreign)}, but the file has the prefix "
+            f"{quote(config.codec.prefix)}. Export again with the cluster's --config."
+        )
+        yield Problem(Reason.STRANDED, message)

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
 from typing import NamedTuple
 
-from labelprop.commands.export.keys import Candidate, matches_any, why_left_out
-from labelprop.commands.export.pools import Entries, best_divider, divide
+from labelprop.commands.export.keys import Candidate, why_left_out
 from labelprop.model import kops
 from labelprop.model.codec import Codec, mapping_faults
 from labelprop.model.config import Config
@@ -19,16 +18,19 @@ from labelprop.model.keys import EFFECTS, EXCLUDE, MAX_LENGTH, Key
 from labelprop.model.objects import Evidence, Node, Server
 from labelprop.model.ownership import readable_claims, server_sources
 from labelprop.model.plan import problem_on
-from labelprop.model.policy import Policy
+from labelprop.model.policy import Policy, matches_any
 from labelprop.model.problems import BadInput, Problem, Reason
 from labelprop.model.selector import equal_to
 from labelprop.model.text import some
 from labelprop.planning.desired import Desired, desired_for
-from labelprop.planning.diff import is_control_plane
+from labelprop.planning.diff import is_left_to_kops
 from labelprop.planning.match import Why
 from labelprop.planning.snapshot import Snapshot
 
 _NO_EVIDENCE = Evidence({}, {})
+_DIGEST_LENGTH = 6
+
+Entries = frozenset[Entry]
 
 
 class Machine(NamedTuple):
@@ -42,6 +44,10 @@ class Machine(NamedTuple):
     def name(self) -> str:
         """What a group's `names` must match."""
         return self.server.name if self.server else self.node.name
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return self.server.labels if self.server else {}
 
     def desired(self, config: Config) -> Desired:
         return desired_for(self.node, self.server, config)
@@ -111,8 +117,8 @@ def export_groups(
                 recorded.update((key, source) for source in server_sources(candidate.claim))
 
     keys = {key for chosen in values.values() for key in chosen}
-    codec = with_aliases(config.codec, keys, recorded)
-    unfit = {key for key in keys if not spelling(key, codec)}
+    codec = _with_aliases(config.codec, keys, recorded)
+    unfit = {key for key in keys if not _spelling(key, codec)}
     for chosen in values.values():
         for key in unfit & chosen.keys():
             left_out["too long for a server label even with its alias; shorten the alias"][key] += 1
@@ -122,42 +128,23 @@ def export_groups(
     used = {alias: name for alias, name in sorted(codec.mappings.items()) if name in names}
     writer = _GroupWriter({group.name for group in config.groups}, evidence)
     entries = {m.node.name: frozenset(Entry(*pair) for pair in values[m.node.name].items()) for m in machines}
-    pooled = [m for m in machines if by and m.server and by in m.server.labels]
+    pooled = [m for m in machines if by in m.labels]
     if by:
         writer.add_pools(by, pooled, entries, others)
     in_pools = {machine.node.name for machine in pooled}
     writer.add_by_name([m for m in machines if m.node.name not in in_pools], entries)
-    divider = None if by or owned else _divider(machines, entries, config)
+    divider = None if by or owned else _best_divider(machines, entries, config.codec)
     return Export(writer.groups, Codec(codec.prefix, used), values, left_out, writer.notes, divider)
-
-
-def _divider(machines: Sequence[Machine], entries: Mapping[str, Entries], config: Config) -> str | None:
-    def is_plain(key: str) -> bool:
-        return not (config.codec.is_ours(key) or key.startswith(kops.PREFIX))
-
-    labels = {
-        m.node.name: {k: v for k, v in m.server.labels.items() if is_plain(k)} for m in machines if m.server
-    }
-    return best_divider(entries, labels)
 
 
 def _candidates(machine: Machine, config: Config, evidence: Evidence) -> Iterator[Candidate]:
     node = machine.node
     claims = readable_claims(node.owned)
     wanted = machine.desired(config).wanted
-    control_plane = is_control_plane(node, machine.server)
-    present = {Key(name): value for name, value in node.labels.items()} | {
-        t.key: t.value for t in node.taints
-    }
-    for key, value in present.items():
-        yield Candidate(
-            key,
-            value,
-            claims.get(key),
-            wanted.get(key),
-            control_plane,
-            evidence.keepers.get((key.name, key.is_taint)),
-        )
+    for key in (*map(Key, node.labels), *(taint.key for taint in node.taints)):
+        is_kops = is_left_to_kops(key, wanted.get(key), node, machine.server)
+        keeper = evidence.keepers.get((key.name, key.is_taint))
+        yield Candidate(key, node.get(key) or "", claims.get(key), wanted.get(key), is_kops, keeper)
 
 
 class _GroupWriter:
@@ -173,19 +160,23 @@ class _GroupWriter:
     def add_pools(
         self, by: str, machines: Sequence[Machine], entries: Mapping[str, Entries], others: Sequence[Server]
     ) -> None:
-        named = {machine.name: machine for machine in machines}
-        values = {machine.name: machine.server.labels[by] for machine in machines if machine.server}
-        for pool in divide({name: entries[m.node.name] for name, m in named.items()}, values):
-            title = pool.value or "unnamed"
-            left_out = sorted(f"!{glob.escape(s.name)}" for s in others if s.labels.get(by) == pool.value)
-            shared = Group(
-                title, tuple(sorted(pool.shared)), selector=equal_to({by: pool.value}), names=tuple(left_out)
+        """One group for what all Nodes of a pool have, and one by name for what only some of them have."""
+        pools = defaultdict(list)
+        for machine in sorted(machines, key=lambda machine: machine.name):
+            pools[machine.labels[by]].append(machine)
+        for value, members in sorted(pools.items()):
+            title = value or "unnamed"
+            shared = frozenset.intersection(*(entries[machine.node.name] for machine in members))
+            left_out = tuple(sorted(f"!{glob.escape(s.name)}" for s in others if s.labels.get(by) == value))
+            self._add(
+                Group(title, tuple(sorted(shared)), selector=equal_to({by: value}), names=left_out), members
             )
-            self._add(shared, [named[name] for name, value in values.items() if value == pool.value])
-            for names, odd in pool.odd.items():
+            named = {machine.name: machine for machine in members}
+            for names, odd in _by_holders({m.name: entries[m.node.name] - shared for m in members}):
                 stem = names[0] if len(names) == 1 else f"{title}-some"
                 group = Group(stem, tuple(odd), names=tuple(map(glob.escape, names)))
-                note = f"{len(names)} of the {pool.size} Nodes of {title} {'has' if len(names) == 1 else 'have'} this"
+                verb = "has" if len(names) == 1 else "have"
+                note = f"{len(names)} of the {len(members)} Nodes of {title} {verb} this"
                 self._add(group, [named[name] for name in names], note)
 
     def add_by_name(self, machines: Sequence[Machine], entries: Mapping[str, Entries]) -> None:
@@ -212,20 +203,26 @@ class _GroupWriter:
                 self.notes[title, key] = f"last set by {some(writers, 3)}"
 
 
+def _by_holders(entries: Mapping[str, Entries]) -> list[tuple[tuple[str, ...], list[Entry]]]:
+    """Puts together the entries that exactly the same servers have. Each comes after the names of those servers."""
+    holders = defaultdict(list)
+    for name, own in entries.items():
+        for entry in own:
+            holders[entry].append(name)
+    alike = defaultdict(list)
+    for entry, names in sorted(holders.items()):
+        alike[tuple(names)].append(entry)
+    return sorted(alike.items())
+
+
 def _stem(names: Sequence[str]) -> str:
     """What the names have in common, as `web` for `web-11` and `web-12`."""
-    if len(names) == 1:
-        return names[0]
-    shared = takewhile(
-        lambda words: len(set(words)) == 1, zip(*(name.split("-") for name in names), strict=False)
-    )
+    columns = zip(*(name.split("-") for name in names), strict=False)
+    shared = takewhile(lambda words: len(set(words)) == 1, columns)
     return "-".join(words[0] for words in shared) or "nodes"
 
 
-_DIGEST_LENGTH = 6
-
-
-def with_aliases(codec: Codec, keys: Collection[Key], recorded: Iterable[tuple[Key, str]]) -> Codec:
+def _with_aliases(codec: Codec, keys: Collection[Key], recorded: Iterable[tuple[Key, str]]) -> Codec:
     """The codec, with an alias for each key that needs one. `recorded` has the server keys that they came from.
 
     An alias that a Node's record shows is kept, since whoever wrote the record knows it.
@@ -237,23 +234,44 @@ def with_aliases(codec: Codec, keys: Collection[Key], recorded: Iterable[tuple[K
         if key.name in known or alias in codec.table or alias in mappings:
             continue
         entry = {alias: key.name}
-        if not any(mapping_faults(entry)) and spelling(key, Codec(codec.prefix, entry)) == source:
+        if not any(mapping_faults(entry)) and _spelling(key, Codec(codec.prefix, entry)) == source:
             mappings[alias] = key.name
             known.add(key.name)
     for key in sorted(keys):
-        if key.name not in known and not spelling(key, codec):
+        if key.name not in known and not _spelling(key, codec):
             mappings[_invent(key.name, codec.prefix)] = key.name
     return Codec(codec.prefix, mappings)
 
 
-def spelling(key: Key, codec: Codec) -> str | None:
+def _spelling(key: Key, codec: Codec) -> str | None:
     with suppress(BadInput):
         return codec.encode(key)
     return None
 
 
 def _invent(name: str, prefix: str) -> str:
-    """It depends on the key alone, so that two exports never give one alias two meanings, and fits every effect."""
+    """An alias that fits every effect. It depends on the key alone, so two exports never give it two meanings."""
     room = MAX_LENGTH - len(f"{prefix}-{max(EFFECTS, key=len)}/-") - _DIGEST_LENGTH
     digest = hashlib.sha256(name.encode()).hexdigest()[:_DIGEST_LENGTH]
     return f"{name.rpartition('/')[2][:room].rstrip('-_.')}-{digest}"
+
+
+def _best_divider(machines: Sequence[Machine], entries: Mapping[str, Entries], codec: Codec) -> str | None:
+    """The server label whose pools share the most keys, if it does better than no division at all."""
+
+    def saved(pools: Iterable[Collection[str]]) -> int:
+        """How many entries need not be repeated."""
+        return sum(
+            (len(pool) - 1) * len(frozenset.intersection(*(entries[n] for n in pool))) for pool in pools
+        )
+
+    with_server = [machine.node.name for machine in machines if machine.server]
+    pools: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for machine in machines:
+        for key, value in machine.labels.items():
+            if not (codec.is_ours(key) or key.startswith(kops.PREFIX)):
+                pools[key][value].append(machine.node.name)
+    common = (key for key in sorted(pools) if 2 * sum(map(len, pools[key].values())) >= len(with_server))
+    scores = {key: saved(pools[key].values()) for key in common}
+    best = max(scores, key=scores.__getitem__, default=None)
+    return best if best and scores[best] > saved([with_server]) else None

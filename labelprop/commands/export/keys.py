@@ -1,14 +1,12 @@
 """Which of a Node's labels and taints belong in an export, and why the others do not."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from labelprop.model import kops
 from labelprop.model.keys import EXCLUDE, Key, excludes
 from labelprop.model.ownership import Claim, describe, rank, server_sources
-from labelprop.model.policy import Policy, is_short_lived_taint, is_startup_taint
+from labelprop.model.policy import Policy, is_short_lived_taint, is_startup_taint, matches_any
 from labelprop.planning.desired import Wanted
 
 KEPT_BY = {
@@ -74,7 +72,7 @@ class Candidate:
     claim: Claim | None
     wanted: Wanted | None
     """What its server and the config ask for now."""
-    control_plane: bool
+    is_left_to_kops: bool
     keeper: str | None = None
     """The program that lists it as its own."""
 
@@ -102,8 +100,7 @@ def why_left_out(candidate: Candidate, policy: Policy, patterns: Sequence[str]) 
         return "protected (see policy.allow)"
     if policy.refusal(key):
         return "it evicts pods; to manage it, set policy.noExecute: true and export again"
-    wanted = candidate.wanted
-    if wanted and wanted.spelled_by_kops and kops.depends_on(key, control_plane=candidate.control_plane):
+    if candidate.is_left_to_kops:
         return "kops depends on it"
     if named:
         return None
@@ -113,10 +110,6 @@ def why_left_out(candidate: Candidate, policy: Policy, patterns: Sequence[str]) 
         return f"the config gives it, through {describe(source)}"
     keeper = None if patterns or candidate.is_spelled else candidate.keeper or _keeper(key.name)
     return f"{keeper} keeps it" if keeper else None
-
-
-def matches_any(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def _config_source(candidate: Candidate) -> str | None:

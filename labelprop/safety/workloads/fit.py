@@ -45,8 +45,8 @@ class Layout:
     def fitting(self, spec: PodSpec) -> NodeSet:
         """Where such a pod could start, whatever other pods there are."""
         fitting = self.selected(spec) & self.reaching_volumes(spec) & self.tolerated(spec)
-        for term in (*spec.affinity, *(spread.term for spread in spec.spread)):
-            fitting &= self.having(term.topology_key)
+        for key in spec.topology_keys:
+            fitting &= self.having(key)
         return fitting
 
     def selected(self, spec: PodSpec) -> NodeSet:

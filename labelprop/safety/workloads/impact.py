@@ -1,15 +1,25 @@
 """Compares the Nodes before and after some edits, and says what that does to each workload."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from labelprop.model.keys import NO_EXECUTE
 from labelprop.model.objects import Taint
-from labelprop.model.selector import Requirement
-from labelprop.model.text import count
-from labelprop.model.workloads import Edit, Harm, Impact, Pods, PodSpec, Workload, WorkloadName, Workloads
+from labelprop.model.policy import approval_for
+from labelprop.model.text import count, some
+from labelprop.model.workloads import (
+    DAEMON_SET,
+    Edit,
+    Harm,
+    Impact,
+    Pods,
+    PodSpec,
+    Workload,
+    WorkloadName,
+    Workloads,
+)
 from labelprop.safety.workloads.fit import (
     Layout,
     NodeSet,
@@ -31,6 +41,7 @@ class Effect:
 
     workload: Workload
     before: NodeSet = 0
+    """The Nodes that its pods fit today. `after` is the same once the edits are made."""
     after: NodeSet = 0
     lost: NodeSet = 0
     """The Nodes that one of its pods fits now, and then no longer."""
@@ -65,14 +76,12 @@ class Effect:
         )
 
     def add_harm(self, harm: Harm, edits: Edits, why: str = "") -> None:
-        """The first harm names it."""
+        """If it is harmed in several ways, the first one is reported."""
         if not edits:
             return
-        if self.harm is None:
-            self.harm = harm
+        self.harm = self.harm or harm
         self.why = self.why or why
-        for edit, nodes in edits.items():
-            self.harmful[edit] = self.harmful.get(edit, 0) | nodes
+        _merge(self.harmful, edits)
 
 
 def effects(workloads: Workloads, before: Layout, after: Layout, edits: Edits) -> dict[WorkloadName, Effect]:
@@ -102,9 +111,7 @@ class _Comparison:
                     self._set_taints[edit] = nodes
                 if edit.old is not None:
                     self._old_taints[edit.key.name][edit] = nodes
-        self._evicting = {
-            edit: nodes for edit, nodes in self._set_taints.items() if edit.key.effect == NO_EXECUTE
-        }
+        self._evicting = {e: nodes for e, nodes in self._set_taints.items() if e.key.effect == NO_EXECUTE}
         self._changed = union(edits.values())
 
     def effect_on(self, workload: Workload) -> Effect:
@@ -121,8 +128,7 @@ class _Comparison:
             effect.lost |= was & ~now
             _merge(effect.involved, self._against(spec, was & ~now))
             if workload.template and (gained := now & ~was):
-                lifted = (edits for edits in self._old_taints.values())
-                _merge(effect.involved, _on(gained, self._mentioned_by(spec), *lifted))
+                _merge(effect.involved, _on(gained, self._mentioned_by(spec), *self._old_taints.values()))
         stopping = self._find_stopped(effect)
         if effect.lost:
             running = (pods for pods in workload.pods if pods.node not in effect.stopped)
@@ -170,13 +176,9 @@ class _Comparison:
             for key in {toleration.key for toleration in spec.tolerations} & self._old_taints.keys():
                 there = self._before.only(name) if name else self._before.fitting(spec)
                 for edit, nodes in self._old_taints[key].items():
-                    if (
-                        edit.new is None
-                        and nodes & there
-                        and tolerates_by_key(spec, Taint(edit.key, edit.old or ""))
-                    ):
-                        why = "other pods could start on its Nodes"
-                        effect.add_harm(Harm.EXPOSED, {edit: nodes}, why)
+                    is_lifted_there = edit.new is None and nodes & there
+                    if is_lifted_there and tolerates_by_key(spec, Taint(edit.key, edit.old or "")):
+                        effect.add_harm(Harm.EXPOSED, {edit: nodes}, "other pods could start on its Nodes")
 
     def _find_stopped(self, effect: Effect) -> Edits:
         """Eviction goes by a pod's own tolerations. A DaemonSet's controller also deletes pods, by its template."""
@@ -241,7 +243,7 @@ class _Comparison:
         return effect
 
     def _may_strand(self, effect: Effect) -> Edits:
-        """The edits to blame, should fewer of its pods be able to start."""
+        """The edits that would be the cause, if it turns out that fewer of its pods can start."""
         workload = effect.workload
         if workload.template or effect.unknown:
             return {}
@@ -283,7 +285,7 @@ class _Comparison:
 
     def _mentioned_by(self, spec: PodSpec) -> Edits:
         """The edits of the labels that it selects, or uses as a topology key."""
-        keys = {requirement.key for requirement in _requirements(spec)} | _topology_keys(spec)
+        keys = {requirement.key for requirement in spec.requirements} | spec.topology_keys
         keys.update(term.topology_key for term in spec.anti_affinity)
         return {
             edit: nodes for key in keys & self._labels.keys() for edit, nodes in self._labels[key].items()
@@ -296,42 +298,71 @@ def _evicts(edit: Edit, spec: PodSpec, template: PodSpec | None) -> bool:
 
 
 def _rules_out(edit: Edit, spec: PodSpec) -> bool:
-    if edit.new is None and edit.key.name in _topology_keys(spec):
+    if edit.new is None and edit.key.name in spec.topology_keys:
         return True
-    on_key = (requirement for requirement in _requirements(spec) if requirement.key == edit.key.name)
+    on_key = (requirement for requirement in spec.requirements if requirement.key == edit.key.name)
     return any(requirement.accepts(edit.old) and not requirement.accepts(edit.new) for requirement in on_key)
-
-
-def _requirements(spec: PodSpec) -> Iterator[Requirement]:
-    terms = (term for choice in (*spec.selection, *spec.volumes) for term in choice)
-    return (requirement for term in terms for requirement in term.labels)
-
-
-def _topology_keys(spec: PodSpec) -> set[str]:
-    """Those that a Node must have."""
-    return {term.topology_key for term in (*spec.affinity, *(spread.term for spread in spec.spread))}
 
 
 def _could_not_start(workload: Workload, started: int, reason: str) -> str:
     wanted = sum(pods.number for pods in workload.remade)
     if started:
         what = f"only {started} of {wanted} pods could start again"
+    elif workload.is_idle and workload.name.kind == "CronJob":
+        what = "its next run could not start"
     elif workload.is_idle:
-        what = (
-            "its next run could not start" if workload.name.kind == "CronJob" else "no pod of it could start"
-        )
+        what = "no pod of it could start"
+    elif wanted == 1:
+        what = "its pod could not start again"
     else:
-        what = (
-            "its pod could not start again" if wanted == 1 else f"none of its {wanted} pods could start again"
-        )
+        what = f"none of its {wanted} pods could start again"
     return f"{what}: {reason or 'no Node is left to it'}"
 
 
 def _on(nodes: NodeSet, *edits: Edits) -> dict[Edit, NodeSet]:
-    """These edits, as far as they are made on these Nodes."""
+    """These edits, each narrowed to these Nodes. An edit that is made on none of them is left out."""
     return {edit: there for each in edits for edit, made_on in each.items() if (there := made_on & nodes)}
 
 
 def _merge(into: dict[Edit, NodeSet], edits: Edits) -> None:
     for edit, nodes in edits.items():
         into[edit] = into.get(edit, 0) | nodes
+
+
+def describe_impact(impact: Impact) -> str:
+    """What would happen to the workload, to follow its name."""
+    if impact.unknown:
+        return f"unknown: we cannot interpret {impact.unknown}"
+    parts = []
+    if impact.pods_stopped:
+        verb = "deleted" if impact.workload.kind == DAEMON_SET else "evicted"
+        parts.append(f"{count(impact.pods_stopped, 'pod')} would be {verb}")
+    if impact.why:
+        parts.append(impact.why)
+    if impact.pods_at_risk:
+        parts.append(_at_risk(impact))
+    if impact.nodes_gained:
+        parts.append(f"would also run on {count(impact.nodes_gained, 'more Node')}")
+    return "; ".join(parts)
+
+
+def _at_risk(impact: Impact) -> str:
+    """A kubelet that restarts checks its pods against the Node's labels again. It does not check taints so."""
+    is_one = impact.pods_at_risk == 1
+    by_label = any(not edit.key.is_taint for edit in impact.causes)
+    if by_label:
+        until = "it or its kubelet restarts" if is_one else "they or their kubelet restart"
+    else:
+        until = "it restarts" if is_one else "they restart"
+    text = f"{count(impact.pods_at_risk, 'pod')} would run on until {until}"
+    if impact.harm is Harm.STRANDED or impact.workload.kind == DAEMON_SET:
+        return text
+    return f"{text}, and then move"
+
+
+def spell_causes(causes: Iterable[Edit]) -> str:
+    def spell(edit: Edit) -> str:
+        change = str(approval_for(edit.key, edit.new))
+        return change if None in (edit.old, edit.new) else f"{change} (was {edit.old or 'empty'})"
+
+    return some(set(map(spell, causes)))

@@ -6,6 +6,7 @@ may choose otherwise, so where room is very tight it can start fewer. We count o
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -93,7 +94,7 @@ class _Cluster:
         self._by_label: dict[tuple[str, str], list[Pods]] = defaultdict(list)
         self._all: list[Pods] = []
         self._repelling: dict[tuple[str, str] | None, list[tuple[PodTerm, str]]] = defaultdict(list)
-        """Anti-affinity terms with their pod's Node, by one label that a pod must have to be repelled."""
+        """The placed pods' anti-affinity terms, each with its Node, indexed by a label that the term requires."""
 
     def add(self, pods: Pods) -> None:
         spec, name, count, _ = pods
@@ -112,11 +113,8 @@ class _Cluster:
 
     def selected_by(self, term: PodTerm) -> Iterator[Pods]:
         label = _required_label(term)
-        return (
-            pods
-            for pods in (self._by_label.get(label, ()) if label else self._all)
-            if term.selects(pods.spec)
-        )
+        candidates = self._by_label.get(label, ()) if label else self._all
+        return (pods for pods in candidates if term.selects(pods.spec))
 
     def repelling(self, spec: PodSpec) -> Iterator[tuple[PodTerm, str]]:
         found = chain.from_iterable(self._repelling.get(label, ()) for label in (None, *spec.labels))
@@ -127,9 +125,7 @@ class _Cluster:
 
 
 def _required_label(term: PodTerm) -> tuple[str, str] | None:
-    return next(
-        ((r.key, r.values[0]) for r in term.selector or () if r.operator == "in" and len(r.values) == 1), None
-    )
+    return next((requirement.label for requirement in term.selector or () if requirement.label), None)
 
 
 class _Domains:
@@ -187,12 +183,8 @@ class _Turn:
 
     def go_home(self, homes: Iterable[str]) -> list[str]:
         """Puts each pod back on its own Node. Returns the homes of those that cannot go there."""
-        layout = self.cluster.layout
-        return [
-            home
-            for home in homes
-            if not (layout.has(self._fitting, home) and self._take(self.cluster.node(home)))
-        ]
+        fits = partial(self.cluster.layout.has, self._fitting)
+        return [home for home in homes if not (fits(home) and self._take(self.cluster.node(home)))]
 
     def place(self, homes: Sequence[str]) -> int:
         """Returns how many pods find no Node."""
@@ -212,7 +204,7 @@ class _Turn:
         return len(left)
 
     def why_not(self) -> str:
-        """What the first Node says. One that has room says more than one that is full."""
+        """Why the first Node turns the pod away. A Node with room gives a more useful reason than a full one."""
         node = next(self.cluster.layout.members(self._with_room() or self._fitting), None)
         return self._obstacle(node) if node else "no Node is left to it"
 
@@ -252,10 +244,9 @@ def lacks_room(turn: _Turn, node: Node) -> str:
     used = turn.cluster.used[node.name]
     for resource, amount in (("pods", 1000), *turn.spec.requests) if node.allocatable else ():
         if used[resource] + amount > node.allocatable.get(resource, 0):
+            is_count = resource == "pods"
             return (
-                "the Nodes that are left take no more pods"
-                if resource == "pods"
-                else f"too little {resource} is left"
+                "the Nodes that are left take no more pods" if is_count else f"too little {resource} is left"
             )
     return ""
 

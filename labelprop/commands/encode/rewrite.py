@@ -1,15 +1,68 @@
-"""Writes kops manifests back, with each group's server labels in its `cloudLabels`."""
+"""Prints the user's own YAML with a part replaced: the groups of a config, or the `cloudLabels` of kops manifests."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 import yaml
 
+from labelprop.files.config import our_config
 from labelprop.files.document import Document, Reader
-from labelprop.files.kops_reader import Manifest, kops_kind
-from labelprop.files.yaml_tree import Items, Map, Text, Tree
+from labelprop.files.kops import Manifest, kops_kind
+from labelprop.files.loader import Items, Map, Text, Tree, parse_documents
 from labelprop.model.codec import Codec
 from labelprop.model.keys import parse_taint
+from labelprop.model.problems import BadInput
 from labelprop.model.text import is_text_in_yaml, printable, quote
+
+
+def replace_sections(text: str, name: str, new: str) -> tuple[str, bool]:
+    """The valid config `text` with the sections of `new`, and whether its layout and comments were kept."""
+    [tree] = parse_documents(text, name)
+    [config] = our_config(tree, name) or [tree]
+    [sections] = parse_documents(new, name)
+    assert isinstance(config, Map)
+    assert isinstance(sections, Map)
+    wanted = Map(config | sections)
+    # Lines cannot be swapped in JSON or in a ConfigMap, or if the old groups have an anchor that is used later.
+    with suppress(BadInput, yaml.YAMLError):
+        spliced = _spliced(text, new)
+        if parse_documents(spliced, name) == [wanted]:
+            return spliced, True
+    return _emit(wanted, allow_unicode=True).rstrip("\n"), False
+
+
+def _spliced(text: str, new: str) -> str:
+    lines = text.lstrip("\ufeff").splitlines()
+    new_lines = new.splitlines()
+    places = _places(lines)
+    end = max((place.stop for place in places.values()), default=0)
+    edits = [
+        (places.get(key, slice(end, end)), index, new_lines[place])
+        for index, (key, place) in enumerate(_places(new_lines).items())
+    ]
+    for place, _, section in sorted(edits, reverse=True):
+        lines[place] = section
+    return "\n".join(lines)
+
+
+def _places(lines: list[str]) -> Mapping[str, slice]:
+    """The lines of each top-level key and its value, without the comments that follow them."""
+    places: dict[str, slice] = {}
+    depth = 0
+    starts: list[Any] = []
+    for event in yaml.parse("\n".join(lines), yaml.BaseLoader):
+        if depth == 1 and isinstance(event, yaml.NodeEvent):
+            starts.append(event)
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        first, last = event.start_mark, event.end_mark
+        # The end of a block has no text, and is marked at the next key.
+        if depth and starts and len(starts) % 2 == 0 and first and last:
+            key = starts[-2]
+            if isinstance(event, yaml.NodeEvent) or first.index != last.index:
+                places[getattr(key, "value", "")] = slice(key.start_mark.line, last.line + bool(last.column))
+    return places
+
 
 _REPLACEABLE = ("Cluster", "InstanceGroup", "SSHCredential")
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
@@ -84,15 +137,12 @@ def _as_text(text: str) -> Text:
     return Text(text, style=None if is_text_in_yaml(text) else '"')
 
 
-def _emit(tree: Tree) -> str:
-    events = [
-        yaml.StreamStartEvent(),
-        yaml.DocumentStartEvent(),
-        *_events(tree),
-        yaml.DocumentEndEvent(),
-        yaml.StreamEndEvent(),
-    ]
-    return str(yaml.emit(events, Dumper=_DUMPER, width=2**30))
+def _emit(tree: Tree, *, allow_unicode: bool = False) -> str:
+    start = [yaml.StreamStartEvent(), yaml.DocumentStartEvent()]
+    end = [yaml.DocumentEndEvent(), yaml.StreamEndEvent()]
+    return str(
+        yaml.emit([*start, *_events(tree), *end], Dumper=_DUMPER, width=2**30, allow_unicode=allow_unicode)
+    )
 
 
 def _events(tree: Tree | str) -> Iterator[yaml.Event]:
@@ -112,6 +162,5 @@ def _events(tree: Tree | str) -> Iterator[yaml.Event]:
         text = tree if isinstance(tree, Text) else _as_text(tree)
         # Text that ends in an empty line is quoted, because a `|+` block would need a `...` line after it.
         style = '"' if text.style and text.endswith("\n\n") else text.style
-        yield yaml.ScalarEvent(
-            None, text.tag, (not text.tag and not style, not text.tag), str(text), style=style
-        )
+        implicit = (not text.tag and not style, not text.tag)
+        yield yaml.ScalarEvent(None, text.tag, implicit, str(text), style=style)

@@ -1,6 +1,8 @@
-"""Reads YAML and JSON into a tree in which every scalar is the text as typed, and knows its line."""
+"""The one loader. It reads YAML and JSON into a tree in which every scalar is the text as typed, and knows its line."""
 
+import json
 import re
+import sys
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
@@ -8,10 +10,11 @@ from typing import Any, Self
 
 import yaml
 
-from labelprop.files.text import MIB, file_name, read_text
 from labelprop.model.problems import BadInput
 from labelprop.model.text import printable
 
+STDIN = Path("-")
+MIB = 2**20
 MOST_BYTES = 16 * MIB
 MOST_DEPTH = 64
 MOST_VALUES = 1_000_000
@@ -23,6 +26,40 @@ UNRENDERED = "this looks like an unrendered template. Render it first."
 _TOO_DEEP = f"the file nests deeper than the limit of {MOST_DEPTH} levels. Flatten it."
 _SURROGATE_PAIR = re.compile(r"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})")
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+
+def file_name(path: Path) -> str:
+    return "<stdin>" if path == STDIN else printable(str(path))
+
+
+def read_text(path: Path, most_bytes: int = MOST_BYTES, name: str = "") -> str:
+    name = name or file_name(path)
+    try:
+        if path == STDIN:
+            data = sys.stdin.buffer.read(most_bytes + 1)
+        elif path.stat().st_size > most_bytes:
+            raise _too_large(name, most_bytes)
+        else:
+            with path.open("rb") as file:
+                data = file.read(most_bytes + 1)
+    except OSError as error:
+        raise BadInput(f"{name}: cannot read the file: {error.strerror}. Check the path.") from None
+    if len(data) > most_bytes:
+        raise _too_large(name, most_bytes)
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(
+            f"{name}:{line}: this is not valid {error.encoding.upper()} text. Save the file as UTF-8."
+        ) from None
+
+
+def _too_large(name: str, most_bytes: int) -> BadInput:
+    limit = f"{most_bytes // MIB} MiB" if most_bytes >= MIB else f"{most_bytes} bytes"
+    return BadInput(
+        f"{name}: the file is larger than the limit of {limit}. Check the path, or split the file."
+    )
 
 
 class Text(str):
@@ -70,7 +107,7 @@ def is_null(tree: Tree | None) -> bool:
 
 
 def read_documents(path: Path) -> list[Tree]:
-    return parse_documents(read_text(path, MOST_BYTES), file_name(path))
+    return parse_documents(read_text(path), file_name(path))
 
 
 def parse_documents(text: str, name: str, *, large: bool = False, unused: Collection[str] = ()) -> list[Tree]:
@@ -107,9 +144,8 @@ def _as_one_escape(match: re.Match[str]) -> str:
 def _syntax_fault(error: yaml.MarkedYAMLError, text: str, language: str) -> str:
     """The line number and the message."""
     lines = re.split(r"\r\n?|\n", text)
-    marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark] or [
-        0
-    ]
+    found = [mark.line for mark in (error.problem_mark, error.context_mark) if mark]
+    marks = [min(line, len(lines) - 1) for line in found or [0]]
     if "nesting depth" in f"{error.problem}":  # The scanner reads ahead of us, and has its own limit.
         return f"{marks[0] + 1}: {_TOO_DEEP}"
     for mark in marks:
@@ -230,3 +266,8 @@ def _map(node: Any, is_json: bool, depth: int) -> Map:
     own.repeats = tuple(repeats)
     own.anchored = node.anchored
     return own
+
+
+def parse_in_place(text: Text, name: str) -> list[Tree]:
+    """Parses YAML that is a string in another file, with that file's line numbers. A block starts after its `|`."""
+    return parse_documents("\n" * (text.line if text.style == "|" else text.line - 1) + text, name)

@@ -26,6 +26,13 @@ def field(parent: object, name: str, kind: type[Value], default: Value | None = 
     return value
 
 
+def inner(parent: object, *names: str) -> Json:
+    """The object at the end of this path of fields. It is empty if any of them is absent."""
+    for name in names[:-1]:
+        parent = field(parent, name, dict, {})
+    return field(parent, names[-1], dict, {})
+
+
 def shared_strings(labels: Json) -> dict[str, str]:
     """Labels repeat across a fleet, so one copy of each string saves most of their memory."""
     try:

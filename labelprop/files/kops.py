@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from labelprop.files.document import AnyMap, Document, Model, Reader, Table, Taints, Word
-from labelprop.files.yaml_tree import Map, Text
+from labelprop.files.loader import Map, Text
 from labelprop.model import kops
 from labelprop.model.groups import Entry, Group, KopsGroup
 from labelprop.model.selector import equal_to

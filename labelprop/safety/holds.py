@@ -1,20 +1,19 @@
-"""The ways out that a hold offers."""
+"""What follows when a rule holds a change: the rest of that Node waits too, and the message offers ways out."""
 
 import json
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from datetime import date, timedelta
 
-from labelprop.balancers.guards import prompt_command
-from labelprop.balancers.targets import health, is_expected
 from labelprop.model import kops
-from labelprop.model.approvals import Approval, day_of
-from labelprop.model.objects import Balancers, Service
+from labelprop.model.keys import EXCLUDE
+from labelprop.model.ownership import readable_claims, server_sources
 from labelprop.model.plan import Change, NodePlan, Plan
-from labelprop.model.problems import Problem, with_ways_out
+from labelprop.model.policy import Approval, day_of
+from labelprop.model.problems import Problem, Reason, with_ways_out
 from labelprop.planning.snapshot import Snapshot
 
 _MOST_APPROVALS = 60
@@ -22,21 +21,47 @@ _MOST_WORKLOADS = 10
 """Past this many, an approval has one pattern for each namespace."""
 
 
+def keep_held_nodes_as_they_are(plan: Plan, _: Snapshot) -> Plan:
+    """A pool's label and taint belong together, so half of a change can be worse than all of it."""
+    return plan.amend(_hold_the_rest(p) for p in plan.nodes if p.writes and p.has_holds)
+
+
+def _hold_the_rest(node_plan: NodePlan) -> NodePlan:
+    # Someone may contest a key for weeks, and that must not stop the Node's other changes.
+    ordinary = (c for c in node_plan.changes if c.key != EXCLUDE and not c.key.is_gate)
+    reasons = [change.held for change in ordinary if change.held and change.held is not Reason.CONTESTED]
+    if not reasons or node_plan.node.joining:
+        return node_plan
+    claims = readable_claims(node_plan.node.owned)
+
+    def waits(change: Change) -> bool:
+        recorded = claims.get(change.key)
+        if change.key == EXCLUDE:
+            # A wipe takes the server's exclusion too, and nobody wants traffic back on a Node because of a wipe.
+            is_lost = bool(server_sources(recorded)) and not server_sources(change.claim)
+            return is_lost and Reason.BRAKED in reasons and not change.approved
+        is_repair = recorded is not None and recorded == change.claim
+        if change.approved or is_repair or change.old == change.new or change.key.is_gate:
+            return False
+        # Additions go on, so that a key can be renamed. On a stripped Node they would put it in two pools.
+        return change.old is not None or node_plan.is_stripped
+
+    return node_plan.hold(reasons[0], waits)
+
+
 def offer_approvals(plan: Plan, seen: Snapshot) -> Plan:
     """Ends each hold's message with the approvals that release its Nodes, from every rule that holds them."""
     holds = [problem for problem in plan.problems if problem.approvals]
 
     def offer(problem: Problem) -> Problem:
-        approvals = (
-            a for other in holds if not other.nodes.isdisjoint(problem.nodes) for a in other.approvals
-        )
+        approvals = (a for other in holds if other.nodes & problem.nodes for a in other.approvals)
         return replace(problem, message=with_ways_out(problem.message, *_how_to_approve(approvals, seen)))
 
     return replace(plan, problems=tuple(offer(p) if p.approvals else p for p in plan.problems))
 
 
 def _how_to_approve(approvals: Iterable[Approval], seen: Snapshot) -> Iterator[str]:
-    """For one run, and for the config."""
+    """The approvals as flags for one run, and as entries for the config."""
     harms: dict[str, set[str]] = defaultdict(set)
     for approval in approvals:
         harms[str(approval)].update(approval.harms)
@@ -82,25 +107,3 @@ def by_hand(node_plan: NodePlan, changes: Iterable[Change], seen: Snapshot) -> s
     edits = [f"{c.key.name}-" if c.new is None else c.key.spell(c.new) for c in changes]
     command = seen.installation.kubectl("label", "--overwrite", "node", node_plan.node.name, *edits)
     return f"If you really mean it: {command}"
-
-
-def awaiting_targets(services: Sequence[Service], plan: Plan, seen: Snapshot) -> Iterator[Service]:
-    """Those that select, after this plan, some Node that is not a target yet."""
-    after = plan.nodes_after(seen.nodes).values()
-    balancers = seen.balancers or Balancers()
-    for service in services:
-        expected = (
-            n for n in after if is_expected(service.selector, n) and n.server_id not in seen.deleted_servers
-        )
-        if (found := balancers.of(service)) and any(
-            health(b, node) is None for node in expected for b in found
-        ):
-            yield service
-
-
-def how_to_prompt(service: Service, seen: Snapshot) -> str:
-    why = "does not notice label changes" if service.selector.requirements else "has missed a Node"
-    return (
-        f"HCCM {why}. To make it add the new targets of {service.name}, set "
-        f"loadBalancers.enabled, or run `{prompt_command(service, seen)}`."
-    )

@@ -1,4 +1,4 @@
-"""`encode` and `decode`."""
+"""`encode` and `decode`: translate between Node keys and server labels, with no cluster and no token."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,12 +11,10 @@ from typer import Argument, Option
 from labelprop.cli.formats import format_groups, format_groups_file, format_labels
 from labelprop.cli.options import FILES, ConfigFile, GroupNames, LogFormat, Output, Verbose, start
 from labelprop.cli.output import show, show_json
+from labelprop.commands.encode.rewrite import replace_sections, rewrite_manifests
 from labelprop.files.config import parse_config
-from labelprop.files.config_writer import replace_sections
 from labelprop.files.declarations import Declarations, read_declarations
-from labelprop.files.kops_writer import rewrite_manifests
-from labelprop.files.text import file_name, read_text
-from labelprop.files.yaml_tree import MOST_BYTES
+from labelprop.files.loader import file_name, read_text
 from labelprop.logs import log_problems
 from labelprop.model.codec import Codec
 from labelprop.model.config import Config
@@ -137,11 +135,7 @@ def _encode_files(files: Sequence[Path], names: Sequence[str], output: str, conf
     if output != "kops":
         show(format_groups(encode_and_warn(groups, config, declared.faults), output))
         return
-    others = [
-        f"{group.place}-o kops needs kops manifests. Choose another output."
-        for group in groups
-        if not group.kops
-    ]
+    others = [f"{g.place}-o kops needs kops manifests. Choose another output." for g in groups if not g.kops]
     encoded = encode_and_warn(groups, config, [*declared.faults, *others])
     text, remarks = rewrite_manifests(declared.documents, encoded, config.codec)
     for remark in remarks:
@@ -151,23 +145,22 @@ def _encode_files(files: Sequence[Path], names: Sequence[str], output: str, conf
 
 def _replace_groups(path: Path, declared: Declarations, names: Sequence[str]) -> None:
     name = file_name(path)
-    text = read_text(path, MOST_BYTES)  # Only once, since it may be a pipe.
+    text = read_text(path)  # Only once, since it may be a pipe.
     config = parse_config(text, name)
     if not config.given:
         raise BadInput(
             f"{name} is empty. If the output is redirected to it, the shell has emptied it: restore it, and write "
             "to another file. To start a new config, leave out --config."
         )
-    # As if it were not installed, the config takes the files' new aliases, and their prefix if it has the default.
+    # The config gains the files' new aliases. It takes their prefix too, if its own is the default.
     if config.codec.prefix != Codec().prefix:
         replace(declared, aliases=()).config_for(config)  # Raises if the two prefixes differ.
     codec = declared.config_for(replace(config, given=False)).codec
     groups = _checked(declared.pick(names), config, declared.faults)
     prefix = codec.prefix if codec.prefix != config.codec.prefix else ""
     mappings = codec.mappings if codec.mappings != config.codec.mappings else {}
-    result, is_as_typed = replace_sections(
-        text, name, "\n".join(format_groups_file(groups, prefix, mappings))
-    )
+    sections = "\n".join(format_groups_file(groups, prefix, mappings))
+    result, is_as_typed = replace_sections(text, name, sections)
     if prefix:
         logger.warning(
             f"the prefix becomes {quote(prefix)}, so server labels with the prefix {quote(config.codec.prefix)} "

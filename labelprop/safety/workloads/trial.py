@@ -14,7 +14,7 @@ from labelprop.safety.workloads.fit import Layout, NodeSet, keeps_pods_off, node
 from labelprop.safety.workloads.impact import effects
 
 Judged = Mapping[str, frozenset[Edit]]
-"""By Node. An edit stands for its change, whatever the rules have marked that with."""
+"""The edits to judge, by Node. Unlike a `Change`, an `Edit` stays equal when a rule holds or approves it."""
 
 
 def edit_of(change: Change) -> Edit:
@@ -51,7 +51,7 @@ def _can_matter(change: Change) -> bool:
 
 
 class Trial:
-    """What the judged ones among a plan's writes would do to each workload.
+    """What a plan's judged writes would do to each workload.
 
     The writes that are not judged happen anyway, so they count as made already.
     """
