@@ -141,19 +141,19 @@ class Connection:
             installed, place = self.installed_config()
         except NoRight as failure:
             cause = f"the installed config in the namespace {namespace} cannot be read: {failure}"
-            origin = f"{'the one given' if given.given else 'none'}, since we may not get configmaps in {namespace}"
+            origin = f"{'the one given' if given.exists else 'none'}, since we may not get configmaps in {namespace}"
             return Chosen(
                 given, origin, True, NoRight(f"nothing is written, because {cause}", failure.status)
             )
         except BadInput as error:
             if lenient:
                 return Chosen(given, f"not the installed one, which is unusable: {error.messages[0]}", True)
-            if not given.given:
+            if not given.exists:
                 raise
             return _proposed(given, "the installed one, which is unusable")
-        if not installed.given:
-            return Chosen(given, "the one given" if given.given else "none is given, and none is installed")
-        if not given.given:
+        if not installed.exists:
+            return Chosen(given, "the one given" if given.exists else "none is given, and none is installed")
+        if not given.exists:
             return Chosen(installed, f"the installed one, from the ConfigMap {place}", is_notable=True)
         if given.means_the_same_as(installed):
             return Chosen(given, f"the one given, which is the same as the installed one (ConfigMap {place})")

@@ -1,20 +1,16 @@
 """Server labels and groups, quoted for the tool that will read them."""
 
 import json
-import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from labelprop.model.groups import Group
 from labelprop.model.keys import Key
-from labelprop.model.text import is_text_in_yaml, printable
+from labelprop.model.text import printable, yaml_string, yaml_word
 
 Labels = Mapping[str, str]
 
 TERRAFORM_VARIABLE = "server_labels"
-
-_PLAIN_KEY = re.compile(r"[-\w./]+", re.ASCII)
-_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
 
 
 def format_labels(labels: Labels, output: str) -> Iterator[str]:
@@ -37,7 +33,7 @@ def format_groups(groups: Mapping[str, Labels], output: str) -> Iterator[str]:
             yield json.dumps(groups, indent=2)
         case "yaml":
             for name, labels in groups.items():
-                yield f"{_yaml_string(name)}:{'' if labels else ' {}'}"
+                yield f"{yaml_string(name)}:{'' if labels else ' {}'}"
                 yield from _indented(_yaml(labels))
         case "terraform":
             yield f"{TERRAFORM_VARIABLE} = {{"
@@ -60,27 +56,26 @@ def format_groups_file(
 ) -> Iterator[str]:
     """YAML that reads the same in a file for `-f`, in the config and in Helm values."""
     if prefix:
-        yield f"prefix: {_yaml_string(prefix)}"
+        yield f"prefix: {yaml_string(prefix)}"
     yield from _block("mappings", _yaml(mappings or {}))
     yield "groups:" if groups else "groups: {}"
     for group in groups:
         if note := notes.get((group.name, None)):
             yield f"  # {printable(note)}"
-        yield from _indented(
-            _block(_yaml_key(group.name), _group(group, notes)) or [f"{_yaml_key(group.name)}: {{}}"]
-        )
+        name = yaml_word(group.name)
+        yield from _indented(_block(name, _group(group, notes)) or [f"{name}: {{}}"])
 
 
 def _group(group: Group, notes: Mapping[tuple[str, Key | None], str]) -> Iterator[str]:
     if group.selector:
-        yield f"selector: {_yaml_string(group.selector.text)}"
-    yield from _block("names", (f"- {_yaml_string(name)}" for name in group.names))
+        yield f"selector: {yaml_string(group.selector.text)}"
+    yield from _block("names", (f"- {yaml_string(name)}" for name in group.names))
     values = {entry.key: entry.value for entry in group.entries}
     labels = {k.name: v for k, v in values.items() if not k.effect}
     remarks = (notes.get((group.name, Key(name))) for name in labels)
     lines = zip(_yaml(labels), remarks, strict=True)
     yield from _block("labels", (f"{line}  # {printable(note)}" if note else line for line, note in lines))
-    yield from _block("taints", (f"- {_yaml_string(k.spell(v))}" for k, v in values.items() if k.is_taint))
+    yield from _block("taints", (f"- {yaml_string(k.spell(v))}" for k, v in values.items() if k.is_taint))
     yield from _block("annotations", _yaml({k.name: v for k, v in values.items() if k.is_annotation}))
 
 
@@ -96,25 +91,11 @@ def _flags(labels: Labels) -> str:
 
 def _yaml(labels: Labels) -> Iterator[str]:
     # Parsers disagree about 1e3, 0o7 and y, so every value is quoted.
-    return (f"{_yaml_key(key)}: {_yaml_string(value)}" for key, value in labels.items())
-
-
-def _yaml_key(text: str) -> str:
-    return text if _PLAIN_KEY.fullmatch(text) and is_text_in_yaml(text) else _yaml_string(text)
-
-
-def _yaml_string(text: str) -> str:
-    return '"' + "".join(_escaped(character) for character in text) + '"'
+    return (f"{yaml_word(key)}: {yaml_string(value)}" for key, value in labels.items())
 
 
 def _terraform_string(text: str) -> str:
-    return _yaml_string(text).replace("${", "$${").replace("%{", "%%{")
-
-
-def _escaped(character: str) -> str:
-    if character in _ESCAPES:
-        return _ESCAPES[character]
-    return character if character.isprintable() else f"\\U{ord(character):08x}"
+    return yaml_string(text).replace("${", "$${").replace("%{", "%%{")
 
 
 def _terraform(name: str, labels: Labels) -> Iterator[str]:

@@ -85,7 +85,7 @@ def load_config(config_file: Path | None) -> Config:
     if config_file is None:
         return NO_CONFIG
     config = read_config(config_file)
-    if not config.given:
+    if not config.exists:
         logger.warning(f"{config_file} is empty, so it counts as no config. To have no settings, write {{}}.")
     return config
 

@@ -28,10 +28,10 @@ def report(plan: Plan, output: str, *, done: bool) -> None:
     elif output == "markdown":
         show(markdown(plan))
     elif plan.matched or plan.named or any(plan.all_changes()):
-        show([*diff(plan, done=done), summary(plan, done=done)])
+        show([*diff_lines(plan, done=done), summary(plan, done=done)])
 
 
-def diff(plan: Plan, *, done: bool) -> Iterator[str]:
+def diff_lines(plan: Plan, *, done: bool) -> Iterator[str]:
     for node_plan in plan.nodes:
         node = node_plan.node
         if node_plan.changes or (node.paused and node_plan.problems):

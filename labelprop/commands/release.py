@@ -12,7 +12,7 @@ from labelprop.balancers.targets import expected_targets
 from labelprop.cli.connection import Connection, connected
 from labelprop.cli.options import Approve, DryRun, Output
 from labelprop.cli.output import show, show_json
-from labelprop.cli.render import block, diff, exit_code, plan_json, summary
+from labelprop.cli.render import block, diff_lines, exit_code, plan_json, summary
 from labelprop.kube.installation import signs_of_life
 from labelprop.logs import log_problems
 from labelprop.model.installation import MEMORY_LEASE
@@ -68,7 +68,7 @@ def release(
     if output == "json":
         show_json(plan_json(plan, done=not dry_run) | {"services": services})
     else:
-        show(diff(plan, done=not dry_run))
+        show(diff_lines(plan, done=not dry_run))
         for name in services:
             show(block(name, ["Service"], [(f"- {TARGETS_ANNOTATION}", "annotation")]))
         show([summary(plan, done=not dry_run) if any(plan.all_changes()) else "No Node to change."])

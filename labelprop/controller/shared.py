@@ -44,7 +44,7 @@ class LiveConfig:
         self._next_look = time.monotonic() + LOOK_EVERY
         try:
             latest = self._read_latest()
-            if self.current.given and not latest.given:
+            if self.current.exists and not latest.exists:
                 raise BadInput("it is empty or gone. To have no settings, write {}.")
         except BadInput as error:
             message = f"keeping the last good config, because the new one is unusable: {error.messages[0]}"

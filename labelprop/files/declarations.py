@@ -51,7 +51,7 @@ class Declarations:
         prefix = config.codec.prefix
         mappings = dict(config.codec.mappings)
         faults = []
-        if self.prefix and config.given and self.prefix.value != prefix:
+        if self.prefix and config.exists and self.prefix.value != prefix:
             faults.append(
                 f"{self.prefix.where}: the prefix is {quote(self.prefix.value)} here and {quote(prefix)} in the "
                 "config, so sync would not read these labels. Give both the same prefix."
@@ -64,7 +64,7 @@ class Declarations:
                     f'{where}: "{alias}: {name}" disagrees with "{theirs}: {mappings[theirs]}" in the config. '
                     "Give both the same mappings."
                 )
-            elif not theirs and config.given and alias not in config.codec.table:
+            elif not theirs and config.exists and alias not in config.codec.table:
                 faults.append(
                     f'{where}: the config lacks "{alias}: {name}". Add it there for sync to read it.'
                 )

@@ -99,7 +99,7 @@ class Config:
     facts: Mapping[str, str] = field(default_factory=dict)
     """Facts about a server, each to the Node key that gets it."""
     match_names: bool = False
-    given: bool = True
+    exists: bool = True
     """False when there is no config, or only an empty file. What a config once made then stays."""
     digest: str = field(default="", compare=False)
     """A hash of its settings as they were written, whatever their order, layout and comments."""
@@ -136,4 +136,4 @@ class Config:
         return frozenset(e.key.name for group in self.groups for e in group.entries if e.key.is_annotation)
 
 
-NO_CONFIG = Config(given=False)
+NO_CONFIG = Config(exists=False)

@@ -1,11 +1,14 @@
 """Puts things into words for a message. Other people's text is escaped, so that it stays text."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 _LONGEST_VALUE = 200
 _YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
+_PLAIN = re.compile(r"[-\w./=]+", re.ASCII)
+_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
 
 
 def printable(text: str) -> str:
@@ -62,3 +65,13 @@ def format_duration(seconds: float) -> str:
 
 def format_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def yaml_word(text: str) -> str:
+    """The text as it is if that is safe anywhere in YAML, and otherwise in quotes."""
+    return text if _PLAIN.fullmatch(text) and is_text_in_yaml(text) else yaml_string(text)
+
+
+def yaml_string(text: str) -> str:
+    escaped = (_ESCAPES.get(c, c if c.isprintable() else f"\\U{ord(c):08x}") for c in text)
+    return f'"{"".join(escaped)}"'

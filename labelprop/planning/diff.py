@@ -31,8 +31,7 @@ from labelprop.model.plan import Change, NodePlan
 from labelprop.model.policy import Policy, is_startup_taint
 from labelprop.model.problems import Problem, Reason
 from labelprop.model.text import quote, shorten, some
-from labelprop.planning.desired import Desired, Wanted
-from labelprop.planning.sources import Offer
+from labelprop.planning.desired import Desired, Offer, Wanted
 
 Findings = Iterator[Change | Problem]
 
@@ -61,24 +60,18 @@ def diff(
         claims = {}
         found.append(_corrupt_ownership(node))
 
-    wanted = dict(desired.wanted)
     # A frozen key stays as it is, since we cannot tell whether it is still asked for, or with which value.
-    frozen = {key for key, claim in claims.items() if undecided(claim)}
-    frozen |= desired.unclear
-    if not config.given:
-        made_by_config = {key for key, claim in claims.items() if rank(server_sources(claim))} - wanted.keys()
-        frozen |= made_by_config
-        if made_by_config:
-            found.append(_NO_CONFIG)
-    if server:
-        for key, problem in _stranded(server, desired, claims, config):
-            frozen.add(key)
+    frozen = {key for key, claim in claims.items() if undecided(claim)} | desired.unclear
+    for key, problem in _of_unknown_source(server, desired, claims, config):
+        frozen.add(key)
+        if problem not in found:
             found.append(problem)
     for_cordon = _is_excluded_for_cordon(node, config)
     if for_cordon and server and (label := kops.label_against_exclusion(server.labels)):
         for_cordon = False
         message = f"it is not excluded for its cordon, since kops-controller would undo that: its server has {label}."
         found.append(Problem(Reason.KEPT, message, str(EXCLUDE)))
+    wanted = dict(desired.wanted)
     asked = wanted.pop(EXCLUDE, None)
     if reasons := _exclusion_sources(node, claims.get(EXCLUDE), asked, frozen, config, for_cordon):
         wanted[EXCLUDE] = Wanted("true", reasons)
@@ -258,7 +251,7 @@ def _exclusion_sources(
     # The annotation can keep an exclusion but never make one, or a kubelet could label itself through us.
     recorded = claim.sources if claim and node.excluded else ()
     own = [DRAIN] if DRAIN in recorded else []
-    if for_cordon or (CORDON in recorded and not config.given):
+    if for_cordon or (CORDON in recorded and not config.exists):
         own.append(CORDON)
 
     if EXCLUDE not in frozen:
@@ -269,13 +262,16 @@ def _exclusion_sources(
     return tuple(sorted([*own, *(server_sources(claim) if node.excluded else ())]))
 
 
-def _stranded(
-    server: Server, desired: Desired, claims: Claims, config: Config
+def _of_unknown_source(
+    server: Server | None, desired: Desired, claims: Claims, config: Config
 ) -> Iterator[tuple[Key, Problem]]:
-    """Our keys whose server label is still there, but means nothing under this config."""
+    """Our keys that came from a config when there is none now, or from a server label that no longer decodes."""
     for key, claim in claims.items():
-        # Another spelling may take the key over. A weaker source may not: the stranded label would beat it.
-        if (want := desired.wanted.get(key)) and (want.sources == claim.sources or rank(want.sources) == 0):
+        want = desired.wanted.get(key)
+        if not (config.exists or want) and rank(server_sources(claim)):
+            yield key, _NO_CONFIG
+        # Another spelling may take the key over. A weaker source may not: the unreadable label would beat it.
+        if not server or (want and (want.sources == claim.sources or rank(want.sources) == 0)):
             continue
         if sources := [s for s in claim.sources if s in server.labels and not config.codec.key_for(s)]:
             message = (

@@ -10,7 +10,7 @@ from labelprop.model.groups import Entry, Group, entry_faults
 from labelprop.model.keys import MAX_LENGTH, Key, check_node_key, key_fault, parse_label, parse_taint
 from labelprop.model.policy import Policy, is_startup_taint
 from labelprop.model.problems import BadInput, Reason
-from labelprop.model.text import quote, some
+from labelprop.model.text import quote, some, yaml_word
 from labelprop.planning.desired import Desired, desired_by
 
 
@@ -128,7 +128,7 @@ def _alias_advice(keys: Sequence[Key], codec: Codec) -> str:
     aliases = codec.suggest_aliases(keys)
     has_alias = any(key.name in codec.mappings.values() for key in keys)
     replacing = " in place of any that it has" if has_alias else ""
-    lines = "".join(f"\n    {_yaml_word(alias)}: {name}" for alias, name in aliases.items())
+    lines = "".join(f"\n    {yaml_word(alias)}: {name}" for alias, name in aliases.items())
     return (
         f"  1. Add the mappings below to your config, to give each long key an alias{replacing}.\n"
         "  2. Install that config. With Helm, and the chart and version that you run:\n"
@@ -139,8 +139,3 @@ def _alias_advice(keys: Sequence[Key], codec: Codec) -> str:
         "them `--config labelprop.yaml`.\n\n"
         f"  mappings:{lines}\n"
     )
-
-
-def _yaml_word(alias: str) -> str:
-    """Our config reads any plain word as text, but a Helm values file does not."""
-    return alias if alias[0].isalpha() and len(alias) > len("false") else f'"{alias}"'

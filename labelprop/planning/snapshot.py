@@ -43,8 +43,10 @@ class Snapshot:
     """The servers that this pass has edited so far."""
     contested: Mapping[str, Collection[Key]] = field(default_factory=dict)
     """By Node, the keys that someone keeps undoing."""
-    command: tuple[str, ...] | None = ("sync",)
-    """The command that a hold tells the user to run with approvals. None for `label`, `taint` and `push`."""
+    command: tuple[str, ...] = ("sync",)
+    """The command that a hold tells the user to run with approvals."""
+    is_edit: bool = False
+    """The plan is for `label`, `taint` or `push`, which write nothing if one of their changes is held."""
 
     @cached_property
     def matches(self) -> Mapping[str, Match]:

@@ -18,7 +18,7 @@ from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.follow import follow
 from labelprop.reconcile.world import World
 from labelprop.reconcile.write import Writer
-from labelprop.safety.latch import remembered
+from labelprop.safety.brake import remembered
 from labelprop.safety.rules import changes_that_need_the_lock
 from labelprop.signals import deferring_signals
 

@@ -1,12 +1,19 @@
-"""The brake is for wipes. Hetzner replaces a server's labels as a set, and one slip in a selector empties a group."""
+"""The brake is for wipes. Hetzner replaces a server's labels as a set, and one slip in a selector empties a group.
 
+It counts the Nodes that lose keys or are closed, in this plan and in the last ten minutes, and holds all such changes
+once there are too many. What it has held goes into the memory, as its "latch". A key stays there while its change is
+still due, and while a pass cannot tell whether it is.
+"""
+
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import IntEnum
 from itertools import chain, islice
 
+from labelprop.balancers.landing import unsettled_until
 from labelprop.model.keys import EXCLUDE, NO_EXECUTE, Key
-from labelprop.model.memory import EVICTS, Closure
+from labelprop.model.memory import EVERY_KEY, EVICTS, SETS, Closure, Latch, Memory
 from labelprop.model.objects import Node
 from labelprop.model.ownership import DRAIN, brake_sources, rank, readable_claims
 from labelprop.model.plan import Change, NodePlan, Plan
@@ -15,7 +22,6 @@ from labelprop.model.problems import Problem, Reason, with_ways_out
 from labelprop.model.text import count, format_time, some
 from labelprop.planning.match import Unmatched, Why
 from labelprop.planning.snapshot import Snapshot
-from labelprop.safety.latch import entry_for, extended, is_latched
 
 ByNode = Mapping[str, Sequence[Change]]
 
@@ -72,15 +78,15 @@ def brake_removals(plan: Plan, seen: Snapshot) -> Plan:
     """Once the brake has tripped, it holds every counted removal for as long as any held removal is still due."""
     counted = plan.pick(lambda _, change: change.counted and change.is_removal)
     why = _excess(plan, counted, seen.memory.removals, seen) or _wiped(plan, counted)
-    if not (why := why or _still_pending(plan, seen, evictions=False)):
+    if not (why := why or _held_earlier(plan, seen, evictions=False)):
         return plan
 
     def waits(node: Node, change: Change) -> bool:
-        was_held = is_latched(plan.latch, node, change) and not (change.approved or change.closes_node)
+        was_held = _is_latched(plan.latch, node, change) and not (change.approved or change.closes_node)
         return was_held or (change.counted and change.is_removal)
 
     removals = plan.pick(waits)
-    has_tripped = seen.command is not None and (seen.memory.latch.held or not seen.is_preview)
+    has_tripped = not seen.is_edit and (seen.memory.latch.held or not seen.is_preview)
     plan = _latch(plan, removals, seen)
     what = _what(removals, why)
     message = f"removals would be held: {what}"
@@ -96,7 +102,7 @@ def brake_closures(plan: Plan, seen: Snapshot) -> Plan:
     evictions = plan.pick(lambda _, c: c.counted and c.closes_node and c.key.effect == NO_EXECUTE)
     standing = [node.short_id for node in seen.nodes.values() if _is_still_closed(node, seen.memory.closures)]
     excess = _excess(plan, closures, standing, seen)
-    why = excess or _still_pending(plan, seen, evictions=True)
+    why = excess or _held_earlier(plan, seen, evictions=True)
     held = closures if excess else evictions
     if not (why and held):
         return plan
@@ -132,11 +138,11 @@ def _excess(plan: Plan, pending: ByNode, earlier: Collection[str], seen: Snapsho
     return f"they would reach {count(reached, 'Node')}{before}, and policy.maxDisrupted allows {limit}."
 
 
-def _still_pending(plan: Plan, seen: Snapshot, *, evictions: bool) -> str:
+def _held_earlier(plan: Plan, seen: Snapshot, *, evictions: bool) -> str:
     """A sentence if the latch still has NoExecute taints (or else removals) that nobody has approved."""
-    approved = plan.pick(lambda node, change: change.approved and is_latched(plan.latch, node, change))
+    approved = plan.pick(lambda node, change: change.approved and _is_latched(plan.latch, node, change))
     released = {
-        (seen.nodes[name].short_id, entry_for(c)) for name, changes in approved.items() for c in changes
+        (seen.nodes[name].short_id, _entry_for(c)) for name, changes in approved.items() for c in changes
     }
     nodes = {
         node
@@ -162,7 +168,7 @@ def _what(held: ByNode, why: str) -> str:
 
 def _how_to_restore(removals: ByNode, seen: Snapshot) -> Iterator[str]:
     """How to bring the held keys back. It depends on whether they came from server labels or from the config."""
-    if seen.command is None:
+    if seen.is_edit:
         return
     ranks: set[int] = set()
     for name, changes in islice(removals.items(), 50):
@@ -178,6 +184,81 @@ def _how_to_restore(removals: ByNode, seen: Snapshot) -> Iterator[str]:
         yield f"Those Nodes are paused, or their servers are unread: see `{installation.labelprop('status')}`."
 
 
-def _latch(plan: Plan, held: ByNode, seen: Snapshot) -> Plan:
-    by_id = {seen.nodes[name].short_id: changes for name, changes in held.items()}
-    return replace(plan, latch=extended(plan.latch, by_id, seen.now))
+def _latch(plan: Plan, changes: ByNode, seen: Snapshot) -> Plan:
+    """The plan, with these held changes added to its latch."""
+    held = dict(plan.latch.held)
+    for name, of_node in changes.items():
+        node = seen.nodes[name].short_id
+        held[node] = held.get(node, frozenset()).union(map(_entry_for, of_node))
+    return replace(plan, latch=Latch(plan.latch.since or int(seen.now), held) if held else Latch())
+
+
+def _entry_for(change: Change) -> str:
+    if change.is_removal:
+        return str(change.key)
+    return f"{EVICTS if change.key.effect == NO_EXECUTE else SETS}{change.key}"
+
+
+def _is_latched(latch: Latch, node: Node, change: Change) -> bool:
+    return change.old != change.new and _entry_for(change) in latch.held.get(node.short_id, ())
+
+
+def still_pending(seen: Snapshot, drafts: Mapping[str, NodePlan]) -> Latch:
+    """The stored latch, without what is no longer due. `drafts` has the Nodes that this pass has looked at."""
+    latch = seen.memory.latch
+    held = {}
+    for node in seen.nodes.values() if latch.held else ():
+        entries = _spelled_out(latch.held.get(node.short_id, frozenset()), node)
+        draft = drafts.get(node.name)
+        if pending := frozenset(entry for entry in entries if _is_pending(entry, node, draft, seen)):
+            held[node.short_id] = pending
+    return Latch(latch.since, held) if held else Latch()
+
+
+def _spelled_out(entries: frozenset[str], node: Node) -> frozenset[str]:
+    if EVERY_KEY not in entries:
+        return entries
+    return (entries - {EVERY_KEY}).union(str(key) for key in readable_claims(node.owned) if key != EXCLUDE)
+
+
+def _is_pending(entry: str, node: Node, draft: NodePlan | None, seen: Snapshot) -> bool:
+    if draft and any(change.old != change.new and _entry_for(change) == entry for change in draft.changes):
+        return True
+    name, _, effect = entry.lstrip(SETS + EVICTS).partition(":")
+    key = Key(name, effect)
+    is_removal = not entry.startswith((SETS, EVICTS))
+    # With no config, there is no telling whether a group still asks for a new value.
+    can_tell = draft and key not in draft.undecided and (is_removal or seen.config.exists)
+    if can_tell:
+        return False
+    if entry.startswith(EVICTS):
+        return node.get(key) is None
+    return node.get(key) is not None
+
+
+def remembered(plan: Plan, seen: Snapshot) -> Memory:
+    """The memory to store before this plan is written."""
+    memory = seen.memory
+    if memory.fault or seen.no_lock or plan.is_refused:
+        return memory
+    now = math.ceil(seen.now)
+    removals = dict(memory.removals)
+    closures = dict(memory.closures)
+    moved = []
+    for node_plan in plan.nodes:
+        node = node_plan.node
+        for change in node_plan.writes:
+            if change.counted and change.is_removal:
+                removals[node.short_id] = now
+            if change.counted and change.closes_node:
+                closures[node.short_id] = Closure(now, str(change.key))
+            if change.moves_exclusion and seen.services and not node.joining:
+                moved.append(node)
+    return replace(
+        memory,
+        latch=plan.latch,
+        removals=removals,
+        closures=closures,
+        moved={**memory.moved, **{node.short_id: now for node in moved}},
+        unsettled={**memory.unsettled, **unsettled_until(moved, seen)},
+    )

@@ -1,7 +1,5 @@
 """What follows when a rule holds a change: the rest of that Node waits too, and the message offers ways out."""
 
-import json
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -14,6 +12,7 @@ from labelprop.model.ownership import readable_claims, server_sources
 from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.policy import Approval, day_of
 from labelprop.model.problems import Problem, Reason, with_ways_out
+from labelprop.model.text import yaml_word
 from labelprop.planning.snapshot import Snapshot
 
 _MOST_APPROVALS = 60
@@ -69,7 +68,7 @@ def _how_to_approve(approvals: Iterable[Approval], seen: Snapshot) -> Iterator[s
     until = day_of(seen.now) + timedelta(weeks=1)
     entries = ", ".join(_config_entry(change, until, harms[change]) for change in changes)
     in_config = f"under policy: `approve: [{entries}]`."
-    if seen.command is None:
+    if seen.is_edit:
         yield f"If it is meant, add `{shlex.join(_flags(changes))}`."
     elif seen.config.is_proposed:  # It cannot write until it is installed.
         yield f"If it is meant, approve it in the same commit, {in_config}"
@@ -89,12 +88,8 @@ def _flags(changes: Iterable[str]) -> list[str]:
 def _config_entry(change: str, until: date, harms: Collection[str]) -> str:
     if len(harms) > _MOST_WORKLOADS:
         harms = {f"*/{pattern.split('/')[1]}/*" for pattern in harms}
-    workloads = f", harms: [{', '.join(map(_in_yaml, sorted(harms)))}]" if harms else ""
-    return f"{{change: {_in_yaml(change)}, until: {until}{workloads}}}"
-
-
-def _in_yaml(text: str) -> str:
-    return text if re.fullmatch(r"[A-Za-z][A-Za-z0-9./=_-]*", text) else json.dumps(text)
+    workloads = f", harms: [{', '.join(map(yaml_word, sorted(harms)))}]" if harms else ""
+    return f"{{change: {yaml_word(change)}, until: {until}{workloads}}}"
 
 
 def is_applied_by_kops(change: Change) -> bool:

@@ -64,7 +64,9 @@ def test_repairs_back_off_and_are_bounded_across_runs(bed, hccm):
     age_annotation(attempt=4)
     assert (bed.sync().reasons, bed.kube.prompt("web")["attempt"]) == (["TargetsPending"], 5)
     age_annotation()
-    assert "lacks server 1001 after 5 attempts" in bed.sync().err
+    stuck = bed.sync("--context", "test").err
+    assert "lacks server 1001 after 5 attempts" in stuck
+    assert "kubectl --context test annotate -n default service web labelprop/targets-" in stuck
     assert (bed.writes("services"), len(bed.kube.events("TargetsStuck"))) == (["web", "web"], 1)
 
 

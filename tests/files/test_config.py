@@ -28,7 +28,7 @@ def test_no_settings_means_the_defaults(save, text):
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "---\n---\n"])
 def test_an_empty_file_is_no_config(save, text):
-    assert not read_config(save(text)).given
+    assert not read_config(save(text)).exists
 
 
 @pytest.mark.parametrize("how", SAVED_AS)

@@ -15,7 +15,7 @@ from labelprop.model.selector import parse_selector
 from labelprop.model.workloads import Workloads
 from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
-from labelprop.safety.latch import remembered
+from labelprop.safety.brake import remembered
 
 LIMIT, SIZE, SEEDS = 2, 7, 60
 LABELS = {"lp.team": "x", "pool": "db"}

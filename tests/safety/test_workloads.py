@@ -445,3 +445,19 @@ def test_an_offline_plan_has_the_same_impact_and_says_what_its_file_lacks(bed, s
     assert (entry["harmed"], entry["nodesAfter"]) == (True, None)
     assert "team Resembles payments" in entry["unknown"]
     assert "HarmsWorkload" in newer.reasons
+
+    odd = offline("nodes,pods,pv", lambda text: re.sub(r'(nodeName"?: )"?node-0001"?', r"\1[1]", text))
+    assert "we cannot read Pod shop/agent-node-0001" in odd.err
+    assert "HarmsWorkload" in odd.reasons
+
+
+def test_a_held_value_is_not_said_to_be_overwritten(bed, shop):
+    bed.add(
+        "a",
+        {"lp.team": "search"},
+        labels=PAYMENTS,
+        annotations={"labelprop/owned": '{"version":1,"keys":{}}'},
+    )
+    shop.daemon_set("agent", ["a"], selector=PAYMENTS)
+    assert bed.sync(code=1).reasons == ["HarmsWorkload"]
+    assert "Overwritten" in bed.sync("--approve", "team=search").reasons

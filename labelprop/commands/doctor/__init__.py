@@ -90,7 +90,7 @@ def _examine(connection: Connection) -> Iterator[Check]:
             yield from check_rights(api, installation, config or Config())
             yield from check_policy(api, installation)
             # The pods go by the installed config, which may need other rights than the given one.
-            of_pods = installed if installed and installed.given else config
+            of_pods = installed if installed and installed.exists else config
             yield from check_accounts(api, installation, of_pods or Config(), own)
         if installation and (usable := config):  # Under the wrong config, the rest would mislead.
             cluster = connection.cluster
@@ -116,7 +116,7 @@ def _check_config(connection: Connection, *, compare: bool) -> tuple[Config, Che
     """With `compare`, the installed config is looked at too."""
     given = connection.given
     if not compare:
-        return given, ok("config", "the one given" if given.given else "none")
+        return given, ok("config", "the one given" if given.exists else "none")
     config, origin, is_notable, _ = connection.choose(given, writes=False)
     is_odd = is_notable and (config is given or config.is_proposed)
     return config, (warn if is_odd else ok)("config", origin)

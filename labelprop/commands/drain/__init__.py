@@ -11,7 +11,7 @@ from labelprop.balancers.compare import unusable
 from labelprop.cli.connection import Connection, connected
 from labelprop.cli.options import AllNodes, DryRun, NodeChoice, NodeSelector, Output, choose_nodes
 from labelprop.cli.output import show, show_json
-from labelprop.cli.render import diff, exit_code, plan_json, summary
+from labelprop.cli.render import diff_lines, exit_code, plan_json, summary
 from labelprop.commands.drain.confirm import Look, confirm
 from labelprop.logs import log_problems
 from labelprop.model import kops
@@ -59,9 +59,9 @@ def _command(description: str, *, draining: bool) -> Callable[..., None]:
         if output == "json":
             show_json(plan_json(plan, done=not dry_run))
         elif dry_run:
-            show([*diff(plan, done=False), summary(plan, done=False)] if plan.nodes else [])
+            show([*diff_lines(plan, done=False), summary(plan, done=False)] if plan.nodes else [])
         else:
-            show(diff(plan, done=True))
+            show(diff_lines(plan, done=True))
             show([] if exit_code(plan) else _outcomes(plan, draining=draining, waited=not no_wait))
         raise Exit(exit_code(plan))
 

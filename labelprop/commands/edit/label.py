@@ -17,9 +17,9 @@ from labelprop.cli.options import (
     choose_nodes,
 )
 from labelprop.cli.output import show, show_json
-from labelprop.cli.render import diff, exit_code, workloads
+from labelprop.cli.render import diff_lines, exit_code, workloads
 from labelprop.commands.edit import Edited, carry_out
-from labelprop.commands.edit.labelling import Edits, Labelling, relabelled
+from labelprop.commands.edit.labelling import Labelling, NewValues, relabelled
 from labelprop.commands.edit.refusals import unreachable
 from labelprop.logs import log_problems
 from labelprop.model.groups import Entry
@@ -106,7 +106,7 @@ taint = _command(
 )
 
 
-def _edit(world: World, choice: NodeChoice, edits: Edits, *, force: bool) -> Edited:
+def _edit(world: World, choice: NodeChoice, edits: NewValues, *, force: bool) -> Edited:
     # A key that is too long fails here, with the alias to add.
     entries = [Entry(key, value) for key, value in edits.items() if value is not None]
     encode_entries(entries, world.read_config().codec)
@@ -144,10 +144,10 @@ def _report(result: Edited, output: str, *, done: bool) -> None:
         changed = sum(bool(p.writes and (p.applied or not done)) for p in plan.nodes)
         nodes = nodes if changed == plan.total else f"{changed} of {nodes}"
         last = f"{'Changed' if done else 'Would change'} {count(len(result.changed), 'server')} and {nodes}."
-        show([*result.server_diff("at Hetzner, on server"), *diff(plan, done=done), last])
+        show([*result.server_diff("at Hetzner, on server"), *diff_lines(plan, done=done), last])
 
 
-def _parse_edits(words: Sequence[str], kind: str, *, chosen: bool = False) -> tuple[list[str], Edits]:
+def _parse_edits(words: Sequence[str], kind: str, *, chosen: bool = False) -> tuple[list[str], NewValues]:
     """Splits the arguments of `label` or `taint` into Nodes and edits. Raises with every fault.
 
     `chosen` says that an option chooses the Nodes.

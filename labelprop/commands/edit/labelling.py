@@ -13,7 +13,7 @@ from labelprop.planning.diff import diff
 from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
 
-Edits = Mapping[Key, str | None]
+NewValues = Mapping[Key, str | None]
 """The value that each key is to have. None removes it."""
 
 
@@ -28,7 +28,7 @@ class Labelling:
     nodes: Mapping[str, Node]
     config: Config
     force: bool = False
-    edits: Edits = field(default_factory=dict)
+    edits: NewValues = field(default_factory=dict)
     """What `label` or `taint` was told to do. Each must take effect, or nothing is written."""
     declared: Callable[[Server], Collection[Key]] = lambda _: ()
     """The keys that `push` looks after on a server, whether or not the server has them already."""
@@ -94,7 +94,7 @@ class Labelling:
         """Brings these Nodes up to date with their servers."""
         own = {name: self.own_keys(name) for name in names}
         told = [key for key, value in self.edits.items() if value is None]
-        plan = make_plan(replace(seen, command=None), force=self.force, only=own, told=told)
+        plan = make_plan(replace(seen, is_edit=True), force=self.force, only=own, told=told)
         # A rule that holds only other Nodes' changes does not make this command fail.
         held = {change.held for change in plan.all_changes()}
         problems = tuple(p for p in plan.problems if p.reason in held or not p.reason.is_hold)

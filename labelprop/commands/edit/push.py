@@ -14,7 +14,7 @@ from labelprop.cli.connection import Connection, connect_hetzner, connected
 from labelprop.cli.markdown import markdown
 from labelprop.cli.options import FILES, Approve, DryRun, GroupNames, Output
 from labelprop.cli.output import progress_bars, show, show_json
-from labelprop.cli.render import diff, exit_code, summary, tally
+from labelprop.cli.render import diff_lines, exit_code, summary, tally
 from labelprop.commands.edit import Edited, carry_out
 from labelprop.commands.edit.groups import Pusher, other_clusters, push_faults, refuse_wide_selector
 from labelprop.commands.edit.labelling import Labelling
@@ -131,7 +131,7 @@ class Request:
 
     def _encode(self, config: Config) -> Mapping[str, Mapping[str, str]]:
         """Each group's server labels. Raises with every fault of the groups."""
-        if self._declared.mappings and not config.given:
+        if self._declared.mappings and not config.exists:
             logger.info("sync can read the file's aliases only if its config has the same mappings.")
         faults = [*self._declared.faults, *push_faults(self._groups, prune=self._prune)]
         return encode_and_warn(self._groups, self._declared.config_for(config), faults)
@@ -164,7 +164,12 @@ def report_push(result: Edited, output: str, *, done: bool) -> None:
         selected = count(plan.total, "server")
         unchanged = f"No changes {'made to' if result.servers else 'needed on'} {selected}."
         show(result.server_diff("at Hetzner, on server" if plan.nodes else "server", "no longer declared"))
-        show([*diff(plan, done=done), tally(len(result.changed), selected, actions, done=done) or unchanged])
+        show(
+            [
+                *diff_lines(plan, done=done),
+                tally(len(result.changed), selected, actions, done=done) or unchanged,
+            ]
+        )
         if any(plan.all_changes()) and not (done and plan.is_refused):
             show([summary(plan, done=done)])
         if result.written and result.written.failures:

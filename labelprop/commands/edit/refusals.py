@@ -72,7 +72,7 @@ def _of_node(job: Labelling, plan: NodePlan, server: Server, seen: Snapshot) -> 
         yield "", "labelprop leaves this Node alone, so the change could not reach it."
         return
     foreign = under_other_prefix(plan.node, job.config.codec) & server.labels.keys()
-    if foreign and not job.config.given:  # With a config, this may be a change of prefix that is under way.
+    if foreign and not job.config.exists:  # With a config, this may be a change of prefix that is under way.
         example = quote(min(foreign))
         yield "", f"server label {example} has another prefix than the default. Give the cluster's --config."
         return

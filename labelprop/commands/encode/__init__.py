@@ -147,7 +147,7 @@ def _replace_groups(path: Path, declared: Declarations, names: Sequence[str]) ->
     name = file_name(path)
     text = read_text(path)  # Only once, since it may be a pipe.
     config = parse_config(text, name)
-    if not config.given:
+    if not config.exists:
         raise BadInput(
             f"{name} is empty. If the output is redirected to it, the shell has emptied it: restore it, and write "
             "to another file. To start a new config, leave out --config."
@@ -155,7 +155,7 @@ def _replace_groups(path: Path, declared: Declarations, names: Sequence[str]) ->
     # The config gains the files' new aliases. It takes their prefix too, if its own is the default.
     if config.codec.prefix != Codec().prefix:
         replace(declared, aliases=()).config_for(config)  # Raises if the two prefixes differ.
-    codec = declared.config_for(replace(config, given=False)).codec
+    codec = declared.config_for(replace(config, exists=False)).codec
     groups = _checked(declared.pick(names), config, declared.faults)
     prefix = codec.prefix if codec.prefix != config.codec.prefix else ""
     mappings = codec.mappings if codec.mappings != config.codec.mappings else {}

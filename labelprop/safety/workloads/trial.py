@@ -34,7 +34,7 @@ def judged_edits(plan: Plan, seen: Snapshot, *, with_joins: bool = False) -> Jud
             continue
         changes = list(filter(_can_matter, node_plan.changes))
         # Someone who runs `label` or `taint` on a new Node is making an edit, which is not part of its joining.
-        if node.has_just_joined(seen.now) and not (seen.command is None or with_joins):
+        if node.has_just_joined(seen.now) and not (seen.is_edit or with_joins):
             changes = [change for change in changes if change.old is not None]
         claims = readable_claims(node.owned) if changes else {}
         if edits := frozenset(
