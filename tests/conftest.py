@@ -1,6 +1,7 @@
 """Fixtures: one control plane for the whole run (for each worker), and a clean world for each test."""
 
 import compileall
+import gc
 import os
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.testbed.bed import OFFLINE, Bed
 from tests.testbed.control_plane import ControlPlane
-from tests.testbed.forking import Forker
+from tests.testbed.forking import forking
 from tests.testbed.replica import process_environment
 
 settings.register_profile(
@@ -23,6 +24,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# etcd, Kubernetes, kubectl and Helm have little to do here. With one thread and rare garbage collection, they
+# leave more of the CPU to the tests.
+os.environ |= {"GOMAXPROCS": "1", "GOGC": "400"}
+
 
 def pytest_sessionstart(session):
     """Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the package again."""
@@ -30,19 +35,24 @@ def pytest_sessionstart(session):
         compileall.compile_dir(session.config.rootpath / "labelprop", quiet=1)
 
 
+def pytest_collection_finish():
+    """Python's garbage collector would otherwise go over everything that has been imported, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 @pytest.fixture(scope="session")
 def forker():
     if sys.platform != "linux":  # macOS's system libraries are not safe to use after a fork.
         yield None
         return
-    with Forker(process_environment(OFFLINE)) as forker:
-        yield forker
+    with forking(process_environment(OFFLINE)) as program:
+        yield program
 
 
 @pytest.fixture(scope="session")
 def plane(tmp_path_factory):
-    # Both servers are small here, so they can collect garbage less often and leave the CPU to the tests.
-    with ControlPlane(tmp_path_factory.mktemp("control-plane"), {"GOGC": "300"}).with_quick_tls() as plane:
+    with ControlPlane(tmp_path_factory.mktemp("control-plane")).with_quick_tls() as plane:
         yield plane
 
 

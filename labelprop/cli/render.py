@@ -14,6 +14,10 @@ from labelprop.model.text import count, printable
 from labelprop.model.workloads import Impact
 from labelprop.safety.workloads.impact import describe_impact, spell_causes
 
+NOTHING_MANAGED = (
+    "labelprop manages no key on any Node yet. To take over the labels and taints that they have, "
+    "start with `labelprop export`."
+)
 _COLOURS = {"+": "green", "~": "yellow", "-": "red", "!": "magenta"}
 _WIDEST = 100
 _MOST_WORKLOADS = 50

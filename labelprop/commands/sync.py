@@ -10,8 +10,7 @@ from typer import Exit, Option
 
 from labelprop.cli.connection import Connection, connected
 from labelprop.cli.options import FILES, Approve, DryRun, GroupNames, Output
-from labelprop.cli.render import exit_code, report
-from labelprop.commands.doctor.cluster import NOTHING_MANAGED
+from labelprop.cli.render import NOTHING_MANAGED, exit_code, report
 from labelprop.commands.edit.push import Prune, Request, report_push
 from labelprop.files.declarations import read_declarations
 from labelprop.files.saved import EVERYTHING, read_snapshots

@@ -8,6 +8,7 @@ from labelprop import __version__
 from tests.docs.pages import ROOT, save_files
 from tests.testbed.chart import CHART
 from tests.testbed.kube import GATE
+from tests.testbed.replica import LABELPROP
 from tests.testbed.tools import tool
 from tests.testbed.waiting import until
 from tests.testbed.workloads import Workloads
@@ -21,8 +22,8 @@ def set_up(bed, page):
     (folder := bed.folder / "work").mkdir()
     save_files(page, folder)
     (programs := bed.folder / "bin").mkdir()
-    python = f"PYTHONPATH={shlex.quote(str(ROOT))} exec {shlex.quote(sys.executable)}"
-    (programs / "labelprop").write_text(f'#!/bin/sh\n{python} -m labelprop "$@"\n')
+    program = f"PYTHONPATH={shlex.quote(str(ROOT))} exec {shlex.join(bed.forker or LABELPROP)}"
+    (programs / "labelprop").write_text(f'#!/bin/sh\n{program} "$@"\n')
     (programs / "labelprop").chmod(0o755)
     for name in ("kubectl", "helm"):
         (programs / name).symlink_to(tool(name))

@@ -25,7 +25,7 @@ def test_a_typo_in_a_label_that_a_daemon_set_selects_is_held(bed, install, mode)
         server.labels["lp.team"] = "paymnets"
 
     if mode == "controller":
-        bed.enter_context(Replica(bed.folder, bed.environment | settings, *args)).started()
+        bed.enter_context(Replica(bed.folder, bed.environment | settings, *args, forker=bed.forker)).started()
     else:
         assert bed.run(*args, **settings).code == 1
     [event, *_] = until(lambda: bed.kube.events("HarmsWorkload"))
@@ -46,7 +46,7 @@ def test_the_scheduler_runs_both_replicas_on_one_node_and_keeps_them_apart_on_tw
         bed.kube.call("PATCH", deployment, {"spec": {"replicas": replicas}})
         until(lambda: len(placed()) == replicas)
 
-    with ControlPlane(tmp_path) as plane, Bed(plane, tmp_path) as bed:
+    with ControlPlane(tmp_path).with_quick_tls() as plane, Bed(plane, tmp_path) as bed:
         plane.start_controllers()
         add_node(bed, "control")
         bed.kube.label("control", {"node-role.kubernetes.io/control-plane": ""})

@@ -37,7 +37,7 @@ def test_every_helm_upgrade_in_the_docs_pins_the_version():
     assert [line for line in lines if "--version" not in line] == []
 
 
-def test_a_rename_is_previewed_merged_and_reverted_with_no_force_and_no_restart(tmp_path):
+def test_a_rename_is_previewed_merged_and_reverted_with_no_force_and_no_restart(tmp_path, forker):
     def preview(text):
         return bed.run(
             "plan", "--config", bed.file("pr.yaml", text), "-o", "markdown", KUBECONFIG=ci.kubeconfig
@@ -49,14 +49,14 @@ def test_a_rename_is_previewed_merged_and_reverted_with_no_force_and_no_restart(
     def agents():
         return {pod["metadata"]["uid"] for pod in bed.kube.items(f"{shop.core}/pods")}
 
-    with ControlPlane(tmp_path) as plane, Bed(plane, tmp_path) as bed:
+    with ControlPlane(tmp_path).with_quick_tls() as plane, Bed(plane, tmp_path, forker=forker) as bed:
         plane.start_controllers()
         for name in "abc":
             node = node_json(name, f"hcloud://{bed.hetzner.add_server(name).id}")
             node["status"]["allocatable"] = {"pods": "110"}
             bed.kube.call("POST", NODES, node)
         args, settings = Installed(bed, render(config=config("team"))).container()
-        replica = bed.enter_context(Replica(bed.folder, bed.environment | settings, *args))
+        replica = bed.enter_context(Replica(bed.folder, bed.environment | settings, *args, forker=bed.forker))
         save_files(GUIDES["gitops"], tmp_path)
         bed.kube.kubectl("apply", "-f", tmp_path / "ci-role.yaml")
         token = bed.kube.call("POST", "/api/v1/namespaces/kube-system/serviceaccounts/labelprop-ci/token", {})

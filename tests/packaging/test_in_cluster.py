@@ -33,7 +33,7 @@ def do_the_whole_job(bed, install, mode):
     bed.forget_requests()
 
     if mode == "controller":
-        replica = bed.enter_context(Replica(bed.folder, bed.environment | settings, *args))
+        replica = bed.enter_context(Replica(bed.folder, bed.environment | settings, *args, forker=bed.forker))
         until(lambda: bed.kube.events("TargetsPrompted") and bed.kube.labels("old") == {"second": ""})
         assert (replica.terminate(), [e for e in replica.logs() if e["level"] != "info"]) == (0, [])
     else:

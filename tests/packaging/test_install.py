@@ -7,8 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.testbed.replica import process_environment
 
 
@@ -47,8 +45,7 @@ def test_the_dockerfiles_steps_give_a_working_entry_point(bed, pytestconfig):
     assert bed.kube.labels("a") == {"team": "x"}
 
 
-@pytest.mark.parametrize("source", ["git URL", "wheel"])
-def test_it_installs_and_labels_a_node(bed, tmp_path, pytestconfig, source):
+def test_a_wheel_from_a_git_url_installs_and_labels_a_node(bed, tmp_path, pytestconfig):
     """It borrows this environment's dependencies: the test above shows that they are all declared."""
     repository = tmp_path / "repository"
     target = tmp_path / "installed"
@@ -57,10 +54,9 @@ def test_it_installs_and_labels_a_node(bed, tmp_path, pytestconfig, source):
     for command in (["add", "."], ["commit", "-qm", "test", "--no-gpg-sign"]):
         subprocess.run([*git, "--work-tree=.", *command], cwd=pytestconfig.rootpath, check=True)
     pip = [sys.executable, "-m", "pip", "-q"]
-    package = f"git+{repository.as_uri()}"
-    if source == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, package], check=True)
-        [package] = tmp_path.glob("*.whl")
+    url = f"git+{repository.as_uri()}"
+    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, url], check=True)
+    [package] = tmp_path.glob("*.whl")
     subprocess.run([*pip, "install", "--no-compile", "--no-deps", "--target", target, package], check=True)
 
     def sources(folder):

@@ -427,7 +427,7 @@ def _said(result):
 @pytest.fixture(scope="module")
 def plane(tmp_path_factory):
     """Its controllers would disturb the tests that place their own pods."""
-    with ControlPlane(tmp_path_factory.mktemp("month"), {"GOGC": "300"}).with_quick_tls() as plane:
+    with ControlPlane(tmp_path_factory.mktemp("month")).with_quick_tls() as plane:
         plane.start_controllers()
         yield plane
 

@@ -15,7 +15,7 @@ from tests.soak.lock import HolderProxy, let_the_counts_lapse, memory_in, read_l
 from tests.soak.nodes import DRAIN, claims_of, pool_of, short_id
 from tests.soak.world import AGENT, EDGE, EVICTING, EXCLUDE_ALIAS, MAX_DISRUPTED, MOVER, SERVICES
 from tests.testbed.kube import EXCLUDE, NODES
-from tests.testbed.replica import process_environment
+from tests.testbed.replica import start_labelprop
 
 
 class Command(NamedTuple):
@@ -237,9 +237,11 @@ class Commands:
         settings["HCLOUD_ENDPOINT"] = self._by_hand.endpoint_for(kubeconfig)
         log_file = self.bed.folder / f"command-{next(self._numbers):03}-{'-'.join(args[:2])}.log"
         with log_file.open("w") as log:
-            process = subprocess.Popen(
-                [*self._program, *args, "-v", "--log-format=json"],
-                env=process_environment(self.bed.environment | settings),
+            process = start_labelprop(
+                [*args, "-v", "--log-format=json"],
+                self.bed.environment | settings,
+                forker=self.bed.forker,
+                program=self._program,
                 stdout=log,
                 stderr=log,
             )

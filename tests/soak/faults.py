@@ -244,7 +244,15 @@ class Faults:
         kubeconfig = self.proxy.kubeconfig()
         endpoint = self.by_hand.endpoint_for(kubeconfig)
         environment = self.bed.environment | {"KUBECONFIG": kubeconfig, "HCLOUD_ENDPOINT": endpoint}
-        replica = Replica(self.bed.folder, environment, "run", "--leader-elect", "-v", program=self._program)
+        replica = Replica(
+            self.bed.folder,
+            environment,
+            "run",
+            "--leader-elect",
+            "-v",
+            program=self._program,
+            forker=self.bed.forker,
+        )
         self.proxy.processes[kubeconfig] = replica.process
         self.ever_started.append(self.bed.enter_context(replica))
         return replica

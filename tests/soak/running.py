@@ -10,7 +10,6 @@ from tests.soak.checks import Checks
 from tests.soak.faults import Faults
 from tests.soak.sabotage import SABOTAGE
 from tests.soak.world import SERVICES, World
-from tests.testbed.replica import LABELPROP
 from tests.testbed.waiting import until
 
 EDITS_A_SECOND = 5
@@ -23,7 +22,7 @@ def soak(bed, seed, seconds, lanes, sabotage=None, patience=150):
     hccm = bed.hccm(**{pool: f"pool={pool}" for pool in SERVICES})
     hccm.port_seconds = 1.5
     hccm.node_seconds = 0.75  # For each Service in turn, so the last is 3 s late.
-    program = (sys.executable, "-m", "tests.soak.sabotage", sabotage) if sabotage else LABELPROP
+    program = (sys.executable, "-m", "tests.soak.sabotage", sabotage) if sabotage else None
     faults = Faults(bed, world, hccm, rng, program)
     checks, actions = Checks(bed, world, faults, hccm), 0
     until(lambda: bed.writes("nodes"), timeout=300, every=0.1)

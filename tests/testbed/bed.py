@@ -6,7 +6,7 @@ import os
 import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
-from subprocess import PIPE, Popen
+from subprocess import PIPE
 
 from typer.testing import CliRunner
 
@@ -17,10 +17,9 @@ from tests.testbed.kube import RBAC, Kube
 from tests.testbed.proxy import KubeProxy
 from tests.testbed.replica import (
     EMPTY_HOME,
-    LABELPROP,
     Replica,
     is_setting,
-    process_environment,
+    start_labelprop,
 )
 from tests.testbed.waiting import until
 
@@ -57,7 +56,7 @@ def labelprop(*args, stdin=None, **environment):
 class Bed(ExitStack):
     def __init__(self, plane, folder, clear=True, forker=None, **project):
         super().__init__()
-        self._forker = forker
+        self.forker = forker
         self.plane, self.folder, self.kube = plane, folder, Kube(plane)
         if clear:
             self.kube.clear()
@@ -126,9 +125,9 @@ class Bed(ExitStack):
 
     def process(self, *args, **environment):
         """A command as a real process, for signals and for what runs on the main thread."""
-        settings = process_environment(self.environment | environment)
+        settings = self.environment | environment
         process = self.enter_context(
-            Popen([*LABELPROP, *args], env=settings, stdout=PIPE, stderr=PIPE, text=True)
+            start_labelprop(args, settings, forker=self.forker, stdout=PIPE, stderr=PIPE, text=True)
         )
         self.callback(process.kill)
         return process
@@ -136,7 +135,7 @@ class Bed(ExitStack):
     def controller(self, *args, constants=None, **environment):
         settings = self.environment | environment
         replica = self.enter_context(
-            Replica(self.folder, settings, "run", *args, constants=constants, forker=self._forker)
+            Replica(self.folder, settings, "run", *args, constants=constants, forker=self.forker)
         )
         self.callback(self._check_log, replica)
         return replica

@@ -1,111 +1,102 @@
 """Starts labelprop by forking a process that has imported it already, which saves a second of CPU each time.
 
-The parent reads one JSON request a line: either a command to start, or the id of a child to poll.
+`launcher.py` stands in for the program. It hands its arguments, environment and streams to the server in this module,
+and ends as the forked command does. So a shell can run it, and so can `Popen`.
 """
 
 import gc
 import json
 import os
-import signal
+import socket
+import socketserver
 import subprocess
 import sys
-import threading
-import time
+import tempfile
 import traceback
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 
 
-class Forker(subprocess.Popen):
-    """The parent process. It ends when its stdin is closed."""
-
-    def __init__(self, environment):
-        super().__init__(
-            [sys.executable, "-m", __name__],
-            cwd=Path(__file__).parents[2],
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        self._asking = threading.Lock()
-
-    def ask(self, request):
-        with self._asking:
-            print(json.dumps(request), file=self.stdin, flush=True)
-            return json.loads(self.stdout.readline())
+@contextmanager
+def forking(environment):
+    """Gives the command line that runs labelprop through a fork."""
+    with tempfile.TemporaryDirectory() as folder:
+        address = f"{folder}/socket"
+        command = [sys.executable, "-m", __name__, address]
+        root = Path(__file__).parents[2]
+        with subprocess.Popen(command, cwd=root, env=environment, stdout=subprocess.PIPE) as server:
+            try:
+                assert server.stdout.readline(), "the server that forks labelprop did not start"
+                yield (sys.executable, "-IS", str(Path(__file__).with_name("launcher.py")), address)
+            finally:
+                server.kill()
 
 
-class Forked:
-    """A running labelprop, with the methods of Popen that tests use."""
+class Forked(subprocess.Popen):
+    """A running labelprop. Signals go to the forked command, and not to its launcher."""
 
-    def __init__(self, forker, args, environment, constants, log_file):
-        self._forker = forker
-        self.args = list(map(str, args))
-        self.returncode = None
-        log_file.touch()
-        request = {
-            "args": self.args,
-            "environment": environment,
-            "constants": constants,
-            "log": str(log_file),
-        }
-        self.pid = forker.ask(request)
-
-    def poll(self):
-        if self.returncode is None:
-            self.returncode = self._forker.ask(self.pid)
-        return self.returncode
-
-    def wait(self, timeout=60):
-        deadline = time.monotonic() + timeout
-        while self.poll() is None:
-            if time.monotonic() > deadline:
-                raise subprocess.TimeoutExpired(self.args, timeout)
-            time.sleep(0.01)
-        return self.returncode
+    def __init__(self, command, env, constants=None, **streams):
+        reader, writer = os.pipe()
+        settings = {"FORKED_PID_TO": str(writer), "FORKED_CONSTANTS": json.dumps(constants or {})}
+        super().__init__(command, env=env | settings, pass_fds=[writer], **streams)
+        os.close(writer)
+        with os.fdopen(reader) as pid:
+            self._forked_pid = int(pid.readline())
 
     def send_signal(self, number):
         if self.poll() is None:
-            os.kill(self.pid, number)
-
-    def terminate(self):
-        self.send_signal(signal.SIGTERM)
-
-    def kill(self):
-        self.send_signal(signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.kill(self._forked_pid, number)
 
 
-def _serve():
-    import labelprop.cli.application
-    import labelprop.commands.run
-
-    gc.freeze()  # Or each child's garbage collector would copy all of the parent's memory.
-    for request in map(json.loads, sys.stdin):
-        if isinstance(request, int):
-            ended, status = os.waitpid(request, os.WNOHANG)
-            reply = os.waitstatus_to_exitcode(status) if ended else None
-        elif (reply := os.fork()) == 0:
-            _become(labelprop.cli.main, **request)
-        print(json.dumps(reply), flush=True)
+class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
+    max_children = 1000
+    request_queue_size = 128
 
 
-def _become(main, args, environment, constants, log):
+class _Supervisor(socketserver.StreamRequestHandler):
+    """Tells the launcher the command's process ID, and then its exit code."""
+
+    def handle(self):
+        _, streams, _, _ = socket.recv_fds(self.request, 1, 3)
+        request = json.loads(self.rfile.readline())
+        if (pid := os.fork()) == 0:
+            _become_labelprop(streams, *request)
+        for stream in streams:
+            os.close(stream)
+        self.wfile.write(b"%d\n" % pid)
+        self.wfile.write(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+def _become_labelprop(streams, args, environment, folder):
     try:
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(os.open(log, os.O_WRONLY | os.O_TRUNC), 1)
-        os.dup2(1, 2)
+        for number, stream in enumerate(streams):
+            os.dup2(stream, number)
+            os.close(stream)
+        os.chdir(folder)
         os.environ.clear()
         os.environ.update(environment)
-        for name, value in constants.items():
+        for name, value in json.loads(environment.get("FORKED_CONSTANTS", "{}")).items():
             module, _, constant = name.rpartition(".")
             setattr(sys.modules[module], constant, value)
         sys.argv[1:] = args
-        main()
+        sys.modules["labelprop.cli"].main()
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(1)
 
 
+def _serve(address):
+    import_module("labelprop.cli.application").build_app(import_module("labelprop.cli").COMMANDS)
+    import_module("labelprop.files.config").parse_config("{}", "")  # pydantic builds its models on first use.
+    import_module("kubernetes.utils")
+    gc.freeze()  # Or each child's garbage collector would copy all of this process's memory.
+    with _Server(address, _Supervisor) as server:
+        print("ready", flush=True)
+        server.serve_forever()
+
+
 if __name__ == "__main__":
-    _serve()
+    _serve(sys.argv[1])

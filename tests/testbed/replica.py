@@ -40,18 +40,22 @@ def labelprop_with(constants):
 QUICK_HCCM = {"labelprop.balancers.landing.LANDS_WITHIN": 5}
 
 
+def start_labelprop(args, environment, *, forker=None, program=None, constants=None, **streams):
+    """Through the forker if there is one, unless the test has a program of its own."""
+    options = {"env": process_environment(environment), "stdin": subprocess.DEVNULL, **streams}
+    if forker and not program:
+        return Forked([*forker, *args], constants=constants, **options)
+    program = program or (labelprop_with(constants) if constants else LABELPROP)
+    return subprocess.Popen([*program, *args], **options)
+
+
 class Replica:
-    def __init__(self, folder, environment, *args, program=None, constants=None, forker=None):
+    def __init__(self, folder, environment, *args, **how):
         self.port = free_port()
         self.log_file = folder / f"replica-{self.port}.log"
         args = [*args, f"--listen=127.0.0.1:{self.port}", "--log-format=json"]
-        environment = process_environment(environment)
-        if forker and not program:
-            self.process = Forked(forker, args, environment, constants or {}, self.log_file)
-            return
-        program = program or (labelprop_with(constants) if constants else LABELPROP)
         with self.log_file.open("w") as log:
-            self.process = subprocess.Popen([*program, *args], env=environment, stdout=log, stderr=log)
+            self.process = start_labelprop(args, environment, stdout=log, stderr=log, **how)
 
     def __enter__(self):
         return self

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from labelprop.balancers.targets import expected_targets, is_healthy
+from labelprop.cli.render import NOTHING_MANAGED
 from labelprop.commands.doctor.installation import Check, fail, ok, warn
 from labelprop.model.keys import EXCLUDE, GATE, Key
 from labelprop.model.objects import PAUSED_ANNOTATION, Balancers, LoadBalancer, Node, Provider, Service, Taint
@@ -16,11 +17,6 @@ from labelprop.planning.diff import is_control_plane
 from labelprop.planning.match import Unmatched
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.workloads.fit import Layout, keeps_pods_off, toleration_of
-
-NOTHING_MANAGED = (
-    "labelprop manages no key on any Node yet. To take over the labels and taints that they have, "
-    "start with `labelprop export`."
-)
 
 
 def check_cluster(seen: Snapshot, plan: Plan) -> Iterator[Check]:
