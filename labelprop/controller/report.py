@@ -138,10 +138,11 @@ class Report:
             self._changed.clear()
             with self._mutex:
                 news = self._news
-                for done in self._written:
-                    news += [*change_events(done), *events_of(done)]
+                written = self._written
                 self._news = []
                 self._written = []
+            for done in written:  # Outside the mutex, since `events_of` takes other locks.
+                news += [*change_events(done), *events_of(done)]
             now = time.monotonic()
             standing = {event.name: event for event in events_of(self.standing)}
             oldest = now - RENEW_EVENTS_AFTER

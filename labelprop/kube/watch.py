@@ -59,7 +59,8 @@ class Watched(Generic[Object]):
         self._parse: Parse[Object] = parse
         self._on_change: OnChange[Object] = on_change
         self._objects: dict[str, Object] = {}
-        self._mutex = threading.RLock()
+        self._mutex = threading.Lock()
+        """Never held while `on_change` runs, since that takes other locks."""
         self.is_listed = False
 
     def copy(self) -> dict[str, Object]:
@@ -69,9 +70,14 @@ class Watched(Generic[Object]):
     def store(self, name: str, version: str, current: Object | None) -> None:
         """The reply to a patch can be ahead of the watch, so an older version is ignored."""
         with self._mutex:
-            known = self._objects.get(name)
-            if not (known and _is_older(version, known.version)):
-                self._replace(name, current)
+            old = self._objects.get(name)
+            if old and _is_older(version, old.version):
+                return
+            self._objects.pop(name, None)
+            if current:
+                self._objects[name] = current
+        if old != current:
+            self._on_change(old, current)
 
     def follow(self, stop: threading.Event, on_failure: Callable[[ApiFailure | None], None]) -> None:
         """Runs on its own thread until `stop`. `on_failure` gets None when the watch works again."""
@@ -119,19 +125,14 @@ class Watched(Generic[Object]):
         listed: dict[str, Object]
         listed, version = list_all(self._api, self._resource, self._parse)
         with self._mutex:
-            if not self.is_listed:  # The first list shows how things are, and not what has changed.
-                self._objects = dict(listed)
-                self.is_listed = True
-            for name in [*(self._objects.keys() - listed.keys()), *listed]:
-                self._replace(name, listed.get(name))
+            # The first list shows how things are, and not what has changed.
+            before = self._objects if self.is_listed else listed
+            self._objects = dict(listed)
+            self.is_listed = True
+        for name in before.keys() | listed.keys():
+            if before.get(name) != listed.get(name):
+                self._on_change(before.get(name), listed.get(name))
         return version
-
-    def _replace(self, name: str, new: Object | None) -> None:
-        old = self._objects.pop(name, None)
-        if new is not None:
-            self._objects[name] = new
-        if old != new:
-            self._on_change(old, new)
 
 
 def _is_older(version: str, than: str) -> bool:
