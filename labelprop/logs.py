@@ -38,7 +38,7 @@ def log_problem(problem: Problem) -> None:
 
 
 def log_problems(problems: Iterable[Problem]) -> None:
-    """For a command's whole result."""
+    """Logs all the problems of a command's result, without repeating what they share."""
     for problem in folded(problems):
         log_problem(problem)
 

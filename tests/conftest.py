@@ -35,6 +35,14 @@ def pytest_sessionstart(session):
         compileall.compile_dir(session.config.rootpath / "labelprop", quiet=1)
 
 
+def pytest_configure(config):
+    """Keeps each worker and its servers on the same CPUs. They wake each other constantly, which is then cheaper."""
+    if (worker := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):
+        cpus = sorted(os.sched_getaffinity(0))
+        shares = min(worker["workercount"], len(cpus))
+        os.sched_setaffinity(0, cpus[int(worker["workerid"].removeprefix("gw")) % shares :: shares])
+
+
 def pytest_collection_finish():
     """Python's garbage collector would otherwise go over everything that has been imported, again and again."""
     gc.freeze()

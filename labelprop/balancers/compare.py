@@ -108,7 +108,7 @@ def no_targets(service: Service, servers: Iterable[Server]) -> Problem:
 def still_targeted(
     nodes: Iterable[Node], by_service: Mapping[str, Iterable[LoadBalancer]], codec: Codec
 ) -> Iterator[Problem]:
-    """For Nodes that are to get no traffic: the label-selector targets that send them some all the same."""
+    """Warns of the excluded Nodes that still get traffic, because a label-selector target holds their server."""
     selecting = [(name, b) for name, balancers in by_service.items() for b in balancers if b.selectors]
     if not selecting:
         return
@@ -128,7 +128,7 @@ def still_targeted(
 def still_selected(
     nodes: Iterable[Node], service: Service, found: Iterable[LoadBalancer]
 ) -> Iterator[Problem]:
-    """The same, for Nodes that are outside the Service's node-selector."""
+    """Like `still_targeted`, for the Nodes that the Service's node-selector does not match."""
     selecting = [balancer for balancer in found if balancer.selectors]
     if not selecting or service.selector_fault:
         return

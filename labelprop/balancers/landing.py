@@ -35,7 +35,7 @@ def unsettled_nodes(service: Service, seen: Snapshot) -> set[str]:
 
 
 def unsettled_until(moving: Collection[Node], seen: Snapshot) -> dict[str, int]:
-    """For Nodes whose exclusion we are about to set or lift: until when an earlier update may undo that.
+    """We are about to set or lift these Nodes' exclusions. Says until when an earlier update may still undo each.
 
     This has to be worked out now. Afterwards, an update that has landed looks the same as one that has not.
     """

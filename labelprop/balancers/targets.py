@@ -65,7 +65,7 @@ def selectors_holding(balancer: LoadBalancer, node: Node) -> list[str]:
 
 
 def health(balancer: LoadBalancer, node: Node) -> Health | None:
-    """By any kind of target. None when the load balancer sends this Node nothing."""
+    """The Node's health, through any kind of target. None when the load balancer sends it nothing."""
     if (own := own_target(balancer, node)) is not None:
         return own
     by_selector = (t.servers[i] for t in balancer.selectors for i in t.servers.keys() & {node.server_id})
@@ -128,6 +128,6 @@ def rank_of(node: Node, balancer: LoadBalancer | None, port: int | None, *, may_
 
 
 def ports_of(balancer: LoadBalancer | None, nodes: Iterable[Node]) -> list[int | None]:
-    """Each port is ranked by itself. None stands for a load balancer that shows no health check of these Nodes."""
+    """The ports on which these Nodes' health is checked. It gives [None] if there is none, to rank them once."""
     ports = {port for node in nodes for port in health(balancer, node) or ()} if balancer else set()
     return [*sorted(ports)] or [None]

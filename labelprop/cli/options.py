@@ -76,7 +76,7 @@ Approve = Annotated[
 
 
 def start(config_file: Path | None, log_format: str, verbose: bool) -> Config:
-    """For a command that does not talk to the cluster."""
+    """Starts the log and reads the config, for a command that does not talk to the cluster."""
     start_logging(log_format, verbose=verbose)
     return load_config(config_file)
 

@@ -38,7 +38,7 @@ def _writing() -> Iterator[None]:
 
 
 def open_streams() -> None:
-    """For a process of our own. Python has None for a stream that was closed before it started."""
+    """Makes the standard streams safe to use. Python has None for a stream that was closed before it started."""
     sys.stdin = sys.stdin or os.fdopen(os.open(os.devnull, os.O_RDONLY))
     # Always buffered: under PYTHONUNBUFFERED, Python drops the rest of a short write without an error.
     # A closed stdout becomes a read-only file, so that writing to it fails.

@@ -61,7 +61,7 @@ class Passes:
 
     @property
     def overdue(self) -> float:
-        """For how long a full pass that the schedule and the budget allow has not succeeded."""
+        """The seconds since a full pass became due, by the schedule and the budget, if none has succeeded since."""
         return max(0, time.monotonic() - self.due_since) if self.due_since else 0
 
     def meet_gated_nodes(self) -> None:

@@ -121,7 +121,7 @@ class Report:
             self._logged = {i: p for i, p in self._logged.items() if p.reason is Reason.KUBERNETES_FAILED}
 
     def announce(self, events: Iterable[Event]) -> None:
-        """For what happens once, and belongs to no plan."""
+        """Publishes Events that belong to no plan, once."""
         with self._mutex:
             self._news += events
         self._changed.set()

@@ -157,7 +157,7 @@ def _unwrapped(name: str, tree: Tree, faults: list[str]) -> list[Document]:
 
 
 def _reader_of(tree: Map) -> Callable[[Document, list[str]], list[Group]] | None:
-    """None for a Kubernetes-style manifest too: those of kops are read together."""
+    """The reader for this kind of document. A manifest with a `kind` has none, since kops's are read together."""
     if "kind" in tree:
         return None
     if "groups" in tree:
@@ -213,7 +213,7 @@ def _files(paths: Sequence[Path], faults: list[str]) -> list[Path]:
 
 
 def _in_folder(folder: Path) -> list[Path]:
-    """As `kubectl -f` does: not the subfolders."""
+    """Like `kubectl -f`, this does not look in subfolders."""
     visible = (path for path in folder.iterdir() if not path.name.startswith("."))
     return sorted(path for path in visible if path.suffix.lower() in _SUFFIXES and not path.is_dir())
 

@@ -96,7 +96,7 @@ class Reader:
 
 
 class WrongType(ValueError):
-    """Its message goes on from the name of the field."""
+    """A value of the wrong type. The name of the field is put before the message."""
 
 
 class Model(BaseModel):

@@ -255,7 +255,7 @@ def _filter(selector: Selector) -> dict[str, str]:
 
 
 def _authorize_once(token: str) -> Callable[[PreparedRequest], PreparedRequest]:
-    """As `auth`, this also follows a rotated token, and keeps `requests` from putting ~/.netrc in its place."""
+    """Adds the token, and refuses a second attempt. It also keeps `requests` from sending ~/.netrc's login instead."""
     is_sent = False
 
     def authorize(request: PreparedRequest) -> PreparedRequest:

@@ -44,7 +44,7 @@ _TOKEN_FILE_SECONDS = 60
 _MARGIN = 10
 """A plugin's credentials are renewed this long before they expire. They also last this long, even by a wrong clock."""
 _PAUSE_AFTER_FAILURE = 5
-"""So that threads which wait together do not each run a failing plugin."""
+"""After a plugin has failed, it is not run again for this many seconds, however many threads are waiting."""
 _WRONG_SHAPE = (
     ConfigException,
     yaml.YAMLError,

@@ -52,7 +52,7 @@ class _Owner:
     claim_templates: list[str]
     first_ordinal: int
     homes: dict[str, str]
-    """Of a StatefulSet: each pod's Node, by the pod's name."""
+    """For a StatefulSet, the Node of each pod, by the pod's name."""
 
 
 class _Reader:

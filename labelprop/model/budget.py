@@ -82,7 +82,7 @@ class Pace(NamedTuple):
     """The requests of one full pass."""
     interval: float
     poll_interval: float | None = None
-    """Between polls for the exclusion, when passes are too far apart for it."""
+    """The seconds between polls for the exclusion label. None when passes are frequent enough without them."""
 
     @property
     def hourly(self) -> float:

@@ -21,9 +21,9 @@ LANDS_WITHIN = 30
 EVERY_KEY = "*"
 """Stored in place of a latched Node's keys when they do not fit. It stands for any removal on that Node."""
 SETS = "+"
-"""Before a latched key that is to get a new value, and not to be removed. No key starts with this."""
+"""In the latch, this starts a key that is to get a new value. A key that is to be removed has no such mark."""
 EVICTS = "!"
-"""Before a latched NoExecute taint."""
+"""In the latch, this starts a NoExecute taint that is to be set."""
 
 Value = TypeVar("Value")
 

@@ -222,7 +222,7 @@ class Fleet:
     """Servers that were asked for one by one, and are not there."""
 
     def lacks(self, lookup: Lookup) -> bool:
-        """For a server that is not known: whether a successful read has shown that it is not there."""
+        """Whether a successful read has shown that this server does not exist. Ask only if it is not in `servers`."""
         return lookup in self.absent or (self.listed and not self.failure)
 
 

@@ -270,9 +270,9 @@ class Plan:
     edit: Callable[[Server], ServerPlan | None] = lambda _: None
     """Gives a server's new labels. Hetzner has no conditional write, so it is called just before each write."""
     is_first_step: bool = False
-    """Its planner has more to do once this has been written."""
+    """Once this plan has been written, the planner must be asked for the next one."""
     is_refused: bool = False
-    """It only shows what would have happened. Nothing of it is written."""
+    """The command has refused to go ahead. The plan shows what would have happened, and nothing of it is written."""
     total: int = 0
     matched: int = 0
     named: int = 0

@@ -23,7 +23,7 @@ def quote(text: str) -> str:
 
 
 def shorten(value: str) -> str:
-    """For text output. An annotation can have 256 KiB, and be on every Node."""
+    """Cuts a long value for text output. An annotation can have 256 KiB, and be on every Node."""
     if len(value) <= _LONGEST_VALUE:
         return value
     return f"{value[:_LONGEST_VALUE]}... ({len(value):,} characters)"

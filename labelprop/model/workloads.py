@@ -21,7 +21,7 @@ class WorkloadName(NamedTuple):
 
     @property
     def path(self) -> str:
-        """As an approval names it."""
+        """KIND/NAMESPACE/NAME, as an approval names it."""
         return "/".join(self)
 
 

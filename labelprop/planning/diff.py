@@ -1,6 +1,5 @@
 """Compares what a Node should have with what it has, and with what we own of it."""
 
-import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -9,6 +8,7 @@ from operator import attrgetter
 from labelprop.model import kops
 from labelprop.model.codec import Codec
 from labelprop.model.config import Config
+from labelprop.model.installation import Installation
 from labelprop.model.keys import EXCLUDE, Key, excludes
 from labelprop.model.objects import OWNED_ANNOTATION, PAUSED_ANNOTATION, Node, Provider, Server
 from labelprop.model.ownership import (
@@ -45,7 +45,8 @@ def diff(
     node: Node,
     desired: Desired,
     config: Config,
-    server: Server | None = None,
+    server: Server | None,
+    installation: Installation,
     *,
     undecided: Callable[[Claim], bool] = lambda _: False,
     lifts_gate: bool = True,
@@ -58,7 +59,7 @@ def diff(
         return NodePlan(node, server=server).report(Reason.OWNERSHIP_UNREADABLE, newer_ownership(version))
     except CorruptOwnership:
         claims = {}
-        found.append(_corrupt_ownership(node))
+        found.append(_corrupt_ownership(node, installation))
 
     # A frozen key stays as it is, since we cannot tell whether it is still asked for, or with which value.
     frozen = {key for key, claim in claims.items() if undecided(claim)} | desired.unclear
@@ -291,10 +292,10 @@ def _why_withdrawn(claim: Claim, server: Server | None) -> str:
     return "no longer asked for" if still_there else "no longer on the server"
 
 
-def _corrupt_ownership(node: Node) -> Problem:
+def _corrupt_ownership(node: Node, installation: Installation) -> Problem:
     message = (
         f"{OWNED_ANNOTATION} is corrupt, so nothing is removed. The next change writes it afresh; to clear it "
-        f"now: kubectl annotate node {shlex.quote(node.name)} {OWNED_ANNOTATION}-"
+        f"now: {installation.kubectl('annotate', 'node', node.name, f'{OWNED_ANNOTATION}-')}"
     )
     return Problem(Reason.OWNERSHIP_UNREADABLE, message)
 

@@ -106,7 +106,7 @@ def _wrong_address(node: Node, server: Server) -> Unmatched:
 
 @lru_cache(maxsize=8192)
 def _share_an_address(of_node: tuple[str, ...], of_server: tuple[str, ...]) -> bool:
-    """Without this, another project's `worker-1` could label ours. A Node with no address cannot be checked."""
+    """Keeps another project's `worker-1` from labelling our Node of that name. A Node with no address passes."""
 
     def is_in(address: str, network: str) -> bool:
         try:

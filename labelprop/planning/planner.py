@@ -12,7 +12,7 @@ from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.policy import approval_for
 from labelprop.model.problems import Problem, Reason, Severity
 from labelprop.model.text import count, quote, some
-from labelprop.planning.desired import Desired, desired_for
+from labelprop.planning.desired import Desired
 from labelprop.planning.diff import diff
 from labelprop.planning.match import Match, Unmatched, Why, lookup_for, narrowed
 from labelprop.planning.snapshot import Snapshot
@@ -83,7 +83,7 @@ def _draft_for(node: Node, seen: Snapshot, *, others_match: bool) -> NodePlan:
     if node.paused:
         return NodePlan(node).report(Reason.PAUSED, _PAUSED)
     if isinstance(match, Server):
-        return diff(node, seen.desired(node), seen.config, match)
+        return diff(node, seen.desired(node), seen.config, match, seen.installation)
     return _plan_unmatched(node, match, seen, others_match=others_match)
 
 
@@ -156,11 +156,13 @@ def _plan_unmatched(node: Node, match: Unmatched, seen: Snapshot, *, others_matc
     config = seen.config
     # If no Node at all has a server, the token may be another project's, and this Node may well have a server.
     if match.why is Why.NOT_CLOUD and (others_match or lookup_for(node, config) is None):
-        return _plan_by_name(node, config)
+        return _plan_by_name(node, seen)
     node_plan = NodePlan(node)
     if match.why in (Why.UNREAD, Why.MISSING, Why.NOT_CLOUD):
         # Only the exclusions that we make for a drain or a cordon can change.
-        node_plan = diff(node, Desired(), config, undecided=lambda _: True, lifts_gate=False)
+        node_plan = diff(
+            node, Desired(), config, None, seen.installation, undecided=lambda _: True, lifts_gate=False
+        )
         node_plan = replace(node_plan, groups=None)
     # When no server is found at all, one problem of the cluster speaks for every Node.
     if match.why in _REASONS and (others_match or match.why is not Why.MISSING):
@@ -170,13 +172,15 @@ def _plan_unmatched(node: Node, match: Unmatched, seen: Snapshot, *, others_matc
     return node_plan
 
 
-def _plan_by_name(node: Node, config: Config) -> NodePlan:
+def _plan_by_name(node: Node, seen: Snapshot) -> NodePlan:
+    config = seen.config
+
     def needs_a_server(claim: Claim) -> bool:
         """Whether the key came from a server that the Node once had. Losing that server removes nothing."""
         by_selector = {GROUP + group.name for group in config.groups if group.selector and not node.is_robot}
         return any(source in by_selector or not source.startswith(GROUP) for source in server_sources(claim))
 
-    return diff(node, desired_for(node, None, config), config, undecided=needs_a_server)
+    return diff(node, seen.desired(node), config, None, seen.installation, undecided=needs_a_server)
 
 
 def _review(proposed: Plan, today: Plan) -> Plan:

@@ -110,7 +110,7 @@ def _event(
 
 
 def publish_outcome(cluster: Cluster, plan: Plan, seen: Snapshot) -> None:
-    """For a command, at its end."""
+    """Publishes a command's changes and problems, once its pass has ended."""
     found = (*change_events(plan), *problem_events(plan, seen.nodes, seen.services))
     events = {event.name: event for event in found}
     if not seen.is_preview and (failure := publish(cluster, list(events.values()))):

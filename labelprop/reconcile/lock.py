@@ -101,7 +101,7 @@ class Lock:
                 told = holder
 
     def check(self) -> None:
-        """Before each write under the lock. A process that was frozen, or cut off, may have lost it."""
+        """Call this before each write under the lock. A process that was frozen, or cut off, may have lost the lock."""
         if self.is_held and time.monotonic() > self._renewed + WRITE_WITHIN:
             self._store()
 

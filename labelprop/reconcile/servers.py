@@ -34,7 +34,7 @@ _THIS_SERVER_ONLY = (409, 422, 423)
 
 
 def write_some_servers(world: World, plan: Plan, seen: Snapshot) -> Written:
-    """As many of the plan's servers as fit into one round."""
+    """Writes as many of the plan's servers as fit into one round."""
     cloud = world.spending.cloud(world.purpose)
     size = max(len(seen.nodes), len(seen.fleet.servers))
     writer = ServerWriter(cloud, plan.edit, world.progress, seen.config.server_selector, size)
@@ -73,7 +73,7 @@ class ServerWriter:
     _slowest: float = field(init=False, default=0)
 
     def write(self, servers: Sequence[Server]) -> Written:
-        """With no failure in the result, every write was seen again afterwards."""
+        """Unless the result has a failure, every write has been read back."""
         self._result.tried.update(server.id for server in servers)
         try:
             for _ in range(ROUNDS):

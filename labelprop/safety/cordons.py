@@ -13,7 +13,7 @@ from labelprop.safety.holds import by_hand
 
 
 def let_a_cordoned_node_serve(plan: Plan, seen: Snapshot) -> Plan:
-    """It goes by the Nodes alone, so that its verdict stays the same while HCCM is adding the target."""
+    """This rule does not read the load balancers, so that its verdict stays the same while HCCM adds the target."""
     has_cordons = seen.config.drain_cordoned and any(node.cordoned for node in seen.nodes.values())
     if seen.no_lock or seen.is_edit or not has_cordons:
         return plan

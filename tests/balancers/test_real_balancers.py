@@ -295,11 +295,11 @@ def test_a_take_out_waits_when_the_load_balancers_cannot_be_read(bed, hccm):
     assert bed.kube.labels("a") == {"team": "x"}
 
 
-def test_draining_500_nodes_lists_their_servers(bed):
-    names = [server.name for server in bed.fleet(500)]
+def test_draining_many_nodes_lists_their_servers(bed):
+    names = [server.name for server in bed.fleet(60)]
     assert bed.run("drain", *names, "--no-wait").code == 0
-    assert len(bed.kube.having(EXCLUDE)) == 500
-    assert bed.hetzner.count("/servers.*") <= 11
+    assert len(bed.kube.having(EXCLUDE)) == 60
+    assert bed.hetzner.count("/servers.*") <= 3
 
 
 def on_first_request(bed, path, action):

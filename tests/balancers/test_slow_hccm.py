@@ -24,7 +24,8 @@ def flap(bed, hccm, name):
     bed.kube.label(name, {"edge": "yes"})
 
 
-def test_a_drain_is_not_confirmed_while_an_earlier_prompt_can_undo_it(bed, hccm):
+def test_a_drain_is_not_confirmed_while_an_earlier_prompt_can_undo_it(bed, hccm, monkeypatch):
+    monkeypatch.setattr("labelprop.balancers.landing.LANDS_WITHIN", 8)
     bed.servers["n2"].labels = {"lp.edge": "yes"}
     bed.process("sync")
     until(lambda: hccm.updating_ports)

@@ -257,6 +257,7 @@ def test_a_run_that_is_cut_short_is_finished_by_the_next(bed, edit, how):
     assert (process.returncode != 0, "lp.new" in servers[0].labels) == (True, True)
 
     bed.hetzner.fault = None
+    bed.kube.age_the_lock(process)
     edit("label --all old- new=1")
     assert [server.labels for server in servers] == [{"lp.new": "1"}] * 3
     assert list(bed.kube.all_labels().values()) == [{"new": "1"}] * 3

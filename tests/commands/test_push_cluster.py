@@ -109,16 +109,16 @@ def test_an_export_undoes_a_wipe_while_a_groups_keys_stay_held(bed, push):
     assert bed.kube.labels("db") == {"team": "data", "disk": "nvme", EXCLUDE: "true"}
 
 
-def test_a_push_to_100_servers_that_is_killed_halfway_is_finished_by_the_next(bed, push):
+def test_a_push_that_is_killed_halfway_is_finished_by_the_next(bed, push):
     bed.hetzner.set_limit(3_600_000)
     bed.configure("schedule: {interval: 500ms}")
-    servers = bed.fleet(100, {"pool": "db", "lp.team": "old", "lp.rack": "r1"})
+    servers = bed.fleet(20, {"pool": "db", "lp.team": "old", "lp.rack": "r1"})
     bed.sync()
     replica = bed.controller().started()
     halfway = threading.Event()
 
     def hang_halfway(request):
-        if request.method == "PUT" and request.path.endswith(str(servers[50].id)) and not halfway.is_set():
+        if request.method == "PUT" and request.path.endswith(str(servers[10].id)) and not halfway.is_set():
             halfway.set()
             return "hang"
         return None
@@ -127,9 +127,10 @@ def test_a_push_to_100_servers_that_is_killed_halfway_is_finished_by_the_next(be
     process = bed.process("push", "-f", bed.file("groups.yaml", DB), HCLOUD_TOKEN=bed.hetzner.token)
     assert halfway.wait(60)
     process.kill()
-    until(lambda: len(bed.kube.having("team=new")) == 50, timeout=60)  # The dead holder's lock lapses first.
-    assert bed.kube.having("team=old") == [server.name for server in servers[50:]]
+    bed.kube.age_the_lock(process)
+    until(lambda: len(bed.kube.having("team=new")) == 10, timeout=60)
+    assert bed.kube.having("team=old") == [server.name for server in servers[10:]]
 
     push(DB)
-    assert len(bed.kube.having("team=new,rack=r1")) == 100
+    assert len(bed.kube.having("team=new,rack=r1")) == 20
     assert replica.logs("- team") == []

@@ -121,7 +121,9 @@ def test_the_api_server_restarting(bed, start):
 def test_a_watch_that_expires_or_goes_silent(bed, start, fault, words):
     bed.add("a", {"lp.team": "x"})
     proxy = bed.proxy()
-    replica = start()
+    replica = start(
+        constants={"labelprop.kube.api.WATCH_SECONDS": 4, "labelprop.kube.watch.WATCH_SECONDS": 4}
+    )
     until(lambda: proxy.open_watches == 2)
     getattr(proxy, fault)()
     bed.kube.label("a", {"team": None})

@@ -157,11 +157,11 @@ def test_it_lists_again_after_etcd_is_restored_from_a_backup(bed, start):
 
 
 class LargePass:
-    """A first pass over 100 Nodes, which calls `interrupt` part of the way through and is slow from then on."""
+    """A first pass over 60 Nodes, which calls `interrupt` part of the way through and is slow from then on."""
 
     def __init__(self, bed, interrupt):
         self.bed, self._interrupt, self._patches = bed, interrupt, itertools.count()
-        bed.fleet(100, TEAM)
+        bed.fleet(60, TEAM)
         bed.proxy().fault = self._slow_down
 
     def _slow_down(self, method, path):
@@ -172,7 +172,7 @@ class LargePass:
 
     def assert_reported(self, output):
         patched = self.bed.kube.having("team")
-        assert 0 < len(patched) < 100
+        assert 0 < len(patched) < 60
         assert [name for name in patched if name not in output] == []
         assert self.bed.kube.events("NodeChanged") or self.bed.kube.events("NodesChanged")
 

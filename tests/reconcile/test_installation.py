@@ -1,10 +1,8 @@
 """Every command finds the same namespace, config and memory, and reports only what the cluster shows."""
 
-from datetime import UTC, datetime, timedelta
-
 import pytest
 
-from tests.testbed.kube import EXCLUDE, LEASES, RBAC
+from tests.testbed.kube import EXCLUDE, RBAC
 from tests.testbed.webhook import drop_label
 
 
@@ -131,9 +129,7 @@ def test_a_process_that_dies_in_a_take_out_holds_the_others_up_for_half_a_minute
     proxy.fault = kill_before_its_patch
     dying = bed.process("drain", "a")
     assert dying.wait(60) < 0
-    # Make the Lease older, so as not to wait for all of that.
-    renewed = (datetime.now(UTC) - timedelta(seconds=25)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    bed.kube.call("PATCH", f"{LEASES}/labelprop-state", {"spec": {"renewTime": renewed}})
+    bed.kube.age_the_lock(dying)
     proxy.fault = None
     result = bed.run("drain", "b")
     assert result.code == 0

@@ -103,11 +103,12 @@ def test_an_api_server_that_goes_down_is_not_asked_once_for_every_node(bed):
     assert len({path for method, path in proxy.requests if method == "PATCH"}) <= 32
 
 
-def test_a_node_list_that_expires_half_way_starts_again(bed):
-    bed.fleet(260)
+def test_a_node_list_that_expires_half_way_starts_again(bed, monkeypatch):
+    monkeypatch.setattr("labelprop.kube.api.PAGE_SIZE", 5)
+    bed.fleet(12)
     faults = iter([410])
     bed.proxy().fault = lambda _, path: next(faults, None) if "continue=" in path else None
-    assert bed.sync().json["summary"]["matched"] == 260
+    assert bed.sync().json["summary"]["matched"] == 12
     assert next(faults, None) is None
 
 

@@ -66,6 +66,7 @@ class Bed(ExitStack):
             "HCLOUD_TOKEN": self.hetzner.readonly_token,
             "HCLOUD_ENDPOINT": self.hetzner.endpoint,
             "KUBECONFIG": plane.kubeconfig(plane.tokens["labelprop"]),
+            "no_proxy": "127.0.0.1",  # This saves `requests` from searching the environment before each request.
         }
         self.forget_requests()
 

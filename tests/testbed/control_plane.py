@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import requests
+import urllib3
 
 from tests.testbed.kube import Kube
 from tests.testbed.tools import tool
@@ -94,6 +95,7 @@ class ControlPlane:
             f"--audit-policy-file={self.folder}/audit-policy.json",
             f"--audit-log-path={self.folder}/audit.log",
             "--delete-collection-workers=8",
+            "--etcd-count-metric-poll-period=0",
             "--audit-log-maxsize=100000",
         )
         until(self._ready, timeout=120, every=0.1)
@@ -149,11 +151,20 @@ class ControlPlane:
 
     def advance(self, revisions):
         """Moves etcd's revision on, as a busy cluster does, with a key that the API server never reads."""
-        with requests.Session() as http:
-            http.trust_env = False
-            for _ in range(revisions):
-                put = {"key": base64.b64encode(b"/filler").decode()}
-                http.post(f"{self._etcd_url}/v3/kv/put", json=put, timeout=60).raise_for_status()
+        for _ in range(revisions):
+            self._etcd("put", {"key": _encoded("/filler")})
+
+    def erase(self, *kinds):
+        """Deletes every object of these kinds straight from etcd, which is much cheaper than through the API."""
+        ranges = [
+            {"key": _encoded(f"/registry/{kind}/"), "range_end": _encoded(f"/registry/{kind}0")}
+            for kind in kinds
+        ]
+        self._etcd("txn", {"success": [{"request_delete_range": keys} for keys in ranges]})
+
+    def _etcd(self, call, body):
+        reply = urllib3.request("POST", f"{self._etcd_url}/v3/kv/{call}", json=body, timeout=60)
+        assert reply.status == 200, reply.data
 
     def kubelet(self, node):
         """A client whose `send` and `call` have the identity and the rights of that Node's kubelet."""
@@ -181,7 +192,7 @@ class ControlPlane:
             "users": [{"name": "test", "user": {"token": token}}],
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
         }
-        path.write_text(json.dumps(document, indent=2))
+        path.write_text(json.dumps(document))
         return str(path)
 
     def audit(self):
@@ -230,6 +241,10 @@ class ControlPlane:
         process = self._processes.pop(name)
         process.kill()
         process.wait()
+
+
+def _encoded(key):
+    return base64.b64encode(key.encode()).decode()
 
 
 def _signing_key():

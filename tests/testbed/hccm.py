@@ -139,7 +139,7 @@ class Hccm:
                     ]
                     events += [{"type": "ADDED", "object": item} for item in current.values()]
                 else:
-                    listing, events = None, self.kube.watch(path, version)
+                    listing, events = None, self.kube.watch(path, version, seconds=5)
                 for event in events:
                     if event["type"] == "ERROR":
                         raise requests.HTTPError(event)

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import requests
 
@@ -84,10 +85,12 @@ class Kube:
 
     def send(self, method, path, body=None, **params):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Content-Type": kind}
-        return self.http.request(
-            method, self.plane.url + path, json=body, params=params, headers=headers, timeout=300
-        )
+        headers = {**self.http.headers, "Content-Type": kind}
+        request = requests.Request(method, self.plane.url + path, headers, params=params, json=body).prepare()
+        # Straight to the adapter, since the session's cookies and redirects would make each request much dearer.
+        reply = self.http.get_adapter(request.url).send(request, timeout=300, verify=self.plane.ca)
+        reply.content  # noqa: B018 (reading it frees the connection)
+        return reply
 
     def call(self, method, path, body=None, **params):
         reply = self.send(method, path, body, **params)
@@ -211,6 +214,12 @@ class Kube:
         if self.send("POST", leases(namespace), lease).status_code != 201:
             self.call("PATCH", f"{leases(namespace)}/labelprop-state", lease)
 
+    def age_the_lock(self, dead):
+        """Leaves two seconds of the 27 for which a dead holder keeps the others waiting."""
+        dead.wait()
+        renewed = (datetime.now(UTC) - timedelta(seconds=25)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        self.call("PATCH", f"{LEASES}/labelprop-state", {"spec": {"renewTime": renewed}})
+
     def events(self, reason=None):
         return [event for event in self.items("/api/v1/events") if reason in (None, event["reason"])]
 
@@ -238,11 +247,7 @@ class Kube:
         return limited.kubeconfig
 
     def clear(self):
-        for path in (NODES, LEASES, "/api/v1/namespaces/default/events"):
-            self.call("DELETE", path)
-        elsewhere = self.items("/apis/coordination.k8s.io/v1/leases")
-        for namespace in {lease["metadata"]["namespace"] for lease in elsewhere}:
-            self.call("DELETE", leases(namespace))
+        self.plane.erase("minions", "leases", "events")  # etcd knows Nodes as minions.
         for service in self.items(SERVICES):
             if service["metadata"]["name"] != "kubernetes":
                 self.call("DELETE", f"{SERVICES}/{service['metadata']['name']}")

@@ -78,13 +78,14 @@ class Replica:
         reply = self._get(path)
         return None if reply is None else reply.status_code
 
-    def samples(self):
-        text = until(lambda: self._get("/metrics")).text
+    def samples(self, starting=""):
+        lines = until(lambda: self._get("/metrics")).text.splitlines(keepends=True)
+        text = "".join(line for line in lines if line.startswith(starting))
         return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
 
     def metric(self, name, **labels):
         """The sum of the series that match. There must be one, or a misspelt name would read as zero."""
-        named = [sample for sample in self.samples() if sample.name == f"labelprop_{name}"]
+        named = [sample for sample in self.samples(f"labelprop_{name}") if sample.name == f"labelprop_{name}"]
         assert named, f"labelprop_{name} is not served"
         matching = [sample.value for sample in named if labels.items() <= sample.labels.items()]
         assert matching, f"labelprop_{name} has no series with {labels}"

@@ -1,5 +1,6 @@
 """A threaded HTTP server on loopback, for the simulator, the proxy and the webhook."""
 
+import socket
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -46,6 +47,7 @@ class Serving:
 
     def __enter__(self):
         self.closing = threading.Event()
+        self._closed = threading.Event()
         self._server = Server(("127.0.0.1", 0), Handler)
         self._server.owner = self
         if self.tls:
@@ -54,10 +56,18 @@ class Serving:
                 self._server.socket, server_side=True, do_handshake_on_connect=False
             )
         self.url = f"{'https' if self.tls else 'http'}://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        threading.Thread(target=self._accept, daemon=True).start()
         return self
 
     def __exit__(self, *_):
         self.closing.set()
-        self._server.shutdown()
+        with suppress(OSError):  # This wakes the thread that waits for a connection.
+            socket.create_connection(self._server.server_address).close()
+        self._closed.wait()
         self._server.server_close()
+
+    def _accept(self):
+        """Not `serve_forever`, which is either slow to stop, or wakes up all the time."""
+        while not self.closing.is_set():
+            self._server.handle_request()
+        self._closed.set()

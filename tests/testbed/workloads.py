@@ -136,7 +136,7 @@ class Workloads:
         for kind in ("daemonsets", "deployments", "replicasets", "statefulsets"):
             self.kube.call("DELETE", f"{self.apps}/{kind}", labelSelector="app.kubernetes.io/name!=labelprop")
         self.kube.call("DELETE", f"{self.batch}/cronjobs", labelSelector="app.kubernetes.io/name!=labelprop")
-        self.delete_pods()
+        self.kube.plane.erase(f"pods/{self.namespace}")
         while self._volumes:
             path = f"{VOLUMES}/{self._volumes.pop()}"
             self.kube.call("PATCH", path, {"metadata": {"finalizers": None}})

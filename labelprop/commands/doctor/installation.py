@@ -44,7 +44,7 @@ def fail(name: str, message: str) -> Check:
 
 
 def check_rights(api: Api, installation: Installation, config: Config) -> Iterator[Check]:
-    """Those of whoever runs `doctor`."""
+    """Checks the rights of whoever runs `doctor`."""
     rights = _rights_of_a_pass(config, installation) + _rights_of_run(installation)
     return _check_rights(partial(may, api), rights, config.policy)
 

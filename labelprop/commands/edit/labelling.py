@@ -22,7 +22,7 @@ class Labelling:
     """One run of `label`, `taint` or `push`."""
 
     relabel: Callable[[Server], ServerPlan | None]
-    """None for a server that is no longer to be edited."""
+    """Gives a server's new labels, or None if the server is no longer to be edited."""
     servers: Mapping[str, Server]
     """The chosen Nodes by name, each with its server as it was before the edit."""
     nodes: Mapping[str, Node]
@@ -77,7 +77,8 @@ class Labelling:
             going = self.spelled(server) - self.spelled(self.edited(server))
             agreeing = self._agreeing_with(node, server, going)
             going -= self.wanted(name, self.edited(server)).keys()
-            changes = diff(node, desired_for(node, agreeing, self.config), self.config, agreeing).changes
+            desired = desired_for(node, agreeing, self.config)
+            changes = diff(node, desired, self.config, agreeing, seen.installation).changes
             leaving = (change for change in changes if change.action is Action.ADOPT and change.key in going)
             adoptions.append(NodePlan(node, tuple(leaving), server=server))
         return [node_plan for node_plan in adoptions if node_plan.changes]

@@ -60,7 +60,7 @@ def as_refused(preview: Plan, refused: Iterable[Problem], seen: Snapshot) -> Pla
 
 
 def unreachable(node: Node, why: str, keys: Iterable[Key]) -> Problem:
-    """For a Node without a server to write."""
+    """The refusal for a Node that has no server to write to."""
     claims = readable_claims(node.owned)
     origins = [f" {key} comes from {describe(claims[key].sources[0])}." for key in keys if key in claims]
     return problem_on(node, Reason.EDIT_REFUSED, why + "".join(origins))

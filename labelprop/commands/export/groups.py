@@ -61,7 +61,7 @@ class Export:
     keys: Mapping[str, Collection[Key]] = field(default_factory=dict)
     """What was exported, by Node."""
     left_out: Mapping[str, Counter[Key]] = field(default_factory=dict)
-    """For each reason, the keys, and on how many Nodes."""
+    """The keys that were left out for each reason, with the number of Nodes that have them."""
     notes: Mapping[tuple[str, Key | None], str] = field(default_factory=dict)
     """Comments for whoever reviews the file, by group and key. With no key, it is on the whole group."""
     divider: str | None = None

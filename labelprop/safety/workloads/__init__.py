@@ -34,7 +34,7 @@ class Objection(NamedTuple):
 
     impact: Impact
     edits: Mapping[Edit, NodeSet]
-    """Each with the Nodes where it does that harm."""
+    """The harmful edits, each with the Nodes where it does that harm."""
 
 
 def hold_harm(plan: Plan, seen: Snapshot) -> Plan:
@@ -122,7 +122,7 @@ def _objections(plan: Plan, trial: Trial) -> Iterator[Objection]:
 
 
 def _way_of_harm(edit: Edit) -> str | None:
-    """By a label, or by a taint's effect. None for a lifted taint, since each exposes a workload to other pods."""
+    """How an edit harms: as a label, or by its taint's effect. None for a lifted taint, which is a harm of its own."""
     if not edit.key.is_taint:
         return "label"
     return None if edit.new is None else edit.key.effect

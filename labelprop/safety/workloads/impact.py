@@ -102,7 +102,7 @@ class _Comparison:
         self._labels: dict[str, dict[Edit, NodeSet]] = defaultdict(dict)
         self._set_taints: dict[Edit, NodeSet] = {}
         self._old_taints: dict[str, dict[Edit, NodeSet]] = defaultdict(dict)
-        """Those that are lifted or get a new value, by their key's name."""
+        """The taints that are lifted or get a new value, by their key's name."""
         for edit, nodes in edits.items():
             if not edit.key.effect:
                 self._labels[edit.key.name][edit] = nodes

@@ -170,7 +170,7 @@ class _Turn:
         self._fitting = cluster.layout.fitting(spec) & cluster.open_nodes
         self.domains = [_Domains(spread, spec, cluster) for spread in spec.spread]
         self.barred: dict[str, set[str | None]] = defaultdict(set)
-        """By topology key, the values that anti-affinity rules out. It works both ways."""
+        """For each topology key, the values that this pod's anti-affinity, or another pod's, rules out."""
         for term, name in cluster.repelling(spec):
             self._bar(term, cluster.node(name))
         for term in spec.anti_affinity:
