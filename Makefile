@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 # Most tests wait on a server, so more workers than cores still helps. Each starts one control plane.
 WORKERS ?= 4
 
-.PHONY: help demo test lint format sandbox bench soak month judge live image manifests dist pins clean
+.PHONY: help demo test lint format sandbox bench soak long judge live image manifests dist pins clean
 
 help: ## List the tasks
 	@sed -n 's/^\([a-z]*\):.*## /\1	/p' Makefile | expand -t 12
@@ -37,7 +37,7 @@ bench: $(VENV)/dev ## Measure speed, memory and requests (ARGS="--help")
 soak: $(VENV)/dev ## Run two replicas under random faults (ARGS="--seed 1 --seconds 180")
 	@$(BIN)/python -m tests.soak $(ARGS)
 
-month: $(VENV)/dev ## Play an operator's month on 30 Nodes (the suite plays it on 4)
+long: $(VENV)/dev ## Run the few tests that are too slow for `make test`
 	$(BIN)/pytest -m long
 
 judge: $(VENV)/dev ## Compare plans with what the real scheduler and controllers do (ARGS="--cases 1000")

@@ -21,6 +21,7 @@ jobs:
         with:
           python-version: "3.13"
       - run: .ci/run
+      - run: make long
 
   image:
     runs-on: ubuntu-24.04

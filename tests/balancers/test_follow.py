@@ -50,7 +50,9 @@ def test_what_hccm_notices_by_itself_is_not_prompted(bed, hccm):
     assert (hccm.targets("everything"), bed.writes("services")) == (["a"], [])
 
 
-def test_repairs_back_off_and_are_bounded_across_runs(bed, hccm):
+def test_repairs_back_off_and_are_bounded_across_runs(bed, hccm, monkeypatch):
+    monkeypatch.setattr("labelprop.commands.sync._CONFIRM_FOR", 0)  # HCCM will not act.
+
     def age_annotation(**fields):
         long_ago = (datetime.now(UTC) - timedelta(minutes=10)).isoformat()
         bed.kube.annotate_service(

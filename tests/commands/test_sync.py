@@ -283,7 +283,9 @@ def test_a_forged_annotation_neither_removes_a_protected_key_nor_sets_anything(b
 )
 def test_a_corrupt_annotation_removes_nothing_and_is_written_afresh(bed, corrupt):
     bed.add("a", {"lp.new": "1"}, labels={"old": "1"}, annotations={OWNED: corrupt})
-    assert bed.sync().reasons == ["OwnershipUnreadable"]
+    result = bed.sync("--context", "test")
+    assert result.reasons == ["OwnershipUnreadable"]
+    assert "kubectl --context test annotate node a labelprop/owned-" in result.err
     assert (bed.kube.labels("a"), bed.kube.owned("a")) == ({"old": "1", "new": "1"}, {"new": ["lp.new"]})
 
 

@@ -8,13 +8,15 @@ import pytest
 from tests.testbed.kube import LEASES
 from tests.testbed.waiting import until
 
+QUICK = {"labelprop.controller.election.LEASE_SECONDS": 8, "labelprop.controller.election.WRITE_FOR": 6}
+
 
 @pytest.fixture
 def pair(bed, start):
     """The leader uses the read-only token, and the standby the other, so that Hetzner can tell them apart."""
     bed.fleet(2, {"lp.team": "x"})
-    leader = start("policy: {maxDisrupted: 1, workloads: warn}", "--leader-elect", fast=True)
-    standby = bed.controller("--leader-elect", HCLOUD_TOKEN=bed.hetzner.token)
+    leader = start("policy: {maxDisrupted: 1, workloads: warn}", "--leader-elect", fast=True, constants=QUICK)
+    standby = bed.controller("--leader-elect", constants=QUICK, HCLOUD_TOKEN=bed.hetzner.token)
     until(lambda: standby.status("/readyz") == 200)
     return leader, standby
 

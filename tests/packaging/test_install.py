@@ -2,14 +2,31 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
+
+import pytest
 
 from tests.testbed.replica import process_environment
 
 
+def test_every_package_that_the_source_imports_is_a_dependency(pytestconfig):
+    root = pytestconfig.rootpath
+    source = "".join(path.read_text() for path in (root / "labelprop").rglob("*.py"))
+    modules = set(re.findall(r"^ *(?:from (\w+)[\w.]* import |import (\w+)[\w.]*$)", source, re.MULTILINE))
+    others = {"".join(module) for module in modules} - sys.stdlib_module_names - {"labelprop"}
+    distributions = packages_distributions()
+    imported = {distributions[module][0].lower().replace("_", "-") for module in others}
+    dependencies = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert imported - {"pydantic-core"} == {re.match(r"[\w-]+", line)[0] for line in dependencies}
+
+
+@pytest.mark.long
 def test_the_dockerfiles_steps_give_a_working_entry_point(bed, pytestconfig):
     """`make image` builds the real thing. Here the first stage runs in a folder, on this Python."""
     text = (pytestconfig.rootpath / "Dockerfile").read_text().replace("\\\n", " ")
@@ -46,7 +63,7 @@ def test_the_dockerfiles_steps_give_a_working_entry_point(bed, pytestconfig):
 
 
 def test_a_wheel_from_a_git_url_installs_and_labels_a_node(bed, tmp_path, pytestconfig):
-    """It borrows this environment's dependencies: the test above shows that they are all declared."""
+    """It borrows this environment's dependencies: the tests above show that they are all declared."""
     repository = tmp_path / "repository"
     target = tmp_path / "installed"
     git = ["git", f"--git-dir={repository}", "-c", "user.name=test", "-c", "user.email=test@example.com"]
