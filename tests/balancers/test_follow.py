@@ -159,3 +159,41 @@ def test_no_prompt_goes_by_targets_that_were_read_before_the_writes(bed, hccm):
     bed.proxy().fault = hccm_acts_for_another_reason
     bed.sync()
     assert (hccm.targets("web"), bed.writes("services")) == (["a"], [])
+
+
+@pytest.mark.parametrize(("status", "reasons"), [(422, ["WriteFailed"]), (409, [])])
+def test_a_prompt_that_is_refused_is_reported_and_one_that_conflicts_is_sent_again(
+    bed, hccm, status, reasons
+):
+    faults = iter([status])
+    bed.proxy().fault = lambda method, path: (
+        next(faults, None) if method == "PATCH" and "/services/" in path else None
+    )
+    bed.kube.label("b", {"pool": None})
+    bed.servers["b"].labels = {}
+    assert bed.run("sync", "-o", "json").reasons == reasons
+    assert hccm.targets("web") == (["a", "b"] if reasons else ["a"])
+
+
+def test_no_prompt_is_sent_without_the_lock(bed, hccm):
+    hccm.balancers["web"].targets.discard(bed.servers["a"].id)
+    bed.proxy().fault = lambda method, path: 403 if method != "GET" and "/leases" in path else None
+    assert bed.sync(code=1).reasons == ["MemoryUnreadable"]
+    assert bed.writes("services") == []
+
+
+def test_an_unreadable_record_counts_as_no_prompt(bed, hccm):
+    hccm.deaf = True
+    bed.kube.annotate_service("web", {TARGETS: "{"})
+    until(lambda: hccm.ignored)
+    hccm.deaf = False
+    hccm.balancers["web"].targets.discard(bed.servers["a"].id)
+    assert bed.sync().reasons == []
+    assert bed.kube.prompt("web")["attempt"] == 1
+
+
+def test_a_load_balancer_that_was_deleted_is_not_taken_for_someone_elses(bed, hccm):
+    hccm.balancers["web"].targets.discard(bed.servers["a"].id)
+    bed.sync()
+    del bed.hetzner.balancers[hccm.balancers["web"].id]
+    assert bed.sync().reasons == ["LoadBalancerMissing"]

@@ -233,3 +233,20 @@ def test_kubectl_runs_it_as_a_plugin(bed, pytestconfig):
     assert bed.kube.labels("a") == {"team": "x"}
     wrong = subprocess.run([*kubectl, "sync", "--typo"], env=environment, capture_output=True, text=True)
     assert (wrong.returncode, wrong.stderr.startswith("Usage: kubectl labelprop sync")) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("plan -f a.yaml --servers s --nodes n", "-f needs the live cluster"),
+        ("plan --prune", "work on files"),
+        ("plan --servers - --nodes -", "only one of --servers and --nodes"),
+        ("status --namespace Not/One", "is no namespace's name"),
+        ("decode lp.a=1 lp.a=2", "is given twice"),
+        ("encode -f kube.tf", "does not read Terraform"),
+    ],
+)
+def test_bad_usage_exits_2_and_names_the_cause(command, words):
+    result = labelprop(*command.split(), HCLOUD_TOKEN="unused")
+    assert (result.code, result.out) == (2, "")
+    assert words in result.err

@@ -53,6 +53,8 @@ def test_a_healthy_set_up_passes_with_one_line_a_check_and_no_writes(bed):
             "fail",
             "loadBalancers.enabled",
         ),
+        (lambda bed: bed.kube.set_memory("{"), "memory", "fail", "is corrupt"),
+        (lambda bed: bed.hccm(web="pool=none"), "targets", "fail", "matches no Node"),
         (lambda bed: bed.kube.add_service("web", "a b"), "selectors", "fail", "default/web"),
         (
             lambda bed: bed.environment.update(KUBECONFIG=bed.kube.grant(**SYNC_RIGHTS)),

@@ -81,3 +81,19 @@ def test_an_annotation_from_a_group_is_released_like_any_key(bed, flags, config)
     result = bed.run("release", *flags)
     assert result.code == 0, result.err
     assert bed.kube.annotations("a") == ({} if flags else {"example.com/note": "hello"})
+
+
+@pytest.mark.parametrize(
+    ("method", "resource", "status", "code", "words"),
+    [
+        ("DELETE", "/leases/", 403, 0, "To remove it: kubectl"),
+        ("DELETE", "/leases/", 422, 1, "To remove it: kubectl"),
+        ("PATCH", "/services/", 422, 1, "Service default/web"),
+    ],
+)
+def test_what_cannot_be_removed_is_named(bed, installed, method, resource, status, code, words):
+    bed.proxy().fault = lambda sent, path: status if sent == method and resource in path else None
+    result = bed.run("release")
+    assert result.code == code
+    assert words in result.err
+    assert bed.kube.memory() is not None

@@ -158,3 +158,12 @@ def test_a_review_is_judged_by_its_own_changes_and_not_by_a_hold_that_stood_alre
     bed.configure(f"policy: {{approve: {approvals}}}")
     released = bed.run("plan", "-o", "json").json["changes"]
     assert [(change["key"], change["held"]) for change in released] == [("rack", None), ("team", None)]
+
+
+def test_a_review_fails_when_hetzner_cannot_be_read_although_that_is_so_either_way(bed):
+    bed.add("a")
+    bed.install("{}")
+    bed.hetzner.fault = lambda _: 403
+    result = bed.run("plan", "--config", bed.file("proposed.yaml", TEAM), "-o", "markdown")
+    assert result.code == 1
+    assert "this plan has errors, and may be incomplete" in result.out

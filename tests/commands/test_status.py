@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.testbed.kube import GATE
+from tests.testbed.kube import EXCLUDE, GATE
 from tests.testbed.waiting import until
 
 
@@ -98,3 +98,12 @@ def test_our_own_gate_and_a_server_of_another_project_are_called_what_they_are(b
 def test_with_default_settings_a_stale_target_is_shown_and_not_prompted_for(bed, cluster):
     bed.configure("{}")
     assert ("b no unhealthy" in words(bed.run("status").out), bed.writes()) == (True, [])
+
+
+def test_one_node_in_full_says_why_it_gets_no_traffic(bed):
+    bed.add("serves")
+    bed.add("excluded", labels={EXCLUDE: "true"})
+    bed.add("departing", taints=["ToBeDeletedByClusterAutoscaler:NoSchedule"])
+    bed.hccm(web="")
+    assert words(bed.run("status", "excluded").out)[-1].endswith("no: it has the exclude label no")
+    assert words(bed.run("status", "departing").out)[-1].endswith("no: it is departing no")

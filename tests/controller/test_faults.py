@@ -210,3 +210,16 @@ def test_a_pass_is_overdue_only_while_one_that_was_due_has_not_succeeded(bed):
     bed.hetzner.fault = None
     until(lambda: replica.metric("passes_total", result="success"))
     assert replica.metric("pass_overdue_seconds") == 0
+
+
+def test_a_pass_that_cannot_list_the_nodes_is_reported_and_made_again(bed, start):
+    server = bed.add("a")
+    proxy = bed.proxy()
+    replica = start(fast=True)
+    proxy.fault = lambda _, path: 403 if "/nodes?" in path and "watch" not in path else None
+    until(lambda: replica.metric("passes_total", result="failure"))
+    assert replica.metric("problems", reason="KubernetesFailed") == 1
+    server.labels = {"lp.team": "x"}
+    proxy.fault = None
+    until(lambda: bed.kube.labels("a") == {"team": "x"})
+    until(lambda: not replica.metric("problems", reason="KubernetesFailed"))

@@ -191,6 +191,8 @@ def test_every_problem_comes_in_one_go_with_one_block_that_fixes_the_long_keys(s
         ("groups:\n  a:\n    labels:\n      a: ${TEAM}", 4, "unrendered template"),
         ("{{ range .groups }}\ngroups: {}\n{{ end }}", 1, "unrendered template"),
         (instance_group("'{{ .name }}'"), 4, "unrendered template"),
+        (instance_group("''"), 1, "has no metadata.name"),
+        (instance_group("a").replace("v1alpha2", "v9"), 1, "API version is unknown"),
         (instance_group("a", role="Worker"), 8, "spec.role must be"),
         (instance_group("a", role="Etcd,Worker"), 8, "spec.role must be"),
         ("groups:\n  a: {}\ncopy:\n  labels: {a: b}", 3, "Indent it"),

@@ -435,3 +435,13 @@ def test_a_long_value_is_shortened_in_text_and_whole_in_json(bed):
         result = bed.run(*command)
         assert "nnn... (100,000 characters)" in result.out
         assert len(result.out + result.err) < 2000
+
+
+def test_by_name_a_node_gets_no_server_that_another_node_claims_and_none_that_is_missing(bed):
+    bed.configure("hetzner: {match: name}")
+    server = bed.hetzner.add_server("stale", {"lp.team": "x"})
+    bed.kube.add_node("owner", f"hcloud://{server.id}")
+    bed.kube.add_node("stale", "")
+    bed.kube.add_node("unknown", "")
+    assert bed.sync().reasons == ["ServerMissing", "ServerShared"]
+    assert bed.kube.having("team") == ["owner"]

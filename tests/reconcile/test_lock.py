@@ -129,3 +129,50 @@ def test_the_event_of_a_problem_that_still_stands_is_renewed(bed):
     bed.sync()
     [renewed] = bed.kube.events("UnknownAlias")
     assert renewed["lastTimestamp"] >= first["lastTimestamp"]
+
+
+def test_no_server_is_edited_without_the_lock(bed):
+    server = bed.add("a")
+    bed.proxy().fault = lambda method, path: 422 if method != "GET" and "/leases" in path else None
+    result = bed.run("label", "a", "team=x", HCLOUD_TOKEN=bed.hetzner.token)
+    assert result.code == 1
+    assert "If the Lease itself is at fault" in result.err
+    assert (server.labels, bed.kube.labels("a")) == ({}, {})
+
+
+def test_a_process_that_has_lost_the_lock_takes_it_again_before_it_writes(bed, monkeypatch):
+    monkeypatch.setattr("labelprop.reconcile.lock.WRITE_WITHIN", 0)  # As if it had been frozen for a while.
+    server = bed.add("a", {"lp.team": "x"})
+    bed.sync()
+    server.labels = {"lp.team": "y"}
+    lease_writes = []
+
+    def take_the_lock_away(method, path):
+        if method != "GET" and "/leases" in path:
+            lease_writes.append(path)
+            if len(lease_writes) == 2:
+                bed.kube.call("PATCH", f"{LEASES}/labelprop-state", {"spec": {"holderIdentity": ""}})
+                server.labels = {"lp.team": "z"}
+
+    bed.proxy().fault = take_the_lock_away
+    bed.forget_requests()
+    bed.sync()
+    assert bed.kube.labels("a") == {"team": "z"}
+    assert bed.writes("nodes") == ["a"]
+
+
+def test_what_was_written_is_reported_when_the_api_server_fails_later_in_the_pass(bed, monkeypatch):
+    monkeypatch.setattr(world, "FRESH_FOR", 1)
+    bed.add("a", {"lp.team": "x"})
+    bed.add("conflicts", {"lp.team": "x"})
+
+    def fail_the_second_round(method, path):
+        if method == "PATCH" and "/nodes/conflicts" in path:
+            time.sleep(0.4)  # Three of these outlast the reads.
+            return 409
+        return 403 if "/nodes?" in path and bed.kube.having("team") else None
+
+    bed.proxy().fault = fail_the_second_round
+    result = bed.sync(code=1)
+    assert "KubernetesFailed" in result.reasons
+    assert [change["node"] for change in result.json["changes"] if change["applied"]] == ["a"]

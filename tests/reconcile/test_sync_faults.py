@@ -225,3 +225,13 @@ def test_a_failed_event_never_fails_the_pass(bed):
     result = bed.sync(KUBECONFIG=bed.kube.grant(nodes="list patch", services="list"))
     assert "may not create events" in result.err
     assert bed.kube.labels("a") == {"team": "x"}
+
+
+@pytest.mark.parametrize("command", ["label a team=x", "push -f -", "drain a", "export"])
+def test_a_command_that_cannot_read_the_servers_writes_nothing(bed, command):
+    bed.add("a")
+    bed.hetzner.fault = lambda _: 403
+    result = bed.run(*command.split(), stdin="groups: {all: {names: ['*'], labels: {team: x}}}")
+    assert (result.code, result.out) == (1, "")
+    assert "403 forbidden" in result.err
+    assert bed.writes() == []

@@ -7,6 +7,7 @@ import pytest
 
 from tests.testbed.kube import EXCLUDE
 from tests.testbed.waiting import until
+from tests.testbed.workloads import Workloads
 
 TODAY = datetime.now(UTC).date()
 STRICT = "policy:\n  maxDisrupted: 0\n  noExecute: true\n"
@@ -121,3 +122,17 @@ def test_a_malformed_flag_is_refused_with_an_example(bed):
     assert result.code == 2
     assert "--approve: " in result.err
     assert "team-, team=data" in result.err
+
+
+def test_past_ten_workloads_the_approval_has_one_pattern_for_their_namespace(bed):
+    server = bed.add("a", {"lp.team": "x", "lp.rack": "1"})
+    bed.sync()
+    shop = Workloads(bed)
+    for number in range(11):
+        shop.daemon_set(f"agent-{number}", ["a"], selector={"team": "x"})
+    del server.labels["lp.team"]
+    printed = re.search(r"`(approve: [^`]*)`", bed.sync(code=1).err)[1]
+    assert 'harms: ["*/shop/*"]' in printed
+    bed.configure(f"policy:\n  {printed}")
+    bed.sync()
+    assert bed.kube.labels("a") == {"rack": "1"}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from labelprop.model.memory import Latch, Memory, format_memory, short_id
 from tests.safety.test_brake import TEAM, labelled, minutes_pass, restore, wipe
 from tests.testbed.kube import EXCLUDE, LEASES
 from tests.testbed.waiting import until
@@ -122,3 +123,13 @@ def test_what_a_person_let_through_is_not_counted_by_a_controller_that_watched(b
     replica.passes(2)
     wipe(servers[:6])
     until(lambda: labelled(bed) == 2)
+
+
+def test_a_latch_that_was_too_large_to_name_its_keys_still_holds_them(bed):
+    server = bed.add("a", {"lp.team": "x", "lp.rack": "1"})
+    bed.sync()
+    del server.labels["lp.team"]
+    node = short_id(bed.kube.node("a")["metadata"]["uid"])
+    bed.kube.set_memory(format_memory(Memory(latch=Latch(1, {node: frozenset("*")}))))
+    assert bed.sync(code=1).reasons == ["Braked"]
+    assert bed.kube.labels("a") == {"team": "x", "rack": "1"}

@@ -138,3 +138,39 @@ def test_without_the_right_to_read_services_nothing_is_written(bed):
     result = bed.sync(code=1, KUBECONFIG=bed.kube.grant(nodes="get list patch", events="create"))
     assert "may not list services" in result.err
     assert bed.writes() == []
+
+
+def test_no_node_is_drained_while_the_memory_is_unreadable(bed):
+    """Only the memory says whether HCCM is about to remove the other target."""
+    bed.add("a")
+    bed.add("b")
+    bed.hccm(web="")
+    bed.kube.set_memory("{")
+    assert bed.run("drain", "a", "-o", "json").reasons == ["MemoryUnreadable"]
+    assert bed.kube.having(EXCLUDE) == []
+
+
+def test_no_node_is_drained_while_the_one_that_is_to_serve_cannot_be_read(bed):
+    bed.add("a")
+    bed.add("b")
+    bed.hccm(web="")
+    bed.proxy().fault = lambda _, path: 403 if path.partition("?")[0].endswith("/nodes/b") else None
+    result = bed.run("drain", "a")
+    assert result.code == 1
+    assert "the Node that is to serve in its place cannot be read" in result.err
+    assert bed.kube.having(EXCLUDE) == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [(None, "remove the last working target"), (403, "could empty the load balancer")]
+)
+def test_a_pass_lifts_no_exclusion_that_would_make_hccm_empty_another_service(bed, fault, words):
+    server = bed.add("a", OUT | {"lp.team": "x"})
+    bed.add("b", labels={"pool": "web"})
+    bed.sync()
+    bed.hccm(web="pool=web")
+    bed.kube.label("b", {"pool": None})  # HCCM does not notice this, so b stays a target.
+    bed.hetzner.fault = lambda request: fault if request.path == "/load_balancers" else None
+    server.labels = {"lp.team": "x"}
+    assert words in bed.sync(code=1).err
+    assert bed.kube.having(EXCLUDE) == ["a"]

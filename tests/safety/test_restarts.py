@@ -75,6 +75,11 @@ def away_from(app, key=HOST):
     return {"affinity": {"podAntiAffinity": {REQUIRED: [term(app, key)]}}}
 
 
+def away_in(namespace):
+    namespaces = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}}
+    return {"affinity": {"podAntiAffinity": {REQUIRED: [term("cache") | namespaces]}}}
+
+
 def spread(**more):
     constraint = term("pg") | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
     return {"topologySpreadConstraints": [constraint | more]}
@@ -145,6 +150,7 @@ TWO_PODS = {
         cpu("1") | {"initContainers": [INIT | {"restartPolicy": "Always"}]},
         "too little cpu",
     ),
+    "a request for the whole pod": ({"resources": {"requests": {"cpu": "3"}}}, "too little cpu is left"),
     "a host port": (port(), PORT_TAKEN),
     "the host's network": (container(ports=[{"containerPort": 80}]) | {"hostNetwork": True}, PORT_TAKEN),
     "anti-affinity": (away_from("pg"), "they need a Node each"),
@@ -170,6 +176,8 @@ NEIGHBOURS = {
     "it has the port on another address": (port(hostIP="10.0.0.2"), port(hostIP="10.0.0.1"), "b", None),
     "it has the port for another protocol": (port(), port(protocol="UDP"), "b", None),
     "it is shunned": (away_from("cache"), {}, "b", BARRED),
+    "it is shunned in the namespaces that a selector finds": (away_in("shop"), {}, "b", BARRED),
+    "it is shunned only in another namespace": (away_in("default"), {}, "b", None),
     "it shuns": ({}, away_from("pg"), "b", BARRED),
     "it is needed, and stays behind": (near("cache"), {}, "a", "no Node that is left is near the pods"),
     "it is needed, and is there": (near("cache"), {}, "ab", None),
@@ -191,6 +199,66 @@ def test_workloads_that_are_displaced_together_share_the_room(bed, shop):
     running(shop, "web", "b", pod_spec() | cpu("1"))
 
     assert_verdict(bed, LEAVE_POOL, "its pod could not start again: too little cpu is left")
+
+
+def test_a_spread_counts_the_pods_of_other_workloads(bed, shop):
+    running(shop, "pg", "a", pod_spec(DB) | spread(labelSelector={"matchLabels": {"app": "cache"}}))
+    running(shop, "cache", "bb", pod_spec())
+
+    assert_verdict(bed, CLOSE, f"its pod could not start again: its spread over {HOST} allows no more")
+
+
+def test_a_pod_needs_the_label_that_it_spreads_over(bed, shop):
+    running(shop, "pg", "a", pod_spec({HOST: "a"}) | spread(topologyKey="disk"))
+    del bed.servers["a"].labels["lp.disk"]
+
+    assert_verdict(bed, {}, f"its pod could not start again: {NO_NODE}")
+
+
+def test_a_workload_that_must_follow_a_displaced_one_is_judged_too(bed, shop):
+    running(shop, "cache", "a", pod_spec(DB))
+    running(shop, "pg", "a", pod_spec({"disk": "a"}) | near("cache"))
+
+    assert_verdict(bed, LEAVE_POOL, "shop/pg its pod could not start again: no Node that is left is near")
+
+
+def test_a_daemon_set_that_arrives_takes_its_room_first(bed, shop):
+    shop.owner("DaemonSet", "agent", pod_spec({"agent": "on"}) | cpu("2"))
+    running(shop, "pg", "a", pod_spec(DB) | cpu("3"))
+    assert_verdict(bed, LEAVE_POOL, None)
+
+    bed.servers["b"].labels["lp.agent"] = "on"
+    assert_verdict(bed, LEAVE_POOL, "its pod could not start again: too little cpu is left")
+
+
+@pytest.mark.parametrize(("operator", "reason"), [("In", NO_NODE), ("NotIn", None)])
+def test_an_affinity_can_name_a_node(bed, shop, operator, reason):
+    named = {"matchFields": [{"key": "metadata.name", "operator": operator, "values": ["a"]}]}
+    shop.owner(
+        "CronJob",
+        "backup",
+        pod_spec() | {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [named]}}}},
+    )
+
+    assert_verdict(bed, CLOSE, reason)
+
+
+@pytest.mark.parametrize(("tolerated", "reason"), [("dedicated", "on 1 Node in use"), ("another", None)])
+def test_a_daemon_set_is_harmed_by_a_taint_only_where_other_pods_are_to_stay(bed, shop, tolerated, reason):
+    shop.daemon_set("agent", "ab")
+    running(shop, "ci", "a", pod_spec(tolerations=[{"key": tolerated, "operator": "Exists"}]))
+
+    assert_verdict(bed, CLOSE, reason and f"its pod could not start again {reason}")
+
+
+def test_a_daemon_set_is_stranded_by_the_selector_of_its_runtime_class(bed, shop):
+    bed.create(
+        RUNTIME_CLASSES,
+        {"metadata": {"name": "safe"}, "handler": "runsc", "scheduling": {"nodeSelector": DB}},
+    )
+    shop.owner("DaemonSet", "agent", pod_spec(runtimeClassName="safe"))
+
+    assert_verdict(bed, LEAVE_POOL, "its pod could not start again on 1 Node")
 
 
 TROUBLES = {
