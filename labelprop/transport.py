@@ -18,6 +18,7 @@ from labelprop.model.problems import ApiFailure, BadInput
 ATTEMPTS = 3
 FIRST_WAIT = 0.25
 LONGEST_WAIT = 10
+_PROXY_SCHEMES = ("http", "https", "socks5", "socks5h", "socks4", "socks4a")
 
 Result = TypeVar("Result")
 
@@ -76,9 +77,6 @@ class Backoff:
     def reset(self) -> None:
         self._next = self._first
         self.until = 0
-
-
-_PROXY_SCHEMES = ("http", "https", "socks5", "socks5h", "socks4", "socks4a")
 
 
 def is_url(text: str, schemes: tuple[str, ...] = ("http", "https")) -> bool:

@@ -85,6 +85,8 @@ class NodeQueue:
 
 @dataclass(frozen=True)
 class Shared:
+    """What the controller's jobs have in common: the client, the watched objects and the places they report to."""
+
     cluster: Cluster
     spending: Spending
     config: LiveConfig

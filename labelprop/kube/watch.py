@@ -73,9 +73,10 @@ class Watched(Generic[Object]):
             old = self._objects.get(name)
             if old and _is_older(version, old.version):
                 return
-            self._objects.pop(name, None)
             if current:
                 self._objects[name] = current
+            else:
+                self._objects.pop(name, None)
         if old != current:
             self._on_change(old, current)
 
