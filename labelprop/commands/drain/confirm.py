@@ -102,7 +102,7 @@ class Look:
             is_expected = bool(expected_targets(service, [node]))
             if hides_its_target(node) and not is_shown:
                 # We can only compare the number of unknown IP targets with that of the Nodes that hide theirs.
-                hiding = filter(hides_its_target, expected_targets(service, everyone))
+                hiding = filter(hides_its_target, self.seen.expected(service))
                 wanted = sum(health(balancer, other) is None for other in hiding)
                 found = len(unexplained_ips(balancer, everyone))
                 lags = found > wanted if self.draining else is_expected and found < wanted
@@ -112,8 +112,7 @@ class Look:
                 yield service, balancer
 
     def _full(self, service: Service, balancer: LoadBalancer) -> Problem | None:
-        everyone = self.seen.nodes.values()
-        difference = compare(expected_targets(service, everyone), balancer, everyone)
+        difference = compare(self.seen.expected(service), balancer, self.seen.nodes.values())
         return too_many(service, balancer, difference) if is_full(balancer, difference) else None
 
 
