@@ -1,6 +1,6 @@
 """What the clients of both APIs share: retries, back-off and proxies.
 
-This is the one place that repeats a failed request. The client libraries' own retries are switched off or avoided.
+`with_retries` repeats a request that may work next time. The libraries' own retries are switched off or avoided.
 """
 
 import random

@@ -99,9 +99,8 @@ class Connection:
         approvals = parse_approvals(approve)
         spending = Spending(connect_hetzner() if needs_token else None)
         try:
-            cluster = (
-                self.cluster
-            )  # A credential plugin may prompt, so we log in before any progress bar is drawn.
+            # A credential plugin may prompt, so we log in before any progress bar is drawn.
+            cluster = self.cluster
         except BadInput as error:
             raise BadInput(f"{error}{without_cluster}") from None
         told: set[str] = set()

@@ -192,10 +192,8 @@ class Hetzner:
             document = self._hcloud.request(
                 method, path, params=params, json=body, auth=_authorize_once(token), hooks=hooks
             )
-        except (
-            hcloud.APIException,
-            RecursionError,
-        ):  # `_check` has passed it, so it is a success with no JSON.
+        except (hcloud.APIException, RecursionError):
+            # `_check` has let the reply through, so it is a success whose body is not usable JSON.
             raise _not_hetzners(what, 200, transient=True) from None
         except OSError as error:
             cause = f"cannot reach Hetzner at {self._route} for {what}: {root_cause(error)}."

@@ -271,9 +271,8 @@ def _connect(
     configuration.no_proxy = ""  # The package would let NO_PROXY override a kubeconfig's `proxy-url`.
     if proxy.startswith("http") and any(account := get_auth_from_url(proxy)):  # The package ignores these.
         configuration.proxy_headers = make_headers(proxy_basic_auth=":".join(account))
-    configuration.retries = (
-        False  # `with_retries` decides. This also keeps urllib3 from following a redirect.
-    )
+    # We repeat requests ourselves, in `with_retries`. This also keeps urllib3 from following a redirect.
+    configuration.retries = False
     configuration.connection_pool_maxsize = _POOL_SIZE
     client = ApiClient(configuration)
     client.user_agent = f"labelprop/{__version__}"

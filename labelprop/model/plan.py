@@ -284,8 +284,9 @@ class Plan:
     gains: frozenset[str] = frozenset()
     """The Nodes that a workload is to move to. They are written first."""
     needs_balancers: bool = False
-    """The plan must be made again, once the load balancers have been read. The next field asks for the workloads."""
+    """The plan must be made again, once the load balancers have been read."""
     needs_workloads: bool = False
+    """The plan must be made again, once the workloads have been read."""
     services_in_step: int | None = None
     """How many Services have the right targets. None when the pass did not look."""
     look_again: float | None = None

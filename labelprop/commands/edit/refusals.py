@@ -46,7 +46,7 @@ def unaffordable(servers: int, fleet_size: int, quota: Quota | None) -> Iterator
 
 
 def is_held(job: Labelling, preview: Plan) -> bool:
-    """Whether a change that the command itself causes is held. A hold that stood already blocks no restore."""
+    """Whether a change that this command causes is held. Other holds do not count, or they would block a fix."""
     held = ((p.node.name, {c.key for c in p.changes if c.held}) for p in preview.nodes)
     return any(keys and keys & job.caused_keys(name) for name, keys in held)
 

@@ -1,4 +1,4 @@
-"""What the user of an export should know: what it lacks, and what else must be done for it to work."""
+"""`export`: prints the Nodes' labels and taints as groups, and says what those groups lack."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence

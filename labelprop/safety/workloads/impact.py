@@ -347,7 +347,7 @@ def describe_impact(impact: Impact) -> str:
 
 
 def _at_risk(impact: Impact) -> str:
-    """A kubelet that restarts checks its pods against the Node's labels again. It does not check taints so."""
+    """A kubelet that restarts checks its pods against the Node's labels, but not against NoSchedule taints."""
     is_one = impact.pods_at_risk == 1
     by_label = any(not edit.key.is_taint for edit in impact.causes)
     if by_label:
