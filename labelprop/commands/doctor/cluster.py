@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from labelprop.balancers.targets import expected_targets, is_healthy
+from labelprop.balancers.targets import is_healthy
 from labelprop.cli.render import NOTHING_MANAGED
 from labelprop.commands.doctor.installation import Check, fail, ok, warn
 from labelprop.model.keys import EXCLUDE, GATE, Key
@@ -149,7 +149,7 @@ def _why_empty(service: Service, seen: Snapshot) -> str | None:
     nodes = seen.nodes.values()
     if nodes and all(node.excluded for node in nodes):
         return f"every Node is excluded, so no load balancer has a target. Remove {EXCLUDE} from one, or add a Node."
-    expected = expected_targets(service, nodes)
+    expected = seen.expected(service)
     found = seen.balancers.of(service) if seen.balancers else ()
     is_empty = found and not any(balancer.targets or balancer.ips for balancer in found)
     if is_empty and (false := [node.name for node in expected if EXCLUDE.name in node.labels]):
