@@ -10,20 +10,31 @@ from pathlib import Path
 
 from benchmarks.clusters import Clusters
 from benchmarks.controller import during_hold, during_pass, exclusion, small_run
-from benchmarks.joins import wave
+from benchmarks.joins import shuffled_wave, wave
 from benchmarks.offline import offline
 from benchmarks.sync import large_sync, small_sync
 from benchmarks.workloads import plan
 
 CASES = {
     case.__name__.replace("_", "-"): case
-    for case in (small_sync, small_run, wave, exclusion, plan, offline, large_sync, during_pass, during_hold)
+    for case in (
+        small_sync,
+        small_run,
+        wave,
+        shuffled_wave,
+        exclusion,
+        plan,
+        offline,
+        large_sync,
+        during_pass,
+        during_hold,
+    )
 }
 """Those that share the large cluster come last, so that it does not run beside the others."""
 
 parser = argparse.ArgumentParser(
     "make bench",
-    epilog="cases:\n" + "\n".join(f"  {name:13} {case.__doc__}" for name, case in CASES.items()),
+    epilog="cases:\n" + "\n".join(f"  {name:14} {case.__doc__}" for name, case in CASES.items()),
     formatter_class=argparse.RawDescriptionHelpFormatter,
 )
 parser.add_argument("cases", nargs="*", metavar="CASE", help="the default is all of them")

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from functools import partial
 
 from benchmarks.clusters import LATENCY, add_node, server_labels
 from benchmarks.measuring import MOST_MIB, peak_mib, report, seconds_until, sync_once
@@ -11,7 +12,7 @@ from tests.testbed.waiting import until
 
 SAMPLES = 9
 APART = 1.2
-"""Seconds between joins. The controller gathers those that come less than a second apart."""
+"""Seconds between joins, and between repairs. After a burst, each kind gets about one request a second."""
 PATIENCE = 300
 NUMBERS = itertools.count()
 
@@ -21,8 +22,8 @@ def small_run(clusters):
     size = clusters.scaled(100)
     print(f"run at {size} Nodes")
     with clusters.labelled(size) as bed:
-        bed.controller().started()
-        report_joins_and_repairs(bed, under=0.25)
+        replica = bed.controller().started()
+        report_joins_and_repairs(bed, replica, under=0.25)
 
 
 def during_pass(clusters):
@@ -34,7 +35,9 @@ def during_pass(clusters):
     bed.configure("{}")
     replica = bed.controller()
     until(lambda: replica.metric("leader"), PATIENCE, every=0.2)
-    report_joins_and_repairs(bed, under=1, most=3 * SAMPLES, is_over=lambda: replica.metric("passes_total"))
+    report_joins_and_repairs(
+        bed, replica, under=1, most=3 * SAMPLES, is_over=lambda: replica.metric("passes_total")
+    )
     replica.started(PATIENCE)
     assert len(bed.kube.having("example.com/disk=ssd")) == len(bed.servers)
     report("peak memory", peak_mib(replica), "MiB", under=MOST_MIB)
@@ -54,7 +57,7 @@ def during_hold(clusters):
     bed.configure("schedule: {interval: 1s}")
     replica = bed.controller().started(PATIENCE)
     assert replica.metric("held_changes", reason="HarmsWorkload") == len(bed.servers)
-    report_joins_and_repairs(bed, under=1)
+    report_joins_and_repairs(bed, replica, under=1)
     report("peak memory", peak_mib(replica), "MiB", under=MOST_MIB)
     replica.terminate()
 
@@ -82,24 +85,37 @@ def labelled_large(clusters):
     return bed
 
 
-def report_joins_and_repairs(bed, under, most=SAMPLES, is_over=lambda: False):
+def report_joins_and_repairs(bed, replica, under, most=SAMPLES, is_over=lambda: False):
     """Each sample is a gated Node that joins, and then loses a label. Those Nodes leave again at the end."""
     joins, repairs, servers = [], [], []
+    join_requests, repair_requests = [], []
 
     def is_labelled(labels):
         return "env" in labels
+
+    def sample(name, action, seconds, requests):
+        before = requests_beside_passes(replica)
+        seconds.append(seconds_until(bed, name, action, is_labelled))
+        time.sleep(APART / 2)
+        requests.append(requests_beside_passes(replica) - before)
 
     while not joins or (len(joins) < most and not is_over()):
         server = bed.hetzner.add_server(f"joins-{next(NUMBERS)}", server_labels(0) | {"lp.team": "joiners"})
         servers.append(server)
         name = server.name
-        joins.append(seconds_until(bed, name, lambda: add_node(bed, server, taints=[GATE]), is_labelled))
-        time.sleep(APART / 2)
-        repairs.append(seconds_until(bed, name, lambda: bed.kube.label(name, {"env": None}), is_labelled))
-        time.sleep(APART / 2)
+        sample(name, partial(add_node, bed, server, taints=[GATE]), joins, join_requests)
+        sample(name, partial(bed.kube.label, name, {"env": None}), repairs, repair_requests)
     for server in servers:
         bed.kube.delete_node(server.name)
         with bed.hetzner.lock:
             del bed.hetzner.servers[server.id]
     report("a joining Node is labelled", joins, "s", under=under)
+    report("Hetzner requests for a join", join_requests)
     report("a key is repaired", repairs, "s", under=under)
+    report("Hetzner requests for a repair", repair_requests)
+
+
+def requests_beside_passes(replica):
+    samples = replica.samples("labelprop_hetzner_requests_total")
+    assert samples, "labelprop_hetzner_requests_total is not served"
+    return round(sum(sample.value for sample in samples if sample.labels["purpose"] != "pass"))

@@ -1,5 +1,6 @@
 """A wave of gated Nodes, under `run` with the default config and the real request limit."""
 
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ from tests.testbed.kube import GATE, NODES, Kube, taints_of
 
 A_MINUTE = 1000
 PATIENCE = 30
+SEED = 1
 
 
 def ungated_at(kube, version, count, deadline):
@@ -24,12 +26,35 @@ def ungated_at(kube, version, count, deadline):
 
 
 def wave(clusters):
-    """1,000 Nodes join a cluster of 100 in a minute: their delay, and the requests."""
+    """1,000 Nodes join a cluster of 100 in a minute. Each server is made just before its Node."""
+    _report_wave(clusters, "each just after its server is made", _made_one_by_one)
+
+
+def shuffled_wave(clusters):
+    """The same wave, but all the servers exist beforehand, and their Nodes join in random order."""
+    _report_wave(clusters, "in random order, on servers that exist already", _made_beforehand)
+
+
+def _made_one_by_one(bed, count):
+    """No earlier list can have shown the server."""
+    for number in range(count):
+        yield bed.hetzner.add_server(f"joins-{number}", server_labels(number))
+
+
+def _made_beforehand(bed, count):
+    """The servers of Nodes that join together are spread over all the pages."""
+    servers = list(_made_one_by_one(bed, count))
+    random.Random(SEED).shuffle(servers)
+    return iter(servers)
+
+
+def _report_wave(clusters, order, make_servers):
     count = clusters.scaled(A_MINUTE)
     size = clusters.scaled(100)
     pause = 60 / A_MINUTE
-    print(f"{count} gated Nodes join a cluster of {size}, at {A_MINUTE} a minute")
+    print(f"{count} gated Nodes join a cluster of {size}, at {A_MINUTE} a minute, {order}")
     with clusters.labelled(size) as bed, ThreadPoolExecutor(1) as pool:
+        servers = make_servers(bed, count)
         bed.controller("--leader-elect").started()
         version = bed.kube.call("GET", NODES, limit=1)["metadata"]["resourceVersion"]
         bed.forget_requests()
@@ -37,12 +62,12 @@ def wave(clusters):
         watcher = pool.submit(ungated_at, Kube(bed.plane), version, count, started + count * pause + PATIENCE)
         for number in range(count):
             time.sleep(max(0, started + number * pause - time.perf_counter()))
-            # The worst case: no earlier list can have shown the server.
-            server = bed.hetzner.add_server(f"joins-{number}", server_labels(number))
+            server = next(servers)
             joined[server.name] = time.perf_counter()
             add_node(bed, server, taints=[GATE])
         took, ungated = time.perf_counter() - started, watcher.result()
         delays = sorted(at - joined[name] for name, at in ungated.items())
         report("left gated", count - len(delays), under=0, note=f"they joined in {took:.0f} s")
-        report("the slowest is ungated", delays[-1], "s", note=f"median {delays[len(delays) // 2]:.2g}")
+        if delays:
+            report("the slowest is ungated", delays[-1], "s", note=f"median {delays[len(delays) // 2]:.2g}")
         report("Hetzner requests, passes included", len(bed.hetzner.requests), under=149)
