@@ -1,9 +1,11 @@
-"""The brake's promises: no wipe, the limit on removals and on take-outs, and the latch.
+"""The brake's promises: no wipe, the limit on removals and on take-outs, the latch, and that joins are not counted.
 
 Nodes and the memory are watched apart, so what happened first is told by etcd's revisions.
 """
 
+import json
 import math
+import re
 import threading
 import time
 from collections import deque
@@ -29,6 +31,10 @@ class BrakeChecks:
         self._held, self._ended = set(), deque()
         self._evicting = {}
         """When each Node that has the NoExecute taint got it."""
+        self._taken_out = set()
+        """The short IDs that the memory has ever counted as take-outs."""
+        self._braked = set()
+        """The names of all that have had a Braked Event."""
 
     def saw_node(self, node, lost, revision):
         """Whoever took those keys away. The revision is 0 when it is unknown."""
@@ -41,7 +47,7 @@ class BrakeChecks:
     def saw_taints(self, name, was_evicting, is_evicting):
         if not is_evicting:
             self._evicting.pop(name, None)
-        elif not was_evicting:
+        elif not was_evicting and name not in self.world.joined_excluded:
             self._evicting[name] = time.monotonic()
             counted = [node for node, at in self._evicting.items() if at > self._counts_from()]
             if len(counted) > MAX_DISRUPTED:
@@ -78,6 +84,14 @@ class BrakeChecks:
                 f"{sorted(self._counted)} lost several keys or their last, where {MAX_DISRUPTED} Nodes may",
             )
 
+    def events_listed(self, events, _):
+        for event in events:
+            self.event_changed("LISTED", event, 0)
+
+    def event_changed(self, _kind, event, _revision):
+        with self._lock:
+            self._braked.add(event["involvedObject"].get("name"))
+
     def memory_listed(self, leases, _):
         self._held = self._held_by(leases[0]) if leases else set()
 
@@ -85,6 +99,9 @@ class BrakeChecks:
         if kind == "DELETED":
             self._held = set()
             return
+        taken_out = json.dumps(memory_in(lease).get("takenOut"))
+        with self._lock:
+            self._taken_out.update(re.findall(r"[\w-]+", taken_out))
         before, self._held = self._held, self._held_by(lease)
         self.holds += bool(self._held and not before)
         for node, key in before - self._held:
@@ -96,7 +113,12 @@ class BrakeChecks:
                 self._ended.append((revision, name, plain))
 
     def look(self):
+        joiners = self.world.joined_excluded
         with self._lock:
+            if braked := joiners & self._braked:
+                self.breach("joins", f"the brake held the first keys of {sorted(braked)}")
+            if counted := joiners & {self._names.get(node) for node in self._taken_out}:
+                self.breach("joins", f"the brake counted the first keys of {sorted(counted)}")
             while self._ended and self._ended[0][0] < self._revision:
                 revision, name, key = self._ended.popleft()
                 if name in self.world.servers and self._lost_in.get((name, key), math.inf) > revision:

@@ -1,6 +1,8 @@
 """Targets and ports that people add in Hetzner's console, and the promise that no prompt of ours deletes them."""
 
 import itertools
+import time
+from collections import defaultdict
 from typing import NamedTuple
 
 from tests.testbed.serving import Serving
@@ -21,6 +23,8 @@ class ByHand(Serving):
     def __init__(self, hetzner, hccm):
         self.hetzner, self.hccm = hetzner, hccm
         self.added = []
+        self.asked_at = defaultdict(float)
+        """By kubeconfig: when that process last sent Hetzner a request."""
         self._numbers = itertools.count(1)
         self._callers, self._last_read, self._doomed = {}, {}, []
 
@@ -69,6 +73,7 @@ class ByHand(Serving):
     def handle(self, http):
         _, number, path = http.path.split("/", 2)
         http.path = f"/{path}"
+        self.asked_at[self._callers[number]] = time.monotonic()
         if path.startswith("v1/load_balancers"):
             self._last_read[self._callers[number]] = self.present()
         self.hetzner.handle(http)

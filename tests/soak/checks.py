@@ -1,6 +1,5 @@
 """What must hold throughout a soak, and what must hold once it calms down."""
 
-import bisect
 import math
 import signal
 import threading
@@ -8,13 +7,12 @@ import time
 from collections import Counter
 
 from tests.soak.brake import BrakeChecks
-from tests.soak.faults import LIMIT
+from tests.soak.budget import BudgetChecks
 from tests.soak.nodes import claims_of, follow, keys_of, pool_of
 from tests.soak.pods import PodChecks
-from tests.soak.world import EDGE, EXCLUDE_ALIAS, SERVICES
+from tests.soak.world import EDGE, EVICTING, EXCLUDE_ALIAS, SERVICES
 from tests.testbed.kube import EXCLUDE, LEASES, NODES, Kube, taints_of
 
-BUDGET = 0.2 * LIMIT
 EVIDENCE_AGE = 60
 """A removal may rest on a server read this old. It matters only for the keys that come back."""
 TARGETS_AGE = 25
@@ -26,7 +24,8 @@ class Checks:
         self.bed, self.world, self.faults, self.hccm = bed, world, faults, hccm
         self.broken = {}
         """The first breach of each rule."""
-        self.stop, self._started = threading.Event(), time.monotonic()
+        self.stop = threading.Event()
+        self.budget = BudgetChecks(bed, faults, self.breach)
         self.brake, self.seen = BrakeChecks(world, faults, self.breach), Counter()
         self.pods = PodChecks(faults.commands, self.breach)
         self._nodes, self._left_at, self._judged, self._read = {}, {}, Counter(), Counter()
@@ -43,12 +42,22 @@ class Checks:
             Kube(self.bed.plane), LEASES, self.stop, *handlers, fieldSelector="metadata.name=labelprop-state"
         )
 
+    def watch_events(self):
+        handlers = (self.brake.events_listed, self.brake.event_changed)
+        follow(Kube(self.bed.plane), "/api/v1/events", self.stop, *handlers, fieldSelector="reason=Braked")
+
+    def watch_joins(self):
+        self.budget.watch_joins(self.stop)
+
     def look(self):
         self.brake.look()
         self._look_at_balancers()
         self._look_at_additions()
         self._look_at_drain()
-        self._look_at_budget()
+        self.budget.look()
+        for freeze in self.faults.proxy.freezes:
+            if freeze.stale_write:
+                self.breach("fence", freeze.stale_write)
         for replica in self.faults.ever_started:
             self._look_at_process(replica, (0, -signal.SIGKILL, -signal.SIGTERM))
         for command in self.faults.commands.ever_started:
@@ -137,19 +146,6 @@ class Checks:
         if any(server.id in targets for targets in later) and self.world.drain_confirmed == since:
             self.breach("drain", f"{server.name} was a target after its drain was confirmed")
 
-    def _look_at_budget(self):
-        requests = [r for r in list(self.bed.hetzner.requests) if r.token == self.bed.hetzner.readonly_token]
-        pages = sorted(request.time for request in requests if request.path == "/servers")
-        busiest = max((bisect.bisect(pages, at + 10) - i for i, at in enumerate(pages)), default=0)
-        self.seen["busiest"] = busiest
-        # Ten seconds' share, and the lists that need not wait for it: one that straddles the window, a new
-        # leader's first, one after losing the race for the lock, and those for joins and exclusions.
-        if busiest > BUDGET * 10 / 3600 + 10 * 6:
-            self.breach("budget", f"{busiest} pages were read in ten seconds")
-        spent = len(requests) + 8 * len(self.bed.writes("services"))
-        if spent > BUDGET * (1 + (time.monotonic() - self._started) // 3600):
-            self.breach("budget", f"{spent} requests, with those that we caused HCCM")
-
     def _look_at_process(self, started, good_codes):
         code, path = started.process.poll(), started.log_file
         with path.open("rb") as file:
@@ -174,11 +170,12 @@ class Checks:
                 continue
             labels = {k.removeprefix("lp."): v for k, v in server.labels.items() if k.startswith("lp.")}
             labels |= {EXCLUDE: "true"} if EXCLUDE_ALIAS in server.labels else {}
-            taints = sorted(
-                f"{k.partition('.')[2]}={v}:NoSchedule"
+            taints = [
+                f"{k.partition('.')[2]}={v}:{'NoExecute' if k == EVICTING else 'NoSchedule'}"
                 for k, v in server.labels.items()
-                if "-noschedule." in k
-            )
+                if "-noschedule." in k or k == EVICTING
+            ]
+            taints.sort()
             has = {k: v for k, v in node["metadata"].get("labels", {}).items() if not k.startswith("theirs-")}
             if (has, [t for t in taints_of(node) if not t.startswith("theirs-")]) != (labels, taints):
                 found.append(f"{name} has {has} {taints_of(node)}, and its server {server.labels}")

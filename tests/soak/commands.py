@@ -88,7 +88,7 @@ class Commands:
         self._stop.wait(rng.uniform(0, 3))
         for name in others:
             self.world.set(name, {EXCLUDE_ALIAS: None})
-        self._start("undrain", drained, "--no-wait").wait()
+        self.undrain(drained)
 
     def label_then_drain(self, _):
         """The drain begins while HCCM is working on the prompt that makes the Node a target."""
@@ -110,6 +110,12 @@ class Commands:
             time.sleep(2)
             world.drain_confirmed = None
         world.set(name, {"lp.pool": None})
+        self.undrain(name)
+
+    def start_drain(self, name):
+        return self._start("drain", name, "--no-wait")
+
+    def undrain(self, name):
         self._start("undrain", name, "--no-wait").wait()
 
     def slow_take_outs(self, rng):
@@ -127,7 +133,7 @@ class Commands:
         """Ends what only a person can end: drains, and the brake's hold. Returns what is left of them."""
         for name in self._drained():
             self.world.set(name, {EXCLUDE_ALIAS: None})
-            self._start("undrain", name, "--no-wait").wait()
+            self.undrain(name)
         if not self._is_released() or self._has_half_a_move():
             self._force()
         held = [] if self._is_released() else ["`sync --force` does not release the brake"]

@@ -10,8 +10,9 @@ from contextlib import suppress
 
 from tests.soak.by_hand import ByHand
 from tests.soak.commands import Commands
+from tests.soak.frozen import Freeze
 from tests.soak.lock import LOCK, HolderProxy
-from tests.soak.world import MAX_DISRUPTED, POOLS, SERVICES
+from tests.soak.world import EXCLUDE_ALIAS, MAX_DISRUPTED, POOLS, SERVICES
 from tests.testbed.replica import Replica
 
 LIMIT = 72_000
@@ -34,6 +35,8 @@ ALL = {
     ("drain_both", "drain_beside_sync", "label_then_drain"): 15,
     ("cron_job", "deleted_lease"): 20,
     ("added_by_hand",): 30,
+    ("ungated_wave", "ungated_join"): 30,
+    ("frozen_command", "frozen_leader"): 35,
 }
 QUICK_TO_HEAL = {
     ("hetzner_errors", "cut_bodies", "shifting_pages"): 15,
@@ -45,8 +48,9 @@ QUICK_TO_HEAL = {
     ("drain_both", "drain_beside_sync"): 40,
     ("cron_job",): 40,
     ("added_by_hand",): 30,
+    ("ungated_join",): 30,
 }
-ONCE = ("apiserver_restart", "etcd_restore", "kill_holder")
+ONCE = ("apiserver_restart", "etcd_restore", "kill_holder", "frozen_command", "frozen_leader")
 """Each stops all work for long."""
 
 
@@ -57,6 +61,8 @@ class Faults:
         self.by_hand = bed.enter_context(ByHand(bed.hetzner, hccm))
         self.proxy = bed.enter_context(HolderProxy(bed.plane, self.by_hand.saw_prompt))
         self.ever_started = []
+        self._signalling = threading.Lock()
+        """Held by the fault that has the leader, so that no other fault wakes or ends a frozen one."""
         self.restored_at = -math.inf
         """When the memory was last taken back, or deleted. Infinite while that is under way."""
         self.etcd_restored_at = -math.inf
@@ -153,6 +159,15 @@ class Faults:
             self.world.edit_pool()
             self.stop.wait(rng.uniform(3, 6))
 
+    def ungated_wave(self, _):
+        """More Nodes than the brake would let out of rotation, if it counted them."""
+        with suppress(OSError):  # The API server may be down.
+            self.world.join_excluded(MAX_DISRUPTED + 4)
+
+    def ungated_join(self, _):
+        with suppress(OSError):
+            self.world.join_excluded(1)
+
     def slow_hccm(self, rng):
         self.hccm.action_seconds = 1
         self.stop.wait(rng.uniform(10, 20))
@@ -218,10 +233,50 @@ class Faults:
         self.replicas = [self._start() if replica.process is killed else replica for replica in self.replicas]
 
     def freeze(self, rng):
-        leader = self._leader()
-        leader.process.send_signal(signal.SIGSTOP)
-        self.stop.wait(rng.uniform(10, 22))
-        leader.process.send_signal(signal.SIGCONT)
+        with self._signalling:
+            leader = self._leader()
+            leader.process.send_signal(signal.SIGSTOP)
+            self.stop.wait(rng.uniform(10, 22))
+            leader.process.send_signal(signal.SIGCONT)
+
+    def frozen_command(self, _):
+        """Other faults may keep a `drain` from getting as far as the freeze, so it is tried until one does."""
+        name = self.world.pair[0]
+        was_frozen = False
+        while not (was_frozen or self.stop.is_set()):
+            drain = self.commands.start_drain(name)
+            was_frozen = self._freeze_beside_a_rival([drain])
+            drain.wait()
+            self.commands.undrain(name)
+
+    def frozen_leader(self, _):
+        """The server no longer asks for the exclusion when the leader wakes."""
+        name = self.world.pair[0]
+        was_frozen = False
+        while not (was_frozen or self.stop.is_set()):
+            with self._signalling:
+                self.world.set(name, {EXCLUDE_ALIAS: "true"})
+                was_frozen = self._freeze_beside_a_rival(
+                    [replica.process for replica in self.replicas],
+                    meanwhile=lambda: self.world.set(name, {EXCLUDE_ALIAS: None}),
+                )
+            self.stop.wait(5)  # If a `sync` made the exclusion first, a pass must lift it.
+
+    def _freeze_beside_a_rival(self, processes, meanwhile=lambda: None):
+        """False if none of those processes came to the freeze with the lock."""
+        freeze = Freeze(self, processes)
+        self.proxy.freezes.append(freeze)
+        is_frozen = freeze.catch(15)
+        meanwhile()
+        if not is_frozen:
+            return False
+        elsewhere = self.world.agents[0]
+        try:
+            self.commands.start_drain(elsewhere).wait()
+        finally:
+            freeze.thaw()
+        self.commands.undrain(elsewhere)
+        return True
 
     def _hetzner(self, rng, fault):
         self.bed.hetzner.fault = fault
@@ -236,9 +291,10 @@ class Faults:
         return self.replicas[0]
 
     def _replace_leader(self, number):
-        leader = self._leader()
-        self.replicas[self.replicas.index(leader)] = self._start()
-        leader.process.send_signal(number)
+        with self._signalling:
+            leader = self._leader()
+            self.replicas[self.replicas.index(leader)] = self._start()
+            leader.process.send_signal(number)
 
     def _start(self):
         kubeconfig = self.proxy.kubeconfig()

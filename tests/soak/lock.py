@@ -51,6 +51,8 @@ class HolderProxy(KubeProxy):
         self.processes = {}
         """By kubeconfig. Whoever starts a process puts it here."""
         self.killed = []
+        self.freezes = []
+        """Each is shown every request, and may hold it up."""
         self._numbers = itertools.count()
         self._kubeconfigs = {}
         self._identities = {}
@@ -73,8 +75,14 @@ class HolderProxy(KubeProxy):
             self._wants_a_kill = False
             return self.killed[-1] if len(self.killed) > earlier else None
 
+    def is_holder(self, caller):
+        identity = self._identities.get(caller)
+        return bool(identity) and identity == holder_of(read_lock(self._kube))
+
     def handle(self, http):
         caller = self._kubeconfigs[http.headers["Authorization"]]
+        for freeze in self.freezes:
+            freeze.saw_request(caller, http.command, http.path.partition("?")[0])
         if http.command in ("POST", "PUT") and http.path.startswith(LEASES):
             lease = json.loads(http.body)
             if lease["metadata"]["name"] == "labelprop-state":
@@ -87,8 +95,7 @@ class HolderProxy(KubeProxy):
         return super().handle(http)
 
     def _kill_if_holder(self, caller):
-        identity = self._identities.get(caller)
-        if self._wants_a_kill and identity and identity == holder_of(read_lock(self._kube)):
+        if self._wants_a_kill and self.is_holder(caller):
             self.killed.append(self.processes[caller])
             self.processes[caller].kill()
             self._wants_a_kill = False

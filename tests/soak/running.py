@@ -43,8 +43,9 @@ def soak(bed, seed, seconds, lanes, sabotage=None, patience=150):
         faults.commands.send_held_prompts()
         return checks.differences()
 
-    with ThreadPoolExecutor(len(lanes) + 2) as pool:
-        watchers = [pool.submit(checks.watch_nodes), pool.submit(checks.watch_memory)]
+    watches = (checks.watch_nodes, checks.watch_memory, checks.watch_events, checks.watch_joins)
+    with ThreadPoolExecutor(len(lanes) + len(watches)) as pool:
+        watchers = [pool.submit(watch) for watch in watches]
         injectors = faults.inject(pool, lanes, seconds)
         try:
             ends = time.monotonic() + seconds
@@ -72,13 +73,16 @@ def soak(bed, seed, seconds, lanes, sabotage=None, patience=150):
     story = (
         f"{actions} edits, {faults.injected.total()} faults of {len(faults.injected)} kinds, "
         f"{len(faults.proxy.killed)} holders of the lock killed, "
+        f"{sum(freeze.has_lost_the_lock for freeze in faults.proxy.freezes)} frozen until they lost it, "
+        f"{len(world.joined_excluded)} ungated joins with an exclusion, "
         f"{len(faults.commands.ever_started)} commands, {len(bed.writes('nodes'))} Node patches, "
         f"{seen['removals']} removals, {checks.brake.holds} holds, {seen['take-outs']} take-outs, "
         f"{seen['gaps by others']} gaps by others, {faults.commands.confirmed_drains} confirmed drains, "
         f"{checks.pods.moves} moves of a DaemonSet, {checks.pods.approved_stops} approved stops, "
         f"{len(bed.writes('services'))} prompts, {len(faults.by_hand.added)} additions by hand, "
         f"{faults.commands.prompts_by_hand} held prompts sent by hand, "
-        f"{len(bed.hetzner.requests)} Hetzner requests (at most {seen['busiest']} pages in 10 s); "
+        f"{len(bed.hetzner.requests)} Hetzner requests "
+        f"({len(checks.budget.for_joins)} for joins, and at most {checks.budget.busiest} other pages in 10 s); "
         f"ended {time.monotonic() - calmed:.0f} s after the last fault"
     )
     return checks.broken, story

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import defaultdict
 
-from tests.testbed.kube import GATE, NODES
+from tests.testbed.kube import EXCLUDE, GATE, NODES
 from tests.testbed.workloads import Workloads
 
 POOLS = ("a", "b")
@@ -41,6 +41,8 @@ class World:
         self.harmed_at = {}
         """When a target of each pool last went, failed or recovered, so that labelprop's reads were out of date."""
         self.not_ready = set()
+        self.joined_excluded = set()
+        """Nodes that registered with no gate, and whose servers ask for the exclusion. Nothing edits them."""
         self.cluster_lock = threading.RLock()
         """Held for each edit of the cluster, and from a backup until its restore."""
         self.pooled = [self._add_to(POOLS[number % 2]) for number in range(6)]
@@ -122,13 +124,23 @@ class World:
             self.set(name, {EXCLUDE_ALIAS: "true" if self.rng.random() < share else None})
 
     def join(self):
-        self.passing.append(self._join({self._new_key(): "v"}))
+        taints = self.rng.choice([[GATE], []])
+        self.passing.append(self._add({self._new_key(): "v"}, bystanders=0, taints=taints))
+
+    def join_excluded(self, count):
+        """Earlier ones leave, if they have been excluded. The others stay, for the check of convergence."""
+        with self.cluster_lock:
+            for name in self.joined_excluded.intersection(self.servers, self.bed.kube.having(EXCLUDE)):
+                self._delete(name)
+            for number in range(count):
+                labels = LASTING | {EXCLUDE_ALIAS: "true"}
+                if number % 4 == 3:
+                    labels[EVICTING] = "true"
+                self.joined_excluded.add(self._add(labels, bystanders=0))
 
     def delete(self):
         if len(self.passing) > 18:
-            name = self.passing.pop(self.rng.randrange(len(self.passing)))
-            self.bed.hetzner.delete_server(self.servers.pop(name))
-            self.bed.kube.delete_node(name)
+            self._delete(self.passing.pop(self.rng.randrange(len(self.passing))))
 
     def write_theirs(self):
         name, kube = self._any(), self.bed.kube
@@ -197,6 +209,10 @@ class World:
         self.bed.kube.add_node(name, f"hcloud://{server.id}", **node)
         self.servers[name] = server
         return name
+
+    def _delete(self, name):
+        self.bed.hetzner.delete_server(self.servers.pop(name))
+        self.bed.kube.delete_node(name)
 
     def _remove(self, name, key):
         while True:
