@@ -135,7 +135,7 @@ class FastLane:
         if node.paused or lookup_for(node, seen.config) is None:
             return False
         earlier, read_at = self._read_for.get(node.name, (None, 0))
-        is_read = earlier and (earlier == node or (earlier.uid == node.uid and node.joining))
+        is_read = earlier and (earlier == node or (earlier.uid == node.uid and node.gated_from_start))
         if is_read and time.monotonic() < read_at + FRESH_FOR:
             return False
         if not (server := seen.server_of(node)):
@@ -154,7 +154,7 @@ class FastLane:
         began = time.monotonic()
         nodes = [node for name, node in shared.nodes.copy().items() if name in names]
         wanted = lookups_for(nodes, config)
-        is_join = any(node.has_just_joined(shared.cluster.now()) for node in nodes)
+        is_join = any(node.is_joining(shared.cluster.now()) for node in nodes)
         purpose = Purpose.JOIN if is_join else Purpose.URGENT
         if wanted and (refusal := shared.spending.refusal(purpose, 1, config)):
             return Problem(Reason.BUDGET_SPENT, refusal)

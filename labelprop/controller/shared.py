@@ -16,9 +16,8 @@ from labelprop.kube.watch import Watched
 from labelprop.model.config import Config
 from labelprop.model.objects import Node, Service
 from labelprop.model.plan import NodePlan, Prompt
-from labelprop.model.problems import ApiFailure, BadInput, Problem, Reason
+from labelprop.model.problems import ApiFailure, BadInput, Overtaken, Problem, Reason
 from labelprop.reconcile.spending import Spending
-from labelprop.reconcile.write import Overtaken
 
 LOOK_EVERY = 2
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from labelprop.model.keys import EXCLUDE, Key, excludes
 from labelprop.model.memory import short_id
+from labelprop.model.ownership import says_joining
 from labelprop.model.selector import Selector
 
 _CLOUD_SERVER = re.compile(r"hcloud://([0-9]{1,19})")
@@ -108,9 +109,14 @@ class Node:
     def has_taint(self, name: str) -> bool:
         return any(taint.key.name == name for taint in self.taints)
 
-    def has_just_joined(self, now: float) -> bool:
+    def is_joining(self, now: float) -> bool:
         """Whether the keys that it gets now are its first ones. Not every Node registers with the gate."""
-        return self.gated or (self.owned is None and now - self.created < JUST_JOINED)
+        return self.gated or (self.awaits_first_keys and now - self.created < JUST_JOINED)
+
+    @property
+    def awaits_first_keys(self) -> bool:
+        """Whether we have given it no key yet, or only some of its first ones."""
+        return self.owned is None or says_joining(self.owned)
 
     @property
     def short_id(self) -> str:
@@ -118,9 +124,9 @@ class Node:
         return short_id(self.uid or self.name)
 
     @property
-    def joining(self) -> bool:
-        """Whether it is gated and has none of our keys yet. No traffic and no pod depends on such a Node."""
-        return self.gated and self.owned is None
+    def gated_from_start(self) -> bool:
+        """Whether it still has the gate that it registered with. No traffic and no pod depends on such a Node."""
+        return self.gated and self.awaits_first_keys
 
     @property
     def departing(self) -> bool:

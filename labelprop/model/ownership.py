@@ -23,6 +23,7 @@ CORDON = "labelprop:cordon"
 FROM_CONFIG = (GROUP, COPY, WILDCARD, FACT)
 """From the strongest to the weakest. A server's own spelling beats them all."""
 _SINCE_VERSION_2 = (GROUP, WILDCARD, FACT)
+_JOINING = ',"joining":true'
 
 
 class Claim(NamedTuple):
@@ -80,12 +81,18 @@ def claimed_annotations(annotation: str | None) -> list[str]:
     return [key.name for key in readable_claims(annotation) if key.is_annotation]
 
 
-def format_claims(claims: Claims) -> str | None:
+def says_joining(annotation: str) -> bool:
+    """Whether some of the Node's first keys were still waiting when we last patched it."""
+    return _JOINING in annotation
+
+
+def format_claims(claims: Claims, *, is_joining: bool = False) -> str | None:
     if not claims:
         return None
     entries = [_format_entry(key, claim) for key, claim in sorted(claims.items())]
     version = max(version for version, _ in entries)
-    return f'{{"version":{version},"keys":{{{",".join(text for _, text in entries)}}}}}'
+    keys = ",".join(text for _, text in entries)
+    return f'{{"version":{version},"keys":{{{keys}}}{_JOINING if is_joining else ""}}}'
 
 
 @lru_cache(maxsize=4096)  # A fleet repeats the same few entries.

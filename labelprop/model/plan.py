@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -26,6 +26,16 @@ class Action(StrEnum):
     """The value stays, or is gone already, and is no longer recorded as ours."""
 
 
+class Role(Enum):
+    """What kind of change it is, to the safety rules."""
+
+    FIRST_KEY = auto()
+    """Part of a Node's joining: any change to a Node behind its gate, or an addition to a young one."""
+    REPAIR = auto()
+    """It puts back a value that we own, and that is still asked for."""
+    EDIT = auto()
+
+
 _SIGNS = {Action.ADD: "+", Action.CHANGE: "~", Action.REMOVE: "-"}
 
 
@@ -40,6 +50,7 @@ class Change:
     """Our record of the key afterwards."""
     why: str = ""
     """The sources that ask for it, or a few words."""
+    role: Role = Role.EDIT
     held: Reason | None = None
     falls_back: bool = False
     """The source of the old value no longer applies, and the new one is another source's."""
@@ -170,12 +181,14 @@ class NodePlan:
                 taints[key] = Taint(key, change.new)
             else:
                 values[key.name] = change.new
+        # A first key that has to wait is still a first key later, whichever process then writes it.
+        is_waiting = any(change.held and change.role is Role.FIRST_KEY for change in self.changes)
         return replace(
             node,
             labels=labels,
             taints=tuple(taints.values()),
             annotations=annotations,
-            owned=format_claims(claims),
+            owned=format_claims(claims, is_joining=is_waiting and node.awaits_first_keys),
         )
 
 

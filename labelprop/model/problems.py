@@ -33,6 +33,10 @@ class NoRight(ApiFailure):
     """RBAC does not allow the request. An admission policy or a quota answers 403 too, and that is not this."""
 
 
+class Overtaken(ApiFailure):
+    """This process may no longer write: it has lost the lock or the lead, or its reads are too old."""
+
+
 if TYPE_CHECKING:
     from labelprop.model.policy import Approval
 

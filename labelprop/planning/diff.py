@@ -27,7 +27,7 @@ from labelprop.model.ownership import (
     server_key_of,
     server_sources,
 )
-from labelprop.model.plan import Change, NodePlan
+from labelprop.model.plan import Change, NodePlan, Role
 from labelprop.model.policy import Policy, is_startup_taint
 from labelprop.model.problems import Problem, Reason
 from labelprop.model.text import quote, shorten, some
@@ -126,7 +126,9 @@ def _is_stripped(changes: Iterable[Change], claims: Claims, desired: Desired, st
 
 
 def lift_gate(node: Node, why: str = "start-up gate") -> tuple[Change, ...]:
-    return tuple(Change(t.key, t.value, None, why=why) for t in node.taints if t.key.is_gate)
+    return tuple(
+        Change(t.key, t.value, None, why=why, role=Role.FIRST_KEY) for t in node.taints if t.key.is_gate
+    )
 
 
 def _lift_or_keep_gate(node: Node, server: Server | None, unset_taints: Collection[str]) -> Findings:

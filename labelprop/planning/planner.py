@@ -8,13 +8,14 @@ from labelprop.model.groups import Group, writable_keys
 from labelprop.model.keys import Key
 from labelprop.model.objects import PAUSED_ANNOTATION, Node, Server
 from labelprop.model.ownership import GROUP, Claim, server_sources
-from labelprop.model.plan import Change, NodePlan, Plan
+from labelprop.model.plan import Change, NodePlan, Plan, Role
 from labelprop.model.policy import approval_for
 from labelprop.model.problems import Problem, Reason, Severity
 from labelprop.model.text import count, quote, some
 from labelprop.planning.desired import Desired
 from labelprop.planning.diff import diff
 from labelprop.planning.match import Match, Unmatched, Why, lookup_for, narrowed
+from labelprop.planning.roles import with_roles
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.brake import still_pending
 from labelprop.safety.holds import offer_approvals
@@ -83,17 +84,21 @@ def _draft_for(node: Node, seen: Snapshot, *, others_match: bool) -> NodePlan:
     if node.paused:
         return NodePlan(node).report(Reason.PAUSED, _PAUSED)
     if isinstance(match, Server):
-        return diff(node, seen.desired(node), seen.config, match, seen.installation)
-    return _plan_unmatched(node, match, seen, others_match=others_match)
+        draft = diff(node, seen.desired(node), seen.config, match, seen.installation)
+    else:
+        draft = _plan_unmatched(node, match, seen, others_match=others_match)
+    return with_roles(draft, seen.now)
 
 
 def _without_other_removals(draft: NodePlan, own: Collection[Key]) -> NodePlan:
     """If the Node's other changes take anything away, they are left to a full pass. Only that can notice a wipe."""
-    others = [change for change in draft.changes if change.key not in own]
-    if draft.node.joining or not any(change.is_removal or change.closes_node for change in others):
+    others = [
+        c for c in draft.changes if c.key not in own and (c.role is not Role.FIRST_KEY or c.key.is_gate)
+    ]
+    if draft.node.gated_from_start or not any(change.is_removal or change.closes_node for change in others):
         return draft
     message = f"other changes to {some([str(change.key) for change in others])} are left for the next pass."
-    changes = tuple(change for change in draft.changes if change.key in own)
+    changes = tuple(change for change in draft.changes if change not in others)
     return replace(draft, changes=changes).report(Reason.LEFT_FOR_SYNC, message)
 
 

@@ -8,7 +8,7 @@ from labelprop.balancers.prompts import Verdict, judge_all, pending, postponed, 
 from labelprop.balancers.targets import is_expected
 from labelprop.model.budget import Purpose
 from labelprop.model.plan import Plan, Prompt
-from labelprop.model.problems import ApiFailure, Problem, Reason
+from labelprop.model.problems import ApiFailure, Overtaken, Problem, Reason
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.world import World
 
@@ -120,7 +120,10 @@ def _send(world: World, verdict: Verdict, prompt: Prompt, seen: Snapshot) -> Ver
             return put_off(1, pending(service))
         service = world.cluster.annotate_service(service, prompt.annotation, world.lock.check)
     except ApiFailure as failure:
-        if failure.status in (404, 409):  # The Service is gone, or has changed.
+        if isinstance(failure, Overtaken) or failure.status in (
+            404,
+            409,
+        ):  # The Service is gone, or has changed.
             return put_off(1, pending(service))
         return put_off(_RETRY, Problem(Reason.WRITE_FAILED, str(failure), service=service.name))
     prompt = replace(prompt, service=service, applied=True)

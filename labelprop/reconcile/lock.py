@@ -12,11 +12,12 @@ from typing import Any
 
 from loguru import logger
 
+from labelprop.clock import Stopwatch
 from labelprop.kube.cluster import Cluster
 from labelprop.model.installation import MEMORY_LEASE
 from labelprop.model.memory import CorruptMemory, Memory, NewerMemory, format_memory, parse_memory
 from labelprop.model.objects import Lease
-from labelprop.model.problems import ApiFailure, NoRight
+from labelprop.model.problems import ApiFailure, NoRight, Overtaken
 from labelprop.model.text import printable
 from labelprop.parallel import in_background
 
@@ -42,7 +43,9 @@ class Lock:
         """Whether we remember something that the stored memory has lost."""
         self._mutex = threading.RLock()
         self._released = threading.Event()
-        self._renewed = -math.inf
+        self._renewed = Stopwatch()
+        self._was_free = False
+        """Whether no other labelprop could still be writing when this pass read the Lease."""
         self.stop = stop or threading.Event()
         self.held_since = math.inf
         self.memory = Memory()
@@ -58,6 +61,7 @@ class Lock:
         with self._mutex:
             try:
                 self._reread()
+                self._was_free = not self._is_taken()
                 self.fault = ""
             except ApiFailure as failure:
                 self._give_up(failure)
@@ -81,7 +85,7 @@ class Lock:
 
     def _take(self) -> bool:
         """Takes the lock, and waits for it if need be. False if we had to read the Lease again to get it."""
-        if self.is_held or (not self._is_taken() and self._swap()):
+        if self.is_held or (self._was_free and self._swap()):
             return True
         waiting_since = unchanged_since = time.monotonic()
         told = ""
@@ -101,9 +105,20 @@ class Lock:
                 told = holder
 
     def check(self) -> None:
-        """Call this before each write under the lock. A process that was frozen, or cut off, may have lost the lock."""
-        if self.is_held and time.monotonic() > self._renewed + WRITE_WITHIN:
-            self._store()
+        """Raises unless a write that starts now is made under the lock, with no other holder since `read`.
+
+        A process that was frozen, asleep or cut off may have lost the lock without knowing. Only a renewal tells.
+        """
+        if not self._is_surely_held():
+            with self._mutex, suppress(ApiFailure):
+                if self.is_held and not self._is_surely_held():  # Another thread may just have renewed it.
+                    self._store()
+        if not self._is_surely_held():
+            self.release()
+            raise Overtaken("labelprop's lock was lost")
+
+    def _is_surely_held(self) -> bool:
+        return self.is_held and self._renewed.seconds <= WRITE_WITHIN
 
     def would_change(self, memory: Memory) -> bool:
         """Whether this memory differs from the stored one, and can be stored."""
@@ -175,7 +190,7 @@ class Lock:
     def _store(self, **changes: Any) -> None:
         """Writes the Lease with us as its holder, unless it has changed since we last saw it."""
         with self._mutex:
-            began = time.monotonic()
+            began = Stopwatch()
             now = self._cluster.now()
             lease = replace(self._lease, holder=self._identity, seconds=LEASE_SECONDS, renewed=now, **changes)
             try:

@@ -44,7 +44,7 @@ def reconcile(world: World, planner: Planner, seen: Snapshot | None = None) -> t
                 if needs_lock and not world.lock.take_and_store(memory):
                     seen = world.read_again(seen)
                     continue
-                seen = writer.write(plan, replace(seen, memory=memory))
+                seen = writer.write(plan, replace(seen, memory=memory), needs_lock=needs_lock)
                 if writer.has_finished(plan):
                     break
                 seen = world.between_rounds(seen)

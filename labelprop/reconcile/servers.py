@@ -17,7 +17,7 @@ from labelprop.logs import Progress
 from labelprop.model.budget import RESERVE, Meter, Quota, pages
 from labelprop.model.objects import Server
 from labelprop.model.plan import Plan, ServerPlan, Written
-from labelprop.model.problems import ApiFailure, Failure, Problem, Reason
+from labelprop.model.problems import ApiFailure, Failure, Overtaken, Problem, Reason
 from labelprop.model.selector import Selector
 from labelprop.model.text import count
 from labelprop.planning.snapshot import Snapshot
@@ -37,7 +37,9 @@ def write_some_servers(world: World, plan: Plan, seen: Snapshot) -> Written:
     """Writes as many of the plan's servers as fit into one round."""
     cloud = world.spending.cloud(world.purpose)
     size = max(len(seen.nodes), len(seen.fleet.servers))
-    writer = ServerWriter(cloud, plan.edit, world.progress, seen.config.server_selector, size)
+    writer = ServerWriter(
+        cloud, plan.edit, world.progress, seen.config.server_selector, size, world.lock.check
+    )
     with signals_interrupt():  # A write that hangs must not outlast a signal.
         return writer.write(plan.servers[:_IN_ONE_ROUND])
 
@@ -69,12 +71,13 @@ class ServerWriter:
     selector: Selector
     fleet_size: int
     """About how many servers `selector` lists. We read back with that list if it takes fewer requests."""
+    fence: Callable[[], None] = lambda: None
+    """Called between the read of a server and its write. It raises `Overtaken` to end the writing."""
     _result: Written = field(init=False, default_factory=Written)
     _slowest: float = field(init=False, default=0)
 
     def write(self, servers: Sequence[Server]) -> Written:
         """Unless the result has a failure, every write has been read back."""
-        self._result.tried.update(server.id for server in servers)
         try:
             for _ in range(ROUNDS):
                 if not (servers := self._undone(self._write_each(servers))):
@@ -95,8 +98,11 @@ class ServerWriter:
         for number, server in enumerate(servers, 1):
             try:
                 self._result.done[server.id] = plan = self._write_one(server.id)
+                self._result.tried.add(server.id)
                 if plan:
                     written.append(plan)
+            except Overtaken:
+                break
             except Failure as failure:
                 self._fail(server, str(failure))
                 if isinstance(failure, ApiFailure) and failure.status not in _THIS_SERVER_ONLY:
@@ -114,6 +120,7 @@ class ServerWriter:
             plan = self.plan(server)
             read_at = time.monotonic()
             if plan and plan.changes:
+                self.fence()
                 written = plan
                 return plan.labels
             # This may be a second attempt, after a write that Hetzner made although we got no answer.
@@ -142,6 +149,7 @@ class ServerWriter:
                     self._result.confirmed[server.id] = server
                 else:
                     del self._result.done[server.id]
+                    self._result.tried.discard(server.id)
                     if self.plan(server):
                         again.append(server)
                     else:
@@ -160,4 +168,5 @@ class ServerWriter:
             yield plan, listed.get(plan.server.id) or self.cloud.server(plan.server.id)
 
     def _fail(self, server: Server, message: str) -> None:
+        self._result.tried.add(server.id)
         self._result.failures.append(Problem(Reason.WRITE_FAILED, message, "", server.name, server.id))

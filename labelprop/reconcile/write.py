@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from labelprop.kube.cluster import Cluster
 from labelprop.model.objects import OWNED_ANNOTATION, Node
 from labelprop.model.plan import NodePlan, Plan, Written
-from labelprop.model.problems import ApiFailure, Problem, Reason
+from labelprop.model.problems import ApiFailure, Overtaken, Problem, Reason
 from labelprop.model.text import some
 from labelprop.model.workloads import Impact, WorkloadName, harmed_first
 from labelprop.parallel import in_parallel
@@ -30,10 +30,6 @@ _OUTAGE = 2 * THREADS
 _REFUSED = (400, 403, 413, 422)
 _STATUS_UPDATES = 3
 """A patch that conflicts only with a kubelet's status update is sent again, up to this many times."""
-
-
-class Overtaken(ApiFailure):
-    """This process may no longer write: it has lost the lock, or the lead."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,8 +63,9 @@ class Writer:
         """The snapshot, with what has failed in this pass. The next plan leaves that alone."""
         return replace(seen, failed=dict(self._failed), written=self._servers)
 
-    def write(self, plan: Plan, seen: Snapshot) -> Snapshot:
+    def write(self, plan: Plan, seen: Snapshot, *, needs_lock: bool) -> Snapshot:
         """One round of writes. Returns the snapshot with what the replies showed."""
+        self._needs_lock = needs_lock
         if plan.servers:
             self._servers = self._servers.followed_by(write_some_servers(self._world, plan, seen))
             servers = {**seen.fleet.servers, **self._servers.confirmed}
@@ -79,7 +76,7 @@ class Writer:
         nodes = dict(seen.nodes)
         leaving = leaving_nodes(plan, seen.services)
         # First the Nodes that workloads move to. Then those that leave a load balancer, while its health is fresh.
-        first = [p for p in plan.writes if p.node.joining or p.node.name in plan.gains - leaving]
+        first = [p for p in plan.writes if p.node.gated_from_start or p.node.name in plan.gains - leaving]
         second = [p for p in plan.writes if p.node.name in leaving]
         early = {p.node.name for p in (*first, *second)}
         changed: list[Node] = []
@@ -114,12 +111,7 @@ class Writer:
         """Puts the replies into `nodes`, and returns the Nodes that someone else had changed."""
         world = self._world
         ends_at = world.writes_end_at
-        had_lock = world.lock.is_held
-
-        def fence() -> None:
-            world.lock.check()
-            if had_lock and not world.lock.is_held:
-                raise Overtaken("the lock is lost.")
+        fence = world.lock.check if self._needs_lock else lambda: None
 
         def attempt(node_plan: NodePlan) -> Outcome | None:
             if len(self._unanswered) >= _OUTAGE:

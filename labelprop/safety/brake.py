@@ -16,7 +16,7 @@ from labelprop.model.keys import EXCLUDE, NO_EXECUTE, Key
 from labelprop.model.memory import EVERY_KEY, EVICTS, SETS, Closure, Latch, Memory
 from labelprop.model.objects import Node
 from labelprop.model.ownership import DRAIN, brake_sources, rank, readable_claims
-from labelprop.model.plan import Change, NodePlan, Plan
+from labelprop.model.plan import Change, NodePlan, Plan, Role
 from labelprop.model.policy import approval_for
 from labelprop.model.problems import Problem, Reason, with_ways_out
 from labelprop.model.text import count, format_time, some
@@ -59,14 +59,15 @@ def mark_counted(plan: Plan, seen: Snapshot) -> Plan:
     losing = {p.node.name for p in plan.nodes if counts_edits or loss_of(p)}
 
     def counts(node: Node, change: Change) -> bool:
-        if change.approved or node.joining:
+        if change.approved or change.role is Role.FIRST_KEY:
             return False
         if change.is_removal:
             return node.name in losing
         if not change.closes_node or (change.key == EXCLUDE and node.departing):
             return False
-        is_drain = change.claim is not None and DRAIN in change.claim.sources
-        return not (is_drain or node.has_just_joined(seen.now))
+        if change.role is Role.REPAIR and change.key != EXCLUDE:  # It takes no lock, so it cannot be counted.
+            return False
+        return change.claim is None or DRAIN not in change.claim.sources
 
     counted = plan.pick(counts)
     if counted and seen.memory.fault:
@@ -252,7 +253,7 @@ def remembered(plan: Plan, seen: Snapshot) -> Memory:
                 removals[node.short_id] = now
             if change.counted and change.closes_node:
                 closures[node.short_id] = Closure(now, str(change.key))
-            if change.moves_exclusion and seen.services and not node.joining:
+            if change.moves_exclusion and seen.services and not node.gated_from_start:
                 moved.append(node)
     return replace(
         memory,

@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from labelprop.model import kops
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.ownership import readable_claims, server_sources
-from labelprop.model.plan import Change, NodePlan, Plan
+from labelprop.model.plan import Change, NodePlan, Plan, Role
 from labelprop.model.policy import Approval, day_of
 from labelprop.model.problems import Problem, Reason, with_ways_out
 from labelprop.model.text import yaml_word
@@ -29,18 +29,18 @@ def _hold_the_rest(node_plan: NodePlan) -> NodePlan:
     # Someone may contest a key for weeks, and that must not stop the Node's other changes.
     ordinary = (c for c in node_plan.changes if c.key != EXCLUDE and not c.key.is_gate)
     reasons = [change.held for change in ordinary if change.held and change.held is not Reason.CONTESTED]
-    if not reasons or node_plan.node.joining:
+    if not reasons:
         return node_plan
     claims = readable_claims(node_plan.node.owned)
 
     def waits(change: Change) -> bool:
-        recorded = claims.get(change.key)
+        if change.approved or change.role is not Role.EDIT:
+            return False
         if change.key == EXCLUDE:
             # A wipe takes the server's exclusion too, and nobody wants traffic back on a Node because of a wipe.
-            is_lost = bool(server_sources(recorded)) and not server_sources(change.claim)
-            return is_lost and Reason.BRAKED in reasons and not change.approved
-        is_repair = recorded is not None and recorded == change.claim
-        if change.approved or is_repair or change.old == change.new or change.key.is_gate:
+            is_lost = bool(server_sources(claims.get(EXCLUDE))) and not server_sources(change.claim)
+            return is_lost and Reason.BRAKED in reasons
+        if change.old == change.new:
             return False
         # Additions go on, so that a key can be renamed. On a stripped Node they would put it in two pools.
         return change.old is not None or node_plan.is_stripped

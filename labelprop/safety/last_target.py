@@ -39,7 +39,7 @@ def keep_last_target(plan: Plan, seen: Snapshot) -> Plan:
         # The targets may show that HCCM's last update has landed. If not, these Nodes count as unsettled for a while.
         plan = replace(plan, needs_balancers=True)
     plan = guard_lifts(plan, services, seen)
-    plan = _keep_one_joining(plan, services, seen)
+    plan = keep_one_gated_node(plan, services, seen)
     if not _leaving(plan, services):
         return plan
     if (balancers := seen.balancers) is None:
@@ -67,26 +67,28 @@ def leaving_nodes(plan: Plan, services: Sequence[Service]) -> frozenset[str]:
 
 
 def _moving(plan: Plan) -> list[Node]:
-    """The Nodes whose exclusion the plan sets or lifts. A joining Node never waits for the load balancers."""
-    return [p.node for p in plan.nodes if not p.node.joining and any(c.moves_exclusion for c in p.writes)]
+    """The Nodes whose exclusion the plan sets or lifts. A gated Node never waits for the load balancers."""
+    return [
+        p.node for p in plan.nodes if not p.node.gated_from_start and any(c.moves_exclusion for c in p.writes)
+    ]
 
 
 def takes_out(selector: Selector, node: Node, change: Change) -> bool:
     """Whether the change takes the Node out of a Service with this selector. Each term has only one key."""
     if change.is_exclusion:  # It makes HCCM look at every Service, so it concerns them all.
         return True
-    if change.key.effect or node.excluded or node.joining:
+    if change.key.effect or node.excluded or node.gated_from_start:
         return False
     breaks_a_term = any(t.key == change.key.name and not t.accepts(change.new) for t in selector.requirements)
     return breaks_a_term and selector.matches(node.labels)
 
 
 def _leaving(plan: Plan, services: Sequence[Service]) -> dict[Service, set[str]]:
-    """For each Service that this plan concerns, the Nodes that it would take out. A joining Node is no target."""
+    """For each Service that this plan concerns, the Nodes that it would take out. A gated Node is no target."""
     keys = {EXCLUDE.name, *(term.key for service in services for term in service.selector.requirements)}
     by_label: dict[str, list[tuple[Node, Change]]] = defaultdict(list)
     for node_plan in plan.nodes:
-        if node_plan.node.joining:
+        if node_plan.node.gated_from_start:
             continue
         for change in node_plan.changes:
             if change.key.name in keys and not (change.held or change.key.effect):
@@ -107,21 +109,25 @@ def _leaving(plan: Plan, services: Sequence[Service]) -> dict[Service, set[str]]
 
 def _hold_all(plan: Plan, services: Sequence[Service], problem: Problem) -> Plan:
     selectors = {service.selector for service in services}
-    leaving = plan.pick(lambda node, c: not node.joining and any(takes_out(s, node, c) for s in selectors))
+    leaving = plan.pick(
+        lambda node, c: not node.gated_from_start and any(takes_out(s, node, c) for s in selectors)
+    )
     return plan.hold(leaving, problem)
 
 
 def _labelled_by(plan: Plan) -> dict[str, Node]:
-    """The joining Nodes that this plan gives their first keys, as they will then be."""
-    return {p.node.name: p.after() for p in plan.nodes if p.node.joining and p.writes}
+    """The gated Nodes that this plan gives their first keys, as they will then be."""
+    return {p.node.name: p.after() for p in plan.nodes if p.node.gated_from_start and p.writes}
 
 
-def _keep_one_joining(plan: Plan, services: Sequence[Service], seen: Snapshot) -> Plan:
-    """If all of a Service's Nodes are joining with an exclusion, one of them does not get it.
+def keep_one_gated_node(plan: Plan, services: Sequence[Service], seen: Snapshot) -> Plan:
+    """If all of a Service's Nodes are gated and due an exclusion, one of them does not get it.
 
-    This goes by the Nodes alone, since a joining Node waits neither for the load balancers nor for the memory.
+    This goes by the Nodes alone, since a gated Node waits neither for the load balancers nor for the memory.
     """
-    excluding = {p.node.name for p in plan.nodes if p.node.joining and any(c.is_exclusion for c in p.writes)}
+    excluding = {
+        p.node.name for p in plan.nodes if p.node.gated_from_start and any(c.is_exclusion for c in p.writes)
+    }
     if not excluding:
         return plan
     labelled = _labelled_by(plan)
@@ -219,7 +225,7 @@ def _sets_to_keep(
 ) -> Iterator[frozenset[str]]:
     """At least one Node in each set must remain a target. With no load balancer to look at, Nodes alone decide.
 
-    `labelled` has the joining Nodes that the plan labels, as they will then be. No other joining Node counts.
+    `labelled` has the gated Nodes that the plan labels, as they will then be. No other gated Node counts.
     """
     selector = service.selector
 
@@ -230,7 +236,9 @@ def _sets_to_keep(
 
     def may_stay(node: Node) -> bool:
         after = labelled.get(node.name)
-        return not node.joining or bool(after and selector.matches(after.labels) and in_rotation(after))
+        return not node.gated_from_start or bool(
+            after and selector.matches(after.labels) and in_rotation(after)
+        )
 
     matching = [node for node in seen.matching(selector) if may_stay(node)]
     if balancer:

@@ -25,8 +25,10 @@ from labelprop.safety.holds import by_hand
 
 
 def hold_exclusions(plan: Plan, services: Sequence[Service], balancers: Balancers, seen: Snapshot) -> Plan:
-    # A joining Node makes HCCM look in any case.
-    excluding = [p for p in plan.nodes if not p.node.joining and any(c.is_exclusion for c in p.writes)]
+    # A gated Node makes HCCM look in any case.
+    excluding = [
+        p for p in plan.nodes if not p.node.gated_from_start and any(c.is_exclusion for c in p.writes)
+    ]
     if not (excluding and (at_risk := _would_be_emptied(services, balancers, seen))):
         return plan
     message = f"excluding it {_consequence(at_risk, plan, seen)}"

@@ -4,8 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 from labelprop.model.keys import EXCLUDE, Key
-from labelprop.model.ownership import readable_claims
-from labelprop.model.plan import Change, NodePlan, Plan
+from labelprop.model.plan import Change, NodePlan, Plan, Role
 from labelprop.model.policy import ANY_WORKLOAD, approval_for, in_force
 from labelprop.model.problems import Problem, Reason
 from labelprop.planning.snapshot import Snapshot
@@ -37,20 +36,17 @@ def approve(
 
 
 def changes_that_need_the_lock(node_plan: NodePlan, seen: Snapshot) -> list[Change]:
-    """Every change but a repair or a joining Node's first keys. No rule ever holds those, so they need no lock."""
+    """Every edit, and whatever else can cost a load balancer a target. No other change is ever held for harm."""
     node = node_plan.node
-    if node.joining:
-        return []
-    claims = readable_claims(node.owned)
 
-    def is_free(change: Change) -> bool:
-        is_addition = change.old in (None, change.new) and node.has_just_joined(seen.now)
-        is_repair = change.claim is not None and change.claim == claims.get(change.key)
-        if not (is_addition or is_repair or change.key.is_gate):
+    def needs_it(change: Change) -> bool:
+        if change.role is Role.EDIT or (change.moves_exclusion and node.excluded):
+            return True
+        if node.gated_from_start:
             return False
-        return not (change.is_exclusion or any(takes_out(s.selector, node, change) for s in seen.services))
+        return change.is_exclusion or any(takes_out(s.selector, node, change) for s in seen.services)
 
-    return [change for change in node_plan.writes if not is_free(change)]
+    return list(filter(needs_it, node_plan.writes))
 
 
 def skip_failed_nodes(plan: Plan, seen: Snapshot) -> Plan:

@@ -113,7 +113,7 @@ def test_every_service_with_a_ready_target_keeps_one_of_them(cluster, selectors,
             was, now = (
                 {n.name for n in expected_targets(service, s.nodes.values()) if n.ready} for s in (seen, done)
             )
-            serving = {name for name in was if not seen.nodes[name].joining}
+            serving = {name for name in was if not seen.nodes[name].gated_from_start}
             assert was & now or not serving
         nodes = done.nodes.values()
 

@@ -141,7 +141,7 @@ def test_no_server_is_edited_without_the_lock(bed):
 
 
 def test_a_process_that_has_lost_the_lock_takes_it_again_before_it_writes(bed, monkeypatch):
-    monkeypatch.setattr("labelprop.reconcile.lock.WRITE_WITHIN", 0)  # As if it had been frozen for a while.
+    monkeypatch.setattr("labelprop.reconcile.lock.WRITE_WITHIN", 0.5)
     server = bed.add("a", {"lp.team": "x"})
     bed.sync()
     server.labels = {"lp.team": "y"}
@@ -150,6 +150,8 @@ def test_a_process_that_has_lost_the_lock_takes_it_again_before_it_writes(bed, m
     def take_the_lock_away(method, path):
         if method != "GET" and "/leases" in path:
             lease_writes.append(path)
+            if len(lease_writes) == 1:
+                time.sleep(0.6)  # As if it had been frozen for a while.
             if len(lease_writes) == 2:
                 bed.kube.call("PATCH", f"{LEASES}/labelprop-state", {"spec": {"holderIdentity": ""}})
                 server.labels = {"lp.team": "z"}

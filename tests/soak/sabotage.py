@@ -67,6 +67,7 @@ def only_count_wipes():
 
 def never_take_the_lock():
     Lock.take_and_store = lambda *_: True
+    Lock.check = lambda _: None
 
 
 def take_every_target_for_healthy():

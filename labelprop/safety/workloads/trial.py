@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Node
-from labelprop.model.ownership import readable_claims
-from labelprop.model.plan import Change, NodePlan, Plan
+from labelprop.model.plan import Change, NodePlan, Plan, Role
 from labelprop.model.workloads import Edit, Workloads
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.workloads.fit import Layout, NodeSet, keeps_pods_off, node_set
@@ -27,20 +26,16 @@ def judged_edits(plan: Plan, seen: Snapshot, *, with_joins: bool = False) -> Jud
     Exclusions and the repair of what we own are never judged. Nor is anything on a gated Node, or what is only added
     to a young one, unless `with_joins` asks for those too.
     """
+    roles = {Role.EDIT}
+    # Someone who runs `label` or `taint` on a new Node is choosing its keys now, so those are judged too.
+    if with_joins or seen.is_edit:
+        roles.add(Role.FIRST_KEY)
     judged = {}
     for node_plan in plan.nodes:
-        node = node_plan.node
-        if node.gated and not with_joins:
+        if node_plan.node.gated and not with_joins:
             continue
-        changes = list(filter(_can_matter, node_plan.changes))
-        # Someone who runs `label` or `taint` on a new Node is making an edit, which is not part of its joining.
-        if node.has_just_joined(seen.now) and not (seen.is_edit or with_joins):
-            changes = [change for change in changes if change.old is not None]
-        claims = readable_claims(node.owned) if changes else {}
-        if edits := frozenset(
-            edit_of(c) for c in changes if c.key not in claims or claims[c.key].value != c.new
-        ):
-            judged[node.name] = edits
+        if edits := frozenset(edit_of(c) for c in node_plan.changes if c.role in roles and _can_matter(c)):
+            judged[node_plan.node.name] = edits
     return judged
 
 
