@@ -42,12 +42,12 @@ class Forked(subprocess.Popen):
         super().__init__(command, env=env | settings, pass_fds=[writer], **streams)
         os.close(writer)
         with os.fdopen(reader) as pid:
-            self._forked_pid = int(pid.readline())
+            self.forked_pid = int(pid.readline())
 
     def send_signal(self, number):
         if self.poll() is None:
             with suppress(ProcessLookupError):
-                os.kill(self._forked_pid, number)
+                os.kill(self.forked_pid, number)
 
 
 class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
