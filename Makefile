@@ -37,8 +37,8 @@ bench: $(VENV)/dev ## Measure speed, memory and requests (ARGS="--help")
 soak: $(VENV)/dev ## Run two replicas under random faults (ARGS="--seed 1 --seconds 180")
 	@$(BIN)/python -m tests.soak $(ARGS)
 
-long: $(VENV)/dev ## Run the few tests that are too slow for `make test`
-	$(BIN)/pytest -m long
+long: $(VENV)/dev ## Run the tests that are too slow for `make test`
+	$(BIN)/pytest -m long --numprocesses $(WORKERS) --dist worksteal $(ARGS)
 
 judge: $(VENV)/dev ## Compare plans with what the real scheduler and controllers do (ARGS="--cases 1000")
 	@$(BIN)/python -m tests.judge $(ARGS)

@@ -29,7 +29,7 @@ groups:
           summary: "labelprop holds {{ $value }} changes that would harm a workload. `labelprop plan` names it."
           runbook_url: docs/guides/troubleshooting.md
       - alert: LabelpropProblem
-        expr: max by (reason) (labelprop_problems{severity!="notice", reason!~"Braked|GateHeld|LastTarget|Contested|MemoryUnreadable|HarmsWorkload|WorkloadsUnreadable"}) > 0
+        expr: max by (reason) (labelprop_problems{severity!="notice", reason!~"Braked|GateHeld|LastTarget|Contested|MemoryUnreadable|LockBusy|HarmsWorkload|WorkloadsUnreadable"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -12,7 +12,7 @@ from labelprop.cli.output import start_logging
 from labelprop.files.config import read_config
 from labelprop.model.config import NO_CONFIG, Config
 from labelprop.model.objects import Node
-from labelprop.model.problems import BadInput
+from labelprop.model.problems import BadInput, Problem, Reason
 from labelprop.model.selector import Selector, parse_selector
 from labelprop.model.text import did_you_mean, quote
 
@@ -110,6 +110,29 @@ class NodeChoice:
                 f"no Node matches {quote(self.selector.text)}. See `kubectl get nodes --show-labels`."
             )
         return chosen
+
+
+class Picked:
+    """The Nodes that a command chose at its first read. A selector may stop matching once the command has written."""
+
+    def __init__(self, choice: NodeChoice) -> None:
+        self._choice = choice
+        self._names: list[str] | None = None
+
+    def among(self, nodes: Mapping[str, Node]) -> list[Node]:
+        if self._names is None:
+            self._names = [node.name for node in self._choice.pick(nodes)]
+        return [nodes[name] for name in self._names if name in nodes]
+
+    def gone(self, nodes: Mapping[str, Node]) -> list[Problem]:
+        is_named = bool(self._choice.names)
+        return [node_gone(name, is_named=is_named) for name in self._names or () if name not in nodes]
+
+
+def node_gone(name: str, *, is_named: bool) -> Problem:
+    """It is an error only for a Node that was asked for by name."""
+    reason = Reason.LEFT_ALONE if is_named else Reason.NODE_SKIPPED
+    return Problem(reason, "this Node is gone: it was deleted while the command ran.", node=name)
 
 
 def choose_nodes(

@@ -1,6 +1,6 @@
 """`release`: leaves no annotation, gate, drain or memory of ours behind."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Annotated
 
@@ -15,7 +15,6 @@ from labelprop.cli.output import show, show_json
 from labelprop.cli.render import block, diff_lines, exit_code, plan_json, summary
 from labelprop.kube.installation import signs_of_life
 from labelprop.logs import log_problems
-from labelprop.model.installation import MEMORY_LEASE
 from labelprop.model.keys import Key
 from labelprop.model.objects import OWNED_ANNOTATION, TARGETS_ANNOTATION, Node
 from labelprop.model.ownership import readable_claims, server_sources
@@ -25,12 +24,13 @@ from labelprop.model.problems import ApiFailure, Problem, Reason, Severity
 from labelprop.planning.diff import lift_gate, why_untouchable
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.one_pass import reconcile
+from labelprop.reconcile.round import Round
 from labelprop.reconcile.world import World
+from labelprop.reconcile.write import write_nodes
 from labelprop.safety.holds import keep_held_nodes_as_they_are, offer_approvals
 from labelprop.safety.last_target import keep_last_target
 from labelprop.safety.rules import approve, guard, skip_failed_nodes, wait_for_the_lock
-from labelprop.safety.workloads import hold_harm
-from labelprop.signals import deferring_signals
+from labelprop.safety.workloads import ask_for_workloads, hold_harm
 
 
 @connected
@@ -85,64 +85,81 @@ def _give_up(world: World, running: Iterable[str], *, remove: bool, force: bool)
     def planner(seen: Snapshot) -> Plan:
         return _plan_release(replace(seen, command=("release", "--remove")), remove=remove, force=force)
 
-    world.scope = lambda _: ()
-    plan, seen = reconcile(world, planner)
-    if world.stop.is_set():
-        return plan, []
-    with deferring_signals(world.stop):
-        cleared, left = _clear_services(world, plan, seen)
-        plan = plan.amend(problems=[*problems, *left])
+    cleared: list[str] = []
+
+    def work(this_round: Round) -> None:
+        write_nodes(this_round, planner)
+        if not world.stop.is_set():
+            this_round.journal.report([*problems, *_clear_services(this_round, cleared)])
         # The memory has the brake's holds, so it stays for as long as anything else of ours does.
-        if not (world.dry_run or plan.has(Severity.ERROR)):
-            plan = plan.amend(problems=_delete_memory(world))
-    return plan, cleared
+        if not (world.dry_run or world.stop.is_set() or this_round.journal.plan.has(Severity.ERROR)):
+            this_round.journal.report(_delete_memory(this_round))
+
+    return reconcile(world, lambda: world.read(lambda _: ()), work).plan, cleared
 
 
-def _delete_memory(world: World) -> list[Problem]:
+def _delete_memory(this_round: Round) -> Iterator[Problem]:
+    lock = this_round.world.lock
+    installation = this_round.seen.installation
+    if not (lock.exists or lock.fault):
+        return
+    if no_lock := this_round.take_lock():
+        yield no_lock
+        return
     try:
-        world.cluster.delete_lease(MEMORY_LEASE)
+        lock.delete()
     except ApiFailure as failure:
-        installation = world.cluster.installation()
         message = (
             f"the Lease {installation.memory} stays: {failure} To remove it: {installation.delete_memory}"
         )
-        if failure.status != 403:
-            return [Problem(Reason.WRITE_FAILED, message)]
-        logger.info(message)
-    return []
+        if failure.status == 403:
+            logger.info(message)
+        else:
+            yield Problem(Reason.WRITE_FAILED, message)
 
 
-def _clear_services(world: World, plan: Plan, seen: Snapshot) -> tuple[list[str], list[Problem]]:
-    cluster = world.cluster
+def _clear_services(this_round: Round, cleared: list[str]) -> Iterator[Problem]:
+    """Adds to `cleared` the Services whose annotation goes. Removing it prompts HCCM, so that takes the lock."""
+    world = this_round.world
+    seen = this_round.seen
     services = {service.name: service for service in seen.services}
-    after = plan.nodes_after(seen.nodes) if world.dry_run else seen.nodes
-    problems = []
-    cleared = []
-    for service in cluster.annotated_services():
+    after = this_round.journal.plan.nodes_after(seen.nodes) if world.dry_run else seen.nodes
+    for service in world.cluster.annotated_services():
         served = services.get(service.name)
         if served and not served.selector_fault and not expected_targets(served, after.values()):
             message = (
                 f"removing {TARGETS_ANNOTATION} would make HCCM empty its load balancer, since no Node fits it. "
                 f"If you really mean it: {annotate_command(service, seen, remove=True)}"
             )
-            problems.append(Problem(Reason.LAST_TARGET, message, service=service.name))
-            continue
-        try:
-            if not world.dry_run:
-                cluster.annotate_service(service, None)
+            yield Problem(Reason.LAST_TARGET, message, service=service.name)
+        elif world.dry_run:
             cleared.append(service.name)
-        except ApiFailure as failure:
-            if failure.status != 404:
-                problems.append(Problem(Reason.WRITE_FAILED, str(failure), service=service.name))
-    return cleared, problems
+        elif no_lock := this_round.take_lock():
+            yield no_lock
+        else:
+            try:
+                world.cluster.annotate_service(service, None, this_round.fence)
+            except ApiFailure as failure:
+                if failure.status != 404:
+                    yield Problem(Reason.WRITE_FAILED, str(failure), service=service.name)
+            else:
+                cleared.append(service.name)
+                this_round.journal.writes += 1
 
 
 def _plan_release(seen: Snapshot, *, remove: bool, force: bool = False) -> Plan:
     """Removing everything is what `remove` asks for, so the brake has no say. Pods and traffic are still guarded."""
     ours = [node for _, node in sorted(seen.nodes.items()) if node.owned is not None or node.gated]
     node_plans = (approve(_release(node, seen.config.policy, remove), seen, forced=force) for node in ours)
-    plan = Plan(tuple(node_plans), total=len(seen.nodes), latch=seen.memory.latch)
-    rules = (skip_failed_nodes, wait_for_the_lock, keep_last_target, keep_held_nodes_as_they_are, hold_harm)
+    plan = Plan(tuple(node_plans), total=len(seen.nodes))
+    rules = (
+        ask_for_workloads,
+        skip_failed_nodes,
+        wait_for_the_lock,
+        keep_last_target,
+        keep_held_nodes_as_they_are,
+        hold_harm,
+    )
     return offer_approvals(guard(plan, seen, rules), seen)
 
 

@@ -22,8 +22,7 @@ from labelprop.model.problems import ApiFailure, BadInput, Problem, Reason
 from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.events import publish_outcome
-from labelprop.reconcile.follow import looks_until
-from labelprop.reconcile.one_pass import reconcile
+from labelprop.reconcile.one_pass import full_pass, looks_until
 from labelprop.reconcile.world import World
 from labelprop.signals import deferring_signals
 
@@ -119,12 +118,13 @@ def _full_pass(world: World, *, force: bool = False) -> tuple[Plan, Snapshot]:
         installed = seen.config.installed  # Set when the given config differs from it, which makes a review.
         return make_plan(seen, force=force, today=replace(seen, config=installed) if installed else None)
 
-    world.checks_targets = True
     try:
-        plan, seen = reconcile(world, planner)
+        result = full_pass(world, planner, checks_targets=True)
     except ApiFailure as failure:
         nothing = Snapshot(NO_CONFIG, 0, {}, Fleet())
         return Plan(problems=(Problem(Reason.KUBERNETES_FAILED, str(failure)),)), nothing
+    plan = result.plan
+    seen = result.seen
     if world.dry_run and world.lock.fault:
         logger.warning("this does not show what the brake is holding: {}", world.lock.fault)
     if not world.dry_run:
@@ -140,10 +140,10 @@ def _confirmed(world: World, plan: Plan, seen: Snapshot) -> Plan:
     if not pending or world.stop.wait(0.5):
         return plan
     with suppress(ApiFailure):
-        for look, _ in looks_until(world, seen, _CONFIRM_FOR):
-            plan = replace(plan, prompts=(*plan.prompts, *look.prompts))
-            if look.services_in_step is not None:
-                pending &= {p.service for p in look.problems if p.reason is Reason.TARGETS_PENDING}
+        for look in looks_until(world, seen.fleet, _CONFIRM_FOR):
+            plan = replace(plan, prompts=(*plan.prompts, *look.plan.prompts))
+            if look.verdicts is not None:
+                pending &= {p.service for p in look.plan.problems if p.reason is Reason.TARGETS_PENDING}
             if not pending:
                 break
     problems = (p for p in plan.problems if p.reason is not Reason.TARGETS_PENDING or p.service in pending)

@@ -1,215 +1,210 @@
 """Gives a joining Node its first keys, and repairs drift, without waiting for a pass.
 
-No rule ever holds those changes, so they need neither the lock, the pods nor the memory. The lane makes the same plan
-as a pass that has no lock, writes what that allows, and leaves the rest to a real pass. One thread patches and another
-reads Hetzner, so repairs go on while Hetzner hangs.
+Those changes need only the Node's own server: not the lock, the pods or the memory. The lane keeps no server. For each
+batch it notes the Nodes as they are, then reads their servers, and then patches. A Node that has changed meanwhile
+refuses the patch, and goes into the next batch. Changes that need the lock are handed to a pass.
+
+Joins and repairs have a queue and a thread each, so that neither waits for the other.
 """
 
 import threading
-import time
-from collections import deque
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from concurrent.futures import wait
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
 
+from labelprop.clock import Stopwatch
+from labelprop.controller.lookups import Allowance, find_servers
 from labelprop.controller.shared import NodeQueue, Shared
-from labelprop.model import kops
 from labelprop.model.budget import Purpose
 from labelprop.model.keys import EXCLUDE, Key
-from labelprop.model.objects import Balancers, Fleet, Lookup, Node, Server
-from labelprop.model.ownership import Claim, claim_on, readable_claims
+from labelprop.model.objects import Fleet, Node
 from labelprop.model.plan import NodePlan, Plan
-from labelprop.model.problems import ApiFailure, Problem, Reason
-from labelprop.model.workloads import Workloads
-from labelprop.parallel import in_parallel
-from labelprop.planning.match import lookup_for, lookups_for
-from labelprop.planning.planner import make_plan
+from labelprop.model.problems import ApiFailure, Overtaken, Problem, Reason
+from labelprop.parallel import in_background, in_parallel
+from labelprop.planning.joins import (
+    drifted_keys,
+    lost_values,
+    plan_backed_off,
+    plan_put_backs,
+    plan_without_lock,
+)
+from labelprop.planning.match import lookups_for
 from labelprop.planning.snapshot import Snapshot
-from labelprop.reconcile.world import FRESH_FOR, look_up
-from labelprop.reconcile.write import THREADS, patch
+from labelprop.reconcile.patch import Outcome, patch
+from labelprop.reconcile.world import check_age
+from labelprop.reconcile.write import THREADS
 from labelprop.transport import Backoff
 
-BURST = 5
-GATHER = 1
-"""After BURST reads in as many seconds, joins gather for this long before each further read."""
-_RETRY = 5
+PATIENCE = 5
+"""For a repair, a read of Hetzner that takes more seconds than this counts as failing."""
+_RETRY = 1
+_STANDBY_PAUSE = 0.2
+_BACKED_OFF = (Reason.WRITE_FAILED, Reason.CONTESTED)
 
 
-@dataclass
+@dataclass(frozen=True)
+class Line:
+    """One kind of work, and its pace."""
+
+    name: str
+    purpose: Purpose
+    queue: NodeQueue = field(default_factory=NodeQueue)
+    allowance: Allowance = field(default_factory=Allowance)
+    backoff: Backoff = field(default_factory=partial(Backoff, longest=10))
+
+
 class FastLane:
-    shared: Shared
-    stop: threading.Event
-    wake_pass: Callable[[Collection[str]], None]
-    servers: Mapping[int, Server] = field(default_factory=dict)
-    """The servers as they were last read, by the lane or by a pass."""
+    def __init__(self, shared: Shared, stop: threading.Event) -> None:
+        self._shared = shared
+        self._stop = stop
+        self.joins = Line("joins", Purpose.JOIN)
+        self.repairs = Line("repairs", Purpose.URGENT)
+        self._lost: dict[str, Mapping[Key, str]] = {}
+        """By Node, the values that it had before its keys drifted."""
+        self._mutex = threading.Lock()
 
-    def __post_init__(self) -> None:
-        self._to_patch = NodeQueue()
-        self._to_read = NodeQueue()
-        self._read_for: dict[str, tuple[Node, float]] = {}
-        """Each Node as it was when we began to look its server up, and when that was."""
-        self._absent: frozenset[Lookup] = frozenset()
-        self._read_ahead: dict[Lookup, tuple[Server, float]] = {}
-        """Servers that were on the same pages as those of a wave of joins, and will probably join next."""
+    def node_changed(self, old: Node | None, new: Node | None) -> None:
+        """Called by the watch, on a standby too. A replica that takes over then knows which Nodes are waiting."""
+        is_same = old is not None and new is not None and old.uid == new.uid
+        with self._mutex:
+            earlier = self._lost.pop(old.name, {}) if old else {}
+            if old and new and is_same and (lost := lost_values(old, new, earlier)):
+                self._lost[new.name] = lost
+        if new is None:
+            return
+        if old is None or not is_same or old.provider_id != new.provider_id:
+            self.joins.queue.add([new.name])
+        elif _calls_for_a_look(old, new):
+            line = self.joins if new.is_joining(self._shared.cluster.now()) else self.repairs
+            line.queue.add([new.name])
 
-    def node_changed(self, old: Node | None, new: Node) -> None:
-        has_joined = old is None or (old.uid, old.provider_id) != (new.uid, new.provider_id)
-        if has_joined and lookup_for(new, self.shared.config.current) is not None:
-            self._to_read.add([new.name])
-        elif old is None or has_joined or _calls_for_a_look(old, new):
-            self._to_patch.add([new.name])
-
-    def keep_patching(self) -> None:
-        while not self.stop.is_set():
-            if (names := self._to_patch.take(timeout=1)) and self.shared.is_leading():
-                self._patch(names)
-
-    def keep_reading(self) -> None:
-        reads: deque[float] = deque(maxlen=BURST)
-        backoff = Backoff(longest=10)
-        while not self.stop.is_set():
-            if not (names := self._to_read.take(timeout=1)):
+    def serve(self, line: Line) -> None:
+        """Runs on its own thread until the controller stops."""
+        while not self._stop.is_set():
+            if not (names := line.queue.take(timeout=1)):
                 continue
-            if len(reads) == BURST and time.monotonic() < reads[0] + BURST + GATHER:
-                self.stop.wait(reads[-1] + GATHER - time.monotonic())
-                names |= self._to_read.take()
-            problem = self._read(names)
-            reads.append(time.monotonic())
-            self.shared.report.set_problems("joins", [problem] if problem else [])
-            if problem:
-                self._to_read.add(names, after=backoff.fail())
+            if not self._shared.is_leading():
+                line.queue.add(self._still_waiting(names), after=_STANDBY_PAUSE)
+            elif pause := line.allowance.wait:
+                line.queue.add(names)
+                self._stop.wait(pause)
             else:
-                backoff.reset()
-                self._to_patch.add(names)
+                self._batch(line, names)
 
-    def _patch(self, names: Collection[str]) -> None:
-        shared = self.shared
-        seen = self._snapshot()
-        drafts = {name: NodePlan(seen.nodes[name]) for name in names if name in seen.nodes}
-        own = {name: {EXCLUDE, *readable_claims(draft.node.owned)} for name, draft in drafts.items()}
-        drafts |= {node_plan.node.name: node_plan for node_plan in make_plan(seen, only=own).nodes}
-        unsure = {name for name, draft in drafts.items() if self._needs_a_newer_read(draft, seen)}
-        self._to_read.add(unsure)
-        plans = {name: draft for name, draft in drafts.items() if name not in unsure}
+    def _still_waiting(self, names: Collection[str]) -> list[str]:
+        now = self._shared.cluster.now()
+        nodes = filter(None, map(self._shared.nodes.get, names))
+        return [node.name for node in nodes if node.is_joining(now) or drifted_keys(node)]
 
-        writing = [] if shared.dry_run else [node_plan for node_plan in plans.values() if node_plan.writes]
-        for outcome in in_parallel(partial(patch, shared.cluster, fence=shared.fence), writing, THREADS):
+    def _batch(self, line: Line, names: Collection[str]) -> None:
+        shared = self._shared
+        seen = self._snapshot(shared.nodes.copy(), Fleet(listed=False))
+        nodes = [seen.nodes[name] for name in names if name in seen.nodes]
+        backed_off = {node.name: plan for node in nodes if (plan := plan_backed_off(node, seen))}
+        self._finish(line, backed_off.values())
+        if not (nodes := [node for node in nodes if node.name not in backed_off]):
+            return
+
+        names = [node.name for node in nodes]
+        read = self._read(line, nodes)
+        shared.report.set_problems(line.name, [read] if isinstance(read, Problem) else [])
+        if isinstance(read, Problem):
+            self._put_back(line)
+            line.queue.add(names, after=line.backoff.fail())
+            return
+        line.backoff.reset()
+        self._finish(line, self._write(line, plan_without_lock(self._snapshot(seen.nodes, read), names)))
+
+    def _read(self, line: Line, nodes: Collection[Node]) -> Fleet | Problem:
+        spending = self._shared.spending
+        config = self._shared.config.current
+        wanted = lookups_for((node for node in nodes if not node.paused), config)
+        if not wanted:
+            return Fleet(listed=False)
+        if refusal := spending.refusal(line.purpose, 1, config):
+            return Problem(Reason.BUDGET_SPENT, refusal)
+        cloud = spending.cloud(line.purpose, line.allowance.spend)
+        reading = in_background(partial(find_servers, cloud, wanted, config))
+        while not wait([reading], PATIENCE).done:
+            self._put_back(line)
+        try:
+            found = reading.result()
+        except ApiFailure as failure:
+            self._shared.metrics.count_failure("hetzner")
+            return Problem(Reason.HETZNER_FAILED, str(failure))
+        servers = {server.id: server for server in found.values()}
+        return Fleet(servers, listed=False, absent=frozenset(wanted - found.keys()))
+
+    def _put_back(self, line: Line) -> None:
+        """While Hetzner cannot be read. These Nodes stay in the queue, so each is checked once it answers."""
+        if line is self.repairs:
+            with self._mutex:
+                lost = dict(self._lost)
+            plan = plan_put_backs(self._snapshot(self._shared.nodes.copy(), Fleet(listed=False)), lost)
+            written = self._write(line, replace(plan, nodes=tuple(plan.writes)))
+            self._shared.report.took_lane(Plan(tuple(written)), finished=())
+            line.queue.add((node_plan.node.name for node_plan in written), after=_RETRY)
+
+    def _snapshot(self, nodes: Mapping[str, Node], fleet: Fleet) -> Snapshot:
+        shared = self._shared
+        seen = Snapshot(
+            shared.config.current,
+            shared.cluster.now(),
+            nodes,
+            replace(fleet, is_ours=shared.report.has_matched),
+            list(shared.services.copy().values()),
+            installation=shared.cluster.installation(),
+        )
+        return shared.repeats.added_to(seen)
+
+    def _write(self, line: Line, plan: Plan) -> list[NodePlan]:
+        """The plan's Nodes as they turned out. Those that have to be read again go back into the queue instead."""
+        shared = self._shared
+        plans = {node_plan.node.name: node_plan for node_plan in plan.nodes}
+        attempt = partial(self._patch, fence=partial(self._fence, Stopwatch()))
+        for outcome in in_parallel(attempt, [] if shared.dry_run else plan.writes, THREADS):
             name = outcome.plan.node.name
             if outcome.node:
                 shared.nodes.store(name, outcome.node.version, outcome.node)
             if outcome.is_conflict:
-                self._to_patch.add([name])
+                line.queue.add([name])
                 del plans[name]
             else:
                 shared.wrote(outcome.plan)
                 plans[name] = outcome.plan
+        return list(plans.values())
 
-        retries = (Reason.WRITE_FAILED, Reason.CONTESTED)
-        failing = [
-            name for name, p in plans.items() if any(problem.reason in retries for problem in p.problems)
-        ]
-        self._to_patch.add(failing, after=_RETRY)
-        left = {name: keys for name, node_plan in plans.items() if (keys := _keys_left(node_plan))}
-        self.wake_pass([name for name, keys in left.items() if not keys <= shared.report.held_keys(name)])
-        shared.report.took_lane(Plan(tuple(plans.values())), plans.keys() - left.keys())
-
-    def _snapshot(self) -> Snapshot:
-        shared = self.shared
-        seen = Snapshot(
-            shared.config.current,
-            shared.cluster.now(),
-            shared.nodes.copy(),
-            Fleet(self.servers, listed=False, absent=self._absent),
-            list(shared.services.copy().values()),
-            Balancers(),
-            Workloads(),
-            installation=shared.cluster.installation(),
-            no_lock="the fast lane takes none.",
-        )
-        return shared.repeats.added_to(seen)
-
-    def _needs_a_newer_read(self, draft: NodePlan, seen: Snapshot) -> bool:
-        """Only a repair may go by an earlier read, and not of a key that kops-controller may have just updated."""
-        node = draft.node
-        if node.paused or lookup_for(node, seen.config) is None:
-            return False
-        earlier, read_at = self._read_for.get(node.name, (None, 0))
-        is_read = earlier and (earlier == node or (earlier.uid == node.uid and node.gated_from_start))
-        if is_read and time.monotonic() < read_at + FRESH_FOR:
-            return False
-        if not (server := seen.server_of(node)):
-            return node.gated or _has_drifted(node)
-        claims = readable_claims(node.owned)
-        return any(
-            change.claim is None
-            or change.claim != claims.get(change.key)
-            or kops.PREFIX + change.key.name in server.labels
-            for change in draft.writes
-        )
-
-    def _read(self, names: Collection[str]) -> Problem | None:
-        shared = self.shared
-        config = shared.config.current
-        began = time.monotonic()
-        nodes = [node for name, node in shared.nodes.copy().items() if name in names]
-        wanted = lookups_for(nodes, config)
-        is_join = any(node.is_joining(shared.cluster.now()) for node in nodes)
-        purpose = Purpose.JOIN if is_join else Purpose.URGENT
-        if wanted and (refusal := shared.spending.refusal(purpose, 1, config)):
-            return Problem(Reason.BUDGET_SPENT, refusal)
+    def _patch(self, node_plan: NodePlan, fence: Callable[[], None]) -> Outcome:
         try:
-            found = self._find(wanted, purpose)
-        except ApiFailure as failure:
-            shared.metrics.count_failure("hetzner")
-            return Problem(Reason.HETZNER_FAILED, str(failure))
-        others = {i: s for i, s in self.servers.items() if i not in wanted and s.name not in wanted}
-        self.servers = others | {server.id: server for server in found.values()}
-        self._absent = self._absent.union(wanted) - found.keys()
-        recent = {name: read for name, read in self._read_for.items() if began < read[1] + FRESH_FOR}
-        self._read_for = recent | {node.name: (node, began) for node in nodes}
-        return None
+            return patch(self._shared.cluster, node_plan, fence)
+        except Overtaken:
+            return Outcome(node_plan, node_plan.node)
 
-    def _find(self, wanted: set[Lookup], purpose: Purpose) -> dict[Lookup, Server]:
-        """Servers that join together were made together, so a few pages from the newest on hold them all."""
-        config = self.shared.config.current
-        cloud = self.shared.spending.cloud(purpose)
-        now = time.monotonic()
-        ahead = {lookup: read for lookup, read in self._read_ahead.items() if now < read[1] + FRESH_FOR}
-        if len(wanted) == 1:
-            ahead = {lookup: read for lookup, read in ahead.items() if lookup not in wanted}
-        elif len(wanted - ahead.keys()) > 1:
-            for pages_read, page in enumerate(cloud.newest_servers(config.server_selector), 1):
-                for server in page:
-                    ahead[server.id] = ahead[server.name] = (server, now)
-                if pages_read >= 2 * len(wanted - ahead.keys()):
-                    break
-        found = {lookup: ahead.pop(lookup)[0] for lookup in wanted & ahead.keys()}
-        self._read_ahead = ahead
-        return found | look_up(cloud, wanted - found.keys(), config)
+    def _fence(self, since_verdict: Stopwatch) -> None:
+        if not self._shared.is_leading():
+            raise Overtaken("this replica no longer leads.")
+        check_age(since_verdict.seconds)
+
+    def _finish(self, line: Line, plans: Collection[NodePlan]) -> None:
+        """Reports on these Nodes, and sees to what is left of each."""
+        report = self._shared.report
+        again = (p for p in plans if any(problem.reason in _BACKED_OFF for problem in p.problems))
+        line.queue.add((node_plan.node.name for node_plan in again), after=_RETRY)
+        left = {p.node.name: {change.key for change in p.deferred} for p in plans}
+        self._shared.wake_pass(name for name, keys in left.items() if not keys <= report.held_keys(name))
+        report.took_lane(Plan(tuple(plans)), finished=[name for name, keys in left.items() if not keys])
 
 
 def _calls_for_a_look(old: Node, new: Node) -> bool:
-    if new.gated or _has_drifted(new):
+    """The exclusion is left out, since only a pass may set it."""
+    if drifted_keys(new).keys() - {EXCLUDE}:
         return True
     if old.owned != new.owned:  # A labelprop wrote this, unless our record is gone altogether.
         return new.owned is None
-    states = attrgetter("cordoned", "departing", "paused", "excluded")
-    return states(old) != states(new)
-
-
-def _has_drifted(node: Node) -> bool:
-    """Whether the Node lacks a value that our record says it has."""
-
-    def has(key: Key, claim: Claim) -> bool:
-        if key == EXCLUDE:
-            return node.excluded
-        value = node.get(key)
-        return value is not None and claim_on(key, value, claim.sources) == claim
-
-    return not all(has(key, claim) for key, claim in readable_claims(node.owned).items())
-
-
-def _keys_left(node_plan: NodePlan) -> set[str]:
-    """The keys that are left to a pass, because their change needs the lock."""
-    return {str(change.key) for change in node_plan.changes if change.held is Reason.MEMORY_UNREADABLE}
+    if new.gated and not old.gated:
+        return True
+    # Under `hetzner.match: name`, a Node's addresses decide whether it has a server.
+    states = attrgetter("paused", "addresses") if new.awaits_first_keys else attrgetter("paused")
+    return bool(states(old) != states(new))

@@ -1,8 +1,24 @@
-"""The controller: it starts its threads, follows the config, and makes passes for as long as it leads."""
+"""The controller: it starts its threads, and makes passes for as long as it leads.
+
+    Thread          Runs                      Owns
+    passes          `Controller.run`          the term, `Passes` and the `Lock`
+    joins, repairs  `FastLane.serve`          its `Line`: a queue, and the pace of its reads
+    node watch      `Watched.follow`          the copy of the Nodes. It fills the queues
+    service watch   `Watched.follow`          the copy of the Services
+    config          `_follow_config`          `LiveConfig`, which each pass also refreshes
+    election        `Election.campaign`       the leader's Lease, and the answer to `term()`
+    events          `Report.keep_publishing`  which Events are published
+    schedule        `scheduled`, two threads  nothing. It calls `request_pass`
+    http            `serving`                 nothing. It reads the metrics and the health
+    lock renewal    `Lock`, while it is held  nothing. It shares the Lease with the pass
+
+A field that two threads write is behind its object's mutex. The main thread only waits for a signal, and short-lived
+threads send requests in parallel.
+"""
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
 from typing import TypeVar
@@ -10,6 +26,7 @@ from typing import TypeVar
 from loguru import logger
 
 from labelprop.controller.election import Election
+from labelprop.controller.fast_lane import FastLane
 from labelprop.controller.metrics import Metrics
 from labelprop.controller.passes import HCCM_ACTS_WITHIN, Passes
 from labelprop.controller.repeats import Repeats
@@ -19,6 +36,7 @@ from labelprop.hetzner.api import Hetzner
 from labelprop.kube.cluster import Cluster
 from labelprop.logs import log_problem
 from labelprop.model.budget import Purpose
+from labelprop.model.config import Config
 from labelprop.model.objects import Event, Node, Service
 from labelprop.model.plan import Plan
 from labelprop.model.problems import ApiFailure, Problem, Reason
@@ -28,6 +46,7 @@ from labelprop.reconcile.lock import Lock
 from labelprop.reconcile.spending import Spending
 from labelprop.transport import Backoff
 
+CONFIG_EVERY = 2
 STUCK_AFTER = 300
 """Well above the longest step that timeouts and retries allow, so that an outage never looks like a hang."""
 
@@ -77,11 +96,13 @@ class Controller:
         self._passes: Passes | None = None
         self._term_ended = threading.Event()
         self._stop = threading.Event()
+        self._lane = FastLane(self._shared, self._stop)
         self._writes_ended = threading.Event()
         self._threads: list[Future[None]] = []
         self._last_events: Future[None] = Future()
         self._beat = time.monotonic()
-        cluster.annotation_keys = config.current.annotation_keys
+        cluster.keep_annotations(config.current.annotation_keys)
+        config.on_read = self._config_read
         metrics.gauges = self._gauges
         metrics.standing = self._standing
 
@@ -100,6 +121,9 @@ class Controller:
         shared = self._shared
         self._start(shared.nodes.follow, self._stop, partial(self._watch_failed, "nodes"))
         self._start(shared.services.follow, self._stop, partial(self._watch_failed, "services"))
+        self._start(self._follow_config)
+        self._start(self._lane.serve, self._lane.joins)
+        self._start(self._lane.serve, self._lane.repairs)
         publish = shared.report.keep_publishing
         self._last_events = self._start(publish, shared.cluster, self._events, self._writes_ended)
         if self._election:
@@ -119,18 +143,14 @@ class Controller:
             wait([self._last_events, *resigning], timeout=1.8)
 
     def _step(self) -> None:
-        shared = self._shared
         self._note_progress()
         for thread in [thread for thread in self._threads if thread.done()]:
             self._threads.remove(thread)
             thread.result()
-        # A standby follows the config too, so that it has the last good one when it takes over.
-        shared.config.look_if_due()
-        shared.report.set_problems("config", shared.config.problems)
-        term = self._election.term() if self._election else 1
+        term = self._current_term()
         if term != self._term and (term is None or self.is_ready()):
             self._change_term(term)
-        if self._passes and self._is_leading():
+        if self._passes and term == self._term and self._is_leading():
             self._passes.step()
         else:
             self._stop.wait(0.05)
@@ -145,30 +165,46 @@ class Controller:
         if term:
             self._term_ended = threading.Event()
             lock = Lock(self._shared.cluster, self._term_ended)
+            # The first pass would label these too, but it has more to wait for than their servers.
+            nodes = self._shared.nodes.copy().values()
+            self._lane.joins.queue.add(node.name for node in nodes if node.gated)
             self._passes = Passes(self._shared, lock, self._note_progress)
-            self._passes.meet_gated_nodes()
-            self._start(self._passes.lane.keep_patching)
-            self._start(self._passes.lane.keep_reading)
+            if self._passes.is_put_off:
+                now = self._shared.cluster.now()
+                self._lane.joins.queue.add(n.name for n in nodes if n.is_joining(now) and not n.gated)
+
+    def _follow_config(self) -> None:
+        """A standby does this too, so that it has the last good config when it takes over."""
+        while not self._stop.is_set():
+            self._shared.config.look()
+            self._stop.wait(CONFIG_EVERY)
+
+    def _config_read(self, config: Config, problems: Sequence[Problem]) -> None:
+        self._shared.cluster.keep_annotations(config.annotation_keys)
+        self._shared.report.set_problems("config", problems)
 
     def _start(self, work: Callable[..., None], *args: object) -> Future[None]:
         self._threads.append(thread := in_background(partial(work, *args)))
         return thread
 
+    def _current_term(self) -> int | None:
+        return self._election.term() if self._election else 1
+
     def _is_leading(self) -> bool:
-        if self._stop.is_set() or self._term is None:
-            return False
-        return not self._election or self._election.term() == self._term
+        """The fast lane goes by this, even while a pass of an earlier term is still stuck in a request."""
+        return not self._stop.is_set() and self._current_term() is not None and self.is_ready()
 
     def _note_progress(self) -> None:
         self._beat = time.monotonic()
 
     def _campaigned(self, failure: ApiFailure | None) -> None:
-        if self._term and not self._is_leading():
+        if self._term and self._term != self._current_term():
             self._term_ended.set()  # This cuts short a pass that is under way.
-        self._watch_failed("election", None if self._is_leading() else failure)
+        self._watch_failed("election", None if self._current_term() else failure)
 
     def _before_request(self, purpose: Purpose) -> None:
-        self._shared.fence()
+        if not self._is_leading():
+            raise ApiFailure("this replica no longer leads.")
         self._shared.metrics.count_request(purpose)
 
     def _watch_failed(self, what: str, failure: ApiFailure | None) -> None:
@@ -178,6 +214,7 @@ class Controller:
             self._shared.metrics.count_failure("kubernetes")
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        self._lane.node_changed(old, new)
         if passes := self._passes:
             passes.node_changed(old, new)
             if old and new and old.cordoned:
@@ -211,6 +248,6 @@ class Controller:
             "pass_overdue_seconds": passes.overdue,
             "harmed_workloads": sum(impact.harmed for impact in standing.impact),
             "services": len(shared.services.copy()),
-            "services_in_step": standing.services_in_step or 0,
+            "services_in_step": shared.report.services_in_step,
             **({"hetzner_limit": quota.limit, "hetzner_remaining": quota.remaining} if quota else {}),
         }

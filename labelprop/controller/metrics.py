@@ -51,6 +51,7 @@ _HOLDS = (
     Reason.LAST_TARGET,
     Reason.CONTESTED,
     Reason.MEMORY_UNREADABLE,
+    Reason.LOCK_BUSY,
     Reason.HARMS_WORKLOAD,
     Reason.WORKLOADS_UNREADABLE,
 )

@@ -5,15 +5,16 @@ for a pass that reads only a few servers, or none: to move an exclusion, or to l
 """
 
 import math
+import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 
 from loguru import logger
 
 from labelprop.balancers.targets import hccm_notices, is_expected
-from labelprop.controller.fast_lane import FastLane
-from labelprop.controller.shared import NodeQueue, Shared
+from labelprop.controller.shared import QUIET, Shared
 from labelprop.model.budget import HOUR, SLOW_DOWN_AT, Budget, Purpose, pages
+from labelprop.model.config import Config
 from labelprop.model.keys import EXCLUDE, excludes
 from labelprop.model.objects import Node
 from labelprop.model.ownership import sources_of
@@ -24,20 +25,22 @@ from labelprop.model.text import count, format_duration
 from labelprop.planning.match import lookup_for
 from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
+from labelprop.reconcile.follow import follow
+from labelprop.reconcile.journal import Result
 from labelprop.reconcile.lock import Lock
-from labelprop.reconcile.one_pass import reconcile
+from labelprop.reconcile.one_pass import full_pass, reconcile
+from labelprop.reconcile.round import Round
 from labelprop.reconcile.world import World
+from labelprop.reconcile.write import write_nodes
 from labelprop.transport import Backoff
 
-QUIET = 0.3
-"""Events that come this close together make one pass."""
 HCCM_ACTS_WITHIN = 5
 AUDIT_PASSES = 20
 LONGEST_AUDIT = 5 * 60
 """Targets are checked after that many passes or seconds, even if nothing seems to have changed."""
 _WORTH_STORING = 60
 """A shorter wait for the next list is not stored, so that an idle pass writes nothing."""
-_FAILED_PASS = (Reason.HETZNER_FAILED, Reason.KUBERNETES_FAILED, Reason.NOTHING_MATCHED)
+_FAILED_PASS = (Reason.HETZNER_FAILED, Reason.KUBERNETES_FAILED, Reason.NOTHING_MATCHED, Reason.OUT_OF_TIME)
 
 
 class Passes:
@@ -47,9 +50,10 @@ class Passes:
         self._shared = shared
         self._lock = lock
         self._on_progress = on_progress
-        self._woken = NodeQueue()
-        self.lane = FastLane(shared, lock.stop, self._wake)
-        self.due_since: float | None = time.monotonic()
+        self._woken = shared.woken
+        self._mutex = threading.Lock()
+        """Guards `_due_since` and `_follow_at`, which the scheduler and the watches also write."""
+        self._due_since: float | None = time.monotonic()
         """Since when a full pass has been asked for, and none has succeeded."""
         self._digest = shared.config.current.digest
         self._next_list = self._recall_next_list()
@@ -62,36 +66,40 @@ class Passes:
     @property
     def overdue(self) -> float:
         """The seconds since a full pass became due, by the schedule and the budget, if none has succeeded since."""
-        return max(0, time.monotonic() - self.due_since) if self.due_since else 0
+        return max(0, time.monotonic() - since) if (since := self._due_since) else 0
 
-    def meet_gated_nodes(self) -> None:
-        """Hands the gated Nodes to the fast lane, if the first pass has to wait for the budget."""
-        if self._next_list:
-            for node in self._shared.nodes.copy().values():
-                if node.gated:
-                    self.lane.node_changed(None, node)
+    @property
+    def is_put_off(self) -> bool:
+        """Whether the next full pass has to wait for the budget."""
+        return time.monotonic() < self._next_list
 
     def request_pass(self) -> None:
         """Any number of requests before a pass starts make one pass."""
-        self.due_since = self.due_since or max(time.monotonic(), self._next_list)
+        with self._mutex:
+            self._due_since = self._due_since or max(time.monotonic(), self._next_list)
         self._woken.add(())
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
-        if new:
-            self.lane.node_changed(old, new)
+        if old and new and _may_move_exclusion(old, new, self._shared.config.current):
+            self._shared.wake_pass([new.name])
         services = self._shared.services.copy().values()
         if any(is_expected(s.selector, old) != is_expected(s.selector, new) for s in services):
             self.look_at_targets(HCCM_ACTS_WITHIN if hccm_notices(old, new) else QUIET)
         if not (old and new and (old.ready, old.excluded) == (new.ready, new.excluded)):
-            self._wake(self._shared.report.held_for_traffic())
+            self._shared.wake_pass(self._shared.report.held_for_traffic())
 
     def look_at_targets(self, after: float) -> None:
-        self._follow_at = min(self._follow_at, time.monotonic() + after)
+        with self._mutex:
+            self._follow_at = min(self._follow_at, time.monotonic() + after)
+
+    def _put_off_targets(self, seconds: float) -> None:
+        with self._mutex:
+            self._follow_at = max(self._follow_at, time.monotonic() + seconds)
 
     def step(self) -> None:
         """Waits a moment for something to be due, and does it."""
         now = time.monotonic()
-        list_at = max(self._next_list, self._backoff.until) if self.due_since else math.inf
+        list_at = max(self._next_list, self._backoff.until) if self._due_since else math.inf
         names = self._woken.take(timeout=min(list_at - now, 0.1))
         now = time.monotonic()
         config = self._shared.config.current
@@ -108,16 +116,13 @@ class Passes:
         elif spending.pace.poll_interval and now >= self._next_poll:
             self._poll(spending.pace.poll_interval)
 
-    def _wake(self, names: Collection[str]) -> None:
-        if names:
-            self._woken.add(names, after=QUIET)
-
     def _full_pass(self, purpose: Purpose) -> None:
         shared = self._shared
         began = time.monotonic()
         spent = shared.spending.spent_on_passes
-        due_since = self.due_since
-        self.due_since = None  # A tick during the pass asks for the next one.
+        with self._mutex:
+            due_since = self._due_since
+            self._due_since = None  # A tick during the pass asks for the next one.
         plan, seen = self._pass(None, purpose)
         success = not any(p.reason in _FAILED_PASS and not p.subject for p in plan.problems)
         if self._lock.stop.is_set():
@@ -132,7 +137,8 @@ class Passes:
         self._store_notes()
         shared.metrics.count_pass(time.monotonic() - began, success=success)
         if not success:
-            self.due_since = due_since
+            with self._mutex:
+                self._due_since = due_since
             self._backoff.fail()
             return
         self._backoff.reset()
@@ -149,7 +155,7 @@ class Passes:
         purpose = Purpose.URGENT if names else Purpose.SPARE
         if self._must_wait("partial", shared.spending.refusal(purpose, cost, shared.config.current)):
             self._woken.add(names, after=HCCM_ACTS_WITHIN)
-            self._follow_at = max(self._follow_at, time.monotonic() + HCCM_ACTS_WITHIN)
+            self._put_off_targets(HCCM_ACTS_WITHIN)
             return
         plan, _ = self._pass(names, purpose)
         if any(problem.reason in _FAILED_PASS for problem in plan.problems):
@@ -158,51 +164,43 @@ class Passes:
     def _pass(self, names: Collection[str] | None, purpose: Purpose) -> tuple[Plan, Snapshot | None]:
         """With `names`, it reads only those Nodes' servers, and looks after their exclusions."""
         shared = self._shared
-
-        def planner(seen: Snapshot) -> Plan:
-            is_whole = names is None or seen.fleet.listed
-            only = None if is_whole else dict.fromkeys(names or (), (EXCLUDE,))
-            return make_plan(shared.repeats.added_to(seen), only=only)
-
-        def scope(nodes: Mapping[str, Node]) -> list[Node]:
-            return [nodes[name] for name in names or () if name in nodes]
-
         checks_targets = self._is_follow_due() and (
             names is not None or not shared.spending.refusal(Purpose.SPARE, 1, shared.config.current)
         )
         if checks_targets:
-            next_audit = min(AUDIT_PASSES * shared.spending.pace.interval, LONGEST_AUDIT)
-            self._follow_at = time.monotonic() + next_audit
+            self._put_off_targets(min(AUDIT_PASSES * shared.spending.pace.interval, LONGEST_AUDIT))
         world = World(
             shared.cluster,
             shared.spending,
             shared.config.read,
             self._lock,
             dry_run=shared.dry_run,
-            scope=None if names is None else scope,
-            checks_targets=checks_targets,
             progress=lambda *_: self._on_progress(),
             on_write=shared.wrote,
+            with_backoffs=shared.repeats.added_to,
             purpose=purpose,
         )
         try:
-            plan, seen = reconcile(world, planner)
+            if names is None:
+                result = full_pass(world, make_plan, checks_targets=checks_targets)
+            else:
+                result = _pass_over(world, names, checks_targets=checks_targets)
         except ApiFailure as failure:
             shared.metrics.count_failure("kubernetes")
             plan = Plan(problems=(Problem(Reason.KUBERNETES_FAILED, str(failure)),))
             shared.report.set_problems("reads", plan.problems)
             self.look_at_targets(HCCM_ACTS_WITHIN)
             return plan, None
+        plan = result.plan
+        seen = result.seen
         if names is None:
             self._digest = seen.config.digest
-        servers = seen.fleet.servers
-        self.lane.servers = servers if seen.fleet.listed else {**self.lane.servers, **servers}
         if any(problem.reason is Reason.HETZNER_FAILED for problem in plan.problems):
             shared.metrics.count_failure("hetzner")
             self.look_at_targets(6 * HCCM_ACTS_WITHIN)
-        if plan.look_again and not shared.dry_run:
-            self.look_at_targets(plan.look_again - seen.now)
-        shared.report.took_pass(plan, None if names is None or seen.fleet.listed else names)
+        if result.look_again and not shared.dry_run:
+            self.look_at_targets(result.look_again - seen.now)
+        shared.report.took_pass(plan, None if seen.fleet.listed else names, result.services_in_step)
         return plan, seen
 
     def _poll(self, interval: float) -> None:
@@ -270,11 +268,32 @@ class Passes:
         self._must_wait(
             "list", f"the next list of servers waits {format_duration(wait)}, to fit hetzner.budget."
         )
-        self.due_since = time.monotonic() + wait
-        return self.due_since
+        self._due_since = time.monotonic() + wait
+        return self._due_since
 
     def _store_notes(self) -> None:
         wait = self._next_list - time.monotonic()
         next_list = math.ceil(self._shared.cluster.now() + wait) if wait > _WORTH_STORING else 0
         if not self._shared.dry_run:
             self._lock.note(next_list=next_list, config=self._digest)
+
+
+def _pass_over(world: World, names: Collection[str], *, checks_targets: bool) -> Result:
+    def scope(nodes: Mapping[str, Node]) -> list[Node]:
+        return [nodes[name] for name in names if name in nodes]
+
+    def planner(seen: Snapshot) -> Plan:
+        return make_plan(seen, only=None if seen.fleet.listed else dict.fromkeys(names, (EXCLUDE,)))
+
+    def work(this_round: Round) -> None:
+        write_nodes(this_round, planner)
+        follow(this_round, always=checks_targets)
+
+    return reconcile(world, lambda: world.read(scope), work)
+
+
+def _may_move_exclusion(old: Node, new: Node, config: Config) -> bool:
+    """Whether someone else has lifted the exclusion, or changed a state of the Node that calls for one."""
+    if old.excluded and not new.excluded and old.owned == new.owned:
+        return True
+    return config.drain_cordoned and (old.cordoned or old.departing) != (new.cordoned or new.departing)

@@ -61,12 +61,12 @@ class Repeats:
         """The snapshot, with the Nodes and keys that the next plan has to leave alone."""
         now = time.monotonic()
         names = {node.uid: name for name, node in seen.nodes.items()}
-        contested = defaultdict(set)
+        contested: dict[str, dict[Key, str | None]] = defaultdict(dict)
         with self._mutex:
             self._writes = {place: w for place, w in self._writes.items() if now < w.resumes + SAME_FIGHT}
             self._failures = {uid: failure for uid, failure in self._failures.items() if uid in names}
             for (uid, key), writes in self._writes.items():
                 if now < writes.resumes and uid in names:
-                    contested[names[uid]].add(key)
+                    contested[names[uid]][key] = writes.value
             failed = {names[uid]: p for uid, (p, backoff) in self._failures.items() if now < backoff.until}
         return replace(seen, failed={**failed, **seen.failed}, contested=contested)

@@ -10,10 +10,10 @@ from loguru import logger
 from labelprop.controller.metrics import Metrics
 from labelprop.kube.cluster import Cluster
 from labelprop.logs import log_problem
-from labelprop.model.keys import EXCLUDE
+from labelprop.model.keys import EXCLUDE, Key
 from labelprop.model.objects import Event
 from labelprop.model.plan import NodePlan, Plan, Prompt
-from labelprop.model.problems import Problem, Reason, Severity
+from labelprop.model.problems import OF_ONE_PATCH, Problem, Reason, Severity
 from labelprop.reconcile.events import change_events, describe_writes, publish
 from labelprop.safety.workloads.impact import describe_impact, spell_causes
 from labelprop.transport import Backoff
@@ -21,7 +21,7 @@ from labelprop.transport import Backoff
 RENEW_EVENTS_AFTER = 15 * 60
 """The API server drops an Event after an hour, and a standing problem should always have one."""
 _MOST_QUEUED = 1000
-_OF_ONE_WRITE = (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD)
+_OF_ANY_REPLICA = ("watch", "config")
 _NOT_WORTH_TELLING = (Reason.TARGETS_PENDING, Reason.LEFT_FOR_SYNC, Reason.INTERRUPTED)
 
 
@@ -43,6 +43,11 @@ class Report:
         self._changed = threading.Event()
 
     @property
+    def services_in_step(self) -> int:
+        with self._mutex:
+            return self._services_in_step
+
+    @property
     def standing(self) -> Plan:
         """Everything that is held or wrong just now."""
         with self._mutex:
@@ -52,12 +57,18 @@ class Report:
                 impact=self._full.impact,
                 matched=self._full.matched,
                 latch=self._full.latch,
-                services_in_step=self._services_in_step,
             )
 
-    def held_keys(self, name: str) -> set[str]:
-        node_plan = self._nodes.get(name)
-        return {str(change.key) for change in node_plan.changes} if node_plan else set()
+    @property
+    def has_matched(self) -> bool:
+        """Whether the last full pass found some Node's server."""
+        with self._mutex:
+            return self._full.matched > 0
+
+    def held_keys(self, name: str) -> set[Key]:
+        with self._mutex:
+            node_plan = self._nodes.get(name)
+        return {change.key for change in node_plan.changes} if node_plan else set()
 
     def held_for_traffic(self) -> set[str]:
         """The Nodes whose exclusion is held. Whatever happens to another Node may release it."""
@@ -78,14 +89,14 @@ class Report:
         if any(problem.reason is Reason.WRITE_FAILED for problem in written.problems):
             self._metrics.count_failure("kubernetes")
 
-    def took_pass(self, plan: Plan, names: Collection[str] | None) -> None:
+    def took_pass(self, plan: Plan, names: Collection[str] | None, services_in_step: int | None) -> None:
         """`names` are the Nodes that it looked at. None stands for all."""
         problems = [problem for problem in plan.problems if problem.reason not in _NOT_WORTH_TELLING]
         of_targets = list(filter(_is_about_targets, problems))
         with self._mutex:
-            if plan.services_in_step is not None:
-                self._services_in_step = plan.services_in_step
-            if of_targets or plan.services_in_step is not None:
+            if services_in_step is not None:
+                self._services_in_step = services_in_step
+            if of_targets or services_in_step is not None:
                 self._problems["targets"] = of_targets
             self._problems["reads"] = self._problems["partial"] = []
             others = [p for p in problems if not _is_about_targets(p)]
@@ -117,8 +128,14 @@ class Report:
         with self._mutex:
             self._nodes.clear()
             self._full = Plan()
-            self._problems = {source: p for source, p in self._problems.items() if source.startswith("watch")}
-            self._logged = {i: p for i, p in self._logged.items() if p.reason is Reason.KUBERNETES_FAILED}
+            self._problems = {
+                source: p for source, p in self._problems.items() if source.startswith(_OF_ANY_REPLICA)
+            }
+            self._logged = {
+                i: p
+                for i, p in self._logged.items()
+                if p.reason in (Reason.KUBERNETES_FAILED, Reason.BAD_CONFIG)
+            }
 
     def announce(self, events: Iterable[Event]) -> None:
         """Publishes Events that belong to no plan, once."""
@@ -169,13 +186,11 @@ class Report:
             self._nodes.pop(name, None)
             if node_plan := plans.get(name):
                 held = tuple(change for change in node_plan.changes if change.held)
-                problems = node_plan.without(
-                    lambda p: p.reason in _OF_ONE_WRITE + _NOT_WORTH_TELLING
-                ).problems
+                problems = node_plan.without(lambda p: p.reason in OF_ONE_PATCH + _NOT_WORTH_TELLING).problems
                 if held or problems:
                     self._nodes[name] = NodePlan(node_plan.node, held, problems, server=node_plan.server)
         applied = [
-            replace(p.without(lambda problem: problem.reason not in _OF_ONE_WRITE), changes=tuple(p.writes))
+            replace(p.without(lambda problem: problem.reason not in OF_ONE_PATCH), changes=tuple(p.writes))
             for p in plan.nodes
             if p.applied
         ]

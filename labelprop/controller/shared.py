@@ -3,8 +3,8 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 
 from loguru import logger
 
@@ -16,10 +16,11 @@ from labelprop.kube.watch import Watched
 from labelprop.model.config import Config
 from labelprop.model.objects import Node, Service
 from labelprop.model.plan import NodePlan, Prompt
-from labelprop.model.problems import ApiFailure, BadInput, Overtaken, Problem, Reason
+from labelprop.model.problems import ApiFailure, BadInput, Problem, Reason
 from labelprop.reconcile.spending import Spending
 
-LOOK_EVERY = 2
+QUIET = 0.3
+"""Events that come this close together make one pass."""
 
 
 class LiveConfig:
@@ -27,29 +28,33 @@ class LiveConfig:
 
     def __init__(self, config: Config, read_latest: Callable[[], Config]) -> None:
         self._read_latest = read_latest
-        self._next_look = 0.0
+        self._mutex = threading.Lock()
+        """Held for a whole read, so that a slow read cannot replace the result of a later one."""
         self.current = config
-        self.problems: list[Problem] = []
+        self.on_read: Callable[[Config, Sequence[Problem]], None] = lambda *_: None
+        """Gets the config in use, and what is wrong with the latest one."""
 
-    def look_if_due(self) -> None:
-        if time.monotonic() >= self._next_look:
-            try:
-                self.read()
-            except ApiFailure as failure:
-                self.problems = [Problem(Reason.KUBERNETES_FAILED, str(failure))]
+    def look(self) -> None:
+        try:
+            self.read()
+        except ApiFailure as failure:
+            self.on_read(self.current, [Problem(Reason.KUBERNETES_FAILED, str(failure))])
 
     def read(self) -> Config:
         """Every pass calls this, so as never to undo what a command did with a newer config."""
-        self._next_look = time.monotonic() + LOOK_EVERY
+        with self._mutex:
+            return self._read()
+
+    def _read(self) -> Config:
         try:
             latest = self._read_latest()
             if self.current.exists and not latest.exists:
                 raise BadInput("it is empty or gone. To have no settings, write {}.")
         except BadInput as error:
             message = f"keeping the last good config, because the new one is unusable: {error.messages[0]}"
-            self.problems = [Problem(Reason.BAD_CONFIG, message)]
+            self.on_read(self.current, [Problem(Reason.BAD_CONFIG, message)])
             return self.current
-        self.problems = []
+        self.on_read(latest, [])
         if latest.digest != self.current.digest:
             logger.info("the config has changed, and the new one is in use.")
             self.current = latest
@@ -96,10 +101,11 @@ class Shared:
     metrics: Metrics
     is_leading: Callable[[], bool]
     dry_run: bool
+    woken: NodeQueue = field(default_factory=NodeQueue)
+    """The Nodes that are due a pass before the next full one."""
 
-    def fence(self) -> None:
-        if not self.is_leading():
-            raise Overtaken("this replica no longer leads.")
+    def wake_pass(self, names: Iterable[str]) -> None:
+        self.woken.add(names, after=QUIET)
 
     def wrote(self, written: NodePlan | Prompt) -> None:
         if isinstance(written, NodePlan):

@@ -1,5 +1,6 @@
 """What a pass reads and writes in the cluster: Nodes, Services, workloads, our Leases, and Events."""
 
+import threading
 import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -36,8 +37,16 @@ class Cluster:
         self._api = api
         self.now = api.now
         self.installation = cache(installation)
-        self.annotation_keys: Collection[str] = ()
-        """The annotations that the config names. Of a Node's others, we keep only those that we manage."""
+        self._annotation_keys: frozenset[str] = frozenset()
+        self._mutex = threading.Lock()
+
+    def keep_annotations(self, keys: Collection[str]) -> None:
+        """Of a Node's annotations, we keep those that a config has named, and those that we manage.
+
+        None is dropped again, since a pass under the earlier config may still be reading.
+        """
+        with self._mutex:
+            self._annotation_keys = self._annotation_keys.union(keys)
 
     def nodes(self, progress: Progress = no_progress) -> dict[str, Node]:
         return list_all(self._api, NODES, self._parse_node, progress)[0]
@@ -61,7 +70,7 @@ class Cluster:
         """The Node as the reply shows it. Raises with status 409 when it is no longer `before`."""
         reply = self._api.request("patch", NODES, before.name, node_patch(before, after), fence=fence)
         # The reply must show an annotation that we remove, in case a webhook has kept it.
-        return parse_node(reply, {*self.annotation_keys, *before.annotations})
+        return parse_node(reply, {*self._annotation_keys, *before.annotations})
 
     @checked_shapes()
     def annotate_service(
@@ -103,8 +112,11 @@ class Cluster:
             raise ApiFailure(f"an admission webhook or policy changes its annotation {MEMORY_ANNOTATION}.")
         return written
 
-    def delete_lease(self, name: str) -> None:
-        unless_missing(lambda: self._api.request("delete", LEASES, f"{self.installation().namespace}/{name}"))
+    def delete_lease(self, name: str, version: str) -> None:
+        """Raises with status 409 when the Lease no longer has that version."""
+        path = f"{self.installation().namespace}/{name}"
+        options = {"preconditions": {"resourceVersion": version}}
+        unless_missing(lambda: self._api.request("delete", LEASES, path, options))
 
     def publish(self, event: Event) -> None:
         """An Event lives for an hour, so one that is there already is renewed."""
@@ -119,7 +131,7 @@ class Cluster:
             self._api.request("patch", EVENTS, f"{namespace}/{event.name}", renewal, attempts=1)
 
     def _parse_node(self, raw: object) -> Node:
-        return parse_node(raw, self.annotation_keys)
+        return parse_node(raw, self._annotation_keys)
 
 
 def _format_event(event: Event) -> Json:

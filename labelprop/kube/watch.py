@@ -67,6 +67,10 @@ class Watched(Generic[Object]):
         with self._mutex:
             return dict(self._objects)
 
+    def get(self, name: str) -> Object | None:
+        with self._mutex:
+            return self._objects.get(name)
+
     def store(self, name: str, version: str, current: Object | None) -> None:
         """The reply to a patch can be ahead of the watch, so an older version is ignored."""
         with self._mutex:

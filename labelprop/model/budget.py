@@ -59,19 +59,19 @@ PASS_SHARE = 0.8
 POLL_SHARE = 1 / 6
 """Those polls alone may take this share: 120 requests an hour by default."""
 JOIN_SHARE = 0.1
-"""This share is reserved for joining Nodes. Urgent passes may use half of it."""
+"""This share is reserved for joining Nodes, which may also spend beyond the budget. Urgent reads may use half of it."""
 
 
 class Purpose(StrEnum):
     PASS = "pass"
     JOIN = "join"
     URGENT = "urgent"
-    """A pass between the scheduled ones, for an exclusion or a new config."""
+    """A repair, or a pass between the scheduled ones, for an exclusion or a new config."""
     SPARE = "spare"
     """Following load balancers, and whatever else can wait."""
 
 
-_LEAVES_FOR_JOINS = {Purpose.JOIN: 0, Purpose.URGENT: 0.5, Purpose.SPARE: 1}
+_LEAVES_FOR_JOINS = {Purpose.URGENT: 0.5, Purpose.SPARE: 1}
 """How much of the joins' share each purpose must leave."""
 
 

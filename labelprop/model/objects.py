@@ -226,6 +226,8 @@ class Fleet:
     """Whether all servers were listed. Otherwise only some were looked up."""
     absent: frozenset[Lookup] = frozenset()
     """Servers that were asked for one by one, and are not there."""
+    is_ours: bool = False
+    """Whether an earlier read has found some Node's server in this project."""
 
     def lacks(self, lookup: Lookup) -> bool:
         """Whether a successful read has shown that this server does not exist. Ask only if it is not in `servers`."""

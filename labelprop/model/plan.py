@@ -124,6 +124,12 @@ class NodePlan:
     """Keys of ours that stay only because we cannot tell whether they are still asked for."""
     is_stripped: bool = False
     """One of its sources stops giving it anything, and that removes or changes a key."""
+    deferred: tuple[Change, ...] = ()
+    """Changes that are due, and that this plan leaves to a full pass."""
+    gains_workload: bool = False
+    """A workload is to move here, so this Node is written before the ones that the workload loses."""
+    relies_on: frozenset[str] = frozenset()
+    """If it leaves a load balancer: the Nodes that are to go on serving."""
     writes: Sequence[Change] = field(init=False, compare=False)
     """The changes that are not held."""
 
@@ -145,6 +151,14 @@ class NodePlan:
 
     def hold(self, reason: Reason, which: Callable[[Change], bool] = lambda _: True) -> "NodePlan":
         return self.mark(list(filter(which, self.writes)), held=reason)
+
+    def defer(self, changes: Collection[Change]) -> "NodePlan":
+        if not changes:
+            return self
+        keys = {str(change.key) for change in changes}
+        rest = self.without(lambda problem: problem.reason is Reason.OVERWRITTEN and problem.subject in keys)
+        kept = tuple(change for change in self.changes if change not in changes)
+        return replace(rest, changes=kept, deferred=(*self.deferred, *changes))
 
     def report(self, reason: Reason, message: str, subject: str = "") -> "NodePlan":
         problem = Problem(reason, message, subject, self.node.name, self.server_id)
@@ -174,15 +188,16 @@ class NodePlan:
                 continue
             values = annotations if key.is_annotation else labels
             if key.is_taint and change.new is None:
-                del taints[key]
+                taints.pop(key, None)
             elif change.new is None:
-                del values[key.name]
+                values.pop(key.name, None)
             elif key.is_taint:
                 taints[key] = Taint(key, change.new)
             else:
                 values[key.name] = change.new
         # A first key that has to wait is still a first key later, whichever process then writes it.
-        is_waiting = any(change.held and change.role is Role.FIRST_KEY for change in self.changes)
+        waiting = (*self.deferred, *(change for change in self.changes if change.held))
+        is_waiting = any(change.role is Role.FIRST_KEY for change in waiting)
         return replace(
             node,
             labels=labels,
@@ -254,19 +269,16 @@ class Written:
     """What was written, by server ID. None for a server that had gone, or needed nothing any more."""
     confirmed: dict[int, Server] = field(default_factory=dict)
     """The servers that were last seen with all that they should have."""
-    tried: set[int] = field(default_factory=set)
     failures: list[Problem] = field(default_factory=list)
     is_cut_short: bool = False
     """The next server would fail in the same way, or we were told to stop."""
 
-    def followed_by(self, more: "Written") -> "Written":
-        return Written(
-            self.done | more.done,
-            self.confirmed | more.confirmed,
-            self.tried | more.tried,
-            self.failures + more.failures,
-            more.is_cut_short,
-        )
+    @property
+    def edits(self) -> list[ServerPlan]:
+        return list(filter(None, self.done.values()))
+
+    def has_given_up(self, server: Server) -> bool:
+        return self.is_cut_short or any(failure.server_id == server.id for failure in self.failures)
 
 
 @dataclass(frozen=True, slots=True)
@@ -278,40 +290,16 @@ class Plan:
     prompts: tuple[Prompt, ...] = ()
     impact: tuple[Impact, ...] = ()
     """What all its changes, held ones included, do to workloads. The harmed ones come first."""
-    servers: tuple[Server, ...] = ()
-    """The servers to edit. They are written first, and the Nodes are then planned from what Hetzner shows."""
-    edit: Callable[[Server], ServerPlan | None] = lambda _: None
-    """Gives a server's new labels. Hetzner has no conditional write, so it is called just before each write."""
-    is_first_step: bool = False
-    """Once this plan has been written, the planner must be asked for the next one."""
-    is_refused: bool = False
-    """The command has refused to go ahead. The plan shows what would have happened, and nothing of it is written."""
     total: int = 0
     matched: int = 0
     named: int = 0
     """How many Nodes have no server, and are reached by a group through their name."""
-    latch: Latch = field(default_factory=Latch)
-    """The brake's latch from now on."""
-    relied_on: frozenset[str] = frozenset()
-    """The Nodes that are to go on serving where this plan takes others out of a load balancer."""
-    gains: frozenset[str] = frozenset()
-    """The Nodes that a workload is to move to. They are written first."""
-    needs_balancers: bool = False
-    """The plan must be made again, once the load balancers have been read."""
-    needs_workloads: bool = False
-    """The plan must be made again, once the workloads have been read."""
-    services_in_step: int | None = None
-    """How many Services have the right targets. None when the pass did not look."""
-    look_again: float | None = None
-    """When HCCM should have acted on what is still pending."""
+    latch: Latch | None = None
+    """What the brake holds from now on. None leaves that as it is."""
 
     @property
     def writes(self) -> list[NodePlan]:
-        return [node_plan for node_plan in self.nodes if node_plan.writes and not self.is_refused]
-
-    @property
-    def needs_more(self) -> bool:
-        return self.needs_workloads or self.needs_balancers
+        return [node_plan for node_plan in self.nodes if node_plan.writes]
 
     def all_problems(self) -> Iterator[Problem]:
         for node_plan in self.nodes:

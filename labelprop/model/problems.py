@@ -33,8 +33,8 @@ class NoRight(ApiFailure):
     """RBAC does not allow the request. An admission policy or a quota answers 403 too, and that is not this."""
 
 
-class Overtaken(ApiFailure):
-    """This process may no longer write: it has lost the lock or the lead, or its reads are too old."""
+class Overtaken(Exception):
+    """What was read may no longer be written by: the lock or the lead has been lost, or the read is too old."""
 
 
 if TYPE_CHECKING:
@@ -108,6 +108,8 @@ class Reason(StrEnum):
     KUBERNETES_FAILED = "KubernetesFailed", Severity.ERROR
     NOTHING_MATCHED = "NothingMatched", Severity.ERROR, "servers"
     MEMORY_UNREADABLE = "MemoryUnreadable", Severity.ERROR
+    LOCK_BUSY = "LockBusy", Severity.ERROR
+    OUT_OF_TIME = "OutOfTime", Severity.ERROR
     INTERRUPTED = "Interrupted", Severity.ERROR
     DUE_EITHER_WAY = "DueEitherWay", Severity.NOTICE
     BUDGET_SPENT = "BudgetSpent"
@@ -143,6 +145,10 @@ class Reason(StrEnum):
     ALIASES_NEEDED = "AliasesNeeded"
     EDIT_REFUSED = "EditRefused", Severity.ERROR
     LEFT_FOR_SYNC = "LeftForSync", Severity.NOTICE
+
+
+OF_ONE_PATCH = (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD)
+"""These say what a patch does. Any other problem stands until its cause is gone."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """The planner: match each Node to its server, work out what it should have, diff that, and guard the result."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from labelprop.model.config import Config
@@ -46,36 +46,40 @@ def make_plan(
     `told` are the keys that the user asked to remove. With `today`, the plan is a review of how `seen` differs from it.
     """
     plan = _guarded_plan(seen, force, only, told)
-    if today and not plan.needs_more:
-        without = _guarded_plan(today, force=False, only=None, told=())
-        plan = without if without.needs_more else _review(plan, without)
+    if today:
+        plan = _review(plan, _guarded_plan(today, force=False, only=None, told=()))
     return offer_approvals(plan, seen)
+
+
+def draft_plan(seen: Snapshot, names: Iterable[str]) -> Plan:
+    """A part for each of these Nodes, before any safety rule has seen it."""
+    matched = sum(isinstance(match, Server) for match in seen.matches.values())
+    named = sum(_is_named(node, seen.matches[name], seen.config) for name, node in seen.nodes.items())
+    others_match = matched > 0 or seen.fleet.is_ours
+    nodes = (seen.nodes[name] for name in sorted(seen.nodes.keys() & names))
+    drafts = tuple(_draft_for(node, seen, others_match=others_match) for node in nodes)
+    return Plan(drafts, total=len(seen.nodes), matched=matched, named=named)
 
 
 def _guarded_plan(
     seen: Snapshot, force: bool, only: Mapping[str, Collection[Key]] | None, told: Collection[Key]
 ) -> Plan:
-    config = seen.config
-    matched = sum(isinstance(match, Server) for match in seen.matches.values())
-    named = sum(_is_named(node, seen.matches[name], config) for name, node in seen.nodes.items())
-    names = sorted(seen.nodes if only is None else seen.nodes.keys() & only)
-    drafts = [_draft_for(seen.nodes[name], seen, others_match=matched > 0) for name in names]
-
-    problems = tuple(_fleet_problems(seen, matched=matched, named=named))
+    plan = draft_plan(seen, seen.nodes if only is None else only)
+    drafts = plan.nodes
+    problems = tuple(_fleet_problems(seen, matched=plan.matched, named=plan.named))
     if only is None and seen.fleet.listed and not problems:
         reached = {group for draft in drafts for group in _groups_of(draft, seen)}
-        problems = tuple(_unused_groups(reached, seen.nodes.values(), config))
+        problems = tuple(_unused_groups(reached, seen.nodes.values(), seen.config))
     latch = still_pending(seen, {draft.node.name: draft for draft in drafts if draft.groups is not None})
 
     if only is not None:
-        drafts = [_without_other_removals(draft, only[draft.node.name]) for draft in drafts]
+        drafts = tuple(_without_other_removals(draft, only[draft.node.name]) for draft in drafts)
     node_plans = (
         approve(draft, seen, forced=only[draft.node.name] if only and force else force, told=told)
         for draft in drafts
         if draft.changes or draft.problems
     )
-    plan = Plan(tuple(node_plans), problems, total=len(seen.nodes), matched=matched, named=named, latch=latch)
-    return guard(plan, seen)
+    return guard(replace(plan, nodes=tuple(node_plans), problems=problems, latch=latch), seen)
 
 
 def _draft_for(node: Node, seen: Snapshot, *, others_match: bool) -> NodePlan:
@@ -92,14 +96,13 @@ def _draft_for(node: Node, seen: Snapshot, *, others_match: bool) -> NodePlan:
 
 def _without_other_removals(draft: NodePlan, own: Collection[Key]) -> NodePlan:
     """If the Node's other changes take anything away, they are left to a full pass. Only that can notice a wipe."""
-    others = [
-        c for c in draft.changes if c.key not in own and (c.role is not Role.FIRST_KEY or c.key.is_gate)
-    ]
-    if draft.node.gated_from_start or not any(change.is_removal or change.closes_node for change in others):
+    others = [change for change in draft.changes if change.key not in own]
+    if not any(
+        change.role is not Role.FIRST_KEY and (change.is_removal or change.closes_node) for change in others
+    ):
         return draft
     message = f"other changes to {some([str(change.key) for change in others])} are left for the next pass."
-    changes = tuple(change for change in draft.changes if change not in others)
-    return replace(draft, changes=changes).report(Reason.LEFT_FOR_SYNC, message)
+    return draft.defer(others).report(Reason.LEFT_FOR_SYNC, message)
 
 
 def _groups_of(draft: NodePlan, seen: Snapshot) -> Collection[str]:

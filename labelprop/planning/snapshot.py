@@ -1,7 +1,7 @@
 """Everything that a plan is made from."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from labelprop.balancers.targets import expected_targets
@@ -10,12 +10,19 @@ from labelprop.model.installation import Installation
 from labelprop.model.keys import Key
 from labelprop.model.memory import Memory
 from labelprop.model.objects import Balancers, Fleet, Node, Provider, Server, Service
-from labelprop.model.plan import Written
 from labelprop.model.problems import Problem
 from labelprop.model.selector import Selector
 from labelprop.model.workloads import Workloads
 from labelprop.planning.desired import Desired, desired_for
 from labelprop.planning.match import Match, Why, match_nodes
+
+
+class WorkloadsUnread(Exception):
+    """The plan cannot be made until the workloads have been read. They are read only when a change calls for it."""
+
+
+class BalancersUnread(Exception):
+    """The same, for the load balancers."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +42,12 @@ class Snapshot:
     installation: Installation = field(default_factory=Installation)
     is_preview: bool = False
     """Nothing will be written."""
-    no_lock: str = ""
+    no_lock: Problem | None = None
     """Why the lock cannot be taken, if it cannot."""
     failed: Mapping[str, Problem] = field(default_factory=dict)
     """The Nodes whose last write failed. They are not tried again just now."""
-    written: Written = field(default_factory=Written)
-    """The servers that this pass has edited so far."""
-    contested: Mapping[str, Collection[Key]] = field(default_factory=dict)
-    """By Node, the keys that someone keeps undoing."""
+    contested: Mapping[str, Mapping[Key, str | None]] = field(default_factory=dict)
+    """By Node, the keys that someone keeps undoing, each with the value that we last wrote."""
     command: tuple[str, ...] = ("sync",)
     """The command that a hold tells the user to run with approvals."""
     is_edit: bool = False
@@ -77,6 +82,20 @@ class Snapshot:
     def are_held(self) -> str:
         """Words for a message. The review of a config that is not installed yet only says what would happen."""
         return "would be held" if self.config.is_proposed and self.is_preview else "are held"
+
+    def with_servers(self, servers: Mapping[int, Server]) -> "Snapshot":
+        """With these in place of the ones that were read."""
+        return replace(self, fleet=replace(self.fleet, servers={**self.fleet.servers, **servers}))
+
+    def need_workloads(self) -> Workloads:
+        if self.workloads is None:
+            raise WorkloadsUnread
+        return self.workloads
+
+    def need_balancers(self) -> Balancers:
+        if self.balancers is None:
+            raise BalancersUnread
+        return self.balancers
 
     def server_of(self, node: Node) -> Server | None:
         match = self.matches[node.name]

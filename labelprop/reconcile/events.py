@@ -69,13 +69,17 @@ def problem_events(plan: Plan, nodes: Mapping[str, Node], services: Iterable[Ser
         warning = reason.severity is not Severity.NOTICE or reason is Reason.AFFECTS_WORKLOAD
         if len(found) > MOST_EVENTS:
             message = f"{len(found)} problems such as {found[0][1]}"
-            tripped = plan.latch.since if reason is Reason.BRAKED else ""
+            tripped = _tripped_at(plan) if reason is Reason.BRAKED else ""
             yield _event(None, reason, message, *filter(None, [str(tripped)]), warning=warning)
         else:
             for about, problem in found:
                 # Each harmful patch has its own Event. Any other problem has one for as long as it lasts.
                 once = [about.version] if reason is Reason.AFFECTS_WORKLOAD else []
                 yield _event(about, reason, problem.message, problem.subject, *once, warning=warning)
+
+
+def _tripped_at(plan: Plan) -> float:
+    return plan.latch.since if plan.latch else 0
 
 
 def _braked_nodes(plan: Plan) -> Iterator[Problem]:
@@ -90,7 +94,7 @@ def _braked_nodes(plan: Plan) -> Iterator[Problem]:
         held = [change for change in node_plan.changes if change.held is Reason.BRAKED]
         kind = "removals" if any(c.is_removal for c in held) else "take-outs"
         text = "; ".join(map(str, held))
-        subject = f"{plan.latch.since} {text}"
+        subject = f"{_tripped_at(plan)} {text}"
         yield problem_on(node_plan.node, Reason.BRAKED, advice.get(kind, "") + text, subject)
 
 

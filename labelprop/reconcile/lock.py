@@ -1,6 +1,5 @@
 """The Lease `labelprop-state`. Whoever writes holds it, and its annotation is labelprop's memory."""
 
-import math
 import secrets
 import socket
 import threading
@@ -17,7 +16,7 @@ from labelprop.kube.cluster import Cluster
 from labelprop.model.installation import MEMORY_LEASE
 from labelprop.model.memory import CorruptMemory, Memory, NewerMemory, format_memory, parse_memory
 from labelprop.model.objects import Lease
-from labelprop.model.problems import ApiFailure, NoRight, Overtaken
+from labelprop.model.problems import ApiFailure, NoRight, Overtaken, Problem, Reason
 from labelprop.model.text import printable
 from labelprop.parallel import in_background
 
@@ -28,6 +27,7 @@ WRITE_WITHIN = 6
 """A write may start this soon after a renewal. The API server then makes or drops it before the Lease can expire."""
 LOOK_EVERY = 0.25
 MOST_WAIT = 120
+_LOST = "labelprop's lock could not be renewed, so another labelprop may have written."
 
 
 def new_identity() -> str:
@@ -45,24 +45,20 @@ class Lock:
         self._released = threading.Event()
         self._renewed = Stopwatch()
         self._was_free = False
-        """Whether no other labelprop could still be writing when this pass read the Lease."""
+        """Whether no other labelprop could still be writing when this round read the Lease."""
         self.stop = stop or threading.Event()
-        self.held_since = math.inf
+        self.is_held = False
         self.memory = Memory()
-        self.fault = ""
-        """Why the lock cannot be used in this pass."""
-
-    @property
-    def is_held(self) -> bool:
-        return self.held_since < math.inf
+        self.fault: Problem | None = None
+        """Why the lock cannot be used in this round."""
 
     def read(self) -> None:
-        """The first read of a pass. `take` compares with this."""
+        """The first read of a round. `take_and_store` compares with this."""
         with self._mutex:
             try:
                 self._reread()
                 self._was_free = not self._is_taken()
-                self.fault = ""
+                self.fault = None
             except ApiFailure as failure:
                 self._give_up(failure)
 
@@ -72,7 +68,7 @@ class Lock:
         Otherwise the reads are out of date and we have the lock for the next ones, or `fault` says why we do not.
         """
         try:
-            if not self._take():
+            if self.fault or not self._take():
                 return False
             if self.would_change(memory):
                 self._store(memory=format_memory(memory))
@@ -87,6 +83,7 @@ class Lock:
         """Takes the lock, and waits for it if need be. False if we had to read the Lease again to get it."""
         if self.is_held or (self._was_free and self._swap()):
             return True
+        self._was_free = False
         waiting_since = unchanged_since = time.monotonic()
         told = ""
         while True:
@@ -99,7 +96,9 @@ class Lock:
                 return False
             holder = printable(self._lease.holder)
             if time.monotonic() > waiting_since + MOST_WAIT or self.stop.wait(LOOK_EVERY):
-                raise ApiFailure(f"another labelprop ({holder}) is still writing. Run again.")
+                message = f"changes wait, because another labelprop ({holder}) is still writing. Run again."
+                self.fault = Problem(Reason.LOCK_BUSY, message)
+                return False
             if holder and holder != told:
                 logger.info("waiting for another labelprop ({}) to finish writing.", holder)
                 told = holder
@@ -115,7 +114,7 @@ class Lock:
                     self._store()
         if not self._is_surely_held():
             self.release()
-            raise Overtaken("labelprop's lock was lost")
+            raise Overtaken(_LOST)
 
     def _is_surely_held(self) -> bool:
         return self.is_held and self._renewed.seconds <= WRITE_WITHIN
@@ -137,14 +136,30 @@ class Lock:
     def release(self) -> None:
         with self._mutex:
             if self.is_held:
-                self._released.set()
-                self.held_since = math.inf
+                self._let_go()
                 with suppress(ApiFailure):  # It then expires by itself.
                     self._lease = self._cluster.write_lease(MEMORY_LEASE, replace(self._lease, holder=""))
 
     def let_others_in(self) -> None:
-        self.release()
-        self.stop.wait(2 * LOOK_EVERY)
+        if self.is_held:
+            self.release()
+            self.stop.wait(2 * LOOK_EVERY)
+
+    @property
+    def exists(self) -> bool:
+        return bool(self._lease.version)
+
+    def delete(self) -> None:
+        """Deletes the Lease, and the memory with it. Raises `Overtaken` unless it is still ours."""
+        with self._mutex:
+            try:
+                self._cluster.delete_lease(MEMORY_LEASE, self._lease.version)
+            except ApiFailure as failure:
+                if failure.status == 409:
+                    self._let_go()
+                    raise Overtaken(_LOST) from None
+                raise
+            self._let_go()
 
     @contextmanager
     def released_afterwards(self) -> Iterator[None]:
@@ -156,12 +171,17 @@ class Lock:
     def _give_up(self, failure: ApiFailure) -> None:
         self.release()
         installation = self._cluster.installation()
-        self.fault = (
+        message = (
             "only repairs and a joining Node's first keys are written, because labelprop's lock (the Lease "
             f"{installation.memory}) cannot be used: {failure}"
         )
         if not (isinstance(failure, NoRight) or failure.transient or failure.status in (0, 409)):
-            self.fault += f" If the Lease itself is at fault, run `{installation.delete_memory}`."
+            message += f" If the Lease itself is at fault, run `{installation.delete_memory}`."
+        self.fault = Problem(Reason.MEMORY_UNREADABLE, message)
+
+    def _let_go(self) -> None:
+        self._released.set()
+        self.is_held = False
 
     def _is_taken(self) -> bool:
         lease = self._lease
@@ -176,7 +196,7 @@ class Lock:
             if failure.status == 409 or (failure.status == 404 and self._lease.version):
                 return False
             raise
-        self.held_since = time.monotonic()
+        self.is_held = True
         self._released = released = threading.Event()
         in_background(lambda: self._keep_renewing(released))
         return True
@@ -197,8 +217,7 @@ class Lock:
                 self._lease = self._cluster.write_lease(MEMORY_LEASE, lease)
             except ApiFailure as failure:
                 if failure.status in (404, 409):  # It is no longer ours, if it was.
-                    self._released.set()
-                    self.held_since = math.inf
+                    self._let_go()
                 raise
             self._renewed = began
 
@@ -206,8 +225,7 @@ class Lock:
         earlier = self._lease
         self._lease = self._cluster.read_lease(MEMORY_LEASE)
         if self._lease.holder != self._identity:
-            self._released.set()
-            self.held_since = math.inf
+            self._let_go()
         try:
             stored = parse_memory(self._lease.memory).at(self._cluster.now())
         except CorruptMemory:

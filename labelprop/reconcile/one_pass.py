@@ -1,58 +1,106 @@
 """One pass, for `sync`, `run` and every other command that writes. Start here.
 
-    read ──▶ plan ──▶ lock ──▶ write ──▶ follow
-      ▲                 │        │
-      └── another labelprop      └─▶ plan again, if a Node had changed
-          wrote first                or there is more to write
+    read ──▶ joins ──▶ plan ──▶ lock ──▶ write ──▶ follow the load balancers
+      ▲                 ▲        │         │
+      │                 └────────│─────────┤ a Node had changed
+      └──────────────────────────┴─────────┘ another labelprop wrote, or the 30 s are over
 
-The lock is taken late, by compare-and-swap on the Lease as it was before the reads. Winning proves that no labelprop
-wrote in between, so every read counts as made under the lock. A pass with nothing to write never takes it.
+A pass is made of rounds. Each has one read of the cluster, and 30 s in which to write by it. A command says what to do
+in a round as straight code. When that round's read can no longer be trusted, its next write raises `Overtaken`, and
+`reconcile` reads everything again and starts the command's code from the top.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
 
-from labelprop.model.plan import Plan
-from labelprop.model.problems import ApiFailure, Problem, Reason
+from labelprop.model.objects import Fleet
+from labelprop.model.problems import ApiFailure, BadInput, Failure, Overtaken, Problem, Reason
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.follow import follow
+from labelprop.reconcile.journal import Journal, Result
+from labelprop.reconcile.round import Planner, Round, WaitedForLock
 from labelprop.reconcile.world import World
-from labelprop.reconcile.write import Writer
-from labelprop.safety.brake import remembered
-from labelprop.safety.rules import changes_that_need_the_lock
+from labelprop.reconcile.write import write_joins, write_nodes
 from labelprop.signals import deferring_signals
 
-Planner = Callable[[Snapshot], Plan]
+MOST_WASTED_ROUNDS = 3
+_FIRST_PAUSE = 0.5
+_LONGEST_PAUSE = 5
+INTERRUPTED = Problem(Reason.INTERRUPTED, "stopped by a signal. Run again to finish.")
 
 
-def reconcile(world: World, planner: Planner, seen: Snapshot | None = None) -> tuple[Plan, Snapshot]:
-    """The plan, marked with what was applied, and the cluster as it is afterwards.
+def full_pass(world: World, planner: Planner, *, checks_targets: bool) -> Result:
+    """The pass of `sync` and `run`. With `checks_targets`, it looks at the load balancers even if it moves no Node."""
 
-    A caller that needed a look at the cluster to build its planner passes that read as `seen`.
-    """
-    seen = seen or world.read()
-    writer = Writer(world)
-    plan = Plan()
+    def work(this_round: Round) -> None:
+        write_joins(this_round)
+        write_nodes(this_round, planner)
+        follow(this_round, always=checks_targets)
+
+    return reconcile(world, world.read, work)
+
+
+def reconcile(world: World, read: Callable[[], Snapshot], work: Callable[[Round], None]) -> Result:
+    """Does the work in as many rounds as it takes. If the first read fails, that is raised."""
+    journal = Journal()
+    this_round = Round(world, journal, read())
+    problems = []
+    wasted = 0
     with deferring_signals(world.stop), world.lock.released_afterwards():
         try:
             while True:
-                plan, seen = world.plan(planner, writer.with_failures(seen))
-                memory = remembered(plan, seen)
-                needs_lock = _needs_the_lock(plan, seen) or world.lock.would_change(memory)
-                if world.dry_run or world.stop.is_set() or not (needs_lock or plan.writes):
+                writes = journal.writes
+                try:
+                    work(this_round)
                     break
-                if needs_lock and not world.lock.take_and_store(memory):
-                    seen = world.read_again(seen)
-                    continue
-                seen = writer.write(plan, replace(seen, memory=memory), needs_lock=needs_lock)
-                if writer.has_finished(plan):
+                except WaitedForLock:
+                    pass  # We keep the lock, so nobody can overtake the next read.
+                except Overtaken as cause:
+                    wasted = 0 if journal.writes > writes else wasted + 1
+                    if wasted == MOST_WASTED_ROUNDS:
+                        problems.append(_out_of_time(cause))
+                        break
+                    world.lock.let_others_in()
+                if world.stop.is_set():
                     break
-                seen = world.between_rounds(seen)
+                this_round = Round(world, journal, read())
         except ApiFailure as failure:  # What has been written must still be reported.
-            problem = Problem(Reason.KUBERNETES_FAILED, str(failure))
-            return writer.outcome(plan).amend(problems=[problem]), seen
-        return follow(world, writer.outcome(plan), seen)
+            problems.append(Problem(Reason.KUBERNETES_FAILED, str(failure)))
+        except Failure as failure:
+            if not journal.writes:
+                raise
+            reason = Reason.BAD_CONFIG if isinstance(failure, BadInput) else Reason.HETZNER_FAILED
+            problems.append(Problem(reason, f"stopped part of the way: {failure}"))
+    if world.stop.is_set():
+        problems.append(INTERRUPTED)
+    return journal.result(this_round.seen, problems)
 
 
-def _needs_the_lock(plan: Plan, seen: Snapshot) -> bool:
-    return bool(plan.servers) or any(changes_that_need_the_lock(node_plan, seen) for node_plan in plan.writes)
+def looks_until(world: World, fleet: Fleet, seconds: float) -> Iterator[Result]:
+    """For a command that waits for HCCM: passes that only look at the targets, at once and then ever less often.
+
+    It ends when the time is up, or the command is told to stop.
+    """
+
+    def read() -> Snapshot:
+        return world.read_balancers(world.read_cluster(fleet))
+
+    ends_at = time.monotonic() + seconds
+    pause = _FIRST_PAUSE
+    while True:
+        look = reconcile(world, read, partial(follow, always=True))
+        fleet = look.seen.fleet
+        yield look
+        left = ends_at - time.monotonic()
+        if left <= 0 or world.stop.wait(min(pause, left)):
+            return
+        pause = min(pause * 1.5, _LONGEST_PAUSE)
+
+
+def _out_of_time(cause: Overtaken) -> Problem:
+    message = (
+        f"gave up after reading the cluster {MOST_WASTED_ROUNDS} times without being able to write: {cause} "
+        "Check how quickly Kubernetes and Hetzner answer from here, and run again."
+    )
+    return Problem(Reason.OUT_OF_TIME, message)

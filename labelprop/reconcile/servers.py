@@ -16,32 +16,40 @@ from labelprop.hetzner.api import Hetzner
 from labelprop.logs import Progress
 from labelprop.model.budget import RESERVE, Meter, Quota, pages
 from labelprop.model.objects import Server
-from labelprop.model.plan import Plan, ServerPlan, Written
+from labelprop.model.plan import ServerPlan, Written
 from labelprop.model.problems import ApiFailure, Failure, Overtaken, Problem, Reason
 from labelprop.model.selector import Selector
 from labelprop.model.text import count
-from labelprop.planning.snapshot import Snapshot
-from labelprop.reconcile.world import World
+from labelprop.reconcile.round import Round
 from labelprop.signals import signals_interrupt
 
-ROUNDS = 5
-"""How often we write a server again. When several writers race, each round lets at least one of them finish."""
+ATTEMPTS = 5
+"""How often we write a server again. When several writers race, each attempt lets at least one of them finish."""
 SETTLE = 1.0
 """The least time, in seconds, between our last write and the read that confirms it."""
 _LONGEST_SETTLE = 10
-_IN_ONE_ROUND = 100
 _THIS_SERVER_ONLY = (409, 422, 423)
 
 
-def write_some_servers(world: World, plan: Plan, seen: Snapshot) -> Written:
-    """Writes as many of the plan's servers as fit into one round."""
-    cloud = world.spending.cloud(world.purpose)
+def write_servers(
+    this_round: Round, servers: Sequence[Server], edit: Callable[[Server], ServerPlan], written: Written
+) -> None:
+    """Adds to `written`. If the round ends first, it reads back what it has written, and then raises `Overtaken`."""
+    world = this_round.world
+    seen = this_round.seen
     size = max(len(seen.nodes), len(seen.fleet.servers))
+    cloud = world.spending.cloud(world.purpose)
+    earlier = written.edits
+    written.confirmed.clear()  # This round's read is newer.
     writer = ServerWriter(
-        cloud, plan.edit, world.progress, seen.config.server_selector, size, world.lock.check
+        cloud, edit, world.progress, seen.config.server_selector, size, this_round.fence, written
     )
     with signals_interrupt():  # A write that hangs must not outlast a signal.
-        return writer.write(plan.servers[:_IN_ONE_ROUND])
+        writer.write(servers)
+    this_round.journal.writes += written.edits != earlier
+    this_round.seen = seen.with_servers(written.confirmed)
+    if writer.overtaken:
+        raise writer.overtaken
 
 
 def patient_meter() -> Meter:
@@ -73,40 +81,43 @@ class ServerWriter:
     """About how many servers `selector` lists. We read back with that list if it takes fewer requests."""
     fence: Callable[[], None] = lambda: None
     """Called between the read of a server and its write. It raises `Overtaken` to end the writing."""
-    _result: Written = field(init=False, default_factory=Written)
+    result: Written = field(default_factory=Written)
+    overtaken: Overtaken | None = field(init=False, default=None)
     _slowest: float = field(init=False, default=0)
 
     def write(self, servers: Sequence[Server]) -> Written:
         """Unless the result has a failure, every write has been read back."""
         try:
-            for _ in range(ROUNDS):
-                if not (servers := self._undone(self._write_each(servers))):
-                    break
+            for _ in range(ATTEMPTS):
+                servers = self._undone(self._write_each(servers))
+                if self.overtaken or not servers:
+                    return self.result
                 logger.info(f"someone else overwrote our labels on {count(len(servers), 'server')}.")
             for server in servers:
                 self._fail(
                     server, "someone else keeps overwriting its labels. Let them finish, or stop them."
                 )
         except KeyboardInterrupt:
-            self._result.failures.append(Problem(Reason.WRITE_FAILED, "interrupted."))
-            self._result.is_cut_short = True
-        return self._result
+            self.result.failures.append(Problem(Reason.WRITE_FAILED, "interrupted."))
+            self.result.is_cut_short = True
+        return self.result
 
     def _write_each(self, servers: Sequence[Server]) -> list[ServerPlan]:
         """Stops after a failure that the next server would meet too."""
         written = []
         for number, server in enumerate(servers, 1):
             try:
-                self._result.done[server.id] = plan = self._write_one(server.id)
-                self._result.tried.add(server.id)
+                plan = self._write_one(server.id)
+                self.result.done[server.id] = plan or self.result.done.get(server.id)
                 if plan:
                     written.append(plan)
-            except Overtaken:
+            except Overtaken as cause:
+                self.overtaken = cause
                 break
             except Failure as failure:
                 self._fail(server, str(failure))
                 if isinstance(failure, ApiFailure) and failure.status not in _THIS_SERVER_ONLY:
-                    self._result.is_cut_short = True
+                    self.result.is_cut_short = True
                     break
             self.progress("Writing servers", number, len(servers))
         return written
@@ -126,7 +137,7 @@ class ServerWriter:
             # This may be a second attempt, after a write that Hetzner made although we got no answer.
             written = written if written and written.shows_on(server) else None
             if not written:
-                self._result.confirmed[server.id] = server
+                self.result.confirmed[server.id] = server
             return None
 
         if not self.cloud.update_labels(server_id, relabel):
@@ -144,19 +155,18 @@ class ServerWriter:
         try:
             for plan, server in self._read_back(written):
                 if server is None:
-                    self._result.done[plan.server.id] = None
+                    self.result.done[plan.server.id] = None
                 elif plan.shows_on(server):
-                    self._result.confirmed[server.id] = server
+                    self.result.confirmed[server.id] = server
                 else:
-                    del self._result.done[server.id]
-                    self._result.tried.discard(server.id)
+                    del self.result.done[server.id]
                     if self.plan(server):
                         again.append(server)
                     else:
                         self._fail(server, "someone else replaced its labels, and no group selects it now.")
         except Failure as failure:
             message = f"the labels were written, but we could not check that they are still there: {failure}"
-            self._result.failures.append(Problem(Reason.WRITE_FAILED, message))
+            self.result.failures.append(Problem(Reason.WRITE_FAILED, message))
             return []
         return again
 
@@ -168,5 +178,4 @@ class ServerWriter:
             yield plan, listed.get(plan.server.id) or self.cloud.server(plan.server.id)
 
     def _fail(self, server: Server, message: str) -> None:
-        self._result.tried.add(server.id)
-        self._result.failures.append(Problem(Reason.WRITE_FAILED, message, "", server.name, server.id))
+        self.result.failures.append(Problem(Reason.WRITE_FAILED, message, "", server.name, server.id))

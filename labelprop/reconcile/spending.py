@@ -12,7 +12,10 @@ from labelprop.model.problems import ApiFailure
 
 
 class Spending:
-    """Full passes are kept within the budget by their interval. All other work shares one count of the last hour."""
+    """Full passes are kept within the budget by their interval. Other work shares one count of the last hour.
+
+    Joins are left out of that count. They may spend beyond the budget, and a wave of them must not starve the rest.
+    """
 
     def __init__(
         self,
@@ -38,11 +41,12 @@ class Spending:
     def quota(self) -> Quota | None:
         return self._cloud.quota if self._cloud else None
 
-    def cloud(self, purpose: Purpose) -> Hetzner:
+    def cloud(self, purpose: Purpose, before_request: Callable[[], None] = lambda: None) -> Hetzner:
         def meter(_: Quota | None) -> None:
             if low := self.running_low(RESERVE):
                 raise low
             self._on_request(purpose)
+            before_request()
             self.charge(purpose)
 
         if self._cloud is None:
@@ -53,13 +57,15 @@ class Spending:
         with self._mutex:
             if purpose is Purpose.PASS:
                 self.spent_on_passes += requests
-            else:
+            elif purpose is not Purpose.JOIN:
                 self._times.extend([time.monotonic()] * requests)
 
     def refusal(self, purpose: Purpose, cost: int, config: Config) -> str:
         """Why work of this cost has to wait, if it does."""
         if low := self.running_low(SLOW_DOWN_AT if purpose is Purpose.SPARE else RESERVE):
             return str(low)
+        if purpose is Purpose.JOIN:
+            return ""
         budget = Budget.of(config.budget, self.quota)
         with self._mutex:
             while self._times and self._times[0] <= time.monotonic() - HOUR:

@@ -1,9 +1,8 @@
-"""What one pass reads from Kubernetes and Hetzner, and how old those reads may get."""
+"""What a pass reads from Kubernetes and Hetzner, and how old a read may get."""
 
 import threading
-import time
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from labelprop.balancers.targets import match_balancers
@@ -14,21 +13,25 @@ from labelprop.model.budget import Purpose, pages
 from labelprop.model.config import Config
 from labelprop.model.objects import Balancers, Fleet, Lookup, Node, Server
 from labelprop.model.plan import NodePlan, Plan, Prompt
-from labelprop.model.problems import ApiFailure
+from labelprop.model.problems import ApiFailure, Overtaken
 from labelprop.model.workloads import Workloads
 from labelprop.parallel import in_background, in_parallel
 from labelprop.planning.match import lookups_for
-from labelprop.planning.snapshot import Snapshot
+from labelprop.planning.snapshot import BalancersUnread, Snapshot, WorkloadsUnread
 from labelprop.reconcile.lock import Lock
 from labelprop.reconcile.spending import Spending
 
-FRESH_FOR = 60
-"""Nothing is written on reads that are older than this, in seconds."""
 ROUND = 30
-"""A pass writes for this long at most, before it lets others have the lock."""
+"""A read is good for this many seconds of writing."""
 
 
-@dataclass
+def check_age(seconds: float) -> None:
+    """Raises once a read has been written by for a whole round."""
+    if seconds > ROUND:
+        raise Overtaken(f"what was read was more than {ROUND} s old before it could be written.")
+
+
+@dataclass(frozen=True)
 class World:
     """The cluster and the Hetzner project, as one pass reaches them."""
 
@@ -38,42 +41,33 @@ class World:
     read_config: Callable[[], Config]
     lock: Lock
     dry_run: bool = False
-    scope: Callable[[Mapping[str, Node]], Collection[Node]] | None = None
-    """Picks the Nodes whose servers are read. Without it, all servers are listed."""
-    checks_targets: bool = False
-    """Whether to look at the load balancers even if the pass moves no Node in or out of them."""
     progress: Progress = no_progress
     on_write: Callable[[NodePlan | Prompt], None] = lambda _: None
     """Hears of each write as soon as it is made, or has failed."""
+    with_backoffs: Callable[[Snapshot], Snapshot] = lambda seen: seen
+    """Adds the Nodes and keys that earlier passes of this process have backed off from."""
     purpose: Purpose = Purpose.PASS
-    _read_at: float = field(default=0, init=False)
 
     @property
     def stop(self) -> threading.Event:
         return self.lock.stop
 
-    @property
-    def writes_end_at(self) -> float:
-        return min(self._read_at + FRESH_FOR, self.lock.held_since + ROUND)
+    def read(self, scope: Callable[[Mapping[str, Node]], Collection[Node]] | None = None) -> Snapshot:
+        """`scope` picks the Nodes whose servers are read. Without it, all servers are listed.
 
-    def read(self) -> Snapshot:
-        """Raises when Kubernetes fails. When Hetzner does, there is still a plan to make.
-
+        Raises when Kubernetes fails. When Hetzner does, there is still a plan to make.
         The order matters. The servers come last, so they are never older than what a Node's labels were made from.
         """
         seen = self.read_cluster(Fleet(listed=False))
-        if self.scope is None:
-            return self.list_servers(seen)
-        return self.read_servers(seen, self.scope(seen.nodes))
+        return self.list_servers(seen) if scope is None else self.read_servers(seen, scope(seen.nodes))
 
     def read_cluster(self, fleet: Fleet) -> Snapshot:
         installation = self.cluster.installation()
         self.lock.read()
         config = self.read_config()
-        self.cluster.annotation_keys = config.annotation_keys
+        self.cluster.keep_annotations(config.annotation_keys)
         services = in_background(self.cluster.services)
         nodes = self.cluster.nodes(self.progress)
-        self._read_at = time.monotonic()
         return Snapshot(
             config,
             self.cluster.now(),
@@ -84,7 +78,7 @@ class World:
             memory=self.lock.memory,
             installation=installation,
             is_preview=self.dry_run,
-            no_lock="" if self.dry_run else self.lock.fault,
+            no_lock=None if self.dry_run else self.lock.fault,
         )
 
     def list_servers(self, seen: Snapshot) -> Snapshot:
@@ -94,52 +88,37 @@ class World:
             # A gated Node needs only its own server, so it does not wait for a list that keeps failing.
             gated = lookups_for([node for node in seen.nodes.values() if node.gated], seen.config)
             fleet = replace(self._look_up(gated, Fleet(listed=False), seen.config), failure=str(failure))
-        return self._fresh(seen, fleet=fleet)
+        return self._with(seen, fleet=fleet)
 
     def read_servers(self, seen: Snapshot, nodes: Collection[Node]) -> Snapshot:
         """Reads these Nodes' servers one by one, or lists all servers if that takes fewer requests."""
         lookups = lookups_for(nodes, seen.config)
         if len(lookups) > pages(max(len(seen.nodes), len(seen.fleet.servers))):
             return self.list_servers(seen)
-        return self._fresh(seen, fleet=self._look_up(lookups, seen.fleet, seen.config))
+        return self._with(seen, fleet=self._look_up(lookups, seen.fleet, seen.config))
 
     def read_balancers(self, seen: Snapshot, purpose: Purpose | None = None) -> Snapshot:
         try:
             found = self.spending.cloud(purpose or self.purpose).balancers()
         except ApiFailure as failure:
             return replace(seen, balancers=Balancers(failure=str(failure)))
-        return self._fresh(seen, balancers=match_balancers(seen.services, found.values()))
+        return self._with(seen, balancers=match_balancers(seen.services, found.values()))
 
     def plan(self, planner: Callable[[Snapshot], Plan], seen: Snapshot) -> tuple[Plan, Snapshot]:
         """Reads the workloads and the load balancers only if the changes call for them."""
         while True:
-            plan = planner(seen)
-            if not plan.needs_more:
-                return plan, seen
-            if plan.needs_workloads:
-                seen = self._fresh(seen, workloads=self.read_workloads())
-            if plan.needs_balancers:  # Last, since a target's health changes soonest.
+            try:
+                return planner(seen), seen
+            except WorkloadsUnread:
+                seen = self._with(seen, workloads=self.read_workloads())
+            except BalancersUnread:
                 seen = self.read_balancers(seen)
-
-    def read_again(self, seen: Snapshot) -> Snapshot:
-        """After we failed to take the lock. If it cannot be used at all, the next plan only does what needs none."""
-        return replace(seen, no_lock=self.lock.fault) if self.lock.fault else self.read()
-
-    def between_rounds(self, seen: Snapshot) -> Snapshot:
-        """Lets others have the lock after a long round, and reads everything again once the reads are old."""
-        if time.monotonic() >= self.lock.held_since + ROUND:
-            self.lock.let_others_in()
-        if time.monotonic() >= self._read_at + FRESH_FOR:
-            return self.read()
-        return replace(seen, now=self.cluster.now())
 
     @property
     def _cloud(self) -> Hetzner:
         return self.spending.cloud(self.purpose)
 
-    def _fresh(self, seen: Snapshot, **parts: Any) -> Snapshot:
-        """The snapshot with a new read. Its age counts from now, or a slow read would leave no time to write."""
-        self._read_at = time.monotonic()
+    def _with(self, seen: Snapshot, **parts: Any) -> Snapshot:
         return replace(seen, now=self.cluster.now(), **parts)
 
     def _look_up(self, lookups: Collection[Lookup], fleet: Fleet, config: Config) -> Fleet:

@@ -83,7 +83,9 @@ def brake_removals(plan: Plan, seen: Snapshot) -> Plan:
         return plan
 
     def waits(node: Node, change: Change) -> bool:
-        was_held = _is_latched(plan.latch, node, change) and not (change.approved or change.closes_node)
+        was_held = _is_latched(_latch_of(plan, seen), node, change) and not (
+            change.approved or change.closes_node
+        )
         return was_held or (change.counted and change.is_removal)
 
     removals = plan.pick(waits)
@@ -92,7 +94,7 @@ def brake_removals(plan: Plan, seen: Snapshot) -> Plan:
     what = _what(removals, why)
     message = f"removals would be held: {what}"
     if has_tripped:
-        message = f"removals {seen.are_held}: {what} The brake tripped at {format_time(plan.latch.since)}."
+        message = f"removals {seen.are_held}: {what} The brake tripped at {format_time(_latch_of(plan, seen).since)}."
     message = with_ways_out(message, *_how_to_restore(removals, seen))
     return plan.hold(removals, _braked(message, "removals", removals))
 
@@ -141,13 +143,14 @@ def _excess(plan: Plan, pending: ByNode, earlier: Collection[str], seen: Snapsho
 
 def _held_earlier(plan: Plan, seen: Snapshot, *, evictions: bool) -> str:
     """A sentence if the latch still has NoExecute taints (or else removals) that nobody has approved."""
-    approved = plan.pick(lambda node, change: change.approved and _is_latched(plan.latch, node, change))
+    latch = _latch_of(plan, seen)
+    approved = plan.pick(lambda node, change: change.approved and _is_latched(latch, node, change))
     released = {
         (seen.nodes[name].short_id, _entry_for(c)) for name, changes in approved.items() for c in changes
     }
     nodes = {
         node
-        for node, entries in plan.latch.held.items()
+        for node, entries in latch.held.items()
         for entry in entries
         if entry.startswith(EVICTS) == evictions and (node, entry) not in released
     }
@@ -185,13 +188,18 @@ def _how_to_restore(removals: ByNode, seen: Snapshot) -> Iterator[str]:
         yield f"Those Nodes are paused, or their servers are unread: see `{installation.labelprop('status')}`."
 
 
+def _latch_of(plan: Plan, seen: Snapshot) -> Latch:
+    return seen.memory.latch if plan.latch is None else plan.latch
+
+
 def _latch(plan: Plan, changes: ByNode, seen: Snapshot) -> Plan:
     """The plan, with these held changes added to its latch."""
-    held = dict(plan.latch.held)
+    latch = _latch_of(plan, seen)
+    held = dict(latch.held)
     for name, of_node in changes.items():
         node = seen.nodes[name].short_id
         held[node] = held.get(node, frozenset()).union(map(_entry_for, of_node))
-    return replace(plan, latch=Latch(plan.latch.since or int(seen.now), held) if held else Latch())
+    return replace(plan, latch=Latch(latch.since or int(seen.now), held) if held else Latch())
 
 
 def _entry_for(change: Change) -> str:
@@ -240,7 +248,7 @@ def _is_pending(entry: str, node: Node, draft: NodePlan | None, seen: Snapshot) 
 def remembered(plan: Plan, seen: Snapshot) -> Memory:
     """The memory to store before this plan is written."""
     memory = seen.memory
-    if memory.fault or seen.no_lock or plan.is_refused:
+    if memory.fault or seen.no_lock:
         return memory
     now = math.ceil(seen.now)
     removals = dict(memory.removals)
@@ -257,7 +265,7 @@ def remembered(plan: Plan, seen: Snapshot) -> Memory:
                 moved.append(node)
     return replace(
         memory,
-        latch=plan.latch,
+        latch=_latch_of(plan, seen),
         removals=removals,
         closures=closures,
         moved={**memory.moved, **{node.short_id: now for node in moved}},

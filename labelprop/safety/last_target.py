@@ -23,7 +23,7 @@ from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.problems import Problem, Reason
 from labelprop.model.selector import Selector
 from labelprop.model.text import some
-from labelprop.planning.snapshot import Snapshot
+from labelprop.planning.snapshot import BalancersUnread, Snapshot
 from labelprop.safety.holds import by_hand, is_applied_by_kops
 from labelprop.safety.leftover_targets import guard_lifts, hold_exclusions
 
@@ -37,13 +37,12 @@ def keep_last_target(plan: Plan, seen: Snapshot) -> Plan:
         return plan
     if seen.balancers is None and unsettled_until(_moving(plan), seen):
         # The targets may show that HCCM's last update has landed. If not, these Nodes count as unsettled for a while.
-        plan = replace(plan, needs_balancers=True)
+        raise BalancersUnread
     plan = guard_lifts(plan, services, seen)
-    plan = keep_one_gated_node(plan, services, seen)
+    plan = keep_one_gated_node(plan, seen)
     if not _leaving(plan, services):
         return plan
-    if (balancers := seen.balancers) is None:
-        return replace(plan, needs_balancers=True)
+    balancers = seen.need_balancers()
     if fault := seen.memory.fault:  # Only the memory says whether HCCM is still changing other targets.
         return _hold_all(plan, services, Problem(Reason.MEMORY_UNREADABLE, fault))
     # To a token of another project, every load balancer of ours looks like someone else's.
@@ -120,7 +119,7 @@ def _labelled_by(plan: Plan) -> dict[str, Node]:
     return {p.node.name: p.after() for p in plan.nodes if p.node.gated_from_start and p.writes}
 
 
-def keep_one_gated_node(plan: Plan, services: Sequence[Service], seen: Snapshot) -> Plan:
+def keep_one_gated_node(plan: Plan, seen: Snapshot) -> Plan:
     """If all of a Service's Nodes are gated and due an exclusion, one of them does not get it.
 
     This goes by the Nodes alone, since a gated Node waits neither for the load balancers nor for the memory.
@@ -132,7 +131,7 @@ def keep_one_gated_node(plan: Plan, services: Sequence[Service], seen: Snapshot)
         return plan
     labelled = _labelled_by(plan)
     unmet = []
-    for service in services:
+    for service in (service for service in seen.services if not service.selector_fault):
         nodes = (labelled.get(name, node) for name, node in seen.nodes.items())
         selected = (seen.nodes[n.name] for n in nodes if service.selector.matches(n.labels))
         if (keepers := _likeliest_targets(selected, seen)) and keepers <= excluding:
@@ -154,7 +153,9 @@ def _keep_one_each(plan: Plan, leaving: Leaving, balancers: Balancers, seen: Sna
                 else:
                     unmet.append((service, keepers))
     plan, kept = _keep_fewest(plan, unmet, seen)
-    return replace(plan, relied_on=kept | staying)
+    relied_on = kept | staying
+    going = set().union(*leaving.values())
+    return plan.amend(replace(p, relies_on=relied_on) for p in plan.nodes if p.node.name in going)
 
 
 def _keep_fewest(

@@ -4,7 +4,6 @@ HCCM removes those the next time that it looks, and any exclusion, of any Node, 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 from labelprop.balancers.prompts import awaits_targets, how_to_prompt
 from labelprop.balancers.targets import (
@@ -71,8 +70,7 @@ def guard_lifts(plan: Plan, services: Sequence[Service], seen: Snapshot) -> Plan
     lifting = [p for p in plan.nodes if p.node.excluded and any(map(_is_lift, p.writes))]
     if not lifting or not (bare := _without_nodes(plan, services, seen)):
         return plan
-    if (balancers := seen.balancers) is None:
-        return replace(plan, needs_balancers=True)
+    balancers = seen.need_balancers()
     if balancers.failure:
         message = f"lifting its exclusion could empty the load balancer of Service {bare[0].name}: {balancers.failure}"
     elif at_risk := _would_be_emptied(bare, balancers, seen):

@@ -6,13 +6,13 @@ from dataclasses import replace
 from labelprop.model.keys import EXCLUDE, Key
 from labelprop.model.plan import Change, NodePlan, Plan, Role
 from labelprop.model.policy import ANY_WORKLOAD, approval_for, in_force
-from labelprop.model.problems import Problem, Reason
+from labelprop.model.problems import Reason
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.brake import brake_closures, brake_removals, mark_counted
 from labelprop.safety.cordons import let_a_cordoned_node_serve
 from labelprop.safety.holds import is_applied_by_kops, keep_held_nodes_as_they_are
-from labelprop.safety.last_target import keep_last_target, takes_out
-from labelprop.safety.workloads import hold_harm
+from labelprop.safety.last_target import keep_last_target, keep_one_gated_node, takes_out
+from labelprop.safety.workloads import ask_for_workloads, hold_harm
 
 
 def approve(
@@ -81,18 +81,23 @@ def wait_for_the_lock(plan: Plan, seen: Snapshot) -> Plan:
     if not seen.no_lock:
         return plan
     held = {p.node.name: changes for p in plan.nodes if (changes := changes_that_need_the_lock(p, seen))}
-    return plan.hold(held, Problem(Reason.MEMORY_UNREADABLE, seen.no_lock)) if held else plan
+    return plan.hold(held, seen.no_lock) if held else plan
+
+
+def defer_what_needs_the_lock(plan: Plan, seen: Snapshot) -> Plan:
+    return plan.amend(p.defer(changes_that_need_the_lock(p, seen)) for p in plan.nodes)
 
 
 def keep_gate(plan: Plan, _: Snapshot) -> Plan:
-    """A Node keeps its gate while any of its changes is held, except an exclusion, which no pod depends on."""
-    return plan.amend(
-        node_plan.hold(reason, lambda change: change.key.is_gate)
-        for node_plan in plan.nodes
-        if node_plan.node.gated
-        for reason in [change.held for change in node_plan.changes if change.key != EXCLUDE]
-        if reason
-    )
+    """A Node keeps its gate while any of its changes waits, except an exclusion, which no pod depends on."""
+
+    def kept(node_plan: NodePlan) -> NodePlan:
+        lifts = [change for change in node_plan.writes if change.key.is_gate]
+        if reasons := [change.held for change in node_plan.changes if change.held and change.key != EXCLUDE]:
+            return node_plan.mark(lifts, held=reasons[0])
+        return node_plan.defer(lifts) if any(c.key != EXCLUDE for c in node_plan.deferred) else node_plan
+
+    return plan.amend(kept(node_plan) for node_plan in plan.nodes if node_plan.node.gated)
 
 
 def say_what_holds_mean(plan: Plan, _: Snapshot) -> Plan:
@@ -114,6 +119,7 @@ def say_what_holds_mean(plan: Plan, _: Snapshot) -> Plan:
 
 
 RULES = (
+    ask_for_workloads,
     skip_failed_nodes,
     yield_contested_keys,
     wait_for_the_lock,
@@ -127,6 +133,14 @@ RULES = (
     keep_gate,
     hold_harm,
     say_what_holds_mean,
+)
+
+RULES_WITHOUT_LOCK = (
+    skip_failed_nodes,
+    yield_contested_keys,
+    defer_what_needs_the_lock,
+    keep_one_gated_node,
+    keep_gate,
 )
 
 

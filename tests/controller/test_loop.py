@@ -68,7 +68,7 @@ def test_a_burst_of_joins_is_read_as_a_list(bed, start):
     assert bed.hetzner.count() <= 25
 
 
-def test_drift_is_repaired_from_the_snapshot_and_status_updates_cost_nothing(bed, start):
+def test_drift_is_repaired_with_one_look_up_and_status_updates_cost_nothing(bed, start):
     bed.add("a", {"lp.team": "x", "lp-noschedule.db": ""})
     start()
     until(lambda: bed.writes("events"))
@@ -77,7 +77,7 @@ def test_drift_is_repaired_from_the_snapshot_and_status_updates_cost_nothing(bed
         bed.kube.set_ready("a", True, str(beat))
     bed.kube.patch("a", metadata={"labels": {"team": None}}, spec={"taints": []})
     until(lambda: (bed.kube.labels("a"), bed.kube.taints("a")) == ({"team": "x"}, ["db:NoSchedule"]))
-    assert bed.hetzner.count() == 0
+    assert bed.hetzner.count() == 1
     assert [r for r in bed.requests() if r[0] != "watch" and r[1] not in ("events", "configmaps")] == [
         ("patch", "nodes", "a")
     ]
@@ -157,15 +157,28 @@ def test_a_large_fleet_stretches_the_interval_and_joins_do_not_wait(bed, start):
     assert (bed.hetzner.count("/servers"), len(replica.logs("stretched to one every 18.8s"))) == (3, 1)
 
 
-def test_requests_stop_at_the_budget(bed, start):
+def test_repairs_stop_reading_at_the_budget_and_put_back_what_the_node_had(bed, start):
+    servers = bed.fleet(6, {"lp.team": "x"})
+    replica = start("hetzner: {budget: 5%}", limit=100)
+    for server in servers:
+        bed.kube.label(server.name, {"team": None})
+        until(lambda: server.name in bed.kube.having("team=x"))
+    assert replica.metric("problems", reason="BudgetSpent") == 1
+    assert bed.hetzner.count() == replica.metric("hetzner_requests_total") == 4
+
+
+def test_joins_spend_beyond_the_budget_but_leave_the_projects_last_tenth(bed, start):
     bed.add("a")
     replica = start("hetzner: {budget: 5%}", limit=100)
-    for number in range(4):
+    for number in range(7):
         bed.add(f"n{number}", {"lp.team": "x"})
         until(lambda: len(bed.kube.having("team")) > number)
+    bed.hetzner.set_limit(100, remaining=8)
+    bed.add("learns-the-quota", {"lp.team": "x"})
+    until(lambda: len(bed.kube.having("team")) == 8)
     bed.add("one-too-many", {"lp.team": "x"})
     until(lambda: replica.metric("problems", reason="BudgetSpent"))
-    assert bed.hetzner.count() == replica.metric("hetzner_requests_total") == 5
+    assert bed.hetzner.count() == 9
 
 
 def test_a_pass_larger_than_an_hours_budget_still_finishes(bed, start):

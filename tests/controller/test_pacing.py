@@ -15,11 +15,10 @@ TEAM = {"lp.team": "x"}
 def test_passes_polls_and_all_other_work_together_fit_the_budget(share):
     budget = Budget(share, 3600)
     for pace in (budget.pace(cost, 15) for cost in range(1, 200)):
-        assert pace.hourly + budget.beside_passes(pace, Purpose.JOIN) <= budget.hourly + 1e-6
         for purpose, kept_for_joins in ((Purpose.SPARE, 0.1), (Purpose.URGENT, 0.05)):
-            left = budget.beside_passes(pace, Purpose.JOIN) - budget.beside_passes(pace, purpose)
-            assert left == pytest.approx(budget.hourly * kept_for_joins)
-            assert budget.beside_passes(pace, purpose) > 0
+            others = budget.beside_passes(pace, purpose)
+            assert others > 0
+            assert pace.hourly + others <= budget.hourly * (1 - kept_for_joins) + 1e-6
 
 
 def test_only_a_fleet_whose_passes_are_far_apart_is_polled():

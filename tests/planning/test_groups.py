@@ -319,7 +319,7 @@ def test_a_foreign_node_is_matched_on_its_own_name_only_once_it_is_known_to_have
     assert state(bed, "metal-1") == ({"disk": "hdd"}, [])
 
 
-def test_the_controller_labels_a_node_that_joins_by_name_with_one_request(bed, configure):
+def test_the_controller_labels_and_repairs_a_node_by_name_with_one_request_each(bed, configure):
     bed.add("first", provider_id="k3s://first")
     group = BY_POOL | {"labels": {"disk": "nvme"}, "annotations": {TAGS: "[]"}}
     configure(hetzner=BY_NAME, groups={"db": group}, schedule={"interval": "1h"})
@@ -331,7 +331,7 @@ def test_the_controller_labels_a_node_that_joins_by_name_with_one_request(bed, c
 
     bed.kube.annotate("joins", {TAGS: None})
     until(lambda: TAGS in bed.kube.annotations("joins"))
-    assert [request.query.get("name") for request in bed.hetzner.requests[before:]] == ["joins"]
+    assert [request.query.get("name") for request in bed.hetzner.requests[before:]] == ["joins", "joins"]
 
 
 def test_no_source_sets_a_start_up_taint_and_only_our_own_are_lifted(bed, configure):

@@ -11,6 +11,7 @@ from labelprop.model.groups import Entry, Group
 from labelprop.model.keys import ANNOTATION, Key
 from labelprop.model.objects import Fleet, Node, Server
 from labelprop.model.selector import parse_selector
+from labelprop.model.workloads import Workloads
 from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
 
@@ -81,7 +82,7 @@ def expected(key, node, server, config):
 
 
 def synced(node, fleet, config):
-    plan = make_plan(Snapshot(config, 0, {"n": node}, fleet), force=True)
+    plan = make_plan(Snapshot(config, 0, {"n": node}, fleet, workloads=Workloads()), force=True)
     return plan.nodes_after({"n": node})["n"]
 
 
@@ -123,6 +124,6 @@ def test_having_no_config_removes_nothing_and_an_empty_one_does(server, config):
 def test_every_value_that_goes_or_falls_back_in_a_wipe_counts_toward_the_brake(server, config):
     node = synced(Node("n", "hcloud://1"), Fleet({1: server}), config)
     wiped = replace(server, labels={})
-    plan = make_plan(Snapshot(config, 0, {"n": node}, Fleet({1: wiped})))
+    plan = make_plan(Snapshot(config, 0, {"n": node}, Fleet({1: wiped}), workloads=Workloads()))
     counted = {change.key for change in plan.all_changes() if change.is_removal}
     assert counted == {key for key in KEYS if node.get(key) not in (None, expected(key, node, wiped, config))}

@@ -80,7 +80,6 @@ def test_a_long_pass_lets_go_of_the_lock_and_reads_again_when_its_reads_are_old(
     for server in servers:
         server.labels = {"lp.team": "y"}
     monkeypatch.setattr(world, "ROUND", 0.5)
-    monkeypatch.setattr(world, "FRESH_FOR", 1)
     version = bed.kube.call("GET", LEASES)["metadata"]["resourceVersion"]
     proxy = bed.proxy()
     proxy.fault = lambda method, path: time.sleep(0.6) if method == "PATCH" and "/nodes/" in path else None
@@ -164,7 +163,7 @@ def test_a_process_that_has_lost_the_lock_takes_it_again_before_it_writes(bed, m
 
 
 def test_what_was_written_is_reported_when_the_api_server_fails_later_in_the_pass(bed, monkeypatch):
-    monkeypatch.setattr(world, "FRESH_FOR", 1)
+    monkeypatch.setattr(world, "ROUND", 1)
     bed.add("a", {"lp.team": "x"})
     bed.add("conflicts", {"lp.team": "x"})
 

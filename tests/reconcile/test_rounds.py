@@ -74,7 +74,7 @@ def test_a_verdict_that_takes_longer_than_a_round_is_still_written(bed, monkeypa
 
     def judge_slowly(*args, **options):
         plan = guard(*args, **options)
-        if plan.writes and not plan.needs_more:
+        if plan.writes:
             if next(verdicts) > 4:
                 pytest.fail("it plans again and again, and writes nothing")
             time.sleep(0.9)

@@ -55,14 +55,14 @@ def test_a_label_change_out_of_a_selector_is_held_and_its_command_works(bed, sel
 
 
 def test_a_swap_adds_in_one_pass_and_removes_in_the_next(bed):
-    old, new = bed.add("old", {"lp.pool": "web"}), bed.add("new")
+    old, new = bed.add("old", {"lp.pool": "web"}), bed.add("new", {"lp.pool": "spare"})
     bed.sync()
     bed.kube.add_service("web", "pool=web")
     old.labels, new.labels = new.labels, old.labels
     bed.sync(code=1)
-    assert bed.kube.having("pool") == ["new", "old"]
+    assert bed.kube.having("pool=web") == ["new", "old"]
     bed.sync()
-    assert bed.kube.having("pool") == ["new"]
+    assert bed.kube.having("pool=web") == ["new"]
 
 
 def test_a_gate_that_was_put_back_on_a_serving_node_waits_for_its_held_label(bed):

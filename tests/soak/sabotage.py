@@ -21,8 +21,10 @@ from labelprop.hetzner.parsing import parse_balancer, parse_server
 from labelprop.kube.parsing import node_patch
 from labelprop.model.budget import Budget
 from labelprop.model.memory import parse_memory
+from labelprop.model.ownership import says_joining
 from labelprop.planning.diff import withdraw
 from labelprop.reconcile.lock import Lock
+from labelprop.reconcile.round import Round
 from labelprop.safety.brake import Loss, loss_of
 from labelprop.safety.last_target import keep_last_target
 from labelprop.safety.workloads.impact import effects
@@ -68,6 +70,14 @@ def only_count_wipes():
 def never_take_the_lock():
     Lock.take_and_store = lambda *_: True
     Lock.check = lambda _: None
+
+
+def skip_the_fence():
+    Round.fence = lambda _: None
+
+
+def count_joins():
+    swap(says_joining, lambda _: False)
 
 
 def take_every_target_for_healthy():
@@ -122,6 +132,8 @@ SABOTAGE = {
     "removals": Sabotage(misread_some_servers, "removals"),
     "last-target": Sabotage(skip_the_last_target_rule, "last-target", ("drain_beside_sync",)),
     "lock": Sabotage(never_take_the_lock, "last-target", ("drain_both",)),
+    "fence": Sabotage(skip_the_fence, "fence", ("frozen_command",)),
+    "joins": Sabotage(count_joins, "joins", ("ungated_wave",)),
     "health": Sabotage(take_every_target_for_healthy, "last-target", ("unhealthy_targets",)),
     "drain": Sabotage(trust_the_targets_at_once, "drain", ("label_then_drain",)),
     "by-hand": Sabotage(prompt_despite_additions, "by-hand", ("added_by_hand",)),

@@ -102,7 +102,7 @@ def _examine(connection: Connection) -> Iterator[Check]:
     yield from check_hetzner(cloud, seen, config, cron_job) if cloud else [fail("token", no_token)]
     yield from unreachable
     if seen:
-        yield check_memory(seen, world.lock.fault)
+        yield check_memory(seen, str(world.lock.fault or ""))
         if installed and not cron_job:
             yield from check_leader_config(seen.memory, installed)
         plan, seen = survey(world, seen)

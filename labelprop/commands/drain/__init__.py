@@ -1,15 +1,14 @@
 """`drain` and `undrain`: set or lift a Node's exclusion, then wait until Hetzner shows it."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from labelprop.balancers.compare import unusable
 from labelprop.cli.connection import Connection, connected
-from labelprop.cli.options import AllNodes, DryRun, NodeChoice, NodeSelector, Output, choose_nodes
+from labelprop.cli.options import AllNodes, DryRun, NodeChoice, NodeSelector, Output, Picked, choose_nodes
 from labelprop.cli.output import show, show_json
 from labelprop.cli.render import diff_lines, exit_code, plan_json, summary
 from labelprop.commands.drain.confirm import Look, confirm
@@ -25,7 +24,9 @@ from labelprop.planning.diff import is_left_to_kops, why_untouchable
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.events import publish_outcome
 from labelprop.reconcile.one_pass import reconcile
+from labelprop.reconcile.round import Round
 from labelprop.reconcile.world import World
+from labelprop.reconcile.write import write_nodes
 from labelprop.safety.last_target import keep_last_target
 from labelprop.safety.rules import guard, skip_failed_nodes, wait_for_the_lock
 from labelprop.signals import deferring_signals
@@ -111,19 +112,27 @@ def _outcomes(plan: Plan, *, draining: bool, waited: bool) -> Iterator[str]:
 
 def _change_exclusion(world: World, choice: NodeChoice, *, draining: bool, timeout: float | None) -> Plan:
     """With no timeout, it does not wait."""
-    world.scope = choice.pick
-    seen = world.read()
-    nodes = choice.pick(seen.nodes)
-    seen = _of_this_project(world, seen, nodes)
+    picked = Picked(choice)
+
+    def read() -> Snapshot:
+        seen = world.read(picked.among)
+        return _of_this_project(world, seen, picked.among(seen.nodes))
+
+    def work(this_round: Round) -> None:
+        write_nodes(this_round, lambda seen: _plan(picked.among(seen.nodes), seen, draining=draining))
+
+    result = reconcile(world, read, work)
+    seen = result.seen
+    plan = replace(result.plan, nodes=tuple(p for p in result.plan.nodes if p.node.name in seen.nodes))
     with deferring_signals(world.stop):
-        planner = partial(_plan, [node.name for node in nodes], draining=draining)
-        plan, seen = reconcile(world, planner, seen)
         if plan.nodes:  # A refusal leaves no trace.
             publish_outcome(world.cluster, plan, seen)
-        if timeout is None or plan.has(Severity.ERROR):
-            return plan
-        watched = [p.after() for p in plan.nodes if draining or p.node.server_id not in seen.deleted_servers]
-        return confirm(world, plan, Look(watched, seen, draining), timeout)
+        if timeout is not None and not plan.has(Severity.ERROR):
+            watched = [
+                p.after() for p in plan.nodes if draining or p.node.server_id not in seen.deleted_servers
+            ]
+            plan = confirm(world, plan, Look(watched, seen, draining), timeout)
+    return plan.amend(problems=picked.gone(seen.nodes))
 
 
 def _of_this_project(world: World, seen: Snapshot, nodes: Sequence[Node]) -> Snapshot:
@@ -147,7 +156,7 @@ def _of_this_project(world: World, seen: Snapshot, nodes: Sequence[Node]) -> Sna
     return seen
 
 
-def _plan(names: Collection[str], seen: Snapshot, *, draining: bool) -> Plan:
+def _plan(nodes: Sequence[Node], seen: Snapshot, *, draining: bool) -> Plan:
     """All or nothing: a script that asked for several Nodes cannot go on from half of them."""
 
     def plan_node(node: Node) -> NodePlan:
@@ -159,15 +168,14 @@ def _plan(names: Collection[str], seen: Snapshot, *, draining: bool) -> Plan:
             draft = draft.report(Reason.SERVER_MISSING, message)
         return _drain(draft) if draining else _undrain(draft, seen)
 
-    drafts = tuple(plan_node(seen.nodes[name]) for name in names if name in seen.nodes)
-    plan = Plan(drafts, total=len(names), matched=len(names), latch=seen.memory.latch)
+    plan = Plan(tuple(map(plan_node, nodes)), total=len(nodes), matched=len(nodes))
     plan = guard(plan, seen, (skip_failed_nodes, wait_for_the_lock, keep_last_target))
-    if seen.balancers and not seen.balancers.failure:
-        plan = plan.amend(problems=filter(None, (unusable(s, seen.balancers) for s in seen.services)))
+    if not (balancers := seen.need_balancers()).failure:
+        plan = plan.amend(problems=filter(None, (unusable(service, balancers) for service in seen.services)))
     if plan.has(Severity.ERROR):
         refusals = (problem for problem in plan.all_problems() if problem.reason.severity is Severity.ERROR)
-        return Plan(problems=tuple(refusals), total=len(names), latch=plan.latch)
-    return replace(plan, needs_balancers=seen.balancers is None)
+        return Plan(problems=tuple(refusals), total=len(nodes))
+    return plan
 
 
 def _drain(draft: NodePlan) -> NodePlan:

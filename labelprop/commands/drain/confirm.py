@@ -13,9 +13,8 @@ from labelprop.model.plan import Plan, problem_on
 from labelprop.model.problems import ApiFailure, Problem, Reason
 from labelprop.model.text import printable, some
 from labelprop.planning.snapshot import Snapshot
-from labelprop.reconcile.follow import looks_until
+from labelprop.reconcile.one_pass import INTERRUPTED, looks_until
 from labelprop.reconcile.world import World
-from labelprop.reconcile.write import INTERRUPTED
 
 
 @dataclass(frozen=True)
@@ -123,8 +122,9 @@ def confirm(world: World, plan: Plan, look: Look, timeout: float) -> Plan:
     plan = replace(plan, prompts=())
     held: list[Problem] = []
     try:
-        for followed, seen in looks_until(world, look.seen, timeout):
-            look = replace(look, seen=seen)
+        for result in looks_until(world, look.seen.fleet, timeout):
+            followed = result.plan
+            look = replace(look, seen=result.seen)
             plan = replace(plan, prompts=plan.prompts + followed.prompts)
             held = [problem for problem in followed.problems if problem.reason is Reason.PROMPT_HELD]
             if look.balancers.failure:

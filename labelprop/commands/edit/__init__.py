@@ -4,21 +4,28 @@ The servers come first. A running controller then has nothing to undo, and the n
 again, finishes a run that was cut short.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from labelprop.cli.options import node_gone
 from labelprop.cli.render import block, plan_json
 from labelprop.commands.edit.labelling import Labelling
-from labelprop.commands.edit.refusals import as_refused, is_held, refusals, unaffordable
+from labelprop.commands.edit.refusals import as_refused, is_held, refusals, unaffordable, what_was_written
+from labelprop.model.objects import Node, Server
 from labelprop.model.plan import Plan, ServerPlan, Written
 from labelprop.model.problems import Problem, Reason
 from labelprop.model.text import some
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.events import publish_outcome
+from labelprop.reconcile.follow import follow
 from labelprop.reconcile.one_pass import reconcile
+from labelprop.reconcile.round import Round
+from labelprop.reconcile.servers import write_servers
 from labelprop.reconcile.world import World
+from labelprop.reconcile.write import write_nodes
+from labelprop.safety.rules import guard, skip_failed_nodes, wait_for_the_lock
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +40,7 @@ class Edited:
     """None for a dry run."""
     nodes: int = 0
     """How many Nodes the cluster has."""
+    is_refused: bool = False
 
     @property
     def has_changes(self) -> bool:
@@ -41,7 +49,7 @@ class Edited:
     @property
     def changed(self) -> Sequence[ServerPlan]:
         """The edits of servers that were made, or that a dry run would make."""
-        return list(filter(None, self.written.done.values())) if self.written else self.servers
+        return self.written.edits if self.written else self.servers
 
     def server_diff(self, heading: str, why_removed: str = "") -> Iterator[str]:
         for plan, is_applied in self._outcomes():
@@ -79,51 +87,120 @@ class Edited:
             yield applied or planned, applied is not None
 
 
-def carry_out(world: World, job: Labelling, seen: Snapshot, refused: Sequence[Problem] = ()) -> Edited:
-    changing = [plan for plan in map(job.edit, job.servers.values()) if plan.changes]
-    refused = [*refused, *unaffordable(len(changing), len(seen.nodes), world.spending.quota)]
-    plan, seen = reconcile(world, partial(_next_step, job, refused), seen)
-    if not (world.dry_run or plan.is_refused):
+def carry_out(
+    world: World,
+    read: Callable[[], Snapshot],
+    job_for: Callable[[Snapshot], Labelling],
+    *,
+    is_named: bool = False,
+) -> Edited:
+    """`job_for` is asked in each round. It sees the servers that we have written as they were before.
+
+    `is_named` says that the user has named the Nodes.
+    """
+    edit = _Edit(job_for)
+    result = reconcile(world, read, edit.work)
+    job = edit.job
+    seen = result.seen
+    plan = result.plan
+    written = edit.written
+    if edit.is_refused:
+        plan = plan.amend(problems=[what_was_written(written, plan)])
+    if not world.dry_run and (written.edits or not edit.is_refused):
         publish_outcome(world.cluster, plan, seen)
-        plan = _with_unfinished(plan.amend(problems=seen.written.failures), job, seen)
-    return Edited(plan, changing, None if world.dry_run else seen.written, len(seen.nodes))
+    if not (world.dry_run or edit.is_refused):
+        plan = plan.amend(problems=_unfinished(job, seen))
+    gone = (node_gone(name, is_named=is_named) for name in sorted(edit.chosen) if name not in seen.nodes)
+    plan = plan.amend(problems=[*written.failures, *job.notes, *gone])
+    changing = {p.server.id: p for p in (*map(job.edit, job.servers.values()), *written.edits) if p.changes}
+    plan = replace(plan, total=len(job.servers), matched=len(job.servers))
+    return Edited(
+        plan, list(changing.values()), None if world.dry_run else written, len(seen.nodes), edit.is_refused
+    )
 
 
-def _next_step(job: Labelling, refused: Sequence[Problem], seen: Snapshot) -> Plan:
-    """The planner. Each call gives the next thing to write: the adoptions, then the servers, then the Nodes."""
-    written = seen.written
-    current = {name: seen.fleet.servers.get(server.id) for name, server in job.servers.items()}
-    unedited = {name: server for name, server in current.items() if server and job.edit(server).changes}
-    todo = [] if written.is_cut_short else [s for s in unedited.values() if s.id not in written.tried]
-    if written.tried and not todo:
-        return job.update(seen, current.keys() - unedited.keys())
+class _Refused(Exception):
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
 
-    preview = job.preview(seen)
-    if preview.needs_more:
+
+class _Edit:
+    job: Labelling
+
+    def __init__(self, job_for: Callable[[Snapshot], Labelling]) -> None:
+        self._job_for = job_for
+        self.written = Written()
+        self.chosen: set[str] = set()
+        """The Nodes of every round's job."""
+        self.is_refused = False
+
+    def work(self, this_round: Round) -> None:
+        seen = this_round.seen
+        before = {p.server.id: p.server for p in self.written.edits if p.server.id in seen.fleet.servers}
+        self.job = self._job_for(seen.with_servers(before))
+        self.chosen.update(self.job.servers)
+        try:
+            todo = self._todo(seen)
+            if this_round.world.dry_run or not (todo or self.written.done or self.written.failures):
+                write_nodes(this_round, partial(self._judged, refused=_too_dear(todo, this_round)))
+            else:
+                self._write_servers(this_round, todo)
+                write_nodes(this_round, lambda seen: self.job.update(seen, self._edited_nodes(seen)))
+        except _Refused as refusal:
+            self.is_refused = True
+            this_round.journal.planned(refusal.plan)
+        else:
+            follow(this_round)
+
+    def _write_servers(self, this_round: Round, todo: Sequence[Server]) -> None:
+        """Judges the edit, records the keys that it removes as ours, and then writes the servers."""
+        if not todo:
+            return
+        judged = partial(self._judged, refused=_too_dear(todo, this_round))
+        preview = this_round.judge(judged)
+        if no_lock := this_round.take_lock():
+            raise _Refused(as_refused(preview, [no_lock]))
+        if self.job.adopted(this_round.seen):
+            write_nodes(this_round, self._adoptions)
+            this_round.judge(judged)  # It refuses if an adoption has failed.
+        if not this_round.world.stop.is_set():
+            write_servers(this_round, todo, self.job.edit, self.written)
+
+    def _adoptions(self, seen: Snapshot) -> Plan:
+        return guard(Plan(tuple(self.job.adopted(seen))), seen, (skip_failed_nodes, wait_for_the_lock))
+
+    def _judged(self, seen: Snapshot, refused: Sequence[Problem]) -> Plan:
+        """The plan for the Nodes, as if the servers had been written. Raises if any of the edit would not be made."""
+        job = self.job
+        preview = job.preview(seen)
+        obstacles = [*job.refused, *refused, *refusals(job, preview, seen)]
+        if obstacles or is_held(job, preview) or seen.fleet.failure:
+            raise _Refused(as_refused(preview, obstacles))
         return preview
-    obstacles = [*refused, *refusals(job, preview, seen)]
-    if todo and seen.no_lock:
-        obstacles.append(Problem(Reason.MEMORY_UNREADABLE, seen.no_lock))
-    if obstacles or is_held(job, preview) or seen.fleet.failure:
-        return as_refused(preview, obstacles, seen)
-    if seen.is_preview or not todo:
-        return preview
-    if adoptions := job.adopted(seen):
-        return Plan(tuple(adoptions), latch=seen.memory.latch, is_first_step=True)
-    return Plan(servers=tuple(todo), edit=job.edit, latch=seen.memory.latch)
+
+    def _todo(self, seen: Snapshot) -> list[Server]:
+        current = filter(None, (seen.fleet.servers.get(server.id) for server in self.job.servers.values()))
+        return [s for s in current if self.job.edit(s).changes and not self.written.has_given_up(s)]
+
+    def _edited_nodes(self, seen: Snapshot) -> list[str]:
+        """Those whose server has been seen with the edit."""
+        current = {name: seen.fleet.servers.get(server.id) for name, server in self.job.servers.items()}
+        return [name for name, server in current.items() if server and not self.job.edit(server).changes]
 
 
-def _with_unfinished(plan: Plan, job: Labelling, seen: Snapshot) -> Plan:
+def _too_dear(todo: Sequence[Server], this_round: Round) -> list[Problem]:
+    return list(unaffordable(len(todo), len(this_round.seen.nodes), this_round.world.spending.quota))
+
+
+def _unfinished(job: Labelling, seen: Snapshot) -> Iterator[Problem]:
     """Names the Nodes for which we have not seen every edit on both the server and the Node."""
 
-    def is_done(name: str) -> bool:
-        node = seen.nodes.get(name)
-        server = seen.server_of(node) if node else None
-        if not (node and server) or job.edit(server).changes:
+    def is_done(node: Node) -> bool:
+        server = seen.server_of(node)
+        if not server or job.edit(server).changes:
             return False
         return all(job.is_done_on(node, key) for key in job.edits)
 
-    unfinished = [name for name in job.servers if not is_done(name)]
-    message = f"not finished on {some(unfinished, 20)}. Run the same command again to finish."
-    plan = replace(plan, total=len(job.servers), matched=len(job.servers))
-    return plan.amend(problems=[Problem(Reason.WRITE_FAILED, message, "unfinished")] if unfinished else ())
+    if names := [name for name in job.servers if name in seen.nodes and not is_done(seen.nodes[name])]:
+        message = f"not finished on {some(names, 20)}. Run the same command again to finish."
+        yield Problem(Reason.WRITE_FAILED, message, "unfinished")

@@ -14,6 +14,7 @@ from labelprop.cli.options import (
     NodeChoice,
     NodeSelector,
     Output,
+    Picked,
     choose_nodes,
 )
 from labelprop.cli.output import show, show_json
@@ -30,6 +31,7 @@ from labelprop.model.problems import BadInput, Failure
 from labelprop.model.text import count, quote
 from labelprop.planning.encoding import encode_entries
 from labelprop.planning.match import Unmatched
+from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.world import World
 
 _SYNTAX = {
@@ -110,23 +112,20 @@ def _edit(world: World, choice: NodeChoice, edits: NewValues, *, force: bool) ->
     # A key that is too long fails here, with the alias to add.
     entries = [Entry(key, value) for key, value in edits.items() if value is not None]
     encode_entries(entries, world.read_config().codec)
-    world.scope = choice.pick
-    seen = world.read()
-    if seen.fleet.failure:
-        raise Failure(seen.fleet.failure)
-    nodes = choice.pick(seen.nodes)
-    # A selector may stop matching once the edit is made.
-    world.scope = lambda current: [current[node.name] for node in nodes if node.name in current]
-    servers = {node.name: server for node in nodes if (server := seen.server_of(node))}
-    matches = ((node, seen.matches[node.name]) for node in nodes)
-    refused = [
-        unreachable(node, match.message, edits) for node, match in matches if isinstance(match, Unmatched)
-    ]
+    picked = Picked(choice)
 
-    def relabel(server: Server) -> ServerPlan:
-        return ServerPlan(server, (), relabelled(server.labels, edits, seen.config.codec))
+    def job_for(seen: Snapshot) -> Labelling:
+        def relabel(server: Server) -> ServerPlan:
+            return ServerPlan(server, (), relabelled(server.labels, edits, seen.config.codec))
 
-    return carry_out(world, Labelling(relabel, servers, seen.nodes, seen.config, force, edits), seen, refused)
+        if seen.fleet.failure:
+            raise Failure(seen.fleet.failure)
+        matches = [(node, seen.matches[node.name]) for node in picked.among(seen.nodes)]
+        servers = {node.name: match for node, match in matches if isinstance(match, Server)}
+        refused = [unreachable(node, m.message, edits) for node, m in matches if isinstance(m, Unmatched)]
+        return Labelling(relabel, servers, seen.nodes, seen.config, force, edits, refused=refused)
+
+    return carry_out(world, lambda: world.read(picked.among), job_for, is_named=bool(choice.names))
 
 
 def _report(result: Edited, output: str, *, done: bool) -> None:

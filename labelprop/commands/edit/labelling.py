@@ -1,13 +1,15 @@
 """Plans an edit of servers, for `label`, `taint` and `push`: what their Nodes would get from it."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from labelprop.model.codec import Codec
 from labelprop.model.config import Config
 from labelprop.model.keys import EXCLUDE, Key, excludes
 from labelprop.model.objects import Node, Server
+from labelprop.model.ownership import readable_claims, server_key_of
 from labelprop.model.plan import Action, NodePlan, Plan, ServerPlan
+from labelprop.model.problems import Problem
 from labelprop.planning.desired import Wanted, desired_for, node_value
 from labelprop.planning.diff import diff
 from labelprop.planning.planner import make_plan
@@ -32,6 +34,11 @@ class Labelling:
     """What `label` or `taint` was told to do. Each must take effect, or nothing is written."""
     declared: Callable[[Server], Collection[Key]] = lambda _: ()
     """The keys that `push` looks after on a server, whether or not the server has them already."""
+    prunes: bool = False
+    refused: Sequence[Problem] = ()
+    """Reasons to write nothing that are known before any plan is made."""
+    notes: Sequence[Problem] = ()
+    """Problems to report, whatever becomes of the edit."""
 
     def wanted(self, name: str, server: Server) -> Mapping[Key, Wanted]:
         return desired_for(self.nodes[name], server, self.config).wanted
@@ -62,7 +69,18 @@ class Labelling:
 
     def own_keys(self, name: str) -> set[Key]:
         """The keys that this command brings up to date, and that `--force` approves."""
-        return {*self.caused_keys(name), *self.declared(self.servers[name])}
+        own = {*self.caused_keys(name), *self.declared(self.servers[name])}
+        return own | self._pruned_earlier(name) if self.prunes else own
+
+    def _pruned_earlier(self, name: str) -> set[Key]:
+        """The Node's keys whose server label is gone already, as after a `push --prune` that was cut short."""
+        labels = self.servers[name].labels
+        return {
+            key
+            for key, claim in readable_claims(self.nodes[name].owned).items()
+            for server_key in filter(None, map(server_key_of, claim.sources))
+            if server_key not in labels and self.config.codec.key_for(server_key)
+        }
 
     def adopted(self, seen: Snapshot) -> list[NodePlan]:
         """Records the keys that we are about to remove as ours, where no pass has done so yet.
@@ -88,8 +106,7 @@ class Labelling:
         adopted = {node_plan.node.name: node_plan.after() for node_plan in self.adopted(seen)}
         known = seen.fleet.servers
         edited = {s.id: self.edited(known[s.id]) for s in self.servers.values() if s.id in known}
-        fleet = replace(seen.fleet, servers={**known, **edited})
-        return self.update(replace(seen, nodes={**seen.nodes, **adopted}, fleet=fleet), self.servers)
+        return self.update(replace(seen.with_servers(edited), nodes={**seen.nodes, **adopted}), self.servers)
 
     def update(self, seen: Snapshot, names: Collection[str]) -> Plan:
         """Brings these Nodes up to date with their servers."""

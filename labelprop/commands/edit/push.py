@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -28,6 +29,7 @@ from labelprop.model.plan import Action, Plan, ServerPlan, Written
 from labelprop.model.policy import approval_for, in_force, parse_approvals
 from labelprop.model.problems import Failure
 from labelprop.model.text import count, printable
+from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.servers import ServerWriter, patient_meter
 from labelprop.reconcile.world import World
 from labelprop.signals import signals_interrupt
@@ -97,10 +99,11 @@ class Request:
         self._force = force
 
     def to_cluster(self, world: World) -> Edited:
-        read_config = world.read_config
-        encoded = self._encode(read_config())
-        world.read_config = lambda: self._declared.config_for(read_config())
-        seen = world.read()
+        encoded = self._encode(world.read_config())
+        with_aliases = replace(world, read_config=lambda: self._declared.config_for(world.read_config()))
+        return carry_out(with_aliases, with_aliases.read, partial(self._job, encoded))
+
+    def _job(self, encoded: Mapping[str, Mapping[str, str]], seen: Snapshot) -> Labelling:
         if seen.fleet.failure:
             raise Failure(seen.fleet.failure)
         pusher = self._pusher(seen.config, seen.now)
@@ -110,9 +113,16 @@ class Request:
         foreign = [s for s in seen.fleet.servers.values() if s.id not in ours and pusher.selecting(s)]
         problems = [*pusher.problems(encoded, plans, foreign), *other_clusters(foreign, any_ours=bool(plans))]
         servers = {name: server for name, server in of_nodes.items() if pusher.selecting(server)}
-        job = Labelling(pusher.plan, servers, seen.nodes, seen.config, self._force, declared=pusher.keys_of)
-        result = carry_out(world, job, seen)
-        return replace(result, plan=result.plan.amend(problems=problems))
+        return Labelling(
+            pusher.plan,
+            servers,
+            seen.nodes,
+            seen.config,
+            self._force,
+            declared=pusher.keys_of,
+            prunes=self._prune,
+            notes=problems,
+        )
 
     def to_servers_only(self, given: Config, *, dry_run: bool) -> Edited:
         self._groups = list(map(refuse_wide_selector, self._groups))
@@ -170,7 +180,7 @@ def report_push(result: Edited, output: str, *, done: bool) -> None:
                 tally(len(result.changed), selected, actions, done=done) or unchanged,
             ]
         )
-        if any(plan.all_changes()) and not (done and plan.is_refused):
+        if any(plan.all_changes()) and not (done and result.is_refused):
             show([summary(plan, done=done)])
         if result.written and result.written.failures:
             show(_whats_left(result.servers, result.written))

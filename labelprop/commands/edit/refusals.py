@@ -11,21 +11,21 @@ from labelprop.model.installation import Installation
 from labelprop.model.keys import Key
 from labelprop.model.objects import Node, Server
 from labelprop.model.ownership import CORDON, DRAIN, describe, rank, readable_claims, sources_of
-from labelprop.model.plan import NodePlan, Plan, problem_on
+from labelprop.model.plan import NodePlan, Plan, Written, problem_on
 from labelprop.model.policy import how_to_allow, is_startup_taint
 from labelprop.model.problems import Problem, Reason
-from labelprop.model.text import count, format_duration, quote
+from labelprop.model.text import count, format_duration, printable, quote, some
 from labelprop.planning.desired import desired_for
 from labelprop.planning.diff import is_control_plane, under_other_prefix, why_taint_stays
 from labelprop.planning.snapshot import Snapshot
-
-_NOTHING_WRITTEN = Problem(Reason.EDIT_REFUSED, "nothing was written, to any server or Node.")
 
 
 def refusals(job: Labelling, preview: Plan, seen: Snapshot) -> Iterator[Problem]:
     """A problem for each edit that would not take effect. A held edit has its problem in the plan already."""
     plans = {node_plan.node.name: node_plan for node_plan in preview.nodes}
     for name, server in job.servers.items():
+        if name not in seen.nodes:
+            continue
         node_plan = plans.get(name) or NodePlan(seen.nodes[name])
         for subject, message in _of_node(job, node_plan, server, seen):
             yield Problem(Reason.EDIT_REFUSED, message, subject, name, server.id)
@@ -51,12 +51,27 @@ def is_held(job: Labelling, preview: Plan) -> bool:
     return any(keys and keys & job.caused_keys(name) for name, keys in held)
 
 
-def as_refused(preview: Plan, refused: Iterable[Problem], seen: Snapshot) -> Plan:
+def as_refused(preview: Plan, refused: Iterable[Problem]) -> Plan:
     """The preview, without the notices that would only be true once it was written."""
     untrue = (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD, Reason.KOPS_APPLIES)
     nodes = tuple(plan.without(lambda problem: problem.reason in untrue) for plan in preview.nodes)
-    problems = (*preview.problems, *refused, _NOTHING_WRITTEN)
-    return replace(preview, nodes=nodes, problems=problems, latch=seen.memory.latch, is_refused=True)
+    return replace(preview, nodes=nodes, problems=(*preview.problems, *refused))
+
+
+def what_was_written(written: Written, plan: Plan) -> Problem:
+    """For an edit that is refused. That can happen in a later round, if the cluster has changed since the first."""
+    places = {
+        "server": [printable(edit.server.name) for edit in written.edits],
+        "Node": [node_plan.node.name for node_plan in plan.nodes if node_plan.applied],
+    }
+    if not any(places.values()):
+        return Problem(Reason.EDIT_REFUSED, "nothing was written, to any server or Node.")
+    named = [f"{count(len(names), kind)} ({some(names, 20)})" for kind, names in places.items() if names]
+    message = (
+        f"stopped part of the way, after writing {' and '.join(named)}. The next pass brings a Node up to date "
+        "with its server, unless a rule holds that."
+    )
+    return Problem(Reason.EDIT_REFUSED, message)
 
 
 def unreachable(node: Node, why: str, keys: Iterable[Key]) -> Problem:

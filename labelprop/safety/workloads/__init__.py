@@ -19,7 +19,7 @@ from labelprop.model.policy import ANY_WORKLOAD, WorkloadMode, approval_for, may
 from labelprop.model.problems import Problem, Reason, with_ways_out
 from labelprop.model.text import count, some
 from labelprop.model.workloads import Edit, Impact, WorkloadName, Workloads, harmed_first
-from labelprop.planning.snapshot import Snapshot
+from labelprop.planning.snapshot import Snapshot, WorkloadsUnread
 from labelprop.safety.holds import keep_held_nodes_as_they_are
 from labelprop.safety.workloads.fit import NodeSet, union
 from labelprop.safety.workloads.impact import describe_impact, spell_causes
@@ -37,19 +37,26 @@ class Objection(NamedTuple):
     """The harmful edits, each with the Nodes where it does that harm."""
 
 
+def ask_for_workloads(plan: Plan, seen: Snapshot) -> Plan:
+    """Has the pods read before the load balancers. Reading pods is slow, and a target's health changes soonest."""
+    if seen.workloads is None and _shown_edits(plan, seen):
+        raise WorkloadsUnread
+    return plan
+
+
+def _shown_edits(plan: Plan, seen: Snapshot) -> Judged:
+    """A preview has time to read the pods, so it also shows what a joining Node's first keys do to them."""
+    if seen.config.policy.workloads is WorkloadMode.IGNORE:
+        return {}
+    return judged_edits(plan, seen, with_joins=seen.is_preview)
+
+
 def hold_harm(plan: Plan, seen: Snapshot) -> Plan:
     policy = seen.config.policy
-    if policy.workloads is WorkloadMode.IGNORE:
+    if not (shown := _shown_edits(plan, seen)):
         return plan
-    judged = judged_edits(plan, seen)
-    # A preview has time to read the pods, so it also shows what a joining Node's first keys do to them.
-    shown = judged_edits(plan, seen, with_joins=True) if seen.is_preview else judged
-    if not shown:
-        return plan
-    if (workloads := seen.workloads) is None:
-        return replace(plan, needs_workloads=True)
-    if plan.needs_balancers:  # It will be made again.
-        return plan
+    judged = judged_edits(plan, seen) if seen.is_preview else shown
+    workloads = seen.need_workloads()
     if workloads.failure:
         return _without_pods(plan, judged, workloads, seen)
 
@@ -68,7 +75,9 @@ def hold_harm(plan: Plan, seen: Snapshot) -> Plan:
         objections += more
         plan = keep_held_nodes_as_they_are(_hold(plan, more, trial), seen)
         trial = Trial(plan, judged, seen.nodes, workloads)
-    plan = replace(_report_writes(plan, trial), gains=_gained_nodes(trial))
+    gained = _gained_nodes(trial)
+    plan = _report_writes(plan, trial)
+    plan = plan.amend(replace(p, gains_workload=True) for p in plan.nodes if p.node.name in gained)
     return plan.amend(problems=_harm_held(objections, plan, trial, seen))
 
 

@@ -1,0 +1,47 @@
+"""How the fast lane reads servers: in batches, at about one request a second."""
+
+import threading
+import time
+from collections.abc import Collection
+
+from labelprop.hetzner.api import Hetzner
+from labelprop.model.config import Config
+from labelprop.model.objects import Lookup, Server
+from labelprop.reconcile.world import look_up
+
+BURST = 10
+PER_SECOND = 1
+
+
+class Allowance:
+    """`BURST` requests at once, and then `PER_SECOND`. Nodes gather during the wait, so a wave is read by pages."""
+
+    def __init__(self) -> None:
+        self._paid_off = 0.0
+        """When the requests so far will have been earned back."""
+        self._mutex = threading.Lock()
+
+    def spend(self) -> None:
+        with self._mutex:
+            self._paid_off = max(self._paid_off, time.monotonic()) + 1 / PER_SECOND
+
+    @property
+    def wait(self) -> float:
+        return max(0, self._paid_off - time.monotonic() - (BURST - 1) / PER_SECOND)
+
+
+def find_servers(cloud: Hetzner, wanted: Collection[Lookup], config: Config) -> dict[Lookup, Server]:
+    """Servers that join together were mostly made together, so it pages from the newest on, for as long as that pays.
+
+    It looks the rest up one by one. A list can skip a live server, so only that shows that a server is missing.
+    """
+    found: dict[Lookup, Server] = {}
+    missing = set(wanted)
+    if len(missing) > 1:
+        for pages_read, page in enumerate(cloud.newest_servers(config.server_selector), 1):
+            on_page = {lookup: s for s in page for lookup in (s.id, s.name) if lookup in missing}
+            found |= on_page
+            missing -= on_page.keys()
+            if len(missing) <= (1 if on_page else pages_read + 1):
+                break
+    return found | look_up(cloud, missing, config)

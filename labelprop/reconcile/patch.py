@@ -1,0 +1,120 @@
+"""Sends one Node's changes as one patch. A change counts as applied only when the API server's reply shows it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from labelprop.kube.cluster import Cluster
+from labelprop.model.objects import OWNED_ANNOTATION, Node
+from labelprop.model.plan import NodePlan
+from labelprop.model.problems import ApiFailure, Overtaken, Reason
+from labelprop.model.text import some
+
+_REFUSED = (400, 403, 413, 422)
+_STATUS_UPDATES = 3
+"""A patch that conflicts only with a kubelet's status update is sent again, up to this many times."""
+_UNANSWERED = ApiFailure("Kubernetes did not take its patch in time. Check for a slow admission webhook.")
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    plan: NodePlan
+    """It is marked as applied, or has the failure as a problem, or both. With neither, the patch met a conflict."""
+    node: Node | None
+    """The Node as it is now."""
+    failure: ApiFailure | None = None
+
+    @property
+    def is_conflict(self) -> bool:
+        return self.node is not None and not (self.plan.applied or self.failure)
+
+
+def patch(cluster: Cluster, node_plan: NodePlan, fence: Callable[[], None]) -> Outcome:
+    """`fence` is called before each attempt, and raises `Overtaken` to forbid it. That is passed on."""
+    try:
+        return _send(cluster, node_plan, fence)
+    except ApiFailure as failure:
+        annotations = [change for change in node_plan.writes if change.key.is_annotation]
+        if failure.status not in _REFUSED or not annotations:
+            return failed(node_plan, failure)
+        refusal = failure
+
+    # An admission policy may forbid an annotation. That must not keep the labels, or the gate, waiting.
+    rest = node_plan.mark(annotations, held=Reason.WRITE_FAILED)
+    outcome = patch(cluster, rest, fence) if rest.writes else Outcome(rest, rest.node, refusal)
+    if outcome.failure not in (None, refusal) or outcome.node is None or outcome.is_conflict:
+        return outcome
+    message = f"the annotation {some([c.key.name for c in annotations])} was not written: {refusal}"
+    return Outcome(outcome.plan.report(Reason.WRITE_FAILED, message), outcome.node, refusal)
+
+
+def failed(node_plan: NodePlan, failure: ApiFailure) -> Outcome:
+    return Outcome(node_plan.report(Reason.WRITE_FAILED, str(failure)), node_plan.node, failure)
+
+
+def _send(cluster: Cluster, node_plan: NodePlan, fence: Callable[[], None]) -> Outcome:
+    before = node_plan.node
+    after = node_plan.after()
+    attempts = 0
+
+    def before_each_attempt() -> None:
+        nonlocal attempts
+        fence()
+        attempts += 1
+
+    for _ in range(_STATUS_UPDATES):
+        attempts = 0
+        try:
+            return _checked(node_plan, after, cluster.patch_node(before, after, before_each_attempt))
+        except Overtaken:
+            if not attempts:
+                raise
+            return _after_unanswered(cluster, node_plan, attempts)
+        except ApiFailure as failure:
+            if failure.status == 404:
+                return Outcome(node_plan, None)
+            if failure.status != 409:
+                raise
+        current = cluster.node(before.name)
+        if current is None or current != before:
+            break
+        before = current  # Only its status has changed, so the plan still holds.
+
+    # A patch whose reply was lost conflicts with itself when it is sent again.
+    return Outcome(replace(node_plan, applied=attempts > 1 and _has_landed(node_plan, current)), current)
+
+
+def _after_unanswered(cluster: Cluster, node_plan: NodePlan, attempts: int) -> Outcome:
+    """The fence has forbidden a retry. An earlier attempt may have landed all the same."""
+    current = cluster.node(node_plan.node.name)
+    if _has_landed(node_plan, current):
+        return Outcome(replace(node_plan, applied=True), current)
+    # One attempt may just have begun late in the round. Several would fail in the next round too.
+    return failed(node_plan, _UNANSWERED) if attempts > 1 else Outcome(node_plan, current)
+
+
+def _has_landed(node_plan: NodePlan, current: Node | None) -> bool:
+    if current is None or current.uid != node_plan.node.uid:
+        return False
+    return not _missing(node_plan, node_plan.after(), current)
+
+
+def _checked(node_plan: NodePlan, after: Node, reply: Node) -> Outcome:
+    if not (missing := _missing(node_plan, after, reply)):
+        return Outcome(replace(node_plan, applied=True), reply)
+    failure = ApiFailure(
+        f"Kubernetes accepted the patch, but its reply lacks our change to {some(missing)}. A mutating "
+        "admission webhook or policy undoes it: see `kubectl get mutatingwebhookconfigurations`."
+    )
+    # Adopting or releasing a key changes only our annotation, so it has failed if the annotation was undone.
+    node_plan = node_plan.hold(
+        Reason.WRITE_FAILED,
+        lambda c: str(c.key) in missing or (c.old == c.new and OWNED_ANNOTATION in missing),
+    )
+    return replace(failed(replace(node_plan, applied=bool(node_plan.writes)), failure), node=reply)
+
+
+def _missing(node_plan: NodePlan, after: Node, current: Node) -> list[str]:
+    """The keys of the patch that the Node does not show."""
+    written = (change for change in node_plan.writes if change.old != change.new)
+    keys = [str(change.key) for change in written if current.get(change.key) != change.new]
+    return keys if current.owned == after.owned else [*keys, OWNED_ANNOTATION]
