@@ -6,13 +6,21 @@ import random
 import shutil
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
 from tests.soak.faults import ALL
 from tests.soak.running import soak
 from tests.soak.sabotage import SABOTAGE
-from tests.testbed.bed import Bed
+from tests.testbed.bed import OFFLINE, Bed
 from tests.testbed.control_plane import ControlPlane
+from tests.testbed.forking import forking
+from tests.testbed.replica import process_environment
+
+
+def forker():
+    """On a busy machine, a command that starts from scratch can miss the fault that waits for it."""
+    return forking(process_environment(OFFLINE)) if sys.platform == "linux" else nullcontext()
 
 
 def passes(seed, seconds, lanes, sabotage=None):
@@ -20,7 +28,7 @@ def passes(seed, seconds, lanes, sabotage=None):
     folder = Path(tempfile.mkdtemp(prefix="labelprop-soak-"))
     print(f"seed {seed}{f', {sabotage} broken on purpose' if sabotage else ''}: ", end="", flush=True)
     rule = SABOTAGE[sabotage].caught_by if sabotage else None
-    with ControlPlane(folder) as plane, Bed(plane, folder) as bed:
+    with forker() as program, ControlPlane(folder) as plane, Bed(plane, folder, forker=program) as bed:
         if sabotage:
             seconds, lanes = 5 if rule == "convergence" else 120, {SABOTAGE[sabotage].needs: 3}
             broken, story = soak(bed, seed, seconds, lanes, sabotage, patience=15)
