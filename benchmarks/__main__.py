@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from benchmarks.clusters import Clusters
-from benchmarks.controller import during_hold, during_pass, exclusion, small_run
+from benchmarks.controller import during_hold, during_pass, exclusion, large_pods, small_run
 from benchmarks.joins import shuffled_wave, wave
 from benchmarks.offline import offline
 from benchmarks.sync import large_sync, small_sync
@@ -23,6 +23,7 @@ CASES = {
         wave,
         shuffled_wave,
         exclusion,
+        large_pods,
         plan,
         offline,
         large_sync,

@@ -1,14 +1,16 @@
 """`run`: how soon it labels a joining Node, repairs a key and excludes a Node, and its memory meanwhile."""
 
 import itertools
+import json
 import time
 from functools import partial
 
-from benchmarks.clusters import LATENCY, add_node, server_labels
+from benchmarks.clusters import LATENCY, SMALLEST, add_node, server_labels
 from benchmarks.measuring import MOST_MIB, peak_mib, report, seconds_until, sync_once
 from benchmarks.workloads import KINDS, add_pods
 from tests.testbed.kube import EXCLUDE, GATE
 from tests.testbed.waiting import until
+from tests.testbed.workloads import Workloads, pod_spec
 
 SAMPLES = 9
 APART = 1.2
@@ -60,6 +62,23 @@ def during_hold(clusters):
     report_joins_and_repairs(bed, replica, under=1)
     report("peak memory", peak_mib(replica), "MiB", under=MOST_MIB)
     replica.terminate()
+
+
+def large_pods(clusters):
+    """The peak memory while one change is due, beside 260 pods of 118 KiB each."""
+    number = clusters.scaled(260)
+    with clusters.labelled(SMALLEST) as bed:
+        shop = Workloads(bed, clear=False)
+        spec = pod_spec()
+        # Many small values take the most memory once they are parsed. Kubernetes repeats each name in managedFields.
+        spec["containers"][0]["env"] = [{"name": f"V{n:04}", "value": "1"} for n in range(1350)]
+        for n in range(number):
+            pod = shop.pod(f"large-{n}", "node-0001", spec)
+        print(f"run with {number} pods of {len(json.dumps(pod, separators=(',', ':'))) / 1024:.0f} KiB each")
+        bed.servers["node-0000"].labels["lp.team"] = "renamed"
+        replica = bed.controller().started(PATIENCE)
+        assert bed.kube.having("team=renamed") == ["node-0000"]
+        report("peak memory", peak_mib(replica), "MiB", under=200)
 
 
 def exclusion(clusters):

@@ -12,6 +12,7 @@ image:
 imagePullSecrets: []
 
 # labelprop's config file, as a mapping, or as text: --set-file config=labelprop.yaml
+# With none, the keys that an earlier config made stay on the Nodes. The text "{}" has no settings, and removes them.
 config:
 
 # The Secret with the Hetzner token, in labelprop's namespace. A read-only token is enough.

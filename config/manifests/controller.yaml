@@ -37,8 +37,7 @@ metadata:
     app.kubernetes.io/instance: "labelprop"
     app.kubernetes.io/version: "0.4.0"
 data:
-  labelprop.yaml: |
-    {}
+  labelprop.yaml: ""
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -176,7 +175,7 @@ spec:
         app.kubernetes.io/name: labelprop
         app.kubernetes.io/version: 0.4.0
       annotations:
-        checksum/config: 44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a
+        checksum/config: e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855
     spec:
       serviceAccountName: "labelprop"
       automountServiceAccountToken: true

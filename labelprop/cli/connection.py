@@ -72,6 +72,10 @@ class Connection:
     @cached_property
     def given(self) -> Config:
         """The config in `--config` or LABELPROP_CONFIG."""
+        if (
+            self.config_file and self.config_map
+        ):  # The chart's file is empty by default, so that needs no warning.
+            return read_config(self.config_file)
         return load_config(self.config_file)
 
     @property
@@ -140,7 +144,10 @@ class Connection:
             installed, place = self.installed_config()
         except NoRight as failure:
             cause = f"the installed config in the namespace {namespace} cannot be read: {failure}"
-            origin = f"{'the one given' if given.exists else 'none'}, since we may not get configmaps in {namespace}"
+            origin = (
+                f"{'the one given' if given.exists else 'none'}, since we may not get configmaps in {namespace}, "
+                "so the installed one is not checked"
+            )
             return Chosen(
                 given, origin, True, NoRight(f"nothing is written, because {cause}", failure.status)
             )
@@ -150,8 +157,15 @@ class Connection:
             if not given.exists:
                 raise
             return _proposed(given, "the installed one, which is unusable")
-        if not installed.exists:
+        if not place:
             return Chosen(given, "the one given" if given.exists else "none is given, and none is installed")
+        if not installed.exists:
+            empty = f"the installed one (ConfigMap {place}), which is empty"
+            if not given.exists:
+                return Chosen(given, f"none is given, so {empty}")
+            if given.means_the_same_as(Config()):
+                return Chosen(given, "the one given, which has no settings")
+            return _proposed(replace(given, installed=installed), empty)
         if not given.exists:
             return Chosen(installed, f"the installed one, from the ConfigMap {place}", is_notable=True)
         if given.means_the_same_as(installed):

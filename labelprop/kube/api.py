@@ -104,16 +104,16 @@ class Api:
         """Empty when there is no such object."""
         return unless_missing(lambda: self.request("get", resource, name)) or {}
 
-    def items(self, resource: Resource, query: Query | None = None) -> Iterator[Json]:
-        for page in self.pages(resource, query):
+    def items(self, resource: Resource, query: Query | None = None, namespace: str = "") -> Iterator[Json]:
+        for page in self.pages(resource, query, namespace):
             yield from field(page, "items", list)
             page.clear()
 
-    def pages(self, resource: Resource, query: Query | None = None) -> Iterator[Json]:
+    def pages(self, resource: Resource, query: Query | None = None, namespace: str = "") -> Iterator[Json]:
         """Raises with status 410 when the list's snapshot expires half way."""
-        paging: dict[str, str | int] = {**(query or {}), "limit": PAGE_SIZE}
+        paging: dict[str, str | int] = {"limit": PAGE_SIZE, **(query or {})}
         while True:
-            page = self.request("list", resource, query=paging)
+            page = self.request("list", resource, f"{namespace}/", query=paging)
             paging["continue"] = page.get("metadata", {}).get("continue", "")
             yield page
             del page  # Or two pages would be in memory at once.

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from labelprop.kube.api import LEASES, Api, Resource, checked_shapes
 from labelprop.kube.parsing import (
@@ -17,7 +17,7 @@ from labelprop.kube.parsing import (
     parse_service,
 )
 from labelprop.kube.watch import OnChange, Watched, list_all
-from labelprop.kube.workloads import KINDS, read_workloads
+from labelprop.kube.workloads import list_objects, read_workloads
 from labelprop.logs import Progress, no_progress
 from labelprop.model.installation import Installation
 from labelprop.model.objects import MEMORY_ANNOTATION, TARGETS_ANNOTATION, Event, Lease, Node, Service
@@ -95,7 +95,7 @@ class Cluster:
 
     @checked_shapes()
     def workloads(self) -> Workloads:
-        return read_workloads(lambda kind: self._api.items(Resource(*KINDS[kind])))
+        return read_workloads(partial(list_objects, self._api))
 
     @checked_shapes()
     def read_lease(self, name: str) -> Lease:

@@ -1,16 +1,13 @@
 """Finds labelprop's installation, and answers questions about it: its config, its rights, and whether it runs."""
 
 from collections.abc import Callable
-from functools import partial
-from itertools import product
 from typing import TypeVar
 
 from loguru import logger
 
 from labelprop.kube.api import LEASES, Api, Query, Resource, checked_shapes
 from labelprop.kube.parsing import object_name, parse_lease
-from labelprop.kube.pod_specs import parse_pod_spec
-from labelprop.kube.workloads import KINDS, pod_template
+from labelprop.kube.workloads import KINDS
 from labelprop.model.installation import (
     CONFIG_KEY,
     DEFAULT_NAME,
@@ -22,7 +19,6 @@ from labelprop.model.installation import (
 )
 from labelprop.model.problems import ApiFailure, BadInput
 from labelprop.model.text import some
-from labelprop.model.workloads import PodSpec, WorkloadName
 from labelprop.shapes import Json, field, inner
 
 _OURS = {"labelSelector": f"{NAME_LABEL}=labelprop"}
@@ -43,7 +39,7 @@ Found = TypeVar("Found")
 @checked_shapes()
 def find_installation(api: Api, namespace: str | None = None) -> Installation:
     """Only a cluster-wide object can name the installation, since a tenant could plant any namespaced one."""
-    bindings = _unless_forbidden(lambda: list(api.items(_BINDINGS, _OURS)))
+    bindings = unless_forbidden(lambda: list(api.items(_BINDINGS, _OURS)))
     if bindings is None and not namespace:
         return Installation(found_by="assumed, since we may not list ClusterRoleBindings")
     bound = [
@@ -105,7 +101,7 @@ def signs_of_life(api: Api) -> list[str]:
     """What shows that a labelprop is still running, in any namespace."""
 
     def listed(resource: Resource, query: Query) -> list[Json]:
-        found = _unless_forbidden(lambda: list(api.items(resource, query)))
+        found = unless_forbidden(lambda: list(api.items(resource, query)))
         if found is None:
             logger.warning(
                 f"we may not list {resource.plural}, so check yourself that no labelprop is running."
@@ -127,32 +123,9 @@ def signs_of_life(api: Api) -> list[str]:
 
 
 @checked_shapes()
-def cron_schedule(api: Api, installation: Installation) -> str | None:
-    """None when no CronJob of ours is running, or we may not look."""
-    for name in installation.names or [DEFAULT_NAME]:
-        raw = _unless_forbidden(partial(api.get, _CRON_JOBS, f"{installation.namespace}/{name}"))
-        if raw and not inner(raw, "spec").get("suspend"):
-            return field(raw["spec"], "schedule", str)
-    return None
-
-
-@checked_shapes()
-def own_pods(api: Api, installation: Installation) -> dict[WorkloadName, PodSpec]:
-    """The pod template of labelprop's own Deployment or CronJob, if we may read it."""
-    namespace = installation.namespace
-    found = {}
-    for name, kind in product(installation.names, ("Deployment", "CronJob")):
-        if raw := _unless_forbidden(partial(api.get, Resource(*KINDS[kind]), f"{namespace}/{name}")):
-            found[WorkloadName(kind, namespace, name)] = parse_pod_spec(pod_template(raw), namespace, dict)
-    return found
-
-
-@checked_shapes()
 def admission_policy(api: Api, name: str) -> AdmissionPolicy | None:
     """None when we may not look."""
-    specs = _unless_forbidden(
-        lambda: [inner(api.get(r, name), "spec") for r in (_POLICIES, _POLICY_BINDINGS)]
-    )
+    specs = unless_forbidden(lambda: [inner(api.get(r, name), "spec") for r in (_POLICIES, _POLICY_BINDINGS)])
     if specs is None:
         return None
     policy, binding = specs
@@ -161,7 +134,7 @@ def admission_policy(api: Api, name: str) -> AdmissionPolicy | None:
     return AdmissionPolicy(name, bool(policy), denies, conditions)
 
 
-def _unless_forbidden(request: Callable[[], Found]) -> Found | None:
+def unless_forbidden(request: Callable[[], Found]) -> Found | None:
     try:
         return request()
     except ApiFailure as failure:

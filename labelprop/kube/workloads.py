@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, count, takewhile
 
+from labelprop.kube.api import Api, Resource
 from labelprop.kube.pod_specs import claim_names, parse_choice, parse_pod_spec, with_runtime_class
 from labelprop.model.installation import NAME_LABEL
 from labelprop.model.text import printable
@@ -25,11 +26,21 @@ KINDS = {
     "Namespace": ("namespaces", ""),
 }
 WITH_TEMPLATE = ("Deployment", "StatefulSet", DAEMON_SET, "CronJob")
+_FINISHED = ("Succeeded", "Failed")
+_PAGE_SIZE = 50
+"""A page is parsed whole, and a pod with many variables then takes about 1 MiB. So this sets the peak memory."""
 _MOST_REPLICAS = 10_000
 """Replicas past this many are not judged."""
 
 ListKind = Callable[[str], Iterable[Json]]
 """Gives every object of one of the `KINDS`."""
+
+
+def list_objects(api: Api, kind: str, namespace: str = "", **selectors: str) -> Iterator[Json]:
+    """The objects of one of the `KINDS`. The API server leaves out the pods that have finished."""
+    if kind == "Pod":
+        selectors["fieldSelector"] = ",".join(f"status.phase!={phase}" for phase in _FINISHED)
+    return api.items(Resource(*KINDS[kind]), {"limit": _PAGE_SIZE, **selectors}, namespace)
 
 
 def read_workloads(list_kind: ListKind) -> Workloads:
@@ -106,7 +117,7 @@ class _Reader:
         )
 
     def _add_pod(self, name: WorkloadName, raw: Json) -> None:
-        if inner(raw, "status").get("phase") in ("Succeeded", "Failed"):
+        if inner(raw, "status").get("phase") in _FINISHED:
             return
         metadata = raw["metadata"]
         spec = parse_pod_spec(raw, name.namespace, lambda: self._namespaces)

@@ -96,7 +96,7 @@ def about_the_account(result):
 )
 def test_a_right_that_only_the_installed_account_lacks_is_a_failure(bed, mode, resource, words):
     bed.add("a")
-    installed = Installed(bed, render(mode=mode))
+    installed = Installed(bed, render(mode=mode)).running()
     healthy = bed.run("doctor", "-o", "json")
     assert findings(healthy) == set()
 

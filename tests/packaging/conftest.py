@@ -9,6 +9,8 @@ from tests.testbed.chart import by_kind, pod_of
 from tests.testbed.kube import NODES, Kube
 from tests.testbed.waiting import until
 
+READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+
 
 class Installed:
     def __init__(self, bed, text):
@@ -24,6 +26,45 @@ class Installed:
         account = f"{self.path}/serviceaccounts/{self.pod['spec']['serviceAccountName']}"
         self.account = Kube(bed.plane, bed.kube.call("POST", f"{account}/token", {})["status"]["token"])
         until(lambda: self.account.send("GET", NODES).ok)
+
+    def secret(self, **data):
+        self.bed.create(f"{self.path}/secrets", {"metadata": {"name": "hcloud"}, "stringData": data})
+
+    def add_pod(self, name, status):
+        """With the status that a kubelet would give it."""
+        body = {
+            "metadata": {"name": name, "labels": self.pod["metadata"]["labels"]},
+            "spec": self.pod["spec"],
+        }
+        self.bed.callback(self.bed.plane.erase, f"pods/{self.namespace}")
+        self.bed.kube.call("POST", f"{self.path}/pods", body)
+        self.bed.kube.call("PATCH", f"{self.path}/pods/{name}/status", {"status": status})
+
+    def add_run(self, name, failure=None):
+        """A Job of the CronJob that has finished."""
+        jobs = f"/apis/batch/v1/namespaces/{self.namespace}/jobs"
+        owner = {"apiVersion": "batch/v1", "kind": "CronJob", "name": "labelprop", "uid": "1"}
+        # Kubernetes checks less of the status of a Job that it does not manage.
+        spec = {"template": self.pod, "managedBy": "example.com/tests"}
+        self.bed.callback(self.bed.plane.erase, f"jobs/{self.namespace}")
+        job = self.bed.kube.call(
+            "POST", jobs, {"metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec}
+        )
+        now = job["metadata"]["creationTimestamp"]
+        kinds = ("FailureTarget", "Failed") if failure else ("SuccessCriteriaMet", "Complete")
+        conditions = [{"type": kind, "status": "True", "reason": failure} for kind in kinds]
+        status = {"startTime": now, "completionTime": None if failure else now, "conditions": conditions}
+        self.bed.kube.call("PATCH", f"{jobs}/{name}/status", {"status": status})
+
+    def running(self):
+        """As a healthy cluster would leave it."""
+        self.secret(token=self.bed.hetzner.readonly_token)
+        if "CronJob" in self.objects:
+            self.add_run("labelprop-1")
+        else:
+            for number in range(self.objects["Deployment"]["spec"]["replicas"]):
+                self.add_pod(f"labelprop-{number}", READY)
+        return self
 
     def container(self):
         """Its arguments and environment, with its volumes laid out in a folder."""

@@ -48,7 +48,7 @@ def test_the_config_value_is_the_config_file_and_changing_it_rolls_the_pods(save
     for config in (None, FULL, yaml.safe_load(FULL)):
         objects = by_kind(render(config=config))
         installed = meaning(save(objects["ConfigMap"]["data"]["labelprop.yaml"]))
-        assert installed == meaning(save(FULL if config else "{}"))
+        assert installed == meaning(save(FULL if config else ""))
         assert permitted_annotations(objects) == ["labelprop/owned", *([TAGS] if config else [])]
         checksums.add(pod_of(objects)["metadata"]["annotations"]["checksum/config"])
     assert len(checksums) == 3

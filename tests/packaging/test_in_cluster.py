@@ -70,6 +70,7 @@ def test_it_does_the_whole_job_and_uses_every_right_that_it_has(bed, install, mo
         for name in rule.get("resourceNames", [None])
     }
     assert bed.kube.send("GET", f"{LEASES}/labelprop-state").ok
+    installed.running()
     assert bed.run("doctor", **settings).code == 0
     assert "is still there" in bed.run("release", "--dry-run").err
     assert admits(bed, installed.pod["spec"]).ok
@@ -83,8 +84,10 @@ def test_helm_installs_it_and_a_pod_finds_its_own_credentials(bed, monkeypatch):
         return done.stdout
 
     bed.add("a", {"lp.team": "x"})
-    assert "labelprop doctor" in release("install", CHART, "--set=image.repository=example.com/labelprop")
+    notes = release("install", CHART, "--set=image.repository=example.com/labelprop")
     bed.callback(release, "uninstall")
+    for words in ("labelprop doctor", "given no config", "labelprop release --namespace kube-system"):
+        assert words in notes
     [container] = bed.kube.call("GET", DEPLOYMENT)["spec"]["template"]["spec"]["containers"]
     assert container["image"] == f"example.com/labelprop:{__version__}"
     token = bed.kube.call("POST", f"{SYSTEM}/serviceaccounts/labelprop/token", {})["status"]["token"]

@@ -112,7 +112,13 @@ def test_doctor_says_when_the_cronjob_would_overspend_the_budget(bed, schedule, 
     }
     bed.create("/apis/batch/v1/namespaces/kube-system/cronjobs", cronjob)
     checks = bed.run("doctor", "-o", "json").json["checks"]
-    assert any(check["result"] != "ok" and "CronJob" in check["message"] for check in checks) == overspends
+    assert (
+        any(
+            (check["name"], check["result"]) == ("budget", "warn") and "CronJob" in check["message"]
+            for check in checks
+        )
+        == overspends
+    )
 
 
 def test_a_process_that_dies_in_a_take_out_holds_the_others_up_for_half_a_minute_at_most(bed):

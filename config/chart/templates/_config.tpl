@@ -1,6 +1,6 @@
-{{/* The config file's text. */}}
+{{/* The config file's text. It is empty when none is given, since `{}` would remove what an earlier config made. */}}
 {{- define "labelprop.config" -}}
-{{- if kindIs "string" .Values.config }}{{ .Values.config }}{{ else }}{{ toYaml (.Values.config | default dict) }}{{ end }}
+{{- if kindIs "string" .Values.config }}{{ .Values.config }}{{ else if .Values.config }}{{ toYaml .Values.config }}{{ end }}
 {{- end }}
 
 {{/* The config's settings as JSON, whether it came as a mapping or as text. It fails on a bad config. */}}

@@ -5,4 +5,5 @@ kind: ConfigMap
 metadata:
   {{- include "labelprop.metadata" . | nindent 2 }}
 data:
-  {{- dict "labelprop.yaml" (printf "%s\n" (include "labelprop.config" .)) | toYaml | nindent 2 }}
+  {{- $text := include "labelprop.config" . }}
+  {{- dict "labelprop.yaml" (and $text (printf "%s\n" $text)) | toYaml | nindent 2 }}

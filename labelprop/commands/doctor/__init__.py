@@ -1,14 +1,13 @@
 """`doctor`: runs every check that the ones before it leave possible, and writes nothing."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from typer import Exit
 
 from labelprop.cli.connection import Connection, connect_hetzner, connected
 from labelprop.cli.options import Output
 from labelprop.cli.output import show, show_json, styled
-from labelprop.commands.doctor.cluster import check_cluster, check_own_pod, check_placement
+from labelprop.commands.doctor.cluster import check_cluster, check_keys_without_config
 from labelprop.commands.doctor.installation import (
     Check,
     check_accounts,
@@ -21,8 +20,10 @@ from labelprop.commands.doctor.installation import (
     ok,
     warn,
 )
+from labelprop.commands.doctor.placement import check_own_pod, check_placement
+from labelprop.commands.doctor.runners import check_runners
 from labelprop.commands.status import survey
-from labelprop.kube.installation import cron_schedule, own_pods
+from labelprop.kube.runners import read_runners
 from labelprop.model.config import NO_CONFIG, Config
 from labelprop.model.objects import Fleet
 from labelprop.model.policy import WorkloadMode
@@ -32,11 +33,13 @@ from labelprop.reconcile.spending import Spending
 from labelprop.reconcile.world import World
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
+_UNUSABLE = Config(digest="unusable")
+"""Stands for an installed config that does not parse. No controller runs with it, so no digest may match it."""
 
 
 @connected
 def doctor(connection: Connection, output: Output = "text") -> None:
-    """Check the config, token, access rights and matching.
+    """Check the config, token, access rights, pods and matching.
 
     Each failure comes with its fix. It writes nothing, and exits 1 when a check fails.
 
@@ -84,14 +87,16 @@ def _examine(connection: Connection) -> Iterator[Check]:
     try:
         if installation:
             api = connection.api
-            installed = _installed_config(connection)
-            own = own_pods(api, installation)
-            cron_job = cron_schedule(api, installation)
+            installed, is_known = _installed_config(connection)
+            runners = read_runners(api, installation)
+            own = {runner.name: runner.template for runner in runners or ()}
+            cron_job = next((r.schedule for r in runners or () if r.schedule and r.replicas), None)
             yield from check_rights(api, installation, config or Config())
             yield from check_policy(api, installation)
             # The pods go by the installed config, which may need other rights than the given one.
-            of_pods = installed if installed and installed.exists else config
+            of_pods = config if installed is None or installed is _UNUSABLE else installed
             yield from check_accounts(api, installation, of_pods or Config(), own)
+            yield from check_runners(runners, installation, api.now())
         if installation and (usable := config):  # Under the wrong config, the rest would mislead.
             cluster = connection.cluster
             world = World(cluster, Spending(cloud), lambda: usable, Lock(cluster), dry_run=True)
@@ -103,6 +108,8 @@ def _examine(connection: Connection) -> Iterator[Check]:
     yield from unreachable
     if seen:
         yield check_memory(seen, str(world.lock.fault or ""))
+        if is_known and not (installed or seen.config).exists:
+            yield from check_keys_without_config(seen)
         if installed and not cron_job:
             yield from check_leader_config(seen.memory, installed)
         plan, seen = survey(world, seen)
@@ -122,12 +129,12 @@ def _check_config(connection: Connection, *, compare: bool) -> tuple[Config, Che
     return config, (warn if is_odd else ok)("config", origin)
 
 
-def _installed_config(connection: Connection) -> Config | None:
-    """None when there is none, we may not read it, or this is one of the pods that run with it."""
+def _installed_config(connection: Connection) -> tuple[Config | None, bool]:
+    """The installed config, and whether we could look. None without a ConfigMap, and in the pods that run with it."""
     try:
         config, place = (NO_CONFIG, "") if connection.config_map else connection.installed_config()
     except ApiFailure:
-        return None
-    except BadInput:  # No controller runs with this one, so no digest may match it.
-        return replace(NO_CONFIG, digest="unusable")
-    return config if place else None
+        return None, False
+    except BadInput:
+        return _UNUSABLE, True
+    return config if place else None, True

@@ -1,22 +1,19 @@
-"""What `doctor` looks for in the Nodes, their servers, the load balancers and the workloads."""
+"""What `doctor` looks for in the Nodes, their servers and the load balancers."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 from labelprop.balancers.targets import is_healthy
 from labelprop.cli.render import NOTHING_MANAGED
 from labelprop.commands.doctor.installation import Check, fail, ok, warn
-from labelprop.model.keys import EXCLUDE, GATE, Key
-from labelprop.model.objects import PAUSED_ANNOTATION, Balancers, LoadBalancer, Node, Provider, Service, Taint
-from labelprop.model.ownership import readable_claims
+from labelprop.model.keys import EXCLUDE, GATE
+from labelprop.model.objects import PAUSED_ANNOTATION, Balancers, LoadBalancer, Provider, Service
+from labelprop.model.ownership import CORDON, rank, readable_claims, server_sources
 from labelprop.model.plan import Plan
 from labelprop.model.problems import Problem, Reason, Severity
 from labelprop.model.text import count, some
-from labelprop.model.workloads import PodSpec, WorkloadName, Workloads
 from labelprop.planning.diff import is_control_plane
 from labelprop.planning.match import Unmatched
 from labelprop.planning.snapshot import Snapshot
-from labelprop.safety.workloads.fit import Layout, keeps_pods_off, toleration_of
 
 
 def check_cluster(seen: Snapshot, plan: Plan) -> Iterator[Check]:
@@ -42,6 +39,24 @@ def check_cluster(seen: Snapshot, plan: Plan) -> Iterator[Check]:
         yield warn("approvals", f"expired: {some(expired)}. Remove it from policy.approve.")
     elif approvals:
         yield ok("approvals", some(approvals))
+
+
+def check_keys_without_config(seen: Snapshot) -> Iterator[Check]:
+    """For an installation with no config. An upgrade that forgot it looks healthy in every other way."""
+    made = [
+        (node.name, str(key))
+        for node in seen.nodes.values()
+        for key, claim in readable_claims(node.owned).items()
+        if rank(server_sources(claim)) or CORDON in claim.sources
+    ]
+    if made:
+        nodes, keys = map(set, zip(*made, strict=True))
+        yield fail(
+            "config",
+            f"none is installed, but a config made {some(keys)} on {some(nodes)}. Those keys stay, and new Nodes do "
+            "not get them. Install that config, as with the chart's --set-file config=labelprop.yaml. "
+            "To remove them, install one whose text is {}.",
+        )
 
 
 def _from_plan(topic: str, plan: Plan, otherwise: str) -> Check:
@@ -158,70 +173,3 @@ def _why_empty(service: Service, seen: Snapshot) -> str | None:
             "Syself's fork, exclude a Node whatever that label's value. Remove the label, or upgrade HCCM."
         )
     return None
-
-
-def check_own_pod(own: Mapping[WorkloadName, PodSpec], seen: Snapshot) -> Iterator[Check]:
-    """Once a taint of ours keeps our own pod off every Node, nothing is left running to take it off again."""
-    nodes = _Nodes(seen)
-    for workload, spec in own.items():
-        if nodes.today.fitting(spec):
-            yield ok("own pod", f"{workload} fits a Node")
-        elif found := nodes.closed_by_us(spec):
-            name, taints = found
-            command = seen.installation.kubectl("taint", "node", name, *(f"{t.key}-" for t in taints))
-            yield fail(
-                "own pod",
-                f"{workload} fits no Node, because of our own taint {_spell(taints)}. To let it start: `{command}`. "
-                "Then undo that taint at its source, or add it to the chart's tolerations, "
-                "or the next pass puts it back.",
-            )
-
-
-def check_placement(workloads: Workloads, seen: Snapshot) -> Iterator[Check]:
-    """A hold protects only the Nodes that exist. The Nodes that replace them join with the wrong label."""
-    nodes = _Nodes(seen)
-    homeless = {}
-    for workload in workloads.all:
-        for spec in dict.fromkeys(pods.spec for pods in workload.remade):
-            if workload.is_ours or spec.unknown or nodes.today.fitting(spec):
-                continue
-            if found := nodes.closed_by_us(spec):
-                homeless[workload.name] = f"because of our taint {_spell(found[1])}"
-            elif keys := nodes.lacking_labels(spec):
-                homeless[workload.name] = f"for want of the label {some(keys)}"
-    if named := some([f"{name} fits no Node, {why}" for name, why in homeless.items()], 3):
-        yield warn("placement", f"{named}. Unless its pool is empty on purpose, check the servers' labels.")
-    elif not workloads.failure:  # The check of our rights reports that failure.
-        yield ok("placement", "no workload lacks a Node because of a label, or a taint of ours")
-
-
-class _Nodes:
-    def __init__(self, seen: Snapshot) -> None:
-        nodes = [node for node in seen.nodes.values() if not node.departing]
-        self._policy = seen.config.policy
-        self.today = Layout(nodes)
-        untainted = [replace(n, taints=tuple(set(n.taints) - set(_our_taints(n)))) for n in nodes]
-        self._without_ours = Layout(untainted)
-
-    def closed_by_us(self, spec: PodSpec) -> tuple[str, list[Taint]] | None:
-        """A Node that only our taints keep such a pod off, and those taints. It picks the Node with the fewest."""
-        nodes = self.today.members(self._without_ours.fitting(spec))
-        obstacles = ((n.name, [t for t in _our_taints(n) if not toleration_of(spec, t)]) for n in nodes)
-        return min(obstacles, key=lambda found: (len(found[1]), found[0]), default=None)
-
-    def lacking_labels(self, spec: PodSpec) -> set[str]:
-        """The labels that it asks for and no Node has. Protected ones, such as the OS, are left out."""
-        asked = [r for r in spec.requirements if not self._policy.protects(Key(r.key))]
-        if self.today.selected(spec) & self.today.reaching_volumes(spec):
-            return set()
-        unmet = [r for r in asked if not self.today.meeting(r)]
-        return {"=".join(r.label) if r.label else r.key for r in unmet}
-
-
-def _our_taints(node: Node) -> list[Taint]:
-    claims = readable_claims(node.owned)
-    return [taint for taint in node.taints if taint.key in claims and keeps_pods_off(taint.key)]
-
-
-def _spell(taints: Iterable[Taint]) -> str:
-    return some([taint.key.spell(taint.value) for taint in taints])

@@ -43,6 +43,10 @@ def fail(name: str, message: str) -> Check:
     return Check(name, "fail", message)
 
 
+def not_checked(name: str, what: str, right: str) -> Check:
+    return warn(name, f"not checked: {what}, since this user may not {right}.")
+
+
 def check_rights(api: Api, installation: Installation, config: Config) -> Iterator[Check]:
     """Checks the rights of whoever runs `doctor`."""
     rights = _rights_of_a_pass(config, installation) + _rights_of_run(installation)
