@@ -17,7 +17,7 @@ from loguru import logger
 
 from labelprop.logs import Progress, no_progress
 from labelprop.model.problems import WAY_OUT, BadInput, Failure
-from labelprop.model.text import printable
+from labelprop.model.text import first_errors, printable
 from labelprop.signals import signals_interrupt
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def start_logging(log_format: str, *, verbose: bool, timestamps: bool = False) -
 def log_failure(failure: Failure) -> None:
     if not _logging_started:  # It failed before any command began, as `--help` can.
         start_logging("text", verbose=False)
-    for message in failure.messages:
+    for message in first_errors(failure.messages):
         logger.bind(input=isinstance(failure, BadInput)).error(message)
 
 

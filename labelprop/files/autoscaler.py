@@ -19,6 +19,7 @@ from labelprop.model.text import quote
 POOLS = "nodeConfigs"
 NODE_GROUP = "hcloud/node-group"
 _VARIABLE = "HCLOUD_CLUSTER_CONFIG"
+_AS_TEXT = re.compile(f'"{POOLS}"|^{POOLS}:', re.MULTILINE)
 
 # The base64 of JSON starts with "ey", "ew" or "e3". A Secret that holds the variable encodes that again.
 _ENCODED = re.compile(
@@ -112,15 +113,16 @@ def configs_in(tree: Tree, name: str) -> Iterator[Tree]:
     if isinstance(tree, Items):
         for item in tree:
             yield from configs_in(item, name)
+    elif isinstance(tree, Map) and is_autoscalers(tree):
+        yield tree
     elif isinstance(tree, Map):
         value_key = "value" if tree.get("name") == _VARIABLE else None  # An entry of a container's `env`.
         for key, value in tree.items():
             if not isinstance(value, Text):
                 yield from configs_in(value, name)
-            elif key == "valuesContent" or f'"{POOLS}"' in value:
+            elif key == "valuesContent" or _AS_TEXT.search(value):
                 # A whole file as text: the values in k3s's HelmChart, or a file in a ConfigMap.
                 for inner in parse_in_place(value, name):
-                    is_config = isinstance(inner, Map) and is_autoscalers(inner)
-                    yield from [inner] if is_config else configs_in(inner, name)
+                    yield from configs_in(inner, name)
             elif (value and key in (_VARIABLE, value_key)) or _is_encoded_config(value):
                 yield value

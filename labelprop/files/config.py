@@ -30,7 +30,7 @@ from labelprop.model.policy import (
 )
 from labelprop.model.problems import BadInput
 from labelprop.model.selector import Selector, parse_server_selector
-from labelprop.model.text import did_you_mean, nearest, quote
+from labelprop.model.text import did_you_mean, first_errors, nearest, quote
 
 _DEFAULT = Config()
 _PERCENT = re.compile(r"([0-9]{1,3}(?:\.[0-9]{1,6})?) ?%")
@@ -76,7 +76,7 @@ def parse_config(text: str, name: str) -> Config:
         reader.fault(file.schedule.written.line_of("cron"), "schedule: give interval or cron, not both.")
     reader.faults += (fault for group in file.groups for fault in node_selector_faults(group, policy))
     if lines := {fault: int(fault.removeprefix(f"{name}:").partition(":")[0]) for fault in reader.faults}:
-        raise BadInput(*sorted(lines, key=lambda fault: (lines[fault], fault)))
+        raise BadInput(*first_errors(sorted(lines, key=lambda fault: (lines[fault], fault))))
     return Config(
         codec=Codec(file.prefix, file.mappings),
         copy=file.copy_rules,

@@ -149,6 +149,8 @@ def _unwrapped(name: str, tree: Tree, faults: list[str]) -> list[Document]:
     """The configs inside another file. Other charts have a value `config` too, so ours must have groups."""
     try:
         inner = list(autoscaler.configs_in(tree, name))
+        # Helm values may hold the config, and also the template that turns it into the variable.
+        inner = [t for t in inner if not (isinstance(t, Text) and TEMPLATE.search(t))] or inner
         inner = inner or [t for t in our_config(tree, name) or () if isinstance(t, Map) and "groups" in t]
         return list(_documents(name, inner, faults)) if inner else []
     except BadInput as error:

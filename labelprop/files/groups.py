@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Annotated, NamedTuple
 
 from pydantic import ConfigDict, Field
@@ -108,8 +108,13 @@ class GroupFields(Model):
 
     @classmethod
     def unknown_key(cls, key: str, tree: Map, reader: Reader) -> str:
-        hint = did_you_mean(key, cls.field_keys()) or " Check the indentation."
-        return f"a group has {', '.join(cls.field_keys())}, but no {quote(key)}.{hint}"
+        return _no_such_field(key)
+
+
+@lru_cache(maxsize=2**14)  # YAML's aliases can give every group the same mistakes.
+def _no_such_field(key: str) -> str:
+    hint = did_you_mean(key, GroupFields.field_keys()) or " Check the indentation."
+    return f"a group has {', '.join(GroupFields.field_keys())}, but no {quote(key)}.{hint}"
 
 
 class _GroupsFile(Model):

@@ -24,6 +24,12 @@ TEMPLATE = re.compile(r"\{\{|\{%|\$\{|\$\(|<%")
 UNRENDERED = "this looks like an unrendered template. Render it first."
 
 _TOO_DEEP = f"the file nests deeper than the limit of {MOST_DEPTH} levels. Flatten it."
+_PASTED = (
+    (r"\s*```", "the ``` of a Markdown block came with it. Remove those lines."),
+    (r"[^#\"']*\xa0", "there is a no-break space, as from a web page. Replace it with a plain space."),
+    (r"\s*/[/*]", "a comment cannot start with // or /*. Remove it."),
+)
+"""What comes along when text is copied from a page, and the words for it."""
 _SURROGATE_PAIR = re.compile(r"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})")
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
@@ -151,6 +157,11 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str, language: str) -> str:
     for mark in marks:
         if TEMPLATE.search(lines[mark]):
             return f"{mark + 1}: {UNRENDERED}"
+    # The parser may stumble only on the line after the cause.
+    for mark in range(max(marks[0] - 1, 0), marks[0] + 1):
+        for pattern, cause in _PASTED:
+            if re.match(pattern, lines[mark]):
+                return f"{mark + 1}: this is not valid {language}: {cause}"
     if language == "YAML" and re.match(" *\t", lines[marks[0]]):
         fix = "Indent with spaces, not tabs."
     elif "alias" in f"{error.context}":
@@ -227,9 +238,11 @@ def _tree(node: Any, is_json: bool, depth: int = 1) -> Tree:
     if depth > MOST_DEPTH:  # Aliases can nest deeper than the text does.
         raise _Refused(node, _TOO_DEEP)
     tree: Tree
+    if isinstance(node.value, Text):  # An alias has led here before.
+        return node.value
     if isinstance(node, yaml.ScalarNode):
         no_value = is_json and not node.style and node.value == "null"
-        tree = Text("" if no_value else node.value, style=node.style or None, tag=node.tag)
+        tree = node.value = Text("" if no_value else node.value, style=node.style or None, tag=node.tag)
     elif isinstance(node, yaml.SequenceNode):
         tree = Items(_tree(item, is_json, depth + 1) for item in node.value)
     else:

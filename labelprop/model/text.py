@@ -2,9 +2,11 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
 
+_MOST_ERRORS = 20
 _LONGEST_VALUE = 200
 _YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 _PLAIN = re.compile(r"[-\w./=]+", re.ASCII)
@@ -44,7 +46,28 @@ def some(names: Collection[object], most: int = 5) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
+class _Rest(str):
+    """The line that counts the errors which are left out."""
+
+
+def first_errors(messages: Sequence[str]) -> Sequence[str]:
+    """The first twenty, and a count of the rest. Advice on the lines under the last error is for all, so it stays."""
+    if len(messages) <= _MOST_ERRORS or isinstance(messages[-1], _Rest):
+        return messages
+    rest = count(len(messages) - _MOST_ERRORS, "more error")
+    _, newline, advice = messages[-1].partition("\n")
+    return [
+        *messages[:_MOST_ERRORS],
+        _Rest(f"and {rest}. Correct those above, and try again.{newline}{advice}"),
+    ]
+
+
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    return _nearest(word, tuple(choices), cutoff)
+
+
+@lru_cache(maxsize=2**14)  # YAML's aliases can repeat the same mistakes a thousand times.
+def _nearest(word: str, choices: tuple[str, ...], cutoff: float) -> str | None:
     by_lower = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=cutoff)
     return by_lower[matches[0]] if matches else None

@@ -2,9 +2,11 @@
 
 import base64
 import json
+import textwrap
 from pathlib import Path
 
 import pytest
+import yaml
 
 from labelprop.files.config import parse_config
 from labelprop.model.problems import BadInput
@@ -224,3 +226,18 @@ def test_our_own_config_is_found_in_helm_values_and_in_its_config_map(wrapper):
 def test_a_json_files_error_says_json(save):
     result = labelprop("encode", "-f", save('// pools\n{\n\t"nodeConfigs": {"a": 1 "b"}}', "pools.json"))
     assert (result.code, "not valid JSON" in result.err, "YAML" in result.err) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        f"config: {AUTOSCALER}",
+        "config: |\n" + textwrap.indent(yaml.safe_dump(json.loads(AUTOSCALER)), "  "),
+        f"kind: HelmRelease\nspec:\n  values: {{config: {AUTOSCALER}}}",
+        f"config: {AUTOSCALER}\nextraEnv: {{HCLOUD_CLUSTER_CONFIG: '{{{{ .Values.config | toJson | b64enc }}}}'}}",
+    ],
+    ids=["nested", "as text", "HelmRelease", "beside its template"],
+)
+def test_node_configs_are_read_from_under_a_key_of_helm_values(values):
+    result = encode(values.replace("\\ud83d\\ude80", ""))
+    assert (result.code, result.out) == (0, encode(AUTOSCALER).out), result.err
