@@ -7,6 +7,7 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from ipaddress import ip_address
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -98,8 +99,19 @@ def origin(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
 
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
 def proxy_for(url: str, given: str | None = None) -> str:
     """The given proxy, or else the one that `requests` finds in the environment, if any."""
+    if not given and _is_loopback(url):  # As in kubectl. The proxy would take it for its own machine.
+        return ""
     if not (proxy := given or select_proxy(url, get_environ_proxies(url))):
         return ""
     with suppress(ValueError):

@@ -17,6 +17,7 @@ from labelprop.controller.loop import Controller, once_reachable
 from labelprop.controller.metrics import Metrics, serving
 from labelprop.controller.scheduler import scheduled
 from labelprop.controller.shared import LiveConfig
+from labelprop.kube import plugin
 from labelprop.parallel import wait_unless_stopped
 from labelprop.reconcile.lock import new_identity
 from labelprop.signals import deferring_signals, exit_within
@@ -55,6 +56,10 @@ def run(
         logger.remove()  # Our threads are not waited for, and must not write while Python shuts down.
 
 
+def _can_log_in() -> bool:
+    return not plugin.overdue.is_set()
+
+
 def _control(
     connection: Connection, stop: threading.Event, listen: str, *, elect: bool, dry_run: bool
 ) -> None:
@@ -64,7 +69,7 @@ def _control(
     cluster = wait_unless_stopped(lambda: connection.cluster, stop).result()
     metrics = Metrics()
     identity = new_identity()
-    checks: dict[str, Callable[[], bool]] = {"/healthz": lambda: True, "/readyz": lambda: False}
+    checks: dict[str, Callable[[], bool]] = {"/healthz": _can_log_in, "/readyz": lambda: False}
     with serving(listen, metrics.render, checks):
         mode = " (dry run)" if dry_run else ""
         logger.info(f"labelprop {__version__} started as {identity}{mode}, on {listen}.")
@@ -75,7 +80,8 @@ def _control(
         config = LiveConfig(first, latest)
         election = Election(cluster, identity) if elect else None
         controller = Controller(cloud, cluster, config, metrics, election, dry_run=dry_run)
-        checks.update({"/healthz": controller.is_alive, "/readyz": controller.is_ready})
+        checks["/healthz"] = lambda: _can_log_in() and controller.is_alive()
+        checks["/readyz"] = controller.is_ready
         with scheduled(lambda: config.current.schedule, controller.request_pass):
             try:
                 running = wait_unless_stopped(controller.run, stop)

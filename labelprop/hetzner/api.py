@@ -71,7 +71,8 @@ class Hetzner:
     def __init__(self, project: Project, timeout: float = TIMEOUT) -> None:
         endpoint = checked_endpoint(project.endpoint)
         self._project = project
-        self._route = route(endpoint, proxy_for(endpoint))
+        self._proxy = proxy_for(endpoint)
+        self._route = route(endpoint, self._proxy)
         self._hcloud = hcloud.Client(project.token(), endpoint, "labelprop", __version__, timeout=timeout)
         self._meter: Meter = stop_when_low
         self._last_reply = _LastReply()
@@ -188,9 +189,17 @@ class Hetzner:
         what = f"{method} {path}" + (f" (page {params['page']})" if params else "")
         logger.debug("Hetzner: {}", what)
         hooks = {"response": lambda reply, **_: self._check(reply, what, token)}
+        # Even an empty one keeps `requests` from choosing a proxy itself.
+        proxies = dict.fromkeys(("http", "https"), self._proxy)
         try:
             document = self._hcloud.request(
-                method, path, params=params, json=body, auth=_authorize_once(token), hooks=hooks
+                method,
+                path,
+                params=params,
+                json=body,
+                auth=_authorize_once(token),
+                hooks=hooks,
+                proxies=proxies,
             )
         except (hcloud.APIException, RecursionError):
             # `_check` has let the reply through, so it is a success whose body is not usable JSON.

@@ -15,45 +15,31 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
 from math import inf
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote as percent_encoded
 
-import yaml
 from kubernetes.client.api_client import ApiClient
 from kubernetes.client.configuration import Configuration
 from kubernetes.config import ConfigException, incluster_config, load_kube_config_from_dict
-from kubernetes.config.exec_provider import ExecProvider
-from kubernetes.config.kube_config import ConfigNode, FileOrData, KubeConfigMerger
+from kubernetes.config.kube_config import ConfigNode, FileOrData
 from requests.utils import get_auth_from_url
 from urllib3.util import create_urllib3_context, make_headers
 
 from labelprop import __version__
 from labelprop.files.loader import MIB, read_text
+from labelprop.kube.kubeconfig import as_bad_input, folder_of, read_context
+from labelprop.kube.plugin import run_plugin
 from labelprop.model.problems import ApiFailure, BadInput, Failure
-from labelprop.model.text import did_you_mean, printable, quote
 from labelprop.shapes import Json, WrongShape, field
 from labelprop.transport import is_url, proxy_for, route
 
 _POOL_SIZE = 16
 _TOKEN_FILE_SECONDS = 60
 """kubectl reads a `tokenFile` again this often."""
-_MARGIN = 10
-"""A plugin's credentials are renewed this long before they expire. They also last this long, even by a wrong clock."""
 _PAUSE_AFTER_FAILURE = 5
 """After a plugin has failed, it is not run again for this many seconds, however many threads are waiting."""
-_WRONG_SHAPE = (
-    ConfigException,
-    yaml.YAMLError,
-    ValueError,
-    TypeError,
-    LookupError,
-    AttributeError,
-    RecursionError,
-)
 
 
 @dataclass(slots=True, repr=False)
@@ -76,7 +62,7 @@ class Session:
         default = Path(environ.get("HOME", "/"), ".kube", "config")
         fallback = str(default) if os.access(default, os.F_OK) else ""
         if paths := kubeconfig or environ.get("KUBECONFIG") or fallback:
-            self._log_in = partial(_log_in_as_user, paths, *_read_context(paths, context))
+            self._log_in = partial(_log_in_as_user, *read_context(paths, context))
         elif "KUBERNETES_SERVICE_HOST" in environ and not context:
             self._log_in = partial(_log_in_as_pod, environ)
         else:
@@ -120,52 +106,24 @@ def _log_in_as_pod(environ: Mapping[str, str]) -> Login:
         ) from None
 
 
-def _read_context(paths: str, context: str | None) -> tuple[ConfigNode, ConfigNode]:
-    """The cluster and the user of that context, or of the current one."""
-
-    def find(kind: str, name: object) -> ConfigNode:
-        entries = {str(entry["name"]): entry for entry in merged.config.value[f"{kind}s"]}
-        if (entry := entries.get(str(name))) is None:  # The package would go on without a missing user.
-            hint = did_you_mean(str(name), entries)
-            raise BadInput(f"{printable(paths)}: there is no {kind} {quote(str(name))}.{hint}")
-        settings = field(entry.value, kind, dict, {})
-        return ConfigNode(kind, {key: value for key, value in settings.items() if value}, entry.path)
-
-    with _as_bad_input(paths):
-        merged: Any = KubeConfigMerger(paths)
-        if not merged.paths:
-            raise BadInput(
-                f"{printable(paths)}: there is no such kubeconfig. Check --kubeconfig or KUBECONFIG."
-            )
-        # The package takes the last file's current context, and so another cluster than kubectl.
-        current = (document.get("current-context") for document in merged.config_files.values())
-        if not (name := context or next(filter(None, current), "")):
-            raise BadInput(f"{printable(paths)}: no context is current. Pass --context.")
-        chosen = find("context", name).value
-        cluster = find("cluster", chosen["cluster"])
-        # The package would send a token over plain HTTP. kubectl sends none, and runs no plugin to get one.
-        if "user" in chosen and cluster["server"].lower().startswith("https://"):
-            return cluster, find("user", chosen["user"])
-        # `kubectl proxy` adds its own credentials, so `as` still counts.
-        user = merged.config["users"].get_with_name(chosen.get("user"), safe=True)
-        settings = field(user.value, "user", dict, {}) if user else {}
-        names = {key: value for key, value in settings.items() if key.partition("-")[0] == "as"}
-        return cluster, ConfigNode("user", names, cluster.path)
-
-
-def _log_in_as_user(paths: str, cluster: ConfigNode, user: ConfigNode) -> Login:
-    with _as_bad_input(paths):
+def _log_in_as_user(cluster: ConfigNode, user: ConfigNode) -> Login:
+    with as_bad_input(user.path):
         certificate = _pem(user, "client-certificate")
         key = _pem(user, "client-key")
         token, expires = _stored_token(user)
         if "exec" in user and not (token or certificate):
-            token, certificate, key, expires = _run_plugin(user, cluster)
+            token, certificate, key, expires = run_plugin(user, cluster)
         if not (token.isascii() and token.isprintable()):
             raise WrongShape("the token has a character that cannot be sent")
+        password = {k: field(user.value, k, str) for k in ("username", "password") if k in user}
+        headers = _impersonation(user.value)
+    with as_bad_input(cluster.path):
+        authority = _pem(cluster, "certificate-authority")
+        verify = not field(cluster.value, "insecure-skip-tls-verify", bool, False)
 
+    with as_bad_input(cluster.path, user.path):
         # The loader is shown no certificate or key, because it would copy them to the temporary folder.
         address = {k: v for k, v in cluster.value.items() if not k.startswith("certificate-authority")}
-        password = {k: v for k, v in user.value.items() if k in ("username", "password")}
         document = {
             "clusters": [{"name": "ours", "cluster": address}],
             "users": [{"name": "ours", "user": {"token": token, **password}}],
@@ -174,73 +132,46 @@ def _log_in_as_user(paths: str, cluster: ConfigNode, user: ConfigNode) -> Login:
         configuration = Configuration(proxy="")
         load_kube_config_from_dict(document, "ours", configuration)
         configuration.refresh_api_key_hook = None  # `Session` renews credentials.
-        verify = not field(address, "insecure-skip-tls-verify", bool, False)
-        tls = _tls(_pem(cluster, "certificate-authority"), certificate, key, verify=verify)
-        return _connect(configuration, tls, expires, _impersonation(user.value))
-
-
-@contextmanager
-def _as_bad_input(paths: str) -> Iterator[None]:
-    place = printable(paths)
-    try:
-        yield
-    except OSError as error:
-        raise BadInput(f"{place}: cannot read it, or a file that it names: {error.strerror}.") from None
-    except _WRONG_SHAPE as error:
-        if mark := getattr(error, "problem_mark", None):
-            place = f"{printable(mark.name)}:{mark.line + 1}"
-        cause = f": {error}" if isinstance(error, WrongShape) else ""
-        raise BadInput(
-            f"{place}: this is not a valid kubeconfig{cause}. Check it with `kubectl config view`."
-        ) from None
-
-
-def _folder(entry: ConfigNode) -> Path:
-    """A relative path starts at the kubeconfig that names it."""
-    return Path(entry.path).absolute().parent
+        return _connect(configuration, _tls(authority, certificate, key, verify=verify), expires, headers)
 
 
 def _pem(entry: ConfigNode, key: str) -> bytes:
-    return base64.b64decode(FileOrData(entry, key, file_base_path=_folder(entry)).as_data() or "")
+    data = field(entry.value, f"{key}-data", str, "")
+    try:
+        return base64.b64decode(FileOrData(entry, key, file_base_path=folder_of(entry)).as_data() or "")
+    except OSError as error:  # The path is not shown, since a key may have been pasted in its place.
+        raise WrongShape(f'the file that "{key}" names cannot be read: {error.strerror}') from None
+    except (ValueError, TypeError):
+        raise WrongShape(
+            f'"{key}-data" must be base64' if data else f'"{key}" must name a PEM file'
+        ) from None
 
 
 def _stored_token(user: ConfigNode) -> tuple[str, float]:
     """The token that the kubeconfig gives, if any, and when to read it again."""
-    if "token" in user:
-        return field(user.value, "token", str).strip(), inf
-    if "tokenFile" in user:  # The package would read it only once, and send its last newline.
-        if not (token := read_text(_folder(user) / user["tokenFile"], MIB).strip()):
+    token = field(user.value, "token", str, "").strip()
+    if (
+        "tokenFile" in user
+    ):  # The package would prefer `token`, read the file once, and send its last newline.
+        try:
+            token = read_text(folder_of(user) / field(user.value, "tokenFile", str), MIB).strip() or token
+        except BadInput:
+            if not token:  # As in kubectl, `token` stands in for a file that cannot be read.
+                raise
+        if not token:
             raise WrongShape("its tokenFile is empty")
         return token, time.time() + _TOKEN_FILE_SECONDS
+    if token:
+        return token, inf
     if "auth-provider" in user:
         # The package would spend the refresh token. An issuer may accept that only once, which logs kubectl out.
-        provider = user["auth-provider"].value
-        if provider["name"] != "oidc":
+        provider = field(user.value, "auth-provider", dict)
+        if field(provider, "name", str) != "oidc":
             raise WrongShape("of the auth-providers, only oidc is supported, so use an exec plugin")
-        if not (token := field(provider["config"], "id-token", str, "")):
+        if not (token := field(field(provider, "config", dict, {}), "id-token", str, "")):
             raise ApiFailure("the kubeconfig has no OIDC token. Run `kubectl get nodes` once, and try again.")
         return token, inf
     return "", inf
-
-
-def _run_plugin(user: ConfigNode, cluster: ConfigNode) -> tuple[str, bytes, bytes, float]:
-    """A token, a certificate, its key, and their expiry. The loader would hide a failure and go on anonymously."""
-    name = f"the kubeconfig's credential plugin {quote(user['exec']['command'])}"
-    try:
-        status = ExecProvider(user["exec"], _folder(user), cluster).run()
-        token = field(status, "token", str, "").strip()
-        certificate = field(status, "clientCertificateData", str, "")
-        key = field(status, "clientKeyData", str, "")
-        stamp = field(status, "expirationTimestamp", str, "")
-        expires = datetime.fromisoformat(stamp).timestamp() if stamp else inf
-        if token or certificate:
-            return token, certificate.encode(), key.encode(), max(expires - _MARGIN, time.time() + _MARGIN)
-        cause = "it gave no token or certificate"
-    except (ConfigException, OSError) as error:  # These quote its standard error, and never its output.
-        cause = printable(" ".join(str(error).split())[-1000:]).rstrip(".")
-    except _WRONG_SHAPE:
-        cause = "its output is not an ExecCredential"
-    raise ApiFailure(f"{name} failed: {cause}. Log in again, or fix the plugin.")
 
 
 def _impersonation(user: Json) -> tuple[tuple[str, str], ...]:

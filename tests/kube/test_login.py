@@ -22,7 +22,8 @@ from labelprop.model.problems import ApiFailure
 from tests.testbed.bed import Bed
 from tests.testbed.control_plane import ControlPlane
 from tests.testbed.proxy import KubeProxy
-from tests.testbed.replica import process_environment
+from tests.testbed.replica import process_environment, start_labelprop
+from tests.testbed.waiting import until
 
 EXEC_VERSION = "client.authentication.k8s.io/v1"
 SECRET = "s3cret" * 6
@@ -295,7 +296,7 @@ def test_a_plugin_gets_its_arguments_variables_and_cluster(bed):
         (lambda bed: plugin(bed, answering(bed, token=SECRET), apiVersion="v0"), "does not match v0"),
         (
             lambda bed: plugin(bed, "", command="./gone"),
-            "No such file or directory",
+            "returned 127",
         ),
     ],
 )
@@ -422,6 +423,73 @@ def test_of_several_files_the_first_wins_as_in_kubectl(bed):
     ]
 
 
+def test_a_kubeconfig_that_kubectl_reads_is_read(bed):
+    good = kubeconfig_text(bed, {"token": bed.token}, {"insecure-skip-tls-verify": False})
+    cases = {
+        "UTF-16": good.encode("utf-16"),
+        "ends in ---": f"{good}---\n".encode(),
+        "a second document": f"{good}---\ncurrent-context: other\n".encode(),
+        "stray tabs": good.replace("context: prod", "context:\tprod\t").encode(),
+        "JSON with tabs": json.dumps(yaml.safe_load(good), indent="\t").encode(),
+    }
+    for how, data in cases.items():
+        (path := bed.folder / "saved").write_bytes(data)
+        paths = os.pathsep.join([bed.file("empty", ""), str(path), os.devnull])
+        assert who(connect(paths))["username"] == "labelprop", how
+
+
+def test_of_several_files_an_error_names_the_one_at_fault(bed):
+    broken = bed.file("broken", "clusters: none")
+    result = bed.run("sync", KUBECONFIG=os.pathsep.join([kubeconfig(bed, {}), broken]))
+    assert result.err.startswith(
+        f'error: {broken}: this is not a valid kubeconfig: "clusters" must be a list'
+    )
+
+
+def test_a_token_file_wins_over_a_token_which_stands_in_while_the_file_is_missing(bed):
+    path = kubeconfig(bed, {"token": bed.plane.tokens["limited"], **token_file(bed)})
+    assert who(connect(path))["username"] == "labelprop"
+    (bed.folder / "token").unlink()
+    assert who(connect(path))["username"] == "limited"
+
+
+def test_run_says_what_a_plugin_waits_for_and_is_unhealthy_until_it_answers(bed):
+    proxy = bed.proxy()
+    hang = bed.folder / "hang"
+    bed.callback(hang.unlink, missing_ok=True)
+    waiting = f"test -e {hang} && echo Open the login page >&2; while test -e {hang}; do sleep 0.1; done"
+    user = plugin(bed, f"{waiting}; {answering(bed, token=bed.token)}")
+    replica = bed.controller(
+        KUBECONFIG=kubeconfig(bed, user, {"server": proxy.url}),
+        constants={"labelprop.kube.plugin.OVERDUE_AFTER": 1},
+    ).started()
+    hang.touch()
+    proxy.fault = lambda *_: 401 if len(runs(bed)) == 1 else None
+    until(lambda: replica.logs('"./plugin" has not answered') and replica.logs("says: Open the login page"))
+    assert replica.status("/healthz") not in (200, None)
+
+    hang.unlink()
+    until(lambda: replica.status("/healthz") == 200)
+    bed.add("b", {"lp.team": "y"})
+    until(lambda: bed.kube.labels("b") == {"team": "y"})
+
+
+def test_what_a_plugin_says_is_shown_when_our_output_is_a_pipe(bed):
+    user = plugin(bed, f"printf 'Open the login page' >&2; {answering(bed, token=bed.token)}")
+    assert "Open the login page" in bed.sync(KUBECONFIG=kubeconfig(bed, user)).err
+
+
+def test_a_plugin_that_fails_on_a_terminal_is_said_to_have_failed(bed):
+    path = kubeconfig(bed, plugin(bed, "echo logged out >&2; exit 1"))
+    _, terminal = map(bed.enter_context, map(os.fdopen, os.openpty()))
+    with start_labelprop(
+        ["plan"], bed.environment | {"KUBECONFIG": path}, stdout=terminal, stderr=subprocess.PIPE, text=True
+    ) as process:
+        errors = process.communicate()[1]
+    assert errors.startswith("logged out\n")
+    assert '"./plugin" failed: it exited with an error' in errors
+
+
 def test_impersonation_also_holds_over_plain_http(bed):
     path = kubeconfig(bed, {"token": SECRET, "as": "viewer"}, {"server": bed.hetzner.endpoint})
     assert Session(path, None, {}).login().headers == (("Impersonate-User", "viewer"),)
@@ -434,13 +502,19 @@ def test_a_bad_kubeconfig_gets_one_line_that_quotes_no_credential(bed):
         'there is no context "prd". Did you mean "prod"?': good.replace("context: prod", "context: prd"),
         "no context is current": good.replace("current-context: prod", ""),
         'there is no user "you"': good.replace("user: me", "user: you"),
-        "kubeconfig:3: this is not a valid": f"users:\n- user:\n\ttoken: {SECRET}\n",
-        "not a valid kubeconfig. Check": f"users:\n- user: {{token: {SECRET}}}\n{good.replace('users:', 'x:')}",
+        "kubeconfig:3: this is not valid YAML": f"users:\n- user:\n\ttoken: {SECRET}\n",
+        '"users" must be a list': f"users: {{token: {SECRET}}}\n{good.replace('users:', 'x:')}",
+        "kubeconfig: the kubeconfig is empty": "# nothing\n",
+        "kubeconfig:1: this is not a kubeconfig": SECRET,
+        '"server" is missing': good.replace("server:", "sever:"),
+        '"command" is missing': kubeconfig_text(bed, {"exec": {"args": [SECRET]}}),
+        '"client-key" names cannot be read': kubeconfig_text(bed, {"client-key": SECRET}),
+        "must be true or false": kubeconfig_text(bed, {}, {"insecure-skip-tls-verify": "false"}),
         "only oidc is supported": kubeconfig_text(bed, {"auth-provider": {"name": "gcp"}}),
         "a character that cannot be sent": kubeconfig_text(bed, {"token": f"{SECRET}\nmore"}),
         '"token" must be a string': kubeconfig_text(bed, {"token": [SECRET]}),
         "gone: cannot read the file": kubeconfig_text(bed, {"tokenFile": "gone"}),
-        "kubeconfig: ": kubeconfig_text(bed, {"client-key-data": f"-{SECRET}"}),
+        '"client-key-data" must be base64': kubeconfig_text(bed, {"client-key-data": f"{SECRET}x"}),
         "key must match": kubeconfig_text(bed, mismatched),
         "must be PEM": kubeconfig_text(bed, {}, {"certificate-authority-data": "YWJj"}),
         '"server" must be a URL': kubeconfig_text(bed, {}, {"server": "https://127.0.0.1:port"}),

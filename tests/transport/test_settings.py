@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from labelprop.transport import proxy_for
 from tests.testbed.tunnel import Tunnel
 from tests.testbed.waiting import free_port
 
@@ -76,9 +77,34 @@ def test_netrc_never_replaces_a_token(bed):
     assert {request.token for request in bed.hetzner.requests} == {bed.hetzner.readonly_token}
 
 
-@pytest.mark.parametrize(("exempt", "proxied"), [("127.0.0.0/8", {"cluster.localhost"}), ("*", set())])
+@pytest.mark.parametrize(("exempt", "proxied"), [("other.localhost", {"cluster.localhost"}), ("*", set())])
 def test_no_proxy_exempts_a_host(bed, tunnel, exempt, proxied):
     proxies = dict.fromkeys(["HTTPS_PROXY", "HTTP_PROXY"], tunnel.address)
     kubeconfig = behind_a_proxy(bed) if proxied else bed.environment["KUBECONFIG"]
     bed.sync(KUBECONFIG=kubeconfig, NO_PROXY=exempt, **proxies)
     assert {host for _, host, _ in tunnel.asked} == proxied
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+@pytest.mark.parametrize("variables", [("HTTPS_PROXY", "HTTP_PROXY"), ("all_proxy",)])
+def test_loopback_is_never_proxied(bed, tunnel, host, variables):
+    bed.sync(
+        KUBECONFIG=behind_a_proxy(bed, server=bed.plane.url.replace("127.0.0.1", host)),
+        HCLOUD_ENDPOINT=bed.hetzner.endpoint.replace("127.0.0.1", host),
+        **dict.fromkeys(variables, f"http://{tunnel.address}"),
+    )
+    assert tunnel.asked == set()
+
+
+@pytest.mark.parametrize("host", ["127.8.0.1", "[::1]", "[::ffff:127.0.0.1]", "LOCALHOST"])
+def test_every_spelling_of_loopback_counts(monkeypatch, host):
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", "")
+    assert proxy_for(f"https://{host}:6443") == ""
+
+
+def test_the_kubeconfigs_own_proxy_is_used_even_for_loopback(bed, tunnel):
+    bed.sync(
+        KUBECONFIG=behind_a_proxy(bed, server=bed.plane.url, **{"proxy-url": f"http://{tunnel.address}"})
+    )
+    assert tunnel.asked == {("http", "127.0.0.1", "")}
