@@ -1,5 +1,6 @@
 """The mapping table, and the translation between Node keys and server keys."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -88,9 +89,10 @@ class Codec:
             return Key(self.table[rest], effect)
         stem = self._stems[effect]
         close = nearest(rest, self.table, cutoff=0.75)
+        meant = self._taint_meant(server_key) or (f"{stem}/{close}" if close else f"{stem}.{rest}")
         raise UnknownAlias(
             f'there is no alias {quote(rest)}. Add it under "mappings" in the config, or write '
-            f"{quote(f'{stem}/{close}' if close else f'{stem}.{rest}')} if that is what you meant."
+            f"{quote(meant)} if that is what you meant."
         )
 
     def key_for(self, server_key: str) -> Key | None:
@@ -101,6 +103,8 @@ class Codec:
 
     def near_miss(self, server_key: str) -> str | None:
         """What was probably meant by a server key that is valid, but looks like a slip."""
+        if taint := self._taint_meant(server_key):
+            return taint
         if self.is_ours(server_key):
             effect, mark, rest = self._split(server_key)
             slip = mark == "." and self.table.get(rest, rest) != rest
@@ -139,6 +143,17 @@ class Codec:
                 alias = last[: left - len(suffix)].rstrip("-_.") + suffix
             suggested[alias] = name
         return suggested
+
+    def _taint_meant(self, server_key: str) -> str | None:
+        """The right spelling of a server key that has an effect's exact word, with a wrong separator around it."""
+        is_taint = self.is_ours(server_key) and self._split(server_key)[0]
+        if is_taint or server_key[len(self.prefix) + 1 :] in self.table:
+            return None
+        pattern = f"{re.escape(self.prefix)}[-_./]*({'|'.join(EFFECTS)})[-_./]+(.+)"
+        if not (match := re.fullmatch(pattern, server_key, re.IGNORECASE | re.ASCII)):
+            return None
+        effect, rest = match.groups()
+        return f"{self.prefix}-{effect.lower()}{'/' if rest in self.table else '.'}{rest}"
 
     def _split(self, server_key: str) -> tuple[str, str, str]:
         effect, stem = next(

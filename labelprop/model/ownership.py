@@ -10,7 +10,7 @@ from labelprop.model.keys import ANNOTATION, EFFECTS, Key
 from labelprop.model.text import quote
 
 VERSION = 2
-"""The newest format. A Node gets it only when it needs it, since labelprop 0.1 leaves such a Node alone."""
+"""What we write. Version 1 has the same shape with fewer kinds of source, and stays until the Node is next patched."""
 
 # A source is a server key, or starts with one of these. A server key never has a colon.
 GROUP = "group:"
@@ -22,7 +22,6 @@ CORDON = "labelprop:cordon"
 
 FROM_CONFIG = (GROUP, COPY, WILDCARD, FACT)
 """From the strongest to the weakest. A server's own spelling beats them all."""
-_SINCE_VERSION_2 = (GROUP, WILDCARD, FACT)
 _JOINING = ',"joining":true'
 
 
@@ -89,18 +88,14 @@ def says_joining(annotation: str) -> bool:
 def format_claims(claims: Claims, *, is_joining: bool = False) -> str | None:
     if not claims:
         return None
-    entries = [_format_entry(key, claim) for key, claim in sorted(claims.items())]
-    version = max(version for version, _ in entries)
-    keys = ",".join(text for _, text in entries)
-    return f'{{"version":{version},"keys":{{{keys}}}{_JOINING if is_joining else ""}}}'
+    keys = ",".join(_format_entry(key, claim) for key, claim in sorted(claims.items()))
+    return f'{{"version":{VERSION},"keys":{{{keys}}}{_JOINING if is_joining else ""}}}'
 
 
 @lru_cache(maxsize=4096)  # A fleet repeats the same few entries.
-def _format_entry(key: Key, claim: Claim) -> tuple[int, str]:
-    """The version that it needs, and its JSON."""
-    is_new = any(source.startswith(_SINCE_VERSION_2) for source in claim.sources)
+def _format_entry(key: Key, claim: Claim) -> str:
     entry = {str(key): {"value": claim.value, "from": claim.sources}}
-    return 2 if is_new else 1, json.dumps(entry, separators=(",", ":"))[1:-1]
+    return json.dumps(entry, separators=(",", ":"))[1:-1]
 
 
 def claim_on(key: Key, value: str, sources: tuple[str, ...]) -> Claim:

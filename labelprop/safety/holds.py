@@ -98,6 +98,21 @@ def is_applied_by_kops(change: Change) -> bool:
     return change.old != change.new and any(source.startswith(kops.PREFIX) for source in sources)
 
 
+def what_kops_does(change: Change) -> str:
+    """For a held change in kops's spelling. One that keeps being undone shows that kops-controller is behind us."""
+    new = change.key.spell(change.new or "")
+    if change.held is Reason.CONTESTED and change.old is not None:
+        return (
+            f"{change.key.spell(change.old)} keeps coming back, and its server has {new}. With its "
+            "CacheNodeidentityInfo option on, kops-controller restores the old value until its cache expires. "
+            "If so, restart kops-controller, or wait."
+        )
+    return (
+        f"our hold does not stop kops-controller, which sets {new} at this Node's next event, or later if its "
+        "cache is on. Only undoing the server label does."
+    )
+
+
 def by_hand(node_plan: NodePlan, changes: Iterable[Change], seen: Snapshot) -> str:
     edits = [f"{c.key.name}-" if c.new is None else c.key.spell(c.new) for c in changes]
     command = seen.installation.kubectl("label", "--overwrite", "node", node_plan.node.name, *edits)

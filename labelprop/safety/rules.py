@@ -10,7 +10,7 @@ from labelprop.model.problems import Reason
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.brake import brake_closures, brake_removals, mark_counted
 from labelprop.safety.cordons import let_a_cordoned_node_serve
-from labelprop.safety.holds import is_applied_by_kops, keep_held_nodes_as_they_are
+from labelprop.safety.holds import is_applied_by_kops, keep_held_nodes_as_they_are, what_kops_does
 from labelprop.safety.last_target import keep_last_target, keep_one_gated_node, takes_out
 from labelprop.safety.workloads import ask_for_workloads, hold_harm
 
@@ -101,18 +101,14 @@ def keep_gate(plan: Plan, _: Snapshot) -> Plan:
 
 
 def say_what_holds_mean(plan: Plan, _: Snapshot) -> Plan:
-    """A held value is not overwritten by us. If it is in kops's spelling, kops-controller sets it all the same."""
+    """A held value is not overwritten by us. If it is in kops's spelling, kops-controller does not wait for us."""
 
     def amended(node_plan: NodePlan) -> NodePlan:
         held = [change for change in node_plan.changes if change.held]
         keys = {str(change.key) for change in held}
         node_plan = node_plan.without(lambda p: p.reason is Reason.OVERWRITTEN and p.subject in keys)
         for change in filter(is_applied_by_kops, held):
-            message = (
-                f"our hold does not stop kops-controller, which sets {change.key.spell(change.new or '')} at this "
-                "Node's next event. Only undoing the server label does."
-            )
-            node_plan = node_plan.report(Reason.KOPS_APPLIES, message, str(change.key))
+            node_plan = node_plan.report(Reason.KOPS_APPLIES, what_kops_does(change), str(change.key))
         return node_plan
 
     return plan.amend(amended(p) for p in plan.nodes if p.has_holds)

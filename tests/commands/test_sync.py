@@ -58,7 +58,7 @@ def test_the_ownership_annotation_has_its_documented_format(bed):
     bed.add("a", {"lp.team": "x", "lp-noschedule.db": ""})
     bed.sync()
     assert bed.kube.annotations("a")[OWNED] == (
-        '{"version":1,"keys":{"db:NoSchedule":{"value":"","from":["lp-noschedule.db"]},'
+        '{"version":2,"keys":{"db:NoSchedule":{"value":"","from":["lp-noschedule.db"]},'
         '"team":{"value":"x","from":["lp.team"]}}}'
     )
 

@@ -1,5 +1,7 @@
 """Node keys survive the trip through a server label."""
 
+from itertools import product
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -47,3 +49,25 @@ def test_a_users_alias_for_a_built_in_key_wins_and_both_decode():
 @pytest.mark.parametrize("server_key", ["lp", "lpx.team", "lp-team", "lp-noschedule", "kops.k8s.io/cluster"])
 def test_other_server_labels_mean_nothing(server_key):
     assert (Codec().decode(server_key), Codec().near_miss(server_key)) == (None, None)
+
+
+@pytest.mark.parametrize("prefix", ["lp", "my-co.example"])
+def test_an_effects_word_with_a_wrong_separator_is_a_near_miss_of_that_taint(prefix):
+    codec = Codec(prefix)
+    rests = {"a": ".a", "a-b.c": ".a-b.c", "exclude-lb": "/exclude-lb"}
+    for effect, before, after, rest in product(EFFECTS, "-._/", "-._/", rests):
+        for word in (effect, effect.lower()):
+            server_key = f"{prefix}{before}{word}{after}{rest}"
+            if server_key.startswith((f"{prefix}-{effect.lower()}.", f"{prefix}-{effect.lower()}/")):
+                continue
+            plain = Key(f"{word}{after}{rest}") if before == "." and valid_label(server_key, "") else None
+            assert codec.near_miss(server_key) == f"{prefix}-{effect.lower()}{rests[rest]}", server_key
+            assert codec.looks_like_taint(server_key), server_key
+            assert codec.key_for(server_key) == plain, server_key
+
+
+@pytest.mark.parametrize(
+    "server_key", ["lp.noschedule", "lp.noscheduler.a", "lp/noschedule-a", "lp-noexecute.noschedule.a"]
+)
+def test_a_key_that_only_resembles_an_effect_is_no_near_miss(server_key):
+    assert Codec(mappings={"noschedule-a": "a"}).near_miss(server_key) is None

@@ -29,3 +29,21 @@ def test_owned_version_2():
         Key("e"): Claim("x", ("wildcard:team-e",)),
     }
     assert (parse_claims(OWNED_2), format_claims(claims)) == (claims, OWNED_2)
+
+
+def test_owned_version_1_stays_until_its_node_has_a_change_of_its_own(bed):
+    server = bed.add("a", {"lp.team": "x"})
+    bed.add("b")
+    bed.sync()
+    assert bed.run("drain", "a").code == 0
+    old = bed.kube.annotations("a")["labelprop/owned"].replace('"version":2', '"version":1')
+    bed.kube.annotate("a", {"labelprop/owned": old})
+    bed.forget_requests()
+    writer = {"HCLOUD_TOKEN": bed.hetzner.token}
+    for command in ("plan --check", "sync", "drain a", "label a team=x"):
+        result = bed.run(*command.split(), **writer)
+        assert (result.code, bed.writes("nodes")) == (0, []), (command, result.err)
+
+    server.labels = {"lp.team": "y"}
+    bed.sync()
+    assert bed.kube.annotations("a")["labelprop/owned"].startswith('{"version":2,')

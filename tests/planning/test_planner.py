@@ -11,7 +11,7 @@ from labelprop.model.codec import Codec
 from labelprop.model.config import Config
 from labelprop.model.keys import EXCLUDE, GATE, Key
 from labelprop.model.objects import Balancers, Fleet, Node, Server, Service, Taint
-from labelprop.model.ownership import readable_claims
+from labelprop.model.ownership import Claim, format_claims, readable_claims
 from labelprop.model.policy import MaxDisrupted, Policy
 from labelprop.model.selector import parse_selector
 from labelprop.model.workloads import Workloads
@@ -157,3 +157,24 @@ def test_a_gate_that_stays_for_five_minutes_is_a_problem_with_its_cause(provider
     [problem] = node_plan.problems
     assert (problem.reason, node_plan.changes) == ("GateStuck", ())
     assert cause in problem.message
+
+
+@pytest.mark.parametrize(
+    ("server_key", "labels"),
+    [("lp-noschedule-db", {}), ("lp.noexecute.db", {"noexecute.db": "x"}), ("lp/prefernoschedule.db", {})],
+)
+def test_a_taint_with_a_wrong_separator_keeps_the_gate(server_key, labels):
+    gate = Taint(Key(GATE, "NoSchedule"), "")
+    seen = observed([Node("n0", "", taints=(gate,))], [{server_key: "x"}])
+    plan = plan_under(seen, Config())
+    node = after(seen, plan).nodes["n0"]
+    assert (node.labels, node.taints) == (labels, (gate,))
+    assert any('"lp-' in p.message and '.db"' in p.message for p in plan.all_problems()), plan
+
+
+def test_when_an_old_value_keeps_coming_back_kops_controller_is_not_said_to_set_the_new_one():
+    owned = format_claims({Key("a"): Claim("new", (KOPS + "a",))})
+    seen = observed([Node("n0", "", labels={"a": "old"}, owned=owned)], [{KOPS + "a": "new"}])
+    plan = plan_under(replace(seen, contested={"n0": {Key("a"): "new"}}), Config())
+    [message] = [p.message for p in plan.all_problems() if p.reason == "KopsApplies"]
+    assert ("restores the old value" in message, "sets a=new" in message) == (True, False), message
