@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from labelprop.balancers.record import Record, format_record, parse_record
-from labelprop.model.memory import Closure, Latch, Memory, parse_memory, short_id
+from labelprop.model.memory import Closure, Latch, Memory, format_memory, parse_memory, short_id
 from tests.testbed.kube import EXCLUDE
 from tests.testbed.workloads import Workloads
 
@@ -137,3 +137,20 @@ def test_a_prompt_of_the_third_release_opens_and_is_spelled_the_same():
     record = parse_record(annotation, now=sent + 60)
     assert record == Record("a02ea578bfe4a620", 1, sent, targets)
     assert format_record(record) == annotation
+
+
+def test_the_memory_of_the_fourth_release_opens_and_is_written_back_as_version_2():
+    text = (FIXTURES / "0.4.0" / "memory.json").read_text()
+    stripped, excluded, held, evicts = map(short_id, ("stripped", "excluded", "held", "evicts"))
+    at = 1800000000
+    memory = parse_memory(text)
+    assert memory == Memory(
+        removals={stripped: at},
+        closures={excluded: Closure(at, EXCLUDE)},
+        latch=Latch(at, {held: {"team", "+agent"}, evicts: {"!retired:NoExecute"}}),
+        moved={excluded: at},
+        unsettled={excluded: at + 25},
+        next_list=at + 60,
+        config="1329253b114d",
+    )
+    assert json.loads(format_memory(memory)) == json.loads(text) | {"version": 2}

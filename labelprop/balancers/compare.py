@@ -1,5 +1,6 @@
 """Compares a load balancer with the Nodes that its Service expects, and says what stands in the way."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
@@ -9,6 +10,7 @@ from labelprop.balancers.targets import (
     places_used,
     selectors_holding,
     server_ids,
+    unexplained_ips,
 )
 from labelprop.model.codec import Codec
 from labelprop.model.keys import EXCLUDE
@@ -47,6 +49,34 @@ def too_many(service: Service, balancer: LoadBalancer, difference: Difference) -
 def is_full(balancer: LoadBalancer, difference: Difference) -> bool:
     """Whether HCCM could add nothing, even after it has removed what it should."""
     return places_used(balancer) >= balancer.max_targets and not (difference.extra or difference.extra_ips)
+
+
+def hand_edits(service: Service, balancer: LoadBalancer, nodes: Collection[Node]) -> str:
+    """What any update of HCCM's would undo, such as "delete the port 22". Empty if there is nothing."""
+    robots = [node for node in nodes if node.is_robot]
+    ips = unexplained_ips(balancer, robots)
+    if len(ips) <= sum(map(hides_its_target, robots)):
+        ips = set()
+    found: dict[str, Collection[object]] = {
+        "the server target": balancer.targets.keys() - server_ids(nodes),
+        "the IP target": ips,
+        "the port": balancer.ports - service.ports,
+    }
+    effects = []
+    if named := [f"{kind} {printable(some(items))}" for kind, items in found.items() if items]:
+        effects.append(f"delete {' and '.join(named)}, which no Node or port of the Service accounts for")
+    if 0 < _size(service.balancer_type) < _size(balancer.type):
+        effects.append(
+            f"shrink the load balancer from {balancer.type} to {service.balancer_type}, which the Service's "
+            "annotation load-balancer.hetzner.cloud/type names"
+        )
+    return ", and ".join(effects)
+
+
+def _size(balancer_type: str) -> int:
+    """Hetzner numbers its types by size: lb11, lb21, lb31. Any other name gives 0."""
+    match = re.fullmatch(r"lb([0-9]{1,9})", balancer_type)
+    return int(match[1]) if match else 0
 
 
 def sharers(services: Iterable[Service], balancers: Balancers) -> dict[str, set[str]]:

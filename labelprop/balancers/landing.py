@@ -8,10 +8,10 @@ the cluster, so every process reaches the same answer. Other people's edits are 
 import math
 from collections.abc import Collection, Iterable
 
-from labelprop.balancers.record import Record, digest, parse_record, word_for
+from labelprop.balancers.record import Record, digest, last_prompt, word_for
 from labelprop.balancers.targets import is_expected, own_target
 from labelprop.model.keys import Key
-from labelprop.model.memory import LANDS_WITHIN
+from labelprop.model.memory import LANDS_WITHIN, Stillness
 from labelprop.model.objects import LoadBalancer, Node, Service
 from labelprop.model.ownership import readable_claims
 from labelprop.planning.snapshot import Snapshot
@@ -81,8 +81,13 @@ def is_on_its_way(node: Node, service: Service, seen: Snapshot) -> bool:
     return not any(Key(term.key) in ours for term in service.selector.requirements)
 
 
+def has_stood_still(still: Stillness, seen: Snapshot) -> bool:
+    """Whether targets have been as they are for so long that no update is still under way."""
+    return not _is_recent(still.since, seen)
+
+
 def _recent_prompt(service: Service, seen: Snapshot) -> Record | None:
-    record = parse_record(service.prompted, seen.now)
+    record = last_prompt(service, seen.memory, seen.now)
     return record if record.digest and _is_recent(record.time, seen) else None
 
 

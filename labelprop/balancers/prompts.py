@@ -3,11 +3,13 @@
 Prompting is on by default, so a prompt must destroy nothing. The `would_...` checks say when one may not be sent.
 """
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from labelprop.balancers.compare import (
     compare,
+    hand_edits,
     is_full,
     no_targets,
     sharers,
@@ -17,27 +19,38 @@ from labelprop.balancers.compare import (
     unusable,
 )
 from labelprop.balancers.landing import is_on_its_way, unlanded_prompt, unsettled_nodes
-from labelprop.balancers.record import MOST_ATTEMPTS, Record, digest, format_record, new_record, parse_record
+from labelprop.balancers.record import (
+    FIRST_BACKOFF,
+    MOST_ATTEMPTS,
+    Record,
+    digest,
+    format_record,
+    last_prompt,
+    new_record,
+    targets_digest,
+)
 from labelprop.balancers.targets import (
     expected_targets,
     health,
     hides_its_target,
     is_healthy,
     own_target,
-    server_ids,
     unexplained_ips,
 )
 from labelprop.model.budget import HOUR, update_cost
+from labelprop.model.memory import BUSY_FOR, Attempt, Stillness
 from labelprop.model.objects import TARGETS_ANNOTATION, Balancers, LoadBalancer, Node, Service
 from labelprop.model.plan import Difference, Plan, Prompt
 from labelprop.model.problems import Problem, Reason
-from labelprop.model.text import count, printable, some
+from labelprop.model.text import count, some
 from labelprop.planning.snapshot import Snapshot
 
 _WHILE_UNSETTLED = 3
 """While HCCM may still act by itself, we look again after this many seconds."""
 LOOK_AGAIN = 30
 """A prompt that was held back is judged again after this many seconds."""
+_BECAUSE = "we do not ask HCCM to update its targets, because HCCM would"
+_GAP = "remove its last healthy target before any new one serves"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,15 +60,17 @@ class Verdict:
     look_again: float | None = None
     """When an attempt that is still under way will have had its time."""
     confirmed: bool = False
+    attempt: Attempt | None = None
+    """What the memory is to say of the Service. With a prompt, that is once it has been sent."""
 
 
-def spent_in_last_hour(services: Iterable[Service], now: float) -> int:
-    """The Hetzner requests that recent prompts have cost, going by the Services' annotations."""
-    records = ((service, parse_record(service.prompted, now)) for service in services)
+def spent_in_last_hour(seen: Snapshot) -> int:
+    """The Hetzner requests that recent prompts have cost."""
+    records = ((service, last_prompt(service, seen.memory, seen.now)) for service in seen.services)
     return sum(
         min(record.attempt, MOST_ATTEMPTS) * update_cost(len(service.ports))
         for service, record in records
-        if now - record.time < HOUR
+        if seen.now - record.time < HOUR
     )
 
 
@@ -84,7 +99,7 @@ def judge(service: Service, seen: Snapshot, shared_with: Collection[str]) -> Ver
     difference = compare(expected, balancer, nodes)
     problems += tuple(filter(None, [too_many(service, balancer, difference)]))
     waiting = Verdict(problems=(*problems, pending(service)), look_again=now + _WHILE_UNSETTLED)
-    record = parse_record(service.prompted, now)
+    record = last_prompt(service, seen.memory, now)
     current = digest(expected)
     is_right = is_full(balancer, difference) or not any(difference)
     if is_right and not _robots_moved(service, record, current, nodes):
@@ -93,18 +108,32 @@ def judge(service: Service, seen: Snapshot, shared_with: Collection[str]) -> Ver
         return waiting  # A prompt would only double HCCM's work.
     if held := would_delete_what_is_not_ours(service, balancer, seen):
         return Verdict(problems=(*problems, held))
-    if held := would_lose_every_healthy_target(service, expected, balancer, seen):
-        return Verdict(problems=(*problems, held), look_again=now + LOOK_AGAIN)
+    if _would_lose_every_healthy_target(expected, balancer, seen):
+        return Verdict(problems=(*problems, _held_for_the_gap(service, seen)), look_again=now + LOOK_AGAIN)
     if record.digest != current:
         record = Record()
     if now < record.patience_ends:
         return replace(waiting, look_again=min(record.patience_ends, now + max(1, now - record.time)))
     if record.attempt >= MOST_ATTEMPTS:
         return Verdict(problems=(*problems, _stuck(service, difference, seen)))
+    others = Stillness(_others_digest(service, balancers), math.ceil(now))
+    # HCCM takes one Service at a time. While others change, our last prompt may still be in its queue.
+    if (last := seen.memory.attempts.get(service.short_id)) and now < record.time + BUSY_FOR:
+        if last.others.targets != others.targets:
+            return replace(waiting, look_again=now + FIRST_BACKOFF, attempt=last._replace(others=others))
+        if last.at < last.others.since and now < last.others.since + FIRST_BACKOFF:
+            return replace(waiting, look_again=last.others.since + FIRST_BACKOFF)
 
     record = new_record(expected, record.attempt + 1, now, unlanded_prompt(service, seen))
     prompt = Prompt(service, format_record(record), record.attempt, difference)
-    return Verdict(prompt, problems + _gap(service, expected, balancer), look_again=now + 1)
+    attempt = Attempt(current, record.attempt, int(now), others._replace(since=int(now)))
+    return Verdict(prompt, problems + _gap(service, expected, balancer), look_again=now + 1, attempt=attempt)
+
+
+def _others_digest(service: Service, balancers: Balancers) -> str:
+    return targets_digest(
+        b for name, found in balancers.by_service.items() if name != service.name for b in found
+    )
 
 
 def _is_all_on_its_way(difference: Difference, service: Service, seen: Snapshot) -> bool:
@@ -123,7 +152,7 @@ def pending(service: Service) -> Problem:
 def postponed(verdict: Verdict, problem: Problem, until: float) -> Verdict:
     """The verdict without its prompt, and without the warning about what that prompt would do."""
     problems = (p for p in verdict.problems if p.reason is not Reason.TARGETS_GAP)
-    return replace(verdict, prompt=None, problems=(*problems, problem), look_again=until)
+    return replace(verdict, prompt=None, attempt=None, problems=(*problems, problem), look_again=until)
 
 
 def _obstacle(
@@ -168,51 +197,56 @@ def _stuck(service: Service, difference: Difference, seen: Snapshot) -> Problem:
     wrong = [f"{word} {some(ids)}" for word, ids in zip(words, difference, strict=True) if ids]
     message = (
         f"its load balancer {' and '.join(wrong) or 'is not confirmed'} after {count(MOST_ATTEMPTS, 'attempt')}. "
-        f"Check HCCM's log; to try again: {annotate_command(service, seen, remove=True)}"
+        f"Check HCCM's log; to try once more: {annotate_command(service, seen)}"
     )
     return Problem(Reason.TARGETS_STUCK, message, service=service.name)
 
 
 def would_delete_what_is_not_ours(service: Service, balancer: LoadBalancer, seen: Snapshot) -> Problem | None:
-    """In every update, HCCM deletes the ports, server targets and IP targets that it did not add."""
-    robots = [node for node in seen.nodes.values() if node.is_robot]
-    ips = unexplained_ips(balancer, robots)
-    if len(ips) <= sum(map(hides_its_target, robots)):
-        ips = set()
-    found: dict[str, Collection[object]] = {
-        "the server target": balancer.targets.keys() - server_ids(seen.nodes.values()),
-        "the IP target": ips,
-        "the port": balancer.ports - service.ports,
-    }
-    if not (named := [f"{kind} {printable(some(items))}" for kind, items in found.items() if items]):
+    if not (undone := hand_edits(service, balancer, seen.nodes.values())):
         return None
-    message = (
-        f"we do not ask HCCM to update its targets, because HCCM would also delete {' and '.join(named)}. Those "
-        f"belong to no Node or port of the Service. If they may go, run `{annotate_command(service, seen)}`."
-    )
+    message = f"{_BECAUSE} also {undone}. To accept that, run `{annotate_command(service, seen)}`."
     return Problem(Reason.PROMPT_HELD, message, "by hand", service=service.name)
 
 
-def would_lose_every_healthy_target(
-    service: Service, expected: Collection[Node], balancer: LoadBalancer, seen: Snapshot
-) -> Problem | None:
-    """HCCM removes old targets before it adds new ones. So a healthy one must stay throughout."""
-    if not any(map(is_healthy, balancer.own_health)) or any(map(is_healthy, balancer.selected_health)):
-        return None
-    if any(is_healthy(own_target(balancer, node) or {}) for node in expected):
-        return None
-    if any(map(hides_its_target, expected)) and unexplained_ips(balancer, seen.nodes.values()):
-        return None
+def _held_for_the_gap(service: Service, seen: Snapshot) -> Problem:
     message = (
-        "we do not ask HCCM to update its targets, because HCCM would remove its last healthy target before any new "
-        "one serves. Give one of the old Nodes its label back until a new one is healthy. To accept the gap, run "
-        f"`{annotate_command(service, seen)}`."
+        f"{_BECAUSE} {_GAP}. Give one of the old Nodes its label back until a new one is healthy. "
+        f"To accept the gap, run `{annotate_command(service, seen)}`."
     )
     return Problem(Reason.PROMPT_HELD, message, service=service.name)
 
 
+def against_any_prompt(service: Service, seen: Snapshot) -> str:
+    """Why the Service's annotation must not change at all, right targets or wrong. Empty if it may."""
+    balancers = seen.balancers or Balancers()
+    expected = [node for node in seen.expected(service) if node.server_id not in seen.deleted_servers]
+    shared_with = sharers(seen.services, balancers).get(service.name, ())
+    if not (expected or service.selector_fault):
+        return "HCCM would empty its load balancer, since no Node fits it."
+    if obstacle := unusable(service, balancers) or _obstacle(service, expected, seen, shared_with):
+        return obstacle.message
+    for balancer in balancers.of(service):
+        if undone := hand_edits(service, balancer, seen.nodes.values()):
+            return f"HCCM would {undone}."
+        if _would_lose_every_healthy_target(expected, balancer, seen):
+            return f"HCCM would {_GAP}."
+    return ""
+
+
+def _would_lose_every_healthy_target(
+    expected: Collection[Node], balancer: LoadBalancer, seen: Snapshot
+) -> bool:
+    """HCCM removes old targets before it adds new ones. So a healthy one must stay throughout."""
+    if not any(map(is_healthy, balancer.own_health)) or any(map(is_healthy, balancer.selected_health)):
+        return False
+    if any(is_healthy(own_target(balancer, node) or {}) for node in expected):
+        return False
+    return not (any(map(hides_its_target, expected)) and unexplained_ips(balancer, seen.nodes.values()))
+
+
 def annotate_command(service: Service, seen: Snapshot, *, remove: bool = False) -> str:
-    """The kubectl command that prompts HCCM by hand, or that removes our record of earlier prompts."""
+    """The kubectl command that prompts HCCM by hand, or that removes our annotation, which prompts it too."""
     namespace, _, name = service.name.partition("/")
     place = ("-n", namespace, "service", name)
     if remove:

@@ -6,12 +6,11 @@ from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from labelprop.model.objects import Node
+from labelprop.model.memory import ATTEMPTS_COUNT_FOR, Memory
+from labelprop.model.objects import LoadBalancer, Node, Service
 
 MOST_ATTEMPTS = 5
 FIRST_BACKOFF = 10
-FORGET_AFTER = 24 * 3600
-"""Clearing the count on success would itself prompt HCCM, so old attempts lapse instead."""
 _CLOCK_SKEW = 5
 _MOST_NODES = 200
 """More than any type of load balancer can hold."""
@@ -43,12 +42,21 @@ def parse_record(annotation: str | None, now: float) -> Record:
         match json.loads(annotation or "null"):
             case {"digest": str(digest), "attempt": int(attempt), "time": str(time), **more}:
                 sent = datetime.fromisoformat(time).timestamp()
-                if -_CLOCK_SKEW < now - sent < FORGET_AFTER:
+                if -_CLOCK_SKEW < now - sent < ATTEMPTS_COUNT_FOR:
                     nodes = _words(more.get("nodes"))
                     return Record(digest, max(attempt, 0), sent, nodes, _words(more.get("overtook")))
     except (ValueError, RecursionError, OverflowError):
         pass
     return Record()
+
+
+def last_prompt(service: Service, memory: Memory, now: float) -> Record:
+    """From the Service's annotation. If someone has reverted that, the memory still has the count and the time."""
+    record = parse_record(service.prompted, now)
+    ours = memory.attempts.get(service.short_id)
+    if not ours or record.time >= ours.at or (record.digest == ours.digest and record.attempt >= ours.number):
+        return record
+    return Record(ours.digest, ours.number, ours.at)
 
 
 def format_record(record: Record) -> str:
@@ -78,6 +86,12 @@ def digest(expected: Collection[Node]) -> str:
 
     robots = [node for node in expected if node.is_robot]
     return of(node for node in expected if not node.is_robot) + (f"+{of(robots)}" if robots else "")
+
+
+def targets_digest(balancers: Iterable[LoadBalancer]) -> str:
+    """A hash that changes whenever HCCM adds or removes a target of one of these."""
+    targets = sorted((b.id, sorted(b.targets), sorted(b.ips)) for b in balancers)
+    return hashlib.sha256(json.dumps(targets).encode()).hexdigest()[:8]
 
 
 def word_for(node: Node) -> str:

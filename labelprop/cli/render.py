@@ -105,9 +105,19 @@ def summary(plan: Plan, *, done: bool) -> str:
         ("held", f"{count(figures['held'], 'change')} held."),
         ("failed", f"{count(figures['failed'], 'node')} failed."),
         ("paused", f"{count(figures['paused'], 'node')} paused."),
-        ("services", f"{count(figures['services'], 'Service')} {'updated' if done else 'to update'}."),
     )
-    return " ".join([text, *(sentence for name, sentence in extras if figures[name])])
+    sentences = (sentence for name, sentence in extras if figures[name])
+    return " ".join([text, *sentences, *of_services(plan.prompts, done=done)])
+
+
+def of_services(prompts: Sequence[Prompt], *, done: bool) -> Iterator[str]:
+    """A Service counts as updated only if its last prompt was seen to land."""
+    last = {prompt.service.name: prompt for prompt in prompts}.values()
+    landed = sum(prompt.landed for prompt in last)
+    if landed:
+        yield f"{count(landed, 'Service')} updated."
+    if rest := len(last) - landed:
+        yield f"{count(rest, 'Service')} {'waiting for HCCM' if done else 'to update'}."
 
 
 def plan_json(plan: Plan, *, done: bool) -> dict[str, Any]:

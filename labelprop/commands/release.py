@@ -7,24 +7,25 @@ from typing import Annotated
 from loguru import logger
 from typer import Exit, Option
 
-from labelprop.balancers.prompts import annotate_command
-from labelprop.balancers.targets import expected_targets
-from labelprop.cli.connection import Connection, connected
+from labelprop.balancers.prompts import against_any_prompt, annotate_command
+from labelprop.cli.connection import Connection, connect_hetzner, connected
 from labelprop.cli.options import Approve, DryRun, Output
 from labelprop.cli.output import show, show_json
 from labelprop.cli.render import block, diff_lines, exit_code, plan_json, summary
 from labelprop.kube.installation import signs_of_life
 from labelprop.logs import log_problems
+from labelprop.model.budget import Purpose, update_cost
 from labelprop.model.keys import Key
-from labelprop.model.objects import OWNED_ANNOTATION, TARGETS_ANNOTATION, Node
+from labelprop.model.objects import OWNED_ANNOTATION, TARGETS_ANNOTATION, Node, Service
 from labelprop.model.ownership import readable_claims, server_sources
 from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.policy import Policy
-from labelprop.model.problems import ApiFailure, Problem, Reason, Severity
+from labelprop.model.problems import ApiFailure, BadInput, Overtaken, Problem, Reason, Severity
 from labelprop.planning.diff import lift_gate, why_untouchable
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.one_pass import reconcile
 from labelprop.reconcile.round import Round
+from labelprop.reconcile.spending import Spending
 from labelprop.reconcile.world import World
 from labelprop.reconcile.write import write_nodes
 from labelprop.safety.holds import keep_held_nodes_as_they_are, offer_approvals
@@ -55,7 +56,8 @@ def release(
 
     It removes labelprop's annotations, lifts start-up gates, ends drains, and deletes the Lease labelprop-state.
     The Nodes keep their labels and taints unless you give --remove, which holds what would harm a workload.
-    Stop the controller or CronJob first. No Hetzner token is needed.
+    Stop the controller or CronJob first. No Hetzner token is needed. Without one, it leaves its annotation on
+    LoadBalancer Services, and prints the command that removes it.
 
     \b
     Examples:
@@ -63,7 +65,9 @@ def release(
       labelprop release --remove
     """
     with connection.world(dry_run=dry_run, approve=approve, lenient=True, needs_token=False) as world:
-        plan, services = _give_up(world, signs_of_life(connection.api), remove=remove, force=force)
+        plan, services = _give_up(
+            _with_any_token(world), signs_of_life(connection.api), remove=remove, force=force
+        )
     log_problems(plan.all_problems())
     if output == "json":
         show_json(plan_json(plan, done=not dry_run) | {"services": services})
@@ -73,6 +77,14 @@ def release(
             show(block(name, ["Service"], [(f"- {TARGETS_ANNOTATION}", "annotation")]))
         show([summary(plan, done=not dry_run) if any(plan.all_changes()) else "No Node to change."])
     raise Exit(exit_code(plan))
+
+
+def _with_any_token(world: World) -> World:
+    try:
+        return replace(world, spending=Spending(connect_hetzner()))
+    except BadInput as error:
+        logger.debug("going on without a Hetzner token: {}", error)
+        return world
 
 
 def _give_up(world: World, running: Iterable[str], *, remove: bool, force: bool) -> tuple[Plan, list[str]]:
@@ -95,7 +107,12 @@ def _give_up(world: World, running: Iterable[str], *, remove: bool, force: bool)
         if not (world.dry_run or world.stop.is_set() or this_round.journal.plan.has(Severity.ERROR)):
             this_round.journal.report(_delete_memory(this_round))
 
-    return reconcile(world, lambda: world.read(lambda _: ()), work).plan, cleared
+    def read() -> Snapshot:
+        """The servers matter only to load balancers: they say which targets can exist, and whose project this is."""
+        seen = world.read(lambda _: ())
+        return world.list_servers(seen) if seen.services and world.spending.has_token else seen
+
+    return reconcile(world, read, work).plan, cleared
 
 
 def _delete_memory(this_round: Round) -> Iterator[Problem]:
@@ -122,16 +139,15 @@ def _clear_services(this_round: Round, cleared: list[str]) -> Iterator[Problem]:
     """Adds to `cleared` the Services whose annotation goes. Removing it prompts HCCM, so that takes the lock."""
     world = this_round.world
     seen = this_round.seen
-    services = {service.name: service for service in seen.services}
-    after = this_round.journal.plan.nodes_after(seen.nodes) if world.dry_run else seen.nodes
-    for service in world.cluster.annotated_services():
-        served = services.get(service.name)
-        if served and not served.selector_fault and not expected_targets(served, after.values()):
-            message = (
-                f"removing {TARGETS_ANNOTATION} would make HCCM empty its load balancer, since no Node fits it. "
-                f"If you really mean it: {annotate_command(service, seen, remove=True)}"
-            )
-            yield Problem(Reason.LAST_TARGET, message, service=service.name)
+    served = {service.name: service for service in seen.services}
+    annotated = [served.get(service.name, service) for service in world.cluster.annotated_services()]
+    if world.spending.has_token and any(service.name in served for service in annotated):
+        seen = world.read_balancers(seen)  # Afresh, since HCCM may have acted on our writes.
+    if world.dry_run:
+        seen = replace(seen, nodes=this_round.journal.plan.nodes_after(seen.nodes))
+    for service in annotated:
+        if service.name in served and (problem := _why_it_stays(service, seen, world)):
+            yield problem
         elif world.dry_run:
             cleared.append(service.name)
         elif no_lock := this_round.take_lock():
@@ -140,11 +156,38 @@ def _clear_services(this_round: Round, cleared: list[str]) -> Iterator[Problem]:
             try:
                 world.cluster.annotate_service(service, None, this_round.fence)
             except ApiFailure as failure:
+                if failure.status == 409:
+                    raise Overtaken(f"Service {service.name} kept changing.") from None
                 if failure.status != 404:
                     yield Problem(Reason.WRITE_FAILED, str(failure), service=service.name)
             else:
                 cleared.append(service.name)
                 this_round.journal.writes += 1
+                if service.name in served:
+                    world.spending.charge(Purpose.SPARE, update_cost(len(service.ports)))
+
+
+def _why_it_stays(service: Service, seen: Snapshot, world: World) -> Problem | None:
+    reason = Reason.PROMPT_HELD
+    if failure := seen.need_balancers().failure or seen.fleet.failure:
+        reason = Reason.HETZNER_FAILED
+        why = f"We cannot see what that would undo: {failure}"
+    elif seen.need_balancers().foreign and seen.may_be_another_project:
+        why = "We cannot see what that would undo, since the token is not for this cluster's Hetzner project."
+    elif against := against_any_prompt(service, seen):
+        why = against[0].upper() + against[1:]
+    elif not world.spending.has_token:
+        why = "Without a Hetzner token, we cannot see whether that would undo anything that was changed by hand."
+    elif world.spending.refusal(Purpose.SPARE, update_cost(len(service.ports)), seen.config):
+        reason = Reason.BUDGET_SPENT
+        why = "That must wait for our share of the request limit (hetzner.budget)."
+    else:
+        return None
+    message = (
+        f"the annotation {TARGETS_ANNOTATION} stays, because removing it makes HCCM update the load balancer. {why} "
+        f"To remove it all the same, run `{annotate_command(service, seen, remove=True)}`."
+    )
+    return Problem(reason, message, service=service.name)
 
 
 def _plan_release(seen: Snapshot, *, remove: bool, force: bool = False) -> Plan:

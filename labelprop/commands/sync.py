@@ -1,6 +1,5 @@
 """`sync` and `plan`: one full pass, applied or only shown."""
 
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -22,12 +21,9 @@ from labelprop.model.problems import ApiFailure, BadInput, Problem, Reason
 from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.events import publish_outcome
-from labelprop.reconcile.one_pass import full_pass, looks_until
+from labelprop.reconcile.one_pass import await_targets, full_pass
 from labelprop.reconcile.world import World
 from labelprop.signals import deferring_signals
-
-_CONFIRM_FOR = 3.5
-"""How long `sync` waits for HCCM, in seconds. After that, the next run looks again."""
 
 
 @connected
@@ -129,22 +125,6 @@ def _full_pass(world: World, *, force: bool = False) -> tuple[Plan, Snapshot]:
         logger.warning("this does not show what the brake is holding: {}", world.lock.fault)
     if not world.dry_run:
         with deferring_signals(world.stop):
-            plan = _confirmed(world, plan, seen)
+            plan = await_targets(world, plan, seen.fleet)
             publish_outcome(world.cluster, plan, seen)
     return plan, seen
-
-
-def _confirmed(world: World, plan: Plan, seen: Snapshot) -> Plan:
-    """Gives HCCM a moment to update the targets, and drops the `TargetsPending` notices that this settles."""
-    pending = {problem.service for problem in plan.problems if problem.reason is Reason.TARGETS_PENDING}
-    if not pending or world.stop.wait(0.5):
-        return plan
-    with suppress(ApiFailure):
-        for look in looks_until(world, seen.fleet, _CONFIRM_FOR):
-            plan = replace(plan, prompts=(*plan.prompts, *look.plan.prompts))
-            if look.verdicts is not None:
-                pending &= {p.service for p in look.plan.problems if p.reason is Reason.TARGETS_PENDING}
-            if not pending:
-                break
-    problems = (p for p in plan.problems if p.reason is not Reason.TARGETS_PENDING or p.service in pending)
-    return replace(plan, problems=tuple(problems))

@@ -65,6 +65,7 @@ def parse_balancer(raw: object) -> LoadBalancer:
         field(raw, "id", int),
         field(raw, "name", str),
         service_uid=field(field(raw, "labels", dict), "hcloud-ccm/service-uid", str, ""),
+        type=field(field(raw, "load_balancer_type", dict), "name", str, ""),
         max_targets=field(field(raw, "load_balancer_type", dict), "max_targets", int),
         targets={_server_id(target): _health(target) for target in targets["server"]},
         ips={field(field(target, "ip", dict), "ip", str): _health(target) for target in targets["ip"]},

@@ -82,6 +82,7 @@ def parse_service(raw: object) -> Service | None:
         selector=selector,
         selector_fault=fault,
         balancer_name=field(annotations, _HCCM + "name", str, ("a" + uid.replace("-", ""))[:32]),
+        balancer_type=field(annotations, _HCCM + "type", str, ""),
         provisioned=bool(inner(raw, "status", "loadBalancer").get("ingress")),
         ports=frozenset(field(port, "port", int, 0) for port in field(spec, "ports", list, [])),
         prompted=annotations.get(TARGETS_ANNOTATION),

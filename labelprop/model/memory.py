@@ -10,16 +10,23 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
-VERSION = 1
+VERSION = 2
+"""Raise it whenever an older labelprop would misread the memory, or drop a part of it."""
 MOST_BYTES = 240 * 1024
 """Kubernetes allows an object 256 KiB of annotations."""
 COUNTS_FOR = 10 * 60
 """How long the brake counts a change, in seconds."""
 LANDS_WITHIN = 30
 """HCCM may change a load balancer's targets this many seconds after it was given a reason to."""
+ATTEMPTS_COUNT_FOR = 24 * 3600
+"""Clearing a Service's count of prompts on success would itself prompt HCCM, so old attempts lapse instead."""
+BUSY_FOR = 5 * 60
+"""The longest that we take HCCM to be busy with a new Service, a queue of Services, or a wave of Nodes."""
 
 EVERY_KEY = "*"
 """Stored in place of a latched Node's keys when they do not fit. It stands for any removal on that Node."""
+EVERY_NODE = "*"
+"""Stored in place of the Nodes that may arrive in a load balancer, when they are too many."""
 SETS = "+"
 """In the latch, this starts a key that is to get a new value. A key that is to be removed has no such mark."""
 EVICTS = "!"
@@ -42,9 +49,33 @@ class Closure(NamedTuple):
     key: str
 
 
+class Stillness(NamedTuple):
+    """A digest of some load balancers' targets, and when they were first seen like that."""
+
+    targets: str = ""
+    since: int = 0
+
+
+class Attempt(NamedTuple):
+    """Our last prompt of a Service. Its annotation says the same, unless someone has reverted that."""
+
+    digest: str
+    number: int
+    at: int
+    others: Stillness
+    """Of the other Services' load balancers."""
+
+
+class Arrivals(NamedTuple):
+    """The Nodes that we excluded while HCCM may have been about to add them to a Service's load balancer."""
+
+    nodes: frozenset[str] = frozenset()
+    still: Stillness = Stillness()
+
+
 @dataclass(frozen=True, slots=True)
 class Memory:
-    """Nodes go by `short_id`. Times are Unix times on the API server's clock, which every process can read."""
+    """Nodes and Services go by `short_id`. Times are Unix times on the API server's clock, which all can read."""
 
     removals: Mapping[str, int] = field(default_factory=dict)
     """When each Node last had a removal that the brake counts."""
@@ -54,6 +85,10 @@ class Memory:
     """When we last set or lifted each Node's exclusion."""
     unsettled: Mapping[str, int] = field(default_factory=dict)
     """For each Node, until when an update that HCCM began earlier may still add or remove its target."""
+    attempts: Mapping[str, Attempt] = field(default_factory=dict)
+    """By Service."""
+    arrivals: Mapping[str, Arrivals] = field(default_factory=dict)
+    """By Service."""
     next_list: int = 0
     """When the budget next allows the controller to list the servers."""
     config: str = ""
@@ -75,6 +110,12 @@ class Memory:
             closures={node: self.closures[node]._replace(at=time) for node, time in closed.items()},
             moved=recent(self.moved, 2 * LANDS_WITHIN),
             unsettled={n: until for n, until in self.unsettled.items() if 0 < until - now < 2 * LANDS_WITHIN},
+            attempts={
+                s: a for s, a in self.attempts.items() if -LANDS_WITHIN < now - a.at < ATTEMPTS_COUNT_FOR
+            },
+            arrivals={
+                s: a for s, a in self.arrivals.items() if -LANDS_WITHIN < now - a.still.since < BUSY_FOR
+            },
         )
 
     def joined_with(self, other: "Memory") -> "Memory":
@@ -87,6 +128,8 @@ class Memory:
             removals={**other.removals, **self.removals},
             closures={**other.closures, **self.closures},
             latch=Latch(self.latch.since or other.latch.since, held),
+            attempts={**other.attempts, **self.attempts},
+            arrivals={**other.arrivals, **self.arrivals},
         )
 
 
@@ -100,7 +143,7 @@ class NewerMemory(Exception):
 
 @lru_cache(maxsize=16384)
 def short_id(uid: str) -> str:
-    """Eight characters that stand for a Node in the memory. Its name could have 253."""
+    """Eight characters that stand for a Node or a Service in the memory. Its name could have 253."""
     return base64.urlsafe_b64encode(hashlib.sha256(uid.encode()).digest()[:6]).decode()
 
 
@@ -111,7 +154,8 @@ def format_memory(memory: Memory) -> str:
             node: frozenset(key if key.startswith((SETS, EVICTS)) else EVERY_KEY for key in keys)
             for node, keys in memory.latch.held.items()
         }
-        text = _format(replace(memory, latch=Latch(memory.latch.since, held)))
+        arrivals = {s: a._replace(nodes=frozenset([EVERY_NODE])) for s, a in memory.arrivals.items()}
+        text = _format(replace(memory, latch=Latch(memory.latch.since, held), arrivals=arrivals))
     return text
 
 
@@ -139,6 +183,8 @@ def _format(memory: Memory) -> str:
         "takenOut": {key: _by_value(times) for key, times in sorted(closures.items())},
         "takeOuts": _by_value(memory.unsettled),
         "moved": _by_value(memory.moved),
+        "attempts": {s: [a.digest, a.number, a.at, *a.others] for s, a in sorted(memory.attempts.items())},
+        "arrivals": {s: [" ".join(sorted(a.nodes)), *a.still] for s, a in sorted(memory.arrivals.items())},
         "nextList": memory.next_list,
         "config": memory.config,
     }
@@ -162,9 +208,21 @@ def _parse(document: dict[str, Any]) -> Memory:
         latch=Latch(_number(latch["since"]), held),
         moved=_by_node(document.get("moved", {})),
         unsettled=_by_node(document.get("takeOuts", {})),
+        attempts={
+            service: Attempt(_typed(digest, str), _number(number), _number(at), _stillness(*others))
+            for service, (digest, number, at, *others) in document.get("attempts", {}).items()
+        },
+        arrivals={
+            service: Arrivals(frozenset(nodes.split()), _stillness(*still))
+            for service, (nodes, *still) in document.get("arrivals", {}).items()
+        },
         next_list=_number(document.get("nextList", 0)),
         config=_typed(document.get("config", ""), str),
     )
+
+
+def _stillness(targets: object, since: object) -> Stillness:
+    return Stillness(_typed(targets, str), _number(since))
 
 
 def _by_value(values: Mapping[str, Value]) -> dict[Value, str]:
@@ -176,7 +234,7 @@ def _by_value(values: Mapping[str, Value]) -> dict[Value, str]:
 
 
 def _by_node(times: Mapping[str, str]) -> dict[str, int]:
-    """Up to release 0.3, some IDs were stored with "@" and a resource version after them."""
+    """Version 1 had two formats. In the first, some IDs have "@" and a resource version after them."""
     return {word.partition("@")[0]: _number(int(at)) for at, words in times.items() for word in words.split()}
 
 

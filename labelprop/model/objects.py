@@ -154,6 +154,13 @@ class Service:
     created: float = 0
     uid: str = ""
     version: str = field(default="", compare=False)
+    balancer_type: str = ""
+    """The type that its annotation names, if it has one."""
+
+    @property
+    def short_id(self) -> str:
+        """What the installation's memory knows it by."""
+        return short_id(self.uid or self.name)
 
 
 Health = Mapping[int, str]
@@ -179,6 +186,7 @@ class LoadBalancer:
     """Its IP targets: Robot servers, and any that were added by hand."""
     selectors: tuple[SelectorTarget, ...] = ()
     ports: frozenset[int] = frozenset()
+    type: str = ""
 
     @property
     def selected(self) -> frozenset[int]:

@@ -225,6 +225,8 @@ class Prompt:
     attempt: int
     difference: Difference
     applied: bool = False
+    landed: bool = False
+    """Whether a later look has found the targets right."""
 
     @property
     def cost(self) -> int:

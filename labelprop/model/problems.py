@@ -124,6 +124,7 @@ class Reason(StrEnum):
     STILL_TARGETED = "StillTargeted"
     STILL_SELECTED = "StillSelected", Severity.NOTICE
     PROMPT_HELD = "PromptHeld", Severity.NOTICE
+    UNDOES_HAND_EDITS = "UndoesHandEdits"
     TARGETS_GAP = "TargetsGap"
     TARGETS_PENDING = "TargetsPending", Severity.NOTICE
     TARGETS_STUCK = "TargetsStuck", Severity.WARNING, "targets"
@@ -147,7 +148,7 @@ class Reason(StrEnum):
     LEFT_FOR_SYNC = "LeftForSync", Severity.NOTICE
 
 
-OF_ONE_PATCH = (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD)
+OF_ONE_PATCH = (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD, Reason.UNDOES_HAND_EDITS)
 """These say what a patch does. Any other problem stands until its cause is gone."""
 
 

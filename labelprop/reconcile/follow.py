@@ -38,10 +38,24 @@ def follow(this_round: Round, *, always: bool = False) -> None:
     if unread := _unread_missing_nodes(verdicts, seen):  # A deleted server can never become a target.
         this_round.seen = world.read_servers(seen, [seen.nodes[name] for name in unread])
         verdicts = judge_all(this_round.seen)
-    journal.verdicts = {
-        name: _send(this_round, verdict, verdict.prompt) if verdict.prompt else verdict
-        for name, verdict in verdicts.items()
-    }
+    # A CronJob knows only from the records of their prompts what its earlier runs have spent.
+    earlier = 0 if world.spending.is_long_lived else spent_in_last_hour(seen)
+    try:
+        for name, verdict in verdicts.items():
+            if verdict.prompt:
+                verdicts[name] = _send(this_round, verdict, verdict.prompt, earlier)
+            _remember(this_round, name, verdicts[name])
+    finally:  # A prompt that was sent is pending, however the round ends.
+        journal.verdicts = {n: v for n, v in verdicts.items() if not v.prompt or v.prompt.applied}
+
+
+def _remember(this_round: Round, name: str, verdict: Verdict) -> None:
+    """Stores the attempt where no revert of the Service's annotation reaches it."""
+    seen = this_round.seen
+    if verdict.attempt:
+        [key] = (service.short_id for service in seen.services if service.name == name)
+        memory = replace(seen.memory, attempts={**seen.memory.attempts, key: verdict.attempt})
+        this_round.journal.report(filter(None, [this_round.take_lock(memory)]))
 
 
 def _moves_a_target(plan: Plan, seen: Snapshot) -> bool:
@@ -70,8 +84,8 @@ def _unread_missing_nodes(verdicts: dict[str, Verdict], seen: Snapshot) -> list[
     return [node.name for node in seen.nodes.values() if node.server_id in unread]
 
 
-def _send(this_round: Round, verdict: Verdict, prompt: Prompt) -> Verdict:
-    """The verdict, once its prompt has been sent or put off."""
+def _send(this_round: Round, verdict: Verdict, prompt: Prompt, earlier: int) -> Verdict:
+    """The verdict, once its prompt has been sent or put off. `earlier` is what other runs have spent on prompts."""
     world = this_round.world
     seen = this_round.seen
     service = prompt.service
@@ -79,8 +93,6 @@ def _send(this_round: Round, verdict: Verdict, prompt: Prompt) -> Verdict:
     def put_off(seconds: float, problem: Problem) -> Verdict:
         return postponed(verdict, problem, seen.now + seconds)
 
-    # A CronJob knows only from the Services' annotations what its earlier runs have spent.
-    earlier = 0 if world.spending.is_long_lived else spent_in_last_hour(seen.services, seen.now)
     if world.spending.refusal(Purpose.SPARE, earlier + prompt.cost, seen.config):
         message = (
             "its targets need an update, which must wait for our share of the request limit (hetzner.budget)."

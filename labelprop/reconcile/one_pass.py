@@ -12,9 +12,12 @@ in a round as straight code. When that round's read can no longer be trusted, it
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from labelprop.model.objects import Fleet
+from labelprop.model.plan import Plan
 from labelprop.model.problems import ApiFailure, BadInput, Failure, Overtaken, Problem, Reason
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.follow import follow
@@ -25,6 +28,8 @@ from labelprop.reconcile.write import write_joins, write_nodes
 from labelprop.signals import deferring_signals
 
 MOST_WASTED_ROUNDS = 3
+CONFIRM_FOR = 3.5
+"""How long a command other than `drain` waits for HCCM, in seconds. After that, the next pass looks again."""
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 5
 INTERRUPTED = Problem(Reason.INTERRUPTED, "stopped by a signal. Run again to finish.")
@@ -96,6 +101,29 @@ def looks_until(world: World, fleet: Fleet, seconds: float) -> Iterator[Result]:
         if left <= 0 or world.stop.wait(min(pause, left)):
             return
         pause = min(pause * 1.5, _LONGEST_PAUSE)
+
+
+def await_targets(world: World, plan: Plan, fleet: Fleet) -> Plan:
+    """Gives HCCM a moment. Marks the prompts that land, and replaces each `TargetsPending` with what came of it."""
+    pending = {problem.service for problem in plan.problems if problem.reason is Reason.TARGETS_PENDING}
+    if not pending or world.stop.wait(_FIRST_PAUSE):
+        return plan
+    with suppress(ApiFailure):
+        for look in looks_until(world, fleet, CONFIRM_FOR):
+            verdicts = look.verdicts or {}
+            landed = {name for name, verdict in verdicts.items() if verdict.confirmed}
+            prompts = (replace(p, landed=p.landed or p.service.name in landed) for p in plan.prompts)
+            plan = replace(plan, prompts=(*prompts, *look.plan.prompts))
+            pending.update(prompt.service.name for prompt in look.plan.prompts)
+            if look.verdicts is not None:
+                rest = tuple(problem for problem in plan.problems if problem.service not in pending)
+                news = [problem for problem in look.plan.problems if problem.service in pending]
+                gaps = [p for p in plan.problems if p.reason is Reason.TARGETS_GAP]
+                plan = replace(plan, problems=rest).amend(problems=[*gaps, *news])
+                pending = {p.service for p in news if p.reason is Reason.TARGETS_PENDING}
+            if not pending:
+                break
+    return plan
 
 
 def _out_of_time(cause: Overtaken) -> Problem:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from enum import IntEnum
 from itertools import chain, islice
 
+from labelprop.balancers.arrivals import after_moving
 from labelprop.balancers.landing import unsettled_until
 from labelprop.model.keys import EXCLUDE, NO_EXECUTE, Key
 from labelprop.model.memory import EVERY_KEY, EVICTS, SETS, Closure, Latch, Memory
@@ -270,4 +271,5 @@ def remembered(plan: Plan, seen: Snapshot) -> Memory:
         closures=closures,
         moved={**memory.moved, **{node.short_id: now for node in moved}},
         unsettled={**memory.unsettled, **unsettled_until(moved, seen)},
+        arrivals=after_moving(moved, seen),
     )

@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import islice
 from operator import attrgetter
 
-from labelprop.balancers.compare import still_selected, still_targeted
-from labelprop.balancers.landing import unsettled_nodes, unsettled_until
+from labelprop.balancers.compare import hand_edits, still_selected, still_targeted
+from labelprop.balancers.landing import unsettled_nodes
 from labelprop.balancers.prompts import awaits_targets, how_to_prompt
 from labelprop.balancers.targets import (
     can_be_target,
@@ -23,7 +23,7 @@ from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.problems import Problem, Reason
 from labelprop.model.selector import Selector
 from labelprop.model.text import some
-from labelprop.planning.snapshot import BalancersUnread, Snapshot
+from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.holds import by_hand, is_applied_by_kops
 from labelprop.safety.leftover_targets import guard_lifts, hold_exclusions
 
@@ -35,9 +35,28 @@ def keep_last_target(plan: Plan, seen: Snapshot) -> Plan:
     services = [service for service in seen.services if not service.selector_fault]
     if not services:
         return plan
-    if seen.balancers is None and unsettled_until(_moving(plan), seen):
-        # The targets may show that HCCM's last update has landed. If not, these Nodes count as unsettled for a while.
-        raise BalancersUnread
+    if _moving(plan):
+        seen.need_balancers()  # They show what HCCM's update will undo, and whether its last one has landed.
+    return _name_hand_edits(_keep_last_target(plan, services, seen), services, seen)
+
+
+def _name_hand_edits(plan: Plan, services: Sequence[Service], seen: Snapshot) -> Plan:
+    """Setting or lifting an exclusion makes HCCM update every load balancer. It goes ahead, with a warning."""
+    if not (moving := _moving(plan)):
+        return plan
+    first = next(node_plan for node_plan in plan.nodes if node_plan.node is moving[0])
+    cause = "lifting its exclusion" if first.node.excluded else "excluding it"
+    for service in services:
+        for balancer in seen.need_balancers().of(service):
+            if undone := hand_edits(service, balancer, seen.nodes.values()):
+                message = (
+                    f"{cause} makes HCCM update the load balancer of Service {service.name}, and {undone}."
+                )
+                first = first.report(Reason.UNDOES_HAND_EDITS, message, service.name)
+    return plan.amend([first])
+
+
+def _keep_last_target(plan: Plan, services: Sequence[Service], seen: Snapshot) -> Plan:
     plan = guard_lifts(plan, services, seen)
     plan = keep_one_gated_node(plan, seen)
     if not _leaving(plan, services):

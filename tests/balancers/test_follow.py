@@ -51,7 +51,7 @@ def test_what_hccm_notices_by_itself_is_not_prompted(bed, hccm):
 
 
 def test_repairs_back_off_and_are_bounded_across_runs(bed, hccm, monkeypatch):
-    monkeypatch.setattr("labelprop.commands.sync._CONFIRM_FOR", 0)  # HCCM will not act.
+    monkeypatch.setattr("labelprop.reconcile.one_pass.CONFIRM_FOR", 0)  # HCCM will not act.
 
     def age_annotation(**fields):
         long_ago = (datetime.now(UTC) - timedelta(minutes=10)).isoformat()
@@ -68,7 +68,7 @@ def test_repairs_back_off_and_are_bounded_across_runs(bed, hccm, monkeypatch):
     age_annotation()
     stuck = bed.sync("--context", "test").err
     assert "lacks server 1001 after 5 attempts" in stuck
-    assert "kubectl --context test annotate -n default service web labelprop/targets-" in stuck
+    assert "kubectl --context test annotate --overwrite -n default service web labelprop/targets=" in stuck
     assert (bed.writes("services"), len(bed.kube.events("TargetsStuck"))) == (["web", "web"], 1)
 
 
@@ -142,6 +142,7 @@ def test_a_prompt_that_is_dated_in_the_future_delays_nothing(bed, hccm):
     bed.kube.annotate_service(
         "web", {TARGETS: json.dumps(bed.kube.prompt("web") | {"time": ahead, "attempt": 5})}
     )
+    bed.kube.set_memory('{"version": 2}')
     until(lambda: hccm.ignored)
     hccm.deaf = False
     hccm.balancers["web"].targets.clear()

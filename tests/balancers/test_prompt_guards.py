@@ -8,6 +8,8 @@ import pytest
 from tests.testbed.waiting import until
 
 WEB = {"lp.pool": "web"}
+TYPE = "load-balancer.hetzner.cloud/type"
+KINDS = ["server target", "IP target", "port", "type"]
 
 
 @pytest.fixture
@@ -16,7 +18,9 @@ def hccm(bed):
     for name in "abc":
         bed.add(name, WEB if name != "c" else {})
     bed.sync()
-    model = bed.hccm(web="pool=web")
+    bed.kube.add_service("web", "pool=web", {TYPE: "lb11"})
+    model = bed.hccm()
+    model.resync()
     bed.forget_requests()
     return model
 
@@ -29,6 +33,9 @@ def add_by_hand(bed, balancer, kind):
     if kind == "IP target":
         balancer.ips += ("192.0.2.9",)
         return "the IP target 192.0.2.9"
+    if kind == "type":
+        balancer.type = "lb21"
+        return "from lb21 to lb11"
     server = bed.hetzner.add_server("no-node")
     balancer.targets.add(server.id)
     return f"the server target {server.id}"
@@ -45,7 +52,7 @@ def run_its_command(bed, message):
 
 @pytest.mark.parametrize(
     "kinds",
-    [["server target"], ["IP target"], ["port"], ["server target", "IP target", "port"]],
+    [["server target"], ["IP target"], ["port"], ["type"], KINDS],
     ids=", ".join,
 )
 def test_no_prompt_deletes_what_was_added_by_hand(bed, hccm, kinds):
@@ -59,7 +66,37 @@ def test_no_prompt_deletes_what_was_added_by_hand(bed, hccm, kinds):
     assert bed.writes("services") == []
 
     run_its_command(bed, held_message(bed.sync()))
-    until(lambda: (hccm.targets("web"), balancer.ports) == (["a"], (80,)))
+    until(lambda: (hccm.targets("web"), balancer.ports, balancer.type) == (["a"], (80,), "lb11"))
+
+
+def test_a_load_balancer_whose_service_names_no_type_may_have_any(bed, hccm):
+    bed.kube.annotate_service("web", {TYPE: None})
+    hccm.resync()
+    hccm.balancers["web"].type = "lb31"
+    bed.servers["b"].labels = {}
+    assert (bed.sync().reasons, hccm.targets("web"), hccm.balancers["web"].type) == ([], ["a"], "lb31")
+
+
+def test_setting_or_lifting_an_exclusion_goes_ahead_and_names_what_hccm_will_undo(bed, hccm, monkeypatch):
+    balancer = hccm.balancers["web"]
+    hccm.deaf = True
+    monkeypatch.setattr("labelprop.reconcile.one_pass.CONFIRM_FOR", 0, raising=False)
+    names = [add_by_hand(bed, balancer, kind) for kind in KINDS]
+
+    def warns(*command):
+        result = bed.run(*command, "-o", "json")
+        said = "".join(p["message"] for p in result.json["problems"] if p["reason"] == "UndoesHandEdits")
+        assert (result.code, [name for name in names if name not in said]) == (0, []), command
+
+    warns("drain", "c", "--dry-run")
+    warns("drain", "c", "--no-wait")
+    warns("undrain", "c", "--no-wait")
+    for labels in ({"lp/exclude-lb": "true"}, {}):
+        bed.servers["c"].labels = labels
+        warns("plan")
+        warns("sync")
+    assert bed.writes("nodes") == ["c"] * 4
+    assert "UndoesHandEdits" not in bed.sync().reasons
 
 
 def test_a_label_selector_target_holds_no_prompt_back(bed, hccm):

@@ -39,7 +39,7 @@ def findings(result):
 
 @pytest.mark.parametrize("trouble", ["Hetzner refuses", "HCCM is down"])
 def test_the_last_old_target_stays_until_a_new_one_is_real(bed, swapped, trouble, monkeypatch):
-    monkeypatch.setattr("labelprop.commands.sync._CONFIRM_FOR", 0)  # The new targets will not come.
+    monkeypatch.setattr("labelprop.reconcile.one_pass.CONFIRM_FOR", 0)  # The new targets will not come.
     hccm, new = swapped
     hccm.deaf = trouble == "HCCM is down"
     hccm.refused = set() if hccm.deaf else {server.id for server in new}

@@ -1,5 +1,8 @@
 """`release` leaves nothing of ours."""
 
+import re
+import shlex
+
 import pytest
 
 from tests.testbed.kube import EXCLUDE, GATE, OWNED, TARGETS
@@ -18,7 +21,6 @@ def installed(bed):
     bed.add("corrupt", labels={"was": "ours"}, annotations={OWNED: "{"})
     bed.kube.add_service("web", annotations={TARGETS: "{}"})
     bed.kube.add_service("no-longer", annotations={TARGETS: "{}"}, type="ClusterIP")
-    bed.environment["HCLOUD_TOKEN"] = None
     bed.forget_requests()
 
 
@@ -51,7 +53,7 @@ def test_a_pause_and_the_last_target_are_respected_and_reported(bed):
     bed.kube.add_service("web", "pool=web")
     bed.kube.add_service("stale", "pool=none", {TARGETS: "{}"})
     result = bed.run("release", "--remove", "-o", "json")
-    assert (result.code, result.reasons) == (1, ["LastTarget", "LastTarget", "LeftAlone"])
+    assert (result.code, result.reasons) == (1, ["LastTarget", "LeftAlone", "PromptHeld"])
     assert (bed.kube.all_labels(), bed.writes("services")) == (
         {"last": {"pool": "web"}, "paused": {"team": "x"}},
         [],
@@ -97,3 +99,42 @@ def test_what_cannot_be_removed_is_named(bed, installed, method, resource, statu
     assert result.code == code
     assert words in result.err
     assert bed.kube.memory() is not None
+
+
+def test_without_a_token_the_nodes_are_released_and_a_load_balancers_annotation_stays(bed, installed):
+    result = bed.run("release", "-o", "json", HCLOUD_TOKEN=None)
+    assert (result.code, result.reasons, result.json["services"]) == (
+        0,
+        ["PromptHeld"],
+        ["default/no-longer"],
+    )
+    assert "labelprop/" not in bed.kube.kubectl("get", "nodes", "-o", "yaml")
+    assert (bed.kube.prompt("web"), bed.kube.memory()) == ({}, None)
+    bed.kube.kubectl(*shlex.split(re.search("`kubectl (.*?)`", result.json["problems"][0]["message"])[1]))
+    assert bed.kube.prompt("web") is None
+
+
+def test_the_annotation_goes_only_on_the_terms_of_any_prompt(bed):
+    server = bed.add("a")
+    for name in ("plain", "by-hand", "larger", "gap"):
+        bed.kube.add_service(name, annotations={TARGETS: "{}", "load-balancer.hetzner.cloud/type": "lb11"})
+    bed.add("b", labels={EXCLUDE: "true"})
+    hccm = bed.hccm()
+    hccm.resync()
+    hccm.balancers["by-hand"].ips = ("192.0.2.9",)
+    hccm.balancers["larger"].type = "lb21"
+    hccm.balancers["gap"].targets ^= {server.id, bed.servers["b"].id}
+
+    bed.hetzner.fault = lambda request: 403 if request.path == "/load_balancers" else None
+    unread = bed.run("release", "-o", "json")
+    assert (unread.code, set(unread.reasons), bed.writes("services")) == (1, {"HetznerFailed"}, [])
+    bed.hetzner.fault = None
+    for flags in (["--dry-run"], []):
+        result = bed.run("release", "-o", "json", *flags)
+        assert (result.code, result.reasons, result.json["services"]) == (
+            0,
+            ["PromptHeld"] * 3,
+            ["default/plain"],
+        )
+        assert [words for words in ("192.0.2.9", "lb21", "last healthy") if words not in result.err] == []
+    assert bed.writes("services") == ["plain"]

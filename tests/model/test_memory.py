@@ -8,9 +8,12 @@ import pytest
 
 from labelprop.model.memory import (
     EVERY_KEY,
+    Arrivals,
+    Attempt,
     CorruptMemory,
     Latch,
     Memory,
+    Stillness,
     format_memory,
     parse_memory,
     short_id,
@@ -34,6 +37,20 @@ def test_version_1_opens_and_what_is_written_of_it_reads_the_same():
     assert short_id("a") == "ypeBEsob"
 
 
+def test_version_2_is_written_and_has_the_services():
+    text = (
+        '{"version":2,"attempts":{"SSSSSSSS":["a02ea578bfe4a620",3,1800000000,"0a1b2c3d",1800000020]},'
+        '"arrivals":{"SSSSSSSS":["AAAAAAAA BBBBBBBB","4e5f6a7b",1800000030]}}'
+    )
+    memory = Memory(
+        attempts={"SSSSSSSS": Attempt("a02ea578bfe4a620", 3, 1800000000, Stillness("0a1b2c3d", 1800000020))},
+        arrivals={
+            "SSSSSSSS": Arrivals(frozenset(["AAAAAAAA", "BBBBBBBB"]), Stillness("4e5f6a7b", 1800000030))
+        },
+    )
+    assert (format_memory(memory), parse_memory(text)) == (text, memory)
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -45,6 +62,9 @@ def test_version_1_opens_and_what_is_written_of_it_reads_the_same():
         {"latch": {"since": 1, "held": [{"keys": "team", "nodes": "A"}]}},
         {"takeOuts": {"1": 7}},
         {"nextList": -1},
+        {"attempts": {"A": ["digest", 1]}},
+        {"attempts": {"A": ["digest", "1", 1, "others", 1]}},
+        {"arrivals": {"A": [7, "targets", 1]}},
     ],
 )
 def test_a_damaged_field_makes_it_corrupt(damage):

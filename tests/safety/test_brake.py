@@ -181,7 +181,7 @@ def test_the_hold_and_its_event_say_when_it_tripped_and_give_both_ways_out(bed, 
         assert re.search(r"labelprop export .*--owned.*\| labelprop push .*-f -", message), message
 
 
-@pytest.mark.parametrize("memory", ["{", '{"version": 1, "removals": 7}', '{"version": 2}'])
+@pytest.mark.parametrize("memory", ["{", '{"version": 1, "removals": 7}', '{"version": 3}'])
 def test_an_unreadable_memory_holds_removals_and_take_outs_until_it_is_deleted(bed, servers, memory):
     servers[0].labels = {"lp.new": "1"}
     servers[1].labels = TEAM | {"lp/exclude-lb": "true"}

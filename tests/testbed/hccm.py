@@ -5,7 +5,8 @@ its exclude label or providerID changed. It ignores other labels, cordons, taint
 It has a worker for each kind of event. Each takes one Service at a time, and removes old targets before it adds new
 ones. The one for Services looks at the Nodes, updates the ports, and only then sets the targets, while the other
 works on. The one for Nodes can act late too, and skips a Service if the same Nodes are eligible as at its last look.
-Every update deletes the ports, server targets and IP targets that were added by hand.
+Every update deletes the ports, server targets and IP targets that were added by hand. It also sets the type back to
+the one in the Service's annotation, if there is one.
 The model also stands in for the health checks: a NotReady Node stays a target, but is unhealthy.
 """
 
@@ -217,6 +218,7 @@ class Hccm:
         # Instant actions are one step, so that no client sees a state in between.
         with nullcontext() if self.action_seconds else self.hetzner.lock:
             balancer = self._balancer(metadata)
+            balancer.type = annotations.get(f"{ANNOTATION}type", balancer.type)
             balancer.ports = tuple(port["port"] for port in spec["ports"])
             changes = self._remove(name, balancer, wanted) + self._add(name, balancer, wanted)
             cost = 2 + 3 * (len(balancer.ports) + changes)  # As measured, with actions that take a while.

@@ -71,6 +71,7 @@ class Balancer:
     labels: dict = field(default_factory=dict)
     targets: set = field(default_factory=set)
     created: str = CREATED
+    type: str = "lb11"
     max_targets: int = 25
     unhealthy: set = field(default_factory=set)
     """Server IDs and IP addresses that fail the health check."""

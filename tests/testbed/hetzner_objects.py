@@ -93,7 +93,7 @@ def balancer_json(balancer, project):
         "created": balancer.created, "location": LOCATION, "algorithm": {"type": "round_robin"}, "private_net": [],
         "protection": {"delete": False}, "public_net": {"enabled": True, "ipv4": {}, "ipv6": {}}, **TRAFFIC,
         "load_balancer_type": {
-            "id": 1, "name": "lb11", "description": "LB11", "deprecated": None, "max_assigned_certificates": 10,
+            "id": 1, "name": balancer.type, "description": "LB11", "deprecated": None, "max_assigned_certificates": 10,
             "max_connections": 10000, "max_services": 5, "max_targets": balancer.max_targets, "prices": PRICES,
         },
     }  # fmt: skip

@@ -1,13 +1,15 @@
 """Waits until Hetzner's load balancers show what a `drain` or an `undrain` is for."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
+from labelprop.balancers.arrivals import after_look, may_arrive, to_watch
 from labelprop.balancers.compare import compare, is_full, still_targeted, too_many
 from labelprop.balancers.landing import unsettled_nodes
 from labelprop.balancers.targets import expected_targets, health, hides_its_target, unexplained_ips
+from labelprop.model.memory import Arrivals
 from labelprop.model.objects import Balancers, LoadBalancer, Node, Service
 from labelprop.model.plan import Plan, problem_on
 from labelprop.model.problems import ApiFailure, Problem, Reason
@@ -15,6 +17,8 @@ from labelprop.model.text import printable, some
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.one_pass import INTERRUPTED, looks_until
 from labelprop.reconcile.world import World
+
+_WHY_NO_PROMPT = (Reason.PROMPT_HELD, Reason.TARGETS_STUCK)
 
 
 @dataclass(frozen=True)
@@ -37,13 +41,15 @@ class Look:
                 message = f"{state} {some(waiting, 50)}. Check HCCM's log, and run again to go on waiting."
                 yield problem_on(node, Reason.TIMED_OUT, message)
 
-    def unproven(self) -> Iterator[Problem]:
+    def unproven(self, arrivals: Mapping[str, Arrivals]) -> Iterator[Problem]:
         """The targets are right, but an earlier update of HCCM's may still change them."""
         unsettled = {
             s.name: unsettled_nodes(s, self.seen) for s in self.seen.services if self.balancers.of(s)
         }
         for node in self.nodes:
-            if services := [service for service, names in unsettled.items() if node.name in names]:
+            services = {service for service, names in unsettled.items() if node.name in names}
+            services.update(s.name for s in self.seen.services if may_arrive(node, s, arrivals))
+            if services:
                 message = (
                     f"unconfirmed: HCCM may still update the targets of Service {some(services)} from an earlier "
                     "state of this Node. Run again to go on waiting."
@@ -121,25 +127,39 @@ def confirm(world: World, plan: Plan, look: Look, timeout: float) -> Plan:
         return plan.amend(problems=problems)
     plan = replace(plan, prompts=())
     held: list[Problem] = []
+    remembered = look.seen.memory.arrivals
+    arrivals = to_watch(look.nodes, look.seen) if look.draining else {}
     try:
         for result in looks_until(world, look.seen.fleet, timeout):
             followed = result.plan
             look = replace(look, seen=result.seen)
             plan = replace(plan, prompts=plan.prompts + followed.prompts)
-            held = [problem for problem in followed.problems if problem.reason is Reason.PROMPT_HELD]
+            held = [problem for problem in followed.problems if problem.reason in _WHY_NO_PROMPT]
             if look.balancers.failure:
                 problems = [Problem(Reason.HETZNER_FAILED, look.balancers.failure)]
                 continue
+            arrivals = after_look(arrivals, look.seen)
             problems = list(look.unfinished())
             if problems and (obstacles := look.obstacles()):
                 return plan.amend(problems=obstacles)
             world.progress("Waiting for Hetzner", len(look.nodes) - len(problems), len(look.nodes))
-            if not (problems := problems or list(look.unproven())):
+            if not (problems := problems or list(look.unproven(arrivals))):
                 break
     except ApiFailure as failure:
         problems = [Problem(Reason.KUBERNETES_FAILED, str(failure))]
+    if arrivals:
+        _hand_on(world, remembered, arrivals)
     if problems:
         problems += [*held, INTERRUPTED] if world.stop.is_set() else held
     if look.draining:
         problems = [*(problems or look.unidentified()), *look.targeted_elsewhere()]
     return plan.amend(problems=problems)
+
+
+def _hand_on(world: World, before: Mapping[str, Arrivals], after: Mapping[str, Arrivals]) -> None:
+    """Lets the next `drain` go on from what this one has seen. If that is not stored, it only waits longer."""
+    stored = world.lock.memory.arrivals
+    untouched = {
+        service: entry for service, entry in after.items() if stored.get(service) == before.get(service)
+    }
+    world.lock.note(arrivals={**stored, **untouched})

@@ -20,12 +20,13 @@ from labelprop.model.text import some
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.events import publish_outcome
 from labelprop.reconcile.follow import follow
-from labelprop.reconcile.one_pass import reconcile
+from labelprop.reconcile.one_pass import await_targets, reconcile
 from labelprop.reconcile.round import Round
 from labelprop.reconcile.servers import write_servers
 from labelprop.reconcile.world import World
 from labelprop.reconcile.write import write_nodes
 from labelprop.safety.rules import guard, skip_failed_nodes, wait_for_the_lock
+from labelprop.signals import deferring_signals
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +108,9 @@ def carry_out(
     if edit.is_refused:
         plan = plan.amend(problems=[what_was_written(written, plan)])
     if not world.dry_run and (written.edits or not edit.is_refused):
-        publish_outcome(world.cluster, plan, seen)
+        with deferring_signals(world.stop):
+            plan = await_targets(world, plan, seen.fleet)
+            publish_outcome(world.cluster, plan, seen)
     if not (world.dry_run or edit.is_refused):
         plan = plan.amend(problems=_unfinished(job, seen))
     gone = (node_gone(name, is_named=is_named) for name in sorted(edit.chosen) if name not in seen.nodes)

@@ -18,7 +18,7 @@ from labelprop.cli.options import (
     choose_nodes,
 )
 from labelprop.cli.output import show, show_json
-from labelprop.cli.render import diff_lines, exit_code, workloads
+from labelprop.cli.render import diff_lines, exit_code, of_services, workloads
 from labelprop.commands.edit import Edited, carry_out
 from labelprop.commands.edit.labelling import Labelling, NewValues, relabelled
 from labelprop.commands.edit.refusals import unreachable
@@ -143,6 +143,7 @@ def _report(result: Edited, output: str, *, done: bool) -> None:
         changed = sum(bool(p.writes and (p.applied or not done)) for p in plan.nodes)
         nodes = nodes if changed == plan.total else f"{changed} of {nodes}"
         last = f"{'Changed' if done else 'Would change'} {count(len(result.changed), 'server')} and {nodes}."
+        last = " ".join([last, *of_services(plan.prompts, done=done)])
         show([*result.server_diff("at Hetzner, on server"), *diff_lines(plan, done=done), last])
 
 

@@ -13,7 +13,7 @@ from labelprop.model.objects import Node, Server
 from labelprop.model.ownership import CORDON, DRAIN, describe, rank, readable_claims, sources_of
 from labelprop.model.plan import NodePlan, Plan, Written, problem_on
 from labelprop.model.policy import how_to_allow, is_startup_taint
-from labelprop.model.problems import Problem, Reason
+from labelprop.model.problems import OF_ONE_PATCH, Problem, Reason
 from labelprop.model.text import count, format_duration, printable, quote, some
 from labelprop.planning.desired import desired_for
 from labelprop.planning.diff import is_control_plane, under_other_prefix, why_taint_stays
@@ -53,7 +53,7 @@ def is_held(job: Labelling, preview: Plan) -> bool:
 
 def as_refused(preview: Plan, refused: Iterable[Problem]) -> Plan:
     """The preview, without the notices that would only be true once it was written."""
-    untrue = (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD, Reason.KOPS_APPLIES)
+    untrue = (*OF_ONE_PATCH, Reason.KOPS_APPLIES)
     nodes = tuple(plan.without(lambda problem: problem.reason in untrue) for plan in preview.nodes)
     return replace(preview, nodes=nodes, problems=(*preview.problems, *refused))
 
