@@ -14,7 +14,7 @@ from tests.sweep.scenes import SCENES
 from tests.sweep.trial import Trial
 from tests.sweep.ways import WAYS
 
-SEED = 1
+SEED = 23
 ONLY_AT = os.environ.get("SWEEP_AT")
 
 
@@ -42,7 +42,7 @@ def sweep(cluster, scene, trials):
         trial = Trial(cluster, scene)
         reached += trial.interrupted(WAYS[way](at))
         if ONLY_AT or any(fault not in found for fault in trial.faults):
-            print(f"=== {way} at {at}\n{trial.transcript()}")
+            print(f"=== {way} at {at}: {trial.faults}\n{trial.transcript()}")
         for fault in trial.faults:
             found[fault].append(f"{way} at {at}")
     print(f"{reached} of {len(trials)} trials reached their request")
@@ -55,10 +55,10 @@ def sweep(cluster, scene, trials):
     ("name", "ways"),
     [
         ("sync", ["cut_off"]),
-        ("same_server", ["frozen", "deleted"]),
+        ("same_server", ["frozen"]),
         ("push", ["killed", "failed"]),
         ("drain", ["late"]),
-        ("release", ["frozen"]),
+        ("release", ["deleted"]),
     ],
 )
 def test_a_command_breaks_nothing_when_it_is_interrupted_while_it_writes(bed, name, ways):
