@@ -136,6 +136,10 @@ class Commands:
             self.undrain(name)
         if not self._is_released() or self._has_half_a_move():
             self._force()
+        if (
+            not self._is_released()
+        ):  # No approval takes a last target, so a wiped one stays held until another serves.
+            self.world.staff_pools(self.world.pooled)
         held = [] if self._is_released() else ["`sync --force` does not release the brake"]
         held += [f"{MOVER} has not finished moving"] if self._has_half_a_move() else []
         return held + [f"`undrain` leaves {name} drained" for name in self._drained()]

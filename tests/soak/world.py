@@ -73,10 +73,13 @@ class World:
 
     def calm(self):
         """Gives each pool a Node that can serve, so that nothing need stay held, and leaves some last work."""
-        for pool, name in zip(POOLS, self.rng.sample(self.pooled, len(POOLS)), strict=True):
-            self.set(name, {"lp.pool": pool, EXCLUDE_ALIAS: None})
+        self.staff_pools(self.rng.sample(self.pooled, len(POOLS)))
         for name in self._busy:
             self.set(name, dict.fromkeys(self._keys(name)) | {self._new_key(): "v"})
+
+    def staff_pools(self, names):
+        for pool, name in zip(POOLS, names, strict=False):
+            self.set(name, {"lp.pool": pool, EXCLUDE_ALIAS: None})
 
     def was_absent(self, name, key, since, until=math.inf):
         """Whether the server was without this label at any moment between those times."""
