@@ -53,10 +53,10 @@ def parse_record(annotation: str | None, now: float) -> Record:
 def last_prompt(service: Service, memory: Memory, now: float) -> Record:
     """From the Service's annotation. If someone has reverted that, the memory still has the count and the time."""
     record = parse_record(service.prompted, now)
-    ours = memory.attempts.get(service.short_id)
-    if not ours or record.time >= ours.at or (record.digest == ours.digest and record.attempt >= ours.number):
+    if not (ours := memory.attempts.get(service.short_id)):
         return record
-    return Record(ours.digest, ours.number, ours.at)
+    is_current = record.attempt >= ours.number if record.digest == ours.digest else record.time >= ours.at
+    return record if is_current else Record(ours.digest, ours.number, ours.at)
 
 
 def format_record(record: Record) -> str:

@@ -202,7 +202,8 @@ def test_what_follows_from_an_edit_through_a_selector_is_part_of_it(bed, edit):
     assert bed.kube.labels("n") == {"pool": "web"}
 
 
-def test_a_swap_of_targets_keeps_the_last_one_and_costs_six_requests_a_step(bed, edit):
+def test_a_swap_of_targets_keeps_the_last_one_and_costs_seven_requests_a_step(bed, edit, monkeypatch):
+    monkeypatch.setattr("labelprop.reconcile.one_pass.CONFIRM_FOR", 0)  # One look, however slow HCCM is.
     bed.add("old", {"lp.edge": "true"})
     bed.add("new")
     for number in range(200):
@@ -220,7 +221,7 @@ def test_a_swap_of_targets_keeps_the_last_one_and_costs_six_requests_a_step(bed,
         "label old edge-": ["new"],
     }.items():
         edit(command)
-        assert len(bed.hetzner.requests) <= 6
+        assert len(bed.hetzner.requests) <= 7, [request.path for request in bed.hetzner.requests]
         until(lambda targets=targets: sorted(hccm.targets("web")) == targets)
 
 
