@@ -8,7 +8,8 @@ from pydantic import Field
 from labelprop.files.document import AnyMap, Document, Model, Reader, Table, Taints, Word
 from labelprop.files.loader import Map, Text
 from labelprop.model import kops
-from labelprop.model.groups import Entry, Group, KopsGroup
+from labelprop.model.groups import ENCODED_ANNOTATION, Entry, Group, KopsGroup
+from labelprop.model.keys import Key
 from labelprop.model.selector import equal_to
 from labelprop.model.text import did_you_mean, quote
 
@@ -18,10 +19,15 @@ API_VERSIONS = ("kops.k8s.io/v1alpha2", "kops.k8s.io/v1alpha3", "kops/v1alpha2")
 class _Metadata(Model):
     name: Word = Text("")
     labels: AnyMap = Map()
+    annotations: AnyMap = Map()
 
 
 class _OwnLabels(Model):
     cluster: Annotated[Word, Field(alias=kops.CLUSTER)] = Text("")
+
+
+class _OwnAnnotations(Model):
+    encoded: Annotated[Word, Field(alias=ENCODED_ANNOTATION)] = Text("")
 
 
 class Manifest(Model):
@@ -108,23 +114,33 @@ def _read_group(file: str, manifest: Manifest, clusters: Mapping[str, Document])
         [cluster_name] = clusters
     labels: dict[str, Entry] = {}
     taints: list[Entry] = []
-    cluster_cloud_labels: dict[str, str] = {}
+    cluster_cloud_labels: list[Entry] = []
     if cluster := clusters.get(cluster_name):
         wide = Reader(cluster.file, f"cluster {cluster_name}", reader.faults)
         labels, taints, cluster_cloud_labels = _cluster_wide(wide, cluster.tree, roles)
 
     labels |= _labels(reader, spec.kubelet)
     # They override what came so far, and are kops-controller's to set.
-    for role_label in (label for role in roles for label in kops.role_labels(role)):
+    role_labels = tuple(label for role in sorted(roles) for label in kops.role_labels(role))
+    for role_label in role_labels:
         labels.pop(role_label, None)
     labels |= _labels(reader, spec)
+    cloud_labels = _cloud_labels(reader, spec.cloud_labels)
+    encoded = reader.read(_OwnAnnotations, manifest.metadata.annotations).encoded
     return Group(
         name,
         (*labels.values(), *taints, *spec.kubelet.taints, *spec.taints),
         reader.place(manifest.line),
         equal_to({kops.CLUSTER: cluster_name, kops.INSTANCE_GROUP: name}) if cluster_name else None,
         KopsGroup(
-            cluster is not None, tuple(labels.values()), _plain(spec.cloud_labels), cluster_cloud_labels
+            has_cluster=cluster is not None,
+            node_labels=tuple(labels.values()),
+            cloud_labels={key.name: value for key, value, _ in cloud_labels},
+            cluster_cloud_labels={key.name: value for key, value, _ in cluster_cloud_labels},
+            places={key.name: place for key, _, place in (*cluster_cloud_labels, *cloud_labels)},
+            encoded=frozenset(encoded.replace(",", " ").split()),
+            spec_taints=tuple(spec.taints),
+            role_labels=role_labels,
         ),
         tuple(reader.faults),
     )
@@ -132,19 +148,20 @@ def _read_group(file: str, manifest: Manifest, clusters: Mapping[str, Document])
 
 def _cluster_wide(
     reader: Reader, tree: Map, roles: Collection[str]
-) -> tuple[dict[str, Entry], list[Entry], dict[str, str]]:
+) -> tuple[dict[str, Entry], list[Entry], list[Entry]]:
     spec = reader.read(_ClusterSpec, tree)
     kubelet = spec.kubelet
     taints = list(kubelet.taints)
     if kops.has_control_plane_kubelet(roles):
         kubelet = reader.read(_Kubelet, spec.control_plane_kubelet or spec.master_kubelet)
         taints += kubelet.taints
-    return _labels(reader, kubelet), taints, _plain(spec.cloud_labels)
+    return _labels(reader, kubelet), taints, _cloud_labels(reader, spec.cloud_labels)
 
 
 def _labels(reader: Reader, kubelet: _Kubelet) -> dict[str, Entry]:
     return {entry.key.name: entry for entry in reader.entries(kubelet.node_labels)}
 
 
-def _plain(cloud_labels: Map) -> dict[str, str]:
-    return {str(key): str(value) for key, value in cloud_labels.items()}
+def _cloud_labels(reader: Reader, table: Map) -> list[Entry]:
+    """They are judged later, and only those in our spelling."""
+    return [Entry(Key(str(k)), str(value), reader.place(table.line_of(k))) for k, value in table.items()]

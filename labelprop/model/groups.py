@@ -16,6 +16,9 @@ from labelprop.model.text import quote
 MOST_ANNOTATION_BYTES = 256 * 1024
 """Kubernetes' limit for all the annotations of one object, keys included."""
 
+ENCODED_ANNOTATION = "labelprop/encoded"
+"""On a kops instance group: the keys of the cloudLabels that `encode -o kops` wrote, with commas between them."""
+
 _NAME_PATTERN = re.compile(r"!?(?:[-\w.*?]|\[!?[-\w.]+\]){1,320}", re.ASCII)
 
 
@@ -36,6 +39,16 @@ class KopsGroup:
     """The labels that kops will also write on new servers, in its own spelling."""
     cloud_labels: Mapping[str, str] = field(default_factory=dict)
     cluster_cloud_labels: Mapping[str, str] = field(default_factory=dict)
+    places: Mapping[str, str] = field(default_factory=dict)
+    """Where each of those cloudLabels was written."""
+    encoded: frozenset[str] = frozenset()
+    """The group's cloudLabels that `encode -o kops` wrote."""
+    by_hand: tuple[Entry, ...] = ()
+    """Those of the group's entries that come from cloudLabels which a person wrote."""
+    spec_taints: tuple[Entry, ...] = ()
+    """The taints in `spec.taints`, with which kops cannot create a server."""
+    role_labels: tuple[str, ...] = ()
+    """The Node labels that kops gives for the group's roles."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +67,8 @@ class Group:
     """On the Node's own labels."""
     wider_selector: Selector | None = None
     """Also finds the servers of an older hetzner-k3s. Safe only in the config, where no other cluster is reached."""
+    doubts: tuple[str, ...] = ()
+    """Signs that the file declares less than was meant. `push` then removes nothing for it without an approval."""
 
     @property
     def patterns(self) -> list[str]:

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from labelprop.model import kops
 from labelprop.model.codec import Codec, KeyTooLong
 from labelprop.model.config import Config
 from labelprop.model.groups import Entry, Group, entry_faults
-from labelprop.model.keys import MAX_LENGTH, Key, check_node_key, key_fault, parse_label, parse_taint
+from labelprop.model.keys import Key, check_node_key, parse_label, parse_taint
 from labelprop.model.policy import Policy, is_startup_taint
 from labelprop.model.problems import BadInput, Reason
 from labelprop.model.text import quote, some, yaml_word
@@ -80,14 +79,6 @@ def group_warnings(group: Group, policy: Policy, *, encoded: bool = True) -> Ite
             yield f"{place}skipped {key}, a start-up taint: the kubelet sets it, and its owner lifts it once."
         elif refusal := policy.refusal(key):
             yield f"{place}sync will refuse this: {refusal}"
-    if group.kops:
-        for key, _, place in group.kops.node_labels:
-            if key_fault(kops.PREFIX + key.name):
-                yield (
-                    f"{place}with kops's own prefix, {quote(key.name)} is no valid label at Hetzner, so kops cannot "
-                    f"create this group's servers. Shorten it to {MAX_LENGTH - len(kops.PREFIX)} characters, or "
-                    'put a domain and "/" before it.'
-                )
 
 
 def _encode(groups: Sequence[Group], codec: Codec, faults: Iterable[str]) -> dict[str, dict[str, str]]:
