@@ -72,10 +72,14 @@ def _group(group: Group, notes: Mapping[tuple[str, Key | None], str]) -> Iterato
     yield from _block("names", (f"- {yaml_string(name)}" for name in group.names))
     values = {entry.key: entry.value for entry in group.entries}
     labels = {k.name: v for k, v in values.items() if not k.effect}
-    remarks = (notes.get((group.name, Key(name))) for name in labels)
-    lines = zip(_yaml(labels), remarks, strict=True)
-    yield from _block("labels", (f"{line}  # {printable(note)}" if note else line for line, note in lines))
-    yield from _block("taints", (f"- {yaml_string(k.spell(v))}" for k, v in values.items() if k.is_taint))
+
+    def noted(line: str, key: Key) -> str:
+        return f"{line}  # {printable(note)}" if (note := notes.get((group.name, key))) else line
+
+    yield from _block("labels", map(noted, _yaml(labels), map(Key, labels)))
+    yield from _block(
+        "taints", (noted(f"- {yaml_string(k.spell(v))}", k) for k, v in values.items() if k.is_taint)
+    )
     yield from _block("annotations", _yaml({k.name: v for k, v in values.items() if k.is_annotation}))
 
 

@@ -9,6 +9,7 @@ from typing import Annotated
 from pydantic import Field
 
 from labelprop.files.document import AnyMap, Document, ListOf, Model, Reader, Table, Word, choice
+from labelprop.files.doubts import LISTS, buried, ignored, with_spills
 from labelprop.files.loader import Items, Map, Text, Tree, parse_in_place
 from labelprop.model.groups import Entry, Group
 from labelprop.model.keys import EFFECTS, Key, check_value
@@ -19,6 +20,17 @@ from labelprop.model.text import quote
 POOLS = "nodeConfigs"
 NODE_GROUP = "hcloud/node-group"
 _VARIABLE = "HCLOUD_CLUSTER_CONFIG"
+_TOOL = "the autoscaler"
+_POOL_FIELDS = (
+    *LISTS,
+    "cloudinit",
+    "placementgroup",
+    "imagesforarch",
+    "subnetiprange",
+    "serverlabels",
+    "firewalls",
+)
+"""In lower case."""
 _AS_TEXT = re.compile(f'"{POOLS}"|^{POOLS}:', re.MULTILINE)
 
 # The base64 of JSON starts with "ey", "ew" or "e3". A Secret that holds the variable encodes that again.
@@ -78,7 +90,9 @@ def read_pools(document: Document, faults: list[str]) -> list[Group]:
     reader = Reader(document.file, faults=faults)
     pools = reader.read(_File, document.tree).node_configs
     reader.repeats(pools)
-    return [_read_pool(document.file, name, pools.line_of(name), pool) for name, pool in pools.items()]
+    groups = [_read_pool(document.file, name, pools.line_of(name), pool) for name, pool in pools.items()]
+    section = next(key for key in document.tree if key.lower() == POOLS.lower())
+    return with_spills(groups, document.file, document.tree, section, ["defaultSubnetIPRange"])
 
 
 def node_group(reader: Reader, name: str, line: int) -> Selector:
@@ -105,7 +119,11 @@ def _read_pool(file: str, name: str, line: int, tree: Tree) -> Group:
     for taint in pool.taints:
         entries.append(Entry(Key(str(taint.key), taint.effect), str(taint.value), reader.place(taint.line)))
     selector = node_group(reader, str(name), line)
-    return Group(str(name), tuple(entries), reader.place(line), selector, faults=tuple(reader.faults))
+    written = pool.written
+    unknown = (key for key in written if key.lower() not in _POOL_FIELDS)
+    doubts = (*ignored(reader, written, unknown, _TOOL), *buried(reader, written, (), LISTS, _TOOL))
+    faults = tuple(reader.faults)
+    return Group(str(name), tuple(entries), reader.place(line), selector, faults=faults, doubts=doubts)
 
 
 def configs_in(tree: Tree, name: str) -> Iterator[Tree]:

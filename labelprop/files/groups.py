@@ -18,6 +18,7 @@ from labelprop.files.document import (
     parsed,
     read_table,
 )
+from labelprop.files.doubts import with_spills
 from labelprop.files.loader import TEMPLATE, UNRENDERED, Items, Map, Text, Tree
 from labelprop.model.codec import check_prefix, mapping_faults
 from labelprop.model.groups import Group, check_name_pattern
@@ -39,6 +40,8 @@ _VALUE_SCHEMA = {
 _ONE_SELECTOR = "must be a selector in one line, such as kubernetes.io/arch=arm64."
 _NEVER_OUTSIDE = ("selector", "names", "labels", "taints")
 """Outside "groups", these keys are probably a slip of indentation. Any other top-level key is ignored."""
+_SETTINGS = ("prefix", "mappings", "copy", "facts", "policy", "schedule", "hetzner", "loadBalancers")
+"""A config can serve as a groups file, so its other keys are no slips."""
 
 
 class Spelling(NamedTuple):
@@ -168,6 +171,7 @@ def _read_group(file: str, name: str, line: int, tree: Tree) -> Group:
 def read_groups_file(document: Document, faults: list[str]) -> list[Group]:
     reader = Reader(document.file, faults=faults)
     groups = read_groups(reader.read(_GroupsFile, document.tree).groups, reader)
+    groups = with_spills(groups, document.file, document.tree, "groups", _SETTINGS)
     return [_for_servers(group) for group in groups]
 
 

@@ -21,6 +21,7 @@ from labelprop.files.document import (
     read_table,
     reader_of,
 )
+from labelprop.files.doubts import LISTS, buried, ignored, unknown_fields
 from labelprop.files.loader import Items, Map, Text, is_null
 from labelprop.model.groups import Entry, Group
 from labelprop.model.keys import Key, check_value, parse_taint
@@ -31,6 +32,25 @@ from labelprop.model.text import did_you_mean, quote
 POOLS = ("masters_pool", "worker_node_pools", "masters")
 """The last is from before release 1."""
 _MOST_DIGITS = 3
+_TOOL = "hetzner-k3s"
+_POOL_FIELDS = (
+    *LISTS,
+    "name",
+    "instance_type",
+    "legacy_instance_type",
+    "instance_count",
+    "location",
+    "locations",
+    "image",
+    "autoscaling",
+    "external",
+    "include_cluster_name_as_prefix",
+    "grow_root_partition_automatically",
+    "additional_packages",
+    "additional_pre_k3s_commands",
+    "additional_post_k3s_commands",
+    "post_create_commands",
+)
 
 
 def _name_part(word: str) -> str:
@@ -164,7 +184,12 @@ def read_pools(document: Document, faults: list[str]) -> list[Group]:
                 group, wider_selector=parse_selector(f"{NODE_GROUP} in ({cluster}-{name},{name})")
             )
         groups.append(group)
-    return groups
+    # Each release has other settings, so here we doubt only what cannot be one.
+    odd = (
+        k for k in document.tree if k in (*LISTS, "key", "value") or not re.fullmatch(r"[-\w]+", k, re.ASCII)
+    )
+    outside = tuple(ignored(reader, document.tree, odd, _TOOL))
+    return [replace(group, doubts=(*group.doubts, *outside)) for group in groups]
 
 
 def _required(reader: Reader, model: Model, key: str) -> str:
@@ -221,4 +246,9 @@ def _group(
         except BadInput as error:
             reader.fault(taint.line, str(error))
     faults = tuple(dict.fromkeys(reader.faults))
-    return Group(name, tuple(entries), reader.place(pool.line), selector, faults=faults, names=names)
+    doubts = (
+        *unknown_fields(reader, pool.written, _POOL_FIELDS, _TOOL),
+        *buried(reader, pool.written, (), LISTS, _TOOL),
+    )
+    place = reader.place(pool.line)
+    return Group(name, tuple(entries), place, selector, faults=faults, names=names, doubts=doubts)

@@ -1,19 +1,23 @@
 """Reads kops instance groups, and combines their labels and taints with the Cluster's as kops does."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Annotated
 
 from pydantic import Field
 
+from labelprop.files import kops_fields
 from labelprop.files.document import AnyMap, Document, Model, Reader, Table, Taints, Word
+from labelprop.files.doubts import buried, unknown_fields
 from labelprop.files.loader import Map, Text
 from labelprop.model import kops
 from labelprop.model.groups import ENCODED_ANNOTATION, Entry, Group, KopsGroup
 from labelprop.model.keys import Key
 from labelprop.model.selector import equal_to
-from labelprop.model.text import did_you_mean, quote
+from labelprop.model.text import did_you_mean, quote, some
 
 API_VERSIONS = ("kops.k8s.io/v1alpha2", "kops.k8s.io/v1alpha3", "kops/v1alpha2")
+_CONTROL_PLANE_KUBELETS = ("controlPlaneKubelet", "masterKubelet")
+_LISTS = ("nodeLabels", "taints", "cloudLabels")
 
 
 class _Metadata(Model):
@@ -63,7 +67,7 @@ def kops_kind(document: Document) -> str:
 
 
 def read_kops_groups(documents: Sequence[Document], faults: list[str]) -> list[Group]:
-    clusters: dict[str, Document] = {}
+    clusters: dict[str, tuple[str, Manifest]] = {}
     instance_groups = []
     for document in documents:
         reader = Reader(document.file, faults=faults)
@@ -93,12 +97,12 @@ def read_kops_groups(documents: Sequence[Document], faults: list[str]) -> list[G
         elif name in clusters:
             reader.fault(tree.line, f"the Cluster {quote(name)} is given twice. Keep one.")
         elif name:
-            clusters[name] = Document(document.file, manifest.spec)
+            clusters[name] = (document.file, manifest)
     return [group for file, manifest in instance_groups if (group := _read_group(file, manifest, clusters))]
 
 
-def _read_group(file: str, manifest: Manifest, clusters: Mapping[str, Document]) -> Group | None:
-    """`clusters` has the spec of each Cluster, by its name."""
+def _read_group(file: str, manifest: Manifest, clusters: Mapping[str, tuple[str, Manifest]]) -> Group | None:
+    """`clusters` has the file and the manifest of each Cluster, by its name."""
     name = str(manifest.metadata.name)
     reader = Reader(file, f"group {name}")
     spec = reader.read(_GroupSpec, manifest.spec)
@@ -115,9 +119,19 @@ def _read_group(file: str, manifest: Manifest, clusters: Mapping[str, Document])
     labels: dict[str, Entry] = {}
     taints: list[Entry] = []
     cluster_cloud_labels: list[Entry] = []
+    doubts = list(_doubts(reader, manifest, kops_fields.GROUP_SPEC, ["kubelet"]))
     if cluster := clusters.get(cluster_name):
-        wide = Reader(cluster.file, f"cluster {cluster_name}", reader.faults)
-        labels, taints, cluster_cloud_labels = _cluster_wide(wide, cluster.tree, roles)
+        cluster_file, cluster_manifest = cluster
+        wide = Reader(cluster_file, f"cluster {cluster_name}", reader.faults)
+        labels, taints, cluster_cloud_labels = _cluster_wide(wide, cluster_manifest.spec, roles)
+        kubelets = ["kubelet", *(_CONTROL_PLANE_KUBELETS if kops.has_control_plane_kubelet(roles) else ())]
+        doubts += _doubts(wide, cluster_manifest, kops_fields.CLUSTER_SPEC, kubelets)
+    elif clusters and cluster_name:
+        reader.fault(
+            manifest.metadata.labels.line_of(kops.CLUSTER),
+            f"it names the Cluster {quote(cluster_name)}, but the input has {some([quote(c) for c in clusters])}. "
+            f"Correct its label {kops.CLUSTER}, or give its own Cluster.",
+        )
 
     labels |= _labels(reader, spec.kubelet)
     # They override what came so far, and are kops-controller's to set.
@@ -143,7 +157,24 @@ def _read_group(file: str, manifest: Manifest, clusters: Mapping[str, Document])
             role_labels=role_labels,
         ),
         tuple(reader.faults),
+        doubts=tuple(dict.fromkeys(doubts)),
     )
+
+
+def _doubts(
+    reader: Reader, manifest: Manifest, fields: Collection[str], kubelets: Sequence[str]
+) -> Iterator[str]:
+    """`fields` are those of its spec, and `kubelets` the ones among them that the group gets keys from."""
+    tool = kops_fields.RELEASE
+    spec = manifest.spec
+    yield from unknown_fields(reader, manifest.written, kops_fields.MANIFEST, tool)
+    yield from buried(reader, manifest.written, ["spec"], _LISTS, tool)
+    yield from unknown_fields(reader, spec, fields, tool)
+    yield from buried(reader, spec, ["kubelet", *_CONTROL_PLANE_KUBELETS], _LISTS, tool)
+    for name in kubelets:
+        yield from unknown_fields(reader, spec.get(name), kops_fields.KUBELET, tool)
+        if isinstance(kubelet := spec.get(name), Map):
+            yield from buried(reader, kubelet, (), _LISTS, tool)
 
 
 def _cluster_wide(

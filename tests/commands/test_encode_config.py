@@ -22,10 +22,30 @@ def encode(tmp_path):
     return run
 
 
-def test_only_the_groups_are_replaced(encode):
+def test_the_configs_other_groups_stay_and_are_named(encode):
     result = encode(BEFORE + OLD + AFTER)
-    assert (result.code, result.out) == (0, BEFORE + PRINTED + AFTER)
-    assert 'left out: "old"' in result.err
+    assert (result.code, result.out) == (0, BEFORE + OLD + PRINTED.removeprefix("groups:\n") + AFTER)
+    assert 'kept the groups that are not in the input: "old"' in result.err
+
+
+def test_a_group_is_replaced_where_it_stands(encode):
+    start = "groups:  # ours\n    # The database\n"
+    end = "# Robot\n    metal: {names: [metal-*]}  # by hand\n"
+    new = '    db:\n      selector: "pool=db"\n      labels:\n        team: "data"\n'
+    assert encode(f"{start}    db:\n        names: [a]\n{end}").out == start + new + end
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        '{"groups": {"old": {"names": ["a"]}}}',
+        "groups: {old: {names: [a]}}",
+        "config:\n  groups: {old: {names: [a]}}",
+    ],
+)
+def test_other_groups_stay_where_the_layout_cannot(encode, config):
+    groups = {"old": {"names": ["a"]}} | yaml.safe_load(GROUPS)["groups"]
+    assert yaml.safe_load(encode(config).out) == {"groups": groups}
 
 
 def test_groups_are_added_to_a_config_without_any(encode):
@@ -36,7 +56,7 @@ def test_groups_are_added_to_a_config_without_any(encode):
     "config",
     [
         '{"policy": {"maxDisrupted": 3}, "groups": {}}',
-        "groups: {a: {names: [a], labels: {n: &n 3}}}\npolicy: {maxDisrupted: *n}",
+        "groups: {db: {names: [a], labels: {n: &n 3}}}\npolicy: {maxDisrupted: *n}",
         "config: |\n  policy: {maxDisrupted: 3}\n",
     ],
     ids=["JSON", "an anchor in the old groups", "Helm values"],

@@ -11,7 +11,7 @@ from tests.testbed.manifests import cluster, instance_group
 from tests.testbed.saving import SAVED_AS
 
 GROUPS = 'groups:\n  db:\n    selector: pool=db\n    labels:\n      team: x\n    taints: ["db:NoSchedule"]\n'
-MANIFEST = instance_group("db", "nodeLabels:\n  team: x\ntaints:\n- db:NoSchedule")
+MANIFEST = instance_group("db", "nodeLabels:\n  team: x\nkubelet:\n  taints:\n  - db:NoSchedule")
 MACHINE_DEPLOYMENT = "apiVersion: cluster.x-k8s.io/v1beta2\nkind: MachineDeployment\n"
 SPELLED = "prefix: acme\nmappings: {t: team}\n" + GROUPS
 ENCODED = {"db": {"lp.team": "x", "lp-noschedule.db": ""}}
@@ -65,14 +65,15 @@ def test_labels_and_taints_combine_as_in_kops():
           taints: ["k=v:NoSchedule", "{GATE}"]
         nodeLabels: {{c: group}}
         taints: ["k=v:NoSchedule", "k=:PreferNoSchedule"]
-        cloudLabels: {{"not ours": "a: b", lp.derived: x}}
+        cloudLabels: {{"not ours": "a: b", lp.by-hand: x}}
         """,
     )
     text += instance_group("masters", f"kubelet: {{nodeLabels: {{{EXCLUDE}: 'false'}}}}", role="Master")
     text += instance_group("bastions", "taints: [nonsense]", role="Bastion")
-    text += instance_group("elsewhere", of="staging") + "apiVersion: cluster.x-k8s.io/v1\nkind: Cluster\n"
+    text += cluster(name="staging") + instance_group("elsewhere", of="staging")
+    text += "apiVersion: cluster.x-k8s.io/v1\nkind: Cluster\n"
     assert encode(text).json == {
-        "nodes": {"lp.a": "cluster", "lp.b": "kubelet", "lp.c": "group"}
+        "nodes": {"lp.a": "cluster", "lp.b": "kubelet", "lp.c": "group", "lp.by-hand": "x"}
         | {"lp-noschedule.all": "", "lp-noschedule.k": "v", "lp-prefernoschedule.k": ""},
         "masters": {"lp.m": "cluster", "lp-noschedule.all": "", "lp-noschedule.masters": ""},
         "elsewhere": {},
@@ -91,7 +92,7 @@ def test_start_up_taints_are_skipped_and_only_other_programs_are_mentioned():
     text = instance_group("a", f"taints: {[*skipped, *gates, 'node.kubernetes.io/role=x:NoSchedule']}")
     result = encode(text)
     assert result.json == {"a": {"lp-noschedule.node.kubernetes.io/role": "x"}}
-    assert [line.split()[5] for line in result.err.splitlines()] == [
+    assert [line.split()[5] for line in result.err.splitlines() if "spec.taints" not in line] == [
         "node.cilium.io/agent-not-ready:NoExecute,",
         "readiness.k8s.io/cni:NoSchedule,",
     ]
@@ -221,8 +222,8 @@ def test_unrelated_fields_are_never_judged():
 
 
 def test_what_sync_or_hetzner_would_refuse_gets_a_warning_now():
-    labels = f"nodeLabels: {{kubernetes.io/os: linux, {'k' * 40}: a, {'k' * 41}: a}}\ntaints: ['a:NoExecute']"
-    result = encode(instance_group("a", labels))
+    labels = f"nodeLabels: {{kubernetes.io/os: linux, {'k' * 40}: a, {'k' * 41}: a}}"
+    result = encode(instance_group("a", labels + "\nkubelet: {taints: ['a:NoExecute']}"))
     assert (result.code, len(result.json["a"])) == (0, 4)
     protected, evicting, too_long = result.err.splitlines()
     assert ("policy.allow" in protected, "policy.noExecute" in evicting, "k" * 41 in too_long) == (
@@ -252,6 +253,7 @@ def test_kopss_own_manifests(reference_data, name, groups):
     for document in originals:
         if labels := expected.get(document["metadata"]["name"]):
             document["spec"]["cloudLabels"] = labels
+            document["metadata"]["annotations"] = {"labelprop/encoded": ",".join(labels)}
     assert list(yaml.safe_load_all(rewritten)) == originals
 
 

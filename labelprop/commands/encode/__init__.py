@@ -20,7 +20,7 @@ from labelprop.model.codec import Codec
 from labelprop.model.config import Config
 from labelprop.model.groups import Group
 from labelprop.model.keys import Key
-from labelprop.model.problems import BadInput
+from labelprop.model.problems import BadInput, Reason
 from labelprop.model.text import quote, some
 from labelprop.planning.encoding import (
     decode_labels,
@@ -30,6 +30,7 @@ from labelprop.planning.encoding import (
     parse_entries,
     printable_groups,
 )
+from labelprop.planning.manifests import manifest_problems, own_entries, with_cloud_labels
 
 Format = Literal["text", "json", "yaml", "hcloud", "terraform", "kops", "groups"]
 
@@ -47,7 +48,7 @@ def encode(
             "--output",
             "-o",
             help="The format of the result. `groups` prints the input as groups for the config, "
-            "or with -f and --config, that config with its groups replaced.",
+            "or with -f and --config, that config with those groups added or replaced.",
         ),
     ] = "text",
     config_file: ConfigFile = None,
@@ -126,18 +127,30 @@ def _encode_arguments(labels: Sequence[str], taints: Sequence[str], output: str,
 
 def _encode_files(files: Sequence[Path], names: Sequence[str], output: str, config: Config) -> None:
     declared = read_declarations(files)
-    groups = declared.pick(names)
+    picked = declared.pick(names)
     config = declared.config_for(config)
+    groups = [with_cloud_labels(group, config.codec) for group in picked]
     if output == "groups":
         prefix = declared.prefix.value if declared.prefix else ""
         show(format_groups_file(_checked(groups, config, declared.faults), prefix, declared.mappings))
-        return
-    if output != "kops":
-        show(format_groups(encode_and_warn(groups, config, declared.faults), output))
-        return
+    elif output == "kops":
+        _rewrite_manifests(declared, groups, config)
+    else:
+        encoded = encode_and_warn(groups, config, declared.faults)
+        _warn_of_manifests(groups, config.codec)
+        show(format_groups(encoded, output))
+
+
+def _rewrite_manifests(declared: Declarations, groups: Sequence[Group], config: Config) -> None:
+    codec = config.codec
     others = [f"{g.place}-o kops needs kops manifests. Choose another output." for g in groups if not g.kops]
-    encoded = encode_and_warn(groups, config, [*declared.faults, *others])
-    text, remarks = rewrite_manifests(declared.documents, encoded, config.codec)
+    encode_and_warn(groups, config, [*declared.faults, *others])
+    # What is printed has neither spec.taints nor stale cloudLabels.
+    moved = [replace(g, kops=replace(g.kops, spec_taints=())) for g in groups if g.kops]
+    problems = (problem for group in moved for problem in manifest_problems(group, codec))
+    log_problems(problem for problem in problems if problem.reason is not Reason.STALE_CLOUD_LABELS)
+    own = [replace(group, entries=own_entries(group)) for group in groups]
+    text, remarks = rewrite_manifests(declared.documents, own, codec)
     for remark in remarks:
         logger.warning(remark)
     show([text])
@@ -156,7 +169,8 @@ def _replace_groups(path: Path, declared: Declarations, names: Sequence[str]) ->
     if config.codec.prefix != Codec().prefix:
         replace(declared, aliases=()).config_for(config)  # Raises if the two prefixes differ.
     codec = declared.config_for(replace(config, exists=False)).codec
-    groups = _checked(declared.pick(names), config, declared.faults)
+    picked = [with_cloud_labels(group, codec) for group in declared.pick(names)]
+    groups = _checked(picked, replace(config, codec=codec), declared.faults)
     prefix = codec.prefix if codec.prefix != config.codec.prefix else ""
     mappings = codec.mappings if codec.mappings != config.codec.mappings else {}
     sections = "\n".join(format_groups_file(groups, prefix, mappings))
@@ -166,9 +180,11 @@ def _replace_groups(path: Path, declared: Declarations, names: Sequence[str]) ->
             f"the prefix becomes {quote(prefix)}, so server labels with the prefix {quote(config.codec.prefix)} "
             "will no longer be read."
         )
-    if gone := {group.name for group in config.groups} - {group.name for group in groups}:
-        dropped = some([quote(group) for group in sorted(gone)])
-        logger.warning(f"{name}: these groups are not in the input, so they are left out: {dropped}.")
+    if others := {group.name for group in config.groups} - {group.name for group in groups}:
+        kept = some([quote(group) for group in others], len(others))
+        logger.info(
+            f"{name}: kept the groups that are not in the input: {kept}. Delete any whose pool is gone."
+        )
     if not is_as_typed:
         logger.info(f"{name}: its settings are printed as a plain config, without its layout and comments.")
     show([result])
@@ -186,7 +202,12 @@ def _checked(groups: Sequence[Group], config: Config, faults: Iterable[str]) -> 
             )
         if not group.selects_any:
             logger.warning(f"{group.place}add a selector or names, or it will find no server.")
+    _warn_of_manifests(groups, config.codec)
     return checked
+
+
+def _warn_of_manifests(groups: Iterable[Group], codec: Codec) -> None:
+    log_problems(problem for group in groups for problem in manifest_problems(group, codec))
 
 
 def _warn_of_refusals(keys: Iterable[Key], config: Config) -> None:

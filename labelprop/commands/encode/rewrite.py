@@ -1,6 +1,6 @@
 """Prints the user's own YAML with a part replaced: the groups of a config, or the `cloudLabels` of kops manifests."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,30 +11,51 @@ from labelprop.files.document import Document, Reader
 from labelprop.files.kops import Manifest, kops_kind
 from labelprop.files.loader import Items, Map, Text, Tree, parse_documents
 from labelprop.model.codec import Codec
+from labelprop.model.groups import ENCODED_ANNOTATION, Group
 from labelprop.model.keys import parse_taint
 from labelprop.model.problems import BadInput
 from labelprop.model.text import is_text_in_yaml, printable, quote
+from labelprop.planning.encoding import encode_groups
 
 
 def replace_sections(text: str, name: str, new: str) -> tuple[str, bool]:
-    """The valid config `text` with the sections of `new`, and whether its layout and comments were kept."""
+    """The valid config `text` with the sections of `new`, and whether its layout and comments were kept.
+
+    Of its groups, only those that `new` has too are replaced.
+    """
     [tree] = parse_documents(text, name)
     [config] = our_config(tree, name) or [tree]
     [sections] = parse_documents(new, name)
     assert isinstance(config, Map)
     assert isinstance(sections, Map)
-    wanted = Map(config | sections)
+    old_groups = _inner(config, "groups")
+    new_groups = _inner(sections, "groups")
+    wanted = _with(Map(config | sections), groups=Map(old_groups | new_groups))
     # Lines cannot be swapped in JSON or in a ConfigMap, or if the old groups have an anchor that is used later.
     with suppress(BadInput, yaml.YAMLError):
-        spliced = _spliced(text, new)
+        lines = text.lstrip("\ufeff").splitlines()
+        new_lines = new.splitlines()
+        if config is tree and old_groups.keys() - new_groups.keys():
+            new_lines = _with_old_groups(lines, new_lines)
+        spliced = "\n".join(_spliced(lines, new_lines))
         if parse_documents(spliced, name) == [wanted]:
             return spliced, True
     return _emit(wanted, allow_unicode=True).rstrip("\n"), False
 
 
-def _spliced(text: str, new: str) -> str:
-    lines = text.lstrip("\ufeff").splitlines()
-    new_lines = new.splitlines()
+def _with_old_groups(lines: list[str], new_lines: list[str]) -> list[str]:
+    """`new_lines`, with the config's own section "groups" in place of theirs, and their groups spliced into it."""
+    heading, *old = lines[_places(lines).get("groups", slice(None))]
+    place = _places(new_lines)["groups"]
+    first = old[min(p.start for p in places.values())] if (places := _places(old)) else ""
+    indent = first[: len(first) - len(first.lstrip())]
+    new = [indent + line.removeprefix("  ") for line in new_lines[place][1:]]
+    return [*new_lines[: place.start], heading, *_spliced(old, new), *new_lines[place.stop :]]
+
+
+def _spliced(old_lines: list[str], new_lines: list[str]) -> list[str]:
+    """One mapping, with the keys of another put in."""
+    lines = list(old_lines)
     places = _places(lines)
     end = max((place.stop for place in places.values()), default=0)
     edits = [
@@ -43,7 +64,7 @@ def _spliced(text: str, new: str) -> str:
     ]
     for place, _, section in sorted(edits, reverse=True):
         lines[place] = section
-    return "\n".join(lines)
+    return lines
 
 
 def _places(lines: list[str]) -> Mapping[str, slice]:
@@ -69,9 +90,11 @@ _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 def rewrite_manifests(
-    documents: Sequence[Document], encoded: Mapping[str, Mapping[str, str]], codec: Codec
+    documents: Sequence[Document], groups: Sequence[Group], codec: Codec
 ) -> tuple[str, list[str]]:
-    """The manifests, and a remark on everything that was left out of them."""
+    """The manifests, and a remark on everything that was left out of them. `groups` have only their own entries."""
+    encoded = encode_groups(groups, codec)
+    replaced = {group.name: _ours_to_rewrite(group, codec) for group in groups}
     texts = []
     remarks = []
     for document in documents:
@@ -92,15 +115,34 @@ def rewrite_manifests(
                 f"{reader.place(cloud_labels.line_of(key))}dropped {printable(key)} from cloudLabels: "
                 "no nodeLabels entry or taint asks for it."
                 for key in cloud_labels
-                if codec.is_ours(key) and key not in encoded[name]
+                if key in replaced[name] and codec.key_for(key) not in map(codec.key_for, encoded[name])
             ]
-            tree = _with(tree, spec=_rewrite_spec(spec, encoded[name], codec))
+            tree = _with(
+                tree,
+                metadata=_with_list(_inner(tree, "metadata"), encoded[name]),
+                spec=_rewrite_spec(spec, encoded[name], replaced[name]),
+            )
         texts.append(_emit(_quote_labels(tree)))
     return "---\n".join(texts).removesuffix("\n"), remarks
 
 
-def _rewrite_spec(spec: Map, labels: Mapping[str, str], codec: Codec) -> Map:
-    others = {key: value for key, value in _inner(spec, "cloudLabels").items() if not codec.is_ours(key)}
+def _ours_to_rewrite(group: Group, codec: Codec) -> set[str]:
+    """The cloudLabels that we wrote, and any spelling of the group's own keys. People wrote the others."""
+    if not group.kops:
+        return set()
+    own = {entry.key for entry in group.entries}
+    spelled = (key for key in group.kops.cloud_labels if codec.is_ours(key) and codec.key_for(key) in own)
+    return {*group.kops.encoded, *spelled}
+
+
+def _with_list(metadata: Map, written: Collection[str]) -> Map:
+    listed = Text(",".join(sorted(written)), style='"') if written else None
+    annotations = _with(_inner(metadata, "annotations"), **{ENCODED_ANNOTATION: listed})
+    return _with(metadata, annotations=annotations or None)
+
+
+def _rewrite_spec(spec: Map, labels: Mapping[str, str], replaced: Collection[str]) -> Map:
+    others = {key: value for key, value in _inner(spec, "cloudLabels").items() if key not in replaced}
     ours = {key: Text(value, style='"') for key, value in labels.items()}
     spec = _with(spec, cloudLabels=Map(others | ours) or None)
     if isinstance(moving := spec.get("taints"), Items):

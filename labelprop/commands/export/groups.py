@@ -22,13 +22,17 @@ from labelprop.model.policy import Policy, matches_any
 from labelprop.model.problems import BadInput, Problem, Reason
 from labelprop.model.selector import equal_to
 from labelprop.model.text import some
-from labelprop.planning.desired import Desired, desired_for
+from labelprop.planning.desired import Desired, desired_for, node_value
 from labelprop.planning.diff import is_left_to_kops
 from labelprop.planning.match import Why
 from labelprop.planning.snapshot import Snapshot
 
 _NO_EVIDENCE = Evidence({}, {})
 _DIGEST_LENGTH = 6
+_UNSETTLED = (
+    "the server has two values for it, and labelprop set neither. "
+    "Choose one with `labelprop label` or `labelprop taint`"
+)
 
 Entries = frozenset[Entry]
 
@@ -51,6 +55,14 @@ class Machine(NamedTuple):
 
     def desired(self, config: Config) -> Desired:
         return desired_for(self.node, self.server, config)
+
+    def given(self, codec: Codec) -> dict[Key, set[str | None]]:
+        """The keys that its server has, in our spelling or kops's. Where those clash, a key has several values."""
+        values = defaultdict(set)
+        for server_key, value in self.labels.items():
+            if key := codec.key_for(server_key):
+                values[key].add(node_value(key, value))
+        return dict(values)
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,9 +118,19 @@ def export_groups(
     policy = Policy(allow=("*",), no_execute=True) if owned else config.policy
     for machine in machines:
         chosen = values[machine.node.name] = {}
-        for candidate in _candidates(machine, config, evidence.get(machine.node.name, _NO_EVIDENCE)):
+        clashes = {k: both for k, both in machine.given(config.codec).items() if owned and len(both) > 1}
+        for candidate in _candidates(machine, config, evidence.get(machine.node.name, _NO_EVIDENCE), clashes):
             key = candidate.key
-            if (patterns and not matches_any(key.name, patterns)) or (owned and not candidate.is_spelled):
+            if patterns and not matches_any(key.name, patterns):
+                continue
+            if key in clashes:
+                # kops-controller puts its spelling's value on the Node, so the Node may have the wrong one.
+                claim = candidate.claim
+                if not (claim and node_value(key, claim.value) in clashes[key]):
+                    left_out[_UNSETTLED][key] += 1
+                    continue
+                candidate = replace(candidate, value=claim.value)
+            elif owned and not candidate.is_spelled:
                 continue
             if why := why_left_out(candidate, policy, [key.name] if owned else patterns):
                 left_out[why][key] += 1
@@ -126,7 +148,7 @@ def export_groups(
 
     names = {key.name for key in keys - unfit}
     used = {alias: name for alias, name in sorted(codec.mappings.items()) if name in names}
-    writer = _GroupWriter({group.name for group in config.groups}, evidence)
+    writer = _GroupWriter(config, evidence)
     entries = {m.node.name: frozenset(Entry(*pair) for pair in values[m.node.name].items()) for m in machines}
     pooled = [m for m in machines if by in m.labels]
     if by:
@@ -137,11 +159,14 @@ def export_groups(
     return Export(writer.groups, Codec(codec.prefix, used), values, left_out, writer.notes, divider)
 
 
-def _candidates(machine: Machine, config: Config, evidence: Evidence) -> Iterator[Candidate]:
+def _candidates(
+    machine: Machine, config: Config, evidence: Evidence, also: Iterable[Key]
+) -> Iterator[Candidate]:
+    """The Node's keys, and those of `also` whether it has them or not."""
     node = machine.node
     claims = readable_claims(node.owned)
     wanted = machine.desired(config).wanted
-    for key in (*map(Key, node.labels), *(taint.key for taint in node.taints)):
+    for key in dict.fromkeys((*map(Key, node.labels), *(taint.key for taint in node.taints), *also)):
         is_kops = is_left_to_kops(key, wanted.get(key), node, machine.server)
         keeper = evidence.keepers.get((key.name, key.is_taint))
         yield Candidate(key, node.get(key) or "", claims.get(key), wanted.get(key), is_kops, keeper)
@@ -150,8 +175,9 @@ def _candidates(machine: Machine, config: Config, evidence: Evidence) -> Iterato
 class _GroupWriter:
     """Collects groups, each with a name of its own, and their comments. `entries` always go by Node name."""
 
-    def __init__(self, taken: set[str], evidence: Mapping[str, Evidence]) -> None:
-        self._taken = taken
+    def __init__(self, config: Config, evidence: Mapping[str, Evidence]) -> None:
+        self._codec = config.codec
+        self._taken = {group.name for group in config.groups}
         self._evidence = evidence
         self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
         self.groups: list[Group] = []
@@ -198,9 +224,17 @@ class _GroupWriter:
         if note:
             self.notes[title, None] = note
         written = [self._evidence.get(machine.node.name, _NO_EVIDENCE).writers for machine in members]
-        for key in (entry.key for entry in group.entries if not entry.key.effect):
-            if writers := {labels[key.name] for labels in written if key.name in labels}:
-                self.notes[title, key] = f"last set by {some(writers, 3)}"
+        given = Counter(key for machine in members for key in machine.given(self._codec))
+        for key, _, _ in group.entries:
+            remarks = []
+            if given[key] == len(members):
+                remarks.append("the server gives this already")
+            elif given[key]:
+                remarks.append(f"the server gives this already on {given[key]} of {len(members)} Nodes")
+            if not key.effect and (writers := {labels[key.name] for labels in written if key.name in labels}):
+                remarks.append(f"last set by {some(writers, 3)}")
+            if remarks:
+                self.notes[title, key] = "; ".join(remarks)
 
 
 def _by_holders(entries: Mapping[str, Entries]) -> list[tuple[tuple[str, ...], list[Entry]]]:

@@ -1,4 +1,4 @@
-"""A pool with no Node shows no change in a preview, even if its label is misspelt. So this looks from the pods' side."""
+"""A pool with no Node shows no change in a preview, even if its label is misspelt. So we ask the pods."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
