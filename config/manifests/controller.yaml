@@ -311,7 +311,7 @@ spec:
     - name: lease
       expression: request.resource.resource == 'leases'
     - name: nodeAnnotations
-      expression: '["labelprop/owned"]'
+      expression: '["labelprop/owned","labelprop/changes"]'
     - name: before
       expression: oldObject.metadata.?annotations.orValue({})
     - name: after

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, wraps
+from functools import cache, cached_property, wraps
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from labelprop.kube.cluster import Cluster
 from labelprop.kube.installation import find_installation, read_installed_config
 from labelprop.kube.login import Session
 from labelprop.model.config import Config
+from labelprop.model.history import Author
 from labelprop.model.installation import Installation
 from labelprop.model.policy import parse_approvals
 from labelprop.model.problems import BadInput, Failure, NoRight
@@ -90,12 +91,14 @@ class Connection:
         *,
         dry_run: bool,
         approve: Sequence[str] | None = None,
+        command: str = "",
         lenient: bool = False,
         needs_token: bool = True,
         without_cluster: str = "",
     ) -> Iterator[World]:
         """What a command's pass works on.
 
+        `command` is its name for the Nodes' records, unless it is a plain pass.
         With `lenient`, an installed config that does not parse counts as none. `without_cluster` is advice to add
         to the error when there is no usable kubeconfig.
         """
@@ -116,8 +119,20 @@ class Connection:
                 logger.info("config: {}.", chosen.origin.rstrip("."))
             return chosen.config.approving(approvals)
 
+        @cache
+        def author() -> Author:
+            return Author(command, cluster.user()) if command else Author()
+
         with progress_bars() as progress:
-            yield World(cluster, spending, read_config, Lock(cluster), dry_run=dry_run, progress=progress)
+            yield World(
+                cluster,
+                spending,
+                read_config,
+                Lock(cluster),
+                dry_run=dry_run,
+                progress=progress,
+                author=author,
+            )
 
     def installed_config(self) -> tuple[Config, str]:
         """The installed config, and the `namespace/name` of its ConfigMap."""

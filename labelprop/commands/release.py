@@ -16,7 +16,7 @@ from labelprop.kube.installation import signs_of_life
 from labelprop.logs import log_problems
 from labelprop.model.budget import Purpose, update_cost
 from labelprop.model.keys import Key
-from labelprop.model.objects import OWNED_ANNOTATION, TARGETS_ANNOTATION, Node, Service
+from labelprop.model.objects import CHANGES_ANNOTATION, OWNED_ANNOTATION, TARGETS_ANNOTATION, Node, Service
 from labelprop.model.ownership import readable_claims, server_sources
 from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.policy import Policy
@@ -192,7 +192,7 @@ def _why_it_stays(service: Service, seen: Snapshot, world: World) -> Problem | N
 
 def _plan_release(seen: Snapshot, *, remove: bool, force: bool = False) -> Plan:
     """Removing everything is what `remove` asks for, so the brake has no say. Pods and traffic are still guarded."""
-    ours = [node for _, node in sorted(seen.nodes.items()) if node.owned is not None or node.gated]
+    ours = [node for _, node in sorted(seen.nodes.items()) if _bears_our_marks(node)]
     node_plans = (approve(_release(node, seen.config.policy, remove), seen, forced=force) for node in ours)
     plan = Plan(tuple(node_plans), total=len(seen.nodes))
     rules = (
@@ -204,6 +204,10 @@ def _plan_release(seen: Snapshot, *, remove: bool, force: bool = False) -> Plan:
         hold_harm,
     )
     return offer_approvals(guard(plan, seen, rules), seen)
+
+
+def _bears_our_marks(node: Node) -> bool:
+    return node.owned is not None or node.history is not None or node.gated
 
 
 def _release(node: Node, policy: Policy, remove: bool) -> NodePlan:
@@ -219,4 +223,6 @@ def _release(node: Node, policy: Policy, remove: bool) -> NodePlan:
             changes.append(Change(key, current, None if goes else current, why=", ".join(claim.sources)))
     if node.owned is not None and not claims:
         changes.append(Change(Key(OWNED_ANNOTATION), None, None, why="nothing readable in it"))
-    return NodePlan(node, (*changes, *lift_gate(node)))
+    if node.history is not None and node.owned is None:
+        changes.append(Change(Key(CHANGES_ANNOTATION), None, None, why="our record of changes"))
+    return NodePlan(node, (*changes, *lift_gate(node)), erases_history=True)

@@ -96,7 +96,7 @@ def plan(
         with connection.world(dry_run=True, approve=approve) as world:
             pushed = request.to_cluster(world)
         report_push(pushed, output, done=False)
-        raise Exit(exit_code(pushed.plan, differs=check and pushed.has_changes))
+        raise Exit(exit_code(pushed.plan, differs=check and pushed.has_drift))
     if servers and nodes:
         seen = read_snapshots(servers, nodes, connection.given.approving(parse_approvals(approve)))
         result = make_plan(seen)

@@ -18,6 +18,7 @@ from labelprop.clock import Stopwatch
 from labelprop.controller.lookups import Allowance, find_servers
 from labelprop.controller.shared import NodeQueue, Shared
 from labelprop.model.budget import Purpose
+from labelprop.model.history import Author
 from labelprop.model.keys import EXCLUDE, Key
 from labelprop.model.objects import Fleet, Node
 from labelprop.model.plan import NodePlan, Plan
@@ -178,7 +179,7 @@ class FastLane:
 
     def _patch(self, node_plan: NodePlan, fence: Callable[[], None]) -> Outcome:
         try:
-            return patch(self._shared.cluster, node_plan, fence)
+            return patch(self._shared.cluster, node_plan, fence, Author())
         except Overtaken:
             return Outcome(node_plan, node_plan.node)
 

@@ -23,7 +23,7 @@ from labelprop.model.problems import ApiFailure, Problem, Reason
 from labelprop.model.selector import Requirement, Selector
 from labelprop.model.text import count, format_duration
 from labelprop.planning.match import lookup_for
-from labelprop.planning.planner import make_plan
+from labelprop.planning.planner import Focus, make_plan
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.follow import follow
 from labelprop.reconcile.journal import Result
@@ -283,7 +283,7 @@ def _pass_over(world: World, names: Collection[str], *, checks_targets: bool) ->
         return [nodes[name] for name in names if name in nodes]
 
     def planner(seen: Snapshot) -> Plan:
-        return make_plan(seen, only=None if seen.fleet.listed else dict.fromkeys(names, (EXCLUDE,)))
+        return make_plan(seen, only=None if seen.fleet.listed else dict.fromkeys(names, Focus([EXCLUDE])))
 
     def work(this_round: Round) -> None:
         write_nodes(this_round, planner)

@@ -24,12 +24,13 @@ from labelprop.model.objects import MEMORY_ANNOTATION, TARGETS_ANNOTATION, Event
 from labelprop.model.problems import ApiFailure
 from labelprop.model.text import format_time
 from labelprop.model.workloads import Workloads
-from labelprop.shapes import Json, inner
+from labelprop.shapes import Json, WrongShape, field, inner
 from labelprop.transport import unless_missing
 
 NODES = Resource("nodes")
 SERVICES = Resource("services")
 EVENTS = Resource("events")
+SELF_REVIEWS = Resource("selfsubjectreviews", "authentication.k8s.io")
 
 
 class Cluster:
@@ -117,6 +118,15 @@ class Cluster:
         path = f"{self.installation().namespace}/{name}"
         options = {"preconditions": {"resourceVersion": version}}
         unless_missing(lambda: self._api.request("delete", LEASES, path, options))
+
+    def user(self) -> str:
+        """Our own user name, which anyone may ask for. Empty if the API server does not say."""
+        try:
+            review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+            reply = self._api.request("create", SELF_REVIEWS, body=review)
+            return field(inner(reply, "status", "userInfo"), "username", str, "")
+        except (ApiFailure, WrongShape):
+            return ""
 
     def publish(self, event: Event) -> None:
         """An Event lives for an hour, so one that is there already is renewed."""

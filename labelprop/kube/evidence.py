@@ -1,27 +1,15 @@
 """For `export`: reads what the cluster itself says about which programs manage a Node's labels and taints."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 from labelprop.kube.api import Api, Resource, checked_shapes
+from labelprop.kube.listed_keys import listed_keys
 from labelprop.kube.parsing import object_name
 from labelprop.model.objects import Evidence
 from labelprop.model.problems import ApiFailure
 from labelprop.shapes import Json, field, inner
 
-_NFD = "node-feature-discovery"
-_LISTS = (
-    # The annotation, its program, and whether it lists taints.
-    ("talos.dev/owned-labels", "Talos", False),
-    ("talos.dev/owned-taints", "Talos", True),
-    ("nfd.node.kubernetes.io/feature-labels", _NFD, False),
-    ("nfd.node.kubernetes.io/taints", _NFD, True),
-    ("cluster.x-k8s.io/labels-from-machine", "Cluster API", False),
-    ("cluster.x-k8s.io/taints-from-machine", "Cluster API", True),
-)
-_KEY = re.compile(r'(?:^|[,\[])[\s"]*([-\w./]+)')
-"""The lists are JSON arrays, or have commas between their entries. A taint's value and effect follow its key."""
 _PEOPLES_TOOLS = ("kubectl", "kubelet", "labelprop", "k3s")
 """k3s has its kubelet built in, and so writes under its own name."""
 
@@ -31,7 +19,7 @@ def read_evidence(api: Api) -> tuple[dict[str, Evidence], str]:
     """The evidence by Node. If we may not read the storage drivers' keys, the second value says so."""
     found: dict[str, Evidence] = defaultdict(lambda: Evidence({}, {}))
     for raw in api.items(Resource("nodes")):
-        found[object_name(raw)].keepers.update(_listed_keys(inner(raw, "metadata", "annotations")))
+        found[object_name(raw)].keepers.update(listed_keys(inner(raw, "metadata", "annotations")))
         found[object_name(raw)].writers.update(_writers(raw["metadata"]))
     try:
         for raw in api.items(Resource("csinodes", "storage.k8s.io")):
@@ -44,14 +32,6 @@ def read_evidence(api: Api) -> tuple[dict[str, Evidence], str]:
             raise
         return found, str(failure)
     return found, ""
-
-
-def _listed_keys(annotations: Json) -> Iterator[tuple[tuple[str, bool], str]]:
-    for annotation, program, is_taint in _LISTS:
-        for key in _KEY.findall(field(annotations, annotation, str, "")):
-            # node-feature-discovery leaves its own domain out.
-            is_short = program == _NFD and "/" not in key
-            yield (f"feature.node.kubernetes.io/{key}" if is_short else key, is_taint), program
 
 
 def _writers(metadata: Json) -> Iterator[tuple[str, str]]:

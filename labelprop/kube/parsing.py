@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
 
+from labelprop.kube.listed_keys import listed_keys
 from labelprop.model.installation import NAME_LABEL
 from labelprop.model.keys import Key, excludes
 from labelprop.model.objects import (
+    CHANGES_ANNOTATION,
     MEMORY_ANNOTATION,
     OWNED_ANNOTATION,
     PAUSED_ANNOTATION,
@@ -44,6 +46,8 @@ def parse_node(raw: object, annotation_keys: Collection[str] = ()) -> Node:
         labels=shared_strings(inner(metadata, "labels")),
         taints=tuple(map(_parse_taint, field(spec, "taints", list, []))),
         owned=annotations.get(OWNED_ANNOTATION),
+        history=annotations.get(CHANGES_ANNOTATION),
+        listed_taints=frozenset(name for (name, is_taint), _ in listed_keys(everything) if is_taint),
         # In an incident "True" or "yes" must work too, so anything but false pauses.
         paused=excludes(annotations.get(PAUSED_ANNOTATION)),
         ready=any(field(c, "type", str, "") == "Ready" and c.get("status") == "True" for c in conditions),
@@ -173,6 +177,8 @@ def node_patch(before: Node, after: Node) -> Json:
     annotations = {name: after.annotations.get(name) for name, _ in changed}
     if after.owned != before.owned:
         annotations[OWNED_ANNOTATION] = after.owned
+    if after.history != before.history:
+        annotations[CHANGES_ANNOTATION] = after.history
     if annotations:
         patch["metadata"]["annotations"] = annotations
     if after.taints != before.taints:

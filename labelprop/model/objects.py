@@ -33,6 +33,7 @@ def read_provider_id(text: str) -> tuple[Provider, int | None]:
 
 
 OWNED_ANNOTATION = "labelprop/owned"
+CHANGES_ANNOTATION = "labelprop/changes"
 PAUSED_ANNOTATION = "labelprop/paused"
 TARGETS_ANNOTATION = "labelprop/targets"
 MEMORY_ANNOTATION = "labelprop/state"
@@ -85,6 +86,10 @@ class Node:
     """Its external and internal IP addresses."""
     allocatable: Mapping[str, int] = field(default_factory=dict, compare=False)
     """Its room for pods, in thousandths of each resource's unit. Empty when the Node does not say."""
+    history: str | None = None
+    """The annotation that records our changes, unparsed."""
+    listed_taints: frozenset[str] = frozenset()
+    """The names of the taints that other programs list as their own."""
     # Worked out once, since every plan asks them of every Node.
     gated: bool = field(init=False, compare=False)
     excluded: bool = field(init=False, compare=False)

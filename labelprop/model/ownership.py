@@ -132,6 +132,12 @@ def server_sources(claim: Claim | None) -> tuple[str, ...]:
     return tuple(source for source in claim.sources if source not in (DRAIN, CORDON)) if claim else ()
 
 
+def is_spelled(claim: Claim | None) -> bool:
+    """Whether the key comes from a server label in our spelling or kops's."""
+    sources = server_sources(claim)
+    return bool(sources) and rank(sources) == 0
+
+
 def _parse_entry(entry: tuple[str, object]) -> tuple[Key, Claim]:
     name, colon, effect = entry[0].partition(":")
     match entry[1]:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from labelprop.model.budget import update_cost
+from labelprop.model.history import HandEdit
 from labelprop.model.keys import EXCLUDE, NO_EXECUTE, Key, excludes
 from labelprop.model.memory import Latch
 from labelprop.model.objects import Node, Server, Service, Taint
@@ -126,6 +127,9 @@ class NodePlan:
     """One of its sources stops giving it anything, and that removes or changes a key."""
     deferred: tuple[Change, ...] = ()
     """Changes that are due, and that this plan leaves to a full pass."""
+    hand_edits: Mapping[Key, HandEdit | None] = field(default_factory=dict)
+    """The hand edits to note in the Node's record, even if no key changes. None ends one."""
+    erases_history: bool = False
     gains_workload: bool = False
     """A workload is to move here, so this Node is written before the ones that the workload loses."""
     relies_on: frozenset[str] = frozenset()
@@ -248,8 +252,8 @@ class ServerPlan:
     groups: tuple[str, ...]
     labels: Mapping[str, str]
     """The whole set, afterwards."""
-    spared: tuple[str, ...] = ()
-    """Exclusions that the groups would lift, and that stay for want of an approval."""
+    no_drift: frozenset[str] = frozenset()
+    """Server keys that only copy what the Node has registered with."""
 
     @property
     def changes(self) -> list[Change]:
@@ -301,7 +305,7 @@ class Plan:
 
     @property
     def writes(self) -> list[NodePlan]:
-        return [node_plan for node_plan in self.nodes if node_plan.writes]
+        return [node_plan for node_plan in self.nodes if node_plan.writes or node_plan.hand_edits]
 
     def all_problems(self) -> Iterator[Problem]:
         for node_plan in self.nodes:

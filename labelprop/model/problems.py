@@ -131,6 +131,17 @@ class Reason(StrEnum):
     # push, drain, undrain and release
     NO_SERVERS = "NoServers", Severity.NOTICE
     STALE_CLOUD_LABELS = "StaleCloudLabels"
+    BAD_FOR_NEW_SERVERS = "BadForNewServers"
+    UNKNOWN_FIELD = "UnknownField"
+    FROM_CLOUD_LABELS = "FromCloudLabels", Severity.NOTICE
+    NO_PLACE = "NoPlace"
+    NOT_JOINED = "NotJoined", Severity.NOTICE
+    HAND_EDIT = "HandEdit", Severity.NOTICE
+    EDIT_OVERTAKEN = "EditOvertaken", Severity.ERROR
+    STRAY_TAINT = "StrayTaint", Severity.ERROR
+    NEEDS_APPROVAL = "NeedsApproval", Severity.ERROR
+    KEPT_BY_CONFIG = "KeptByConfig"
+    NOT_RECORDED = "NotRecorded"
     EXCLUSION_SPARED = "ExclusionSpared"
     NOT_OUR_SERVERS = "NotOurServers", Severity.NOTICE
     LEFT_ALONE = "LeftAlone", Severity.ERROR
@@ -148,7 +159,7 @@ class Reason(StrEnum):
     LEFT_FOR_SYNC = "LeftForSync", Severity.NOTICE
 
 
-OF_ONE_PATCH = (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD, Reason.UNDOES_HAND_EDITS)
+OF_ONE_PATCH = (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD, Reason.UNDOES_HAND_EDITS, Reason.NOT_RECORDED)
 """These say what a patch does. Any other problem stands until its cause is gone."""
 
 

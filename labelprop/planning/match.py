@@ -67,7 +67,7 @@ def match_nodes(nodes: Collection[Node], fleet: Fleet, config: Config) -> dict[s
         if server.id in claimants:
             fix = "so this one is left alone. Delete the stale Node."
             return Unmatched(Why.SHARED, f"the Node {some(claimants[server.id])} has its server, {fix}")
-        if _share_an_address(node.addresses, server.addresses):
+        if share_an_address(node.addresses, server.addresses):
             return server
         return _wrong_address(node, server)
 
@@ -105,7 +105,7 @@ def _wrong_address(node: Node, server: Server) -> Unmatched:
 
 
 @lru_cache(maxsize=8192)
-def _share_an_address(of_node: tuple[str, ...], of_server: tuple[str, ...]) -> bool:
+def share_an_address(of_node: tuple[str, ...], of_server: tuple[str, ...]) -> bool:
     """Keeps another project's `worker-1` from labelling our Node of that name. A Node with no address passes."""
 
     def is_in(address: str, network: str) -> bool:

@@ -1,7 +1,7 @@
 """The planner: match each Node to its server, work out what it should have, diff that, and guard the result."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from labelprop.model.config import Config
 from labelprop.model.groups import Group, writable_keys
@@ -20,6 +20,7 @@ from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.brake import still_pending
 from labelprop.safety.holds import offer_approvals
 from labelprop.safety.rules import approve, guard
+from labelprop.safety.workloads.empty_pools import placeless_workloads
 
 _PAUSED = f"paused, and left alone until the annotation {PAUSED_ANNOTATION} is removed."
 _GATE_PATIENCE = 5 * 60
@@ -32,22 +33,35 @@ _MOST_HINTS = 5
 """The most unused groups that get a hint of their own. Working one out looks at every Node."""
 
 
+@dataclass(frozen=True)
+class Focus:
+    """What a plan that is narrowed to some Nodes is for, on one of them."""
+
+    own: Collection[Key] = ()
+    """The caller's own keys."""
+    told: Collection[Key] = ()
+    """Those that the user asked to remove. They pass the brake."""
+    spared: Collection[Key] = ()
+    """Keys that stay as they are, whatever is due."""
+    strays: tuple[Change, ...] = ()
+    """Approved removals of taints that are not ours."""
+
+
 def make_plan(
     seen: Snapshot,
     *,
     force: bool = False,
-    only: Mapping[str, Collection[Key]] | None = None,
-    told: Collection[Key] = (),
+    only: Mapping[str, Focus] | None = None,
     today: Snapshot | None = None,
 ) -> Plan:
     """What to change, with everything unsafe already held.
 
-    `only` narrows the plan to some Nodes. For each, it has the caller's own keys, which `force` then approves.
-    `told` are the keys that the user asked to remove. With `today`, the plan is a review of how `seen` differs from it.
+    `only` narrows the plan to some Nodes, and `force` then approves the caller's own keys alone.
+    With `today`, the plan is a review of how `seen` differs from it.
     """
-    plan = _guarded_plan(seen, force, only, told)
+    plan = _guarded_plan(seen, force, only)
     if today:
-        plan = _review(plan, _guarded_plan(today, force=False, only=None, told=()))
+        plan = _review(plan, _guarded_plan(today, force=False, only=None))
     return offer_approvals(plan, seen)
 
 
@@ -61,25 +75,31 @@ def draft_plan(seen: Snapshot, names: Iterable[str]) -> Plan:
     return Plan(drafts, total=len(seen.nodes), matched=matched, named=named)
 
 
-def _guarded_plan(
-    seen: Snapshot, force: bool, only: Mapping[str, Collection[Key]] | None, told: Collection[Key]
-) -> Plan:
+def _guarded_plan(seen: Snapshot, force: bool, only: Mapping[str, Focus] | None) -> Plan:
     plan = draft_plan(seen, seen.nodes if only is None else only)
     drafts = plan.nodes
     problems = tuple(_fleet_problems(seen, matched=plan.matched, named=plan.named))
+    unused: list[Group] = []
     if only is None and seen.fleet.listed and not problems:
         reached = {group for draft in drafts for group in _groups_of(draft, seen)}
-        problems = tuple(_unused_groups(reached, seen.nodes.values(), seen.config))
+        unused = [group for group in seen.config.groups if group.name not in reached]
+        problems = tuple(_unused_groups(unused, seen.nodes.values(), seen.config))
     latch = still_pending(seen, {draft.node.name: draft for draft in drafts if draft.groups is not None})
 
-    if only is not None:
-        drafts = tuple(_without_other_removals(draft, only[draft.node.name]) for draft in drafts)
-    node_plans = (
-        approve(draft, seen, forced=only[draft.node.name] if only and force else force, told=told)
-        for draft in drafts
-        if draft.changes or draft.problems
-    )
-    return guard(replace(plan, nodes=tuple(node_plans), problems=problems, latch=latch), seen)
+    if only is None:
+        approved = (approve(draft, seen, forced=force) for draft in drafts)
+    else:
+        approved = (_narrowed(draft, only[draft.node.name], seen, force=force) for draft in drafts)
+    node_plans = tuple(node_plan for node_plan in approved if node_plan.changes or node_plan.problems)
+    plan = guard(replace(plan, nodes=node_plans, problems=problems, latch=latch), seen)
+    return plan.amend(problems=placeless_workloads(unused, plan, seen))
+
+
+def _narrowed(draft: NodePlan, focus: Focus, seen: Snapshot, *, force: bool) -> NodePlan:
+    draft = draft.defer([change for change in draft.changes if change.key in focus.spared])
+    draft = _without_other_removals(draft, focus.own)
+    draft = replace(draft, changes=(*draft.changes, *focus.strays))
+    return approve(draft, seen, forced=focus.own if force else False, told=focus.told)
 
 
 def _draft_for(node: Node, seen: Snapshot, *, others_match: bool) -> NodePlan:
@@ -132,8 +152,7 @@ def _fleet_problems(seen: Snapshot, *, matched: int, named: int) -> Iterator[Pro
         yield Problem(Reason.NOTHING_MATCHED, message)
 
 
-def _unused_groups(reached: Collection[str], nodes: Collection[Node], config: Config) -> Iterator[Problem]:
-    unused = (group for group in config.groups if group.name not in reached)
+def _unused_groups(unused: Iterable[Group], nodes: Collection[Node], config: Config) -> Iterator[Problem]:
     for number, group in enumerate(unused):
         hint = _hint(group, nodes if number < _MOST_HINTS else (), config)
         yield Problem(Reason.GROUP_UNUSED, f"group {quote(group.name)} reaches no Node. {hint}", group.name)

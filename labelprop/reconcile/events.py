@@ -35,7 +35,7 @@ def describe_writes(node_plan: NodePlan) -> str:
 
 
 def change_events(plan: Plan) -> Iterator[Event]:
-    changed = [node_plan for node_plan in plan.nodes if node_plan.applied]
+    changed = [node_plan for node_plan in plan.nodes if node_plan.applied and node_plan.writes]
     if len(changed) > MOST_EVENTS:
         message = f"changed {count(len(changed), 'Node')}: {some([p.node.name for p in changed])}"
         yield _event(None, NODES_CHANGED, message, changed[0].node.uid, changed[0].node.version)

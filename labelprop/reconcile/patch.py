@@ -1,13 +1,15 @@
 """Sends one Node's changes as one patch. A change counts as applied only when the API server's reply shows it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from labelprop.kube.cluster import Cluster
-from labelprop.model.objects import OWNED_ANNOTATION, Node
+from labelprop.model.history import Author
+from labelprop.model.objects import CHANGES_ANNOTATION, OWNED_ANNOTATION, Node
 from labelprop.model.plan import NodePlan
 from labelprop.model.problems import ApiFailure, Overtaken, Reason
 from labelprop.model.text import some
+from labelprop.planning.recording import after_with_record
 
 _REFUSED = (400, 403, 413, 422)
 _STATUS_UPDATES = 3
@@ -28,32 +30,60 @@ class Outcome:
         return self.node is not None and not (self.plan.applied or self.failure)
 
 
-def patch(cluster: Cluster, node_plan: NodePlan, fence: Callable[[], None]) -> Outcome:
-    """`fence` is called before each attempt, and raises `Overtaken` to forbid it. That is passed on."""
-    try:
-        return _send(cluster, node_plan, fence)
-    except ApiFailure as failure:
-        annotations = [change for change in node_plan.writes if change.key.is_annotation]
-        if failure.status not in _REFUSED or not annotations:
-            return failed(node_plan, failure)
-        refusal = failure
+def patch(cluster: Cluster, node_plan: NodePlan, fence: Callable[[], None], author: Author) -> Outcome:
+    """`fence` is called before each attempt, and raises `Overtaken` to forbid it. That is passed on.
 
-    # An admission policy may forbid an annotation. That must not keep the labels, or the gate, waiting.
-    rest = node_plan.mark(annotations, held=Reason.WRITE_FAILED)
-    outcome = patch(cluster, rest, fence) if rest.writes else Outcome(rest, rest.node, refusal)
-    if outcome.failure not in (None, refusal) or outcome.node is None or outcome.is_conflict:
+    An admission policy may forbid an annotation, or our record. Neither must keep the labels or the gate waiting, so a
+    patch that is refused is tried again without them.
+    """
+    refusal = None
+    for attempt, after in _ever_smaller(node_plan, author, cluster.now()):
+        try:
+            outcome = _send(cluster, attempt, after, fence)
+        except ApiFailure as failure:
+            if failure.status not in _REFUSED:
+                return failed(node_plan, failure)
+            refusal = refusal or failure
+        else:
+            return _with_omissions(outcome, node_plan, author, cluster.now(), refusal)
+    return failed(node_plan, refusal or _UNANSWERED)
+
+
+def _ever_smaller(node_plan: NodePlan, author: Author, now: float) -> Iterator[tuple[NodePlan, Node]]:
+    """Each patch to try, with the Node that it would leave."""
+    annotations = [change for change in node_plan.writes if change.key.is_annotation]
+    plans = [node_plan, node_plan.mark(annotations, held=Reason.WRITE_FAILED)] if annotations else [node_plan]
+    recorded = [
+        (plan, after_with_record(plan, author, now)) for plan in plans if plan.writes or plan.hand_edits
+    ]
+    yield from recorded
+    yield from (
+        (plan, plan.after()) for plan, after in recorded if plan.writes and after.history != plan.node.history
+    )
+
+
+def _with_omissions(
+    outcome: Outcome, whole: NodePlan, author: Author, now: float, refusal: ApiFailure | None
+) -> Outcome:
+    """Reports what an applied patch had to leave out."""
+    plan = outcome.plan
+    if not (outcome.node and plan.applied) or outcome.failure:
         return outcome
-    message = f"the annotation {some([c.key.name for c in annotations])} was not written: {refusal}"
-    return Outcome(outcome.plan.report(Reason.WRITE_FAILED, message), outcome.node, refusal)
+    if outcome.node.history == whole.node.history != after_with_record(plan, author, now).history:
+        why = refusal or "a mutating admission webhook or policy undoes it."
+        plan = plan.report(Reason.NOT_RECORDED, f"the annotation {CHANGES_ANNOTATION} was not written: {why}")
+    if left_out := [change.key.name for change in whole.writes if change not in plan.writes]:
+        message = f"the annotation {some(left_out)} was not written: {refusal}"
+        return Outcome(plan.report(Reason.WRITE_FAILED, message), outcome.node, refusal)
+    return Outcome(plan, outcome.node)
 
 
 def failed(node_plan: NodePlan, failure: ApiFailure) -> Outcome:
     return Outcome(node_plan.report(Reason.WRITE_FAILED, str(failure)), node_plan.node, failure)
 
 
-def _send(cluster: Cluster, node_plan: NodePlan, fence: Callable[[], None]) -> Outcome:
+def _send(cluster: Cluster, node_plan: NodePlan, after: Node, fence: Callable[[], None]) -> Outcome:
     before = node_plan.node
-    after = node_plan.after()
     attempts = 0
 
     def before_each_attempt() -> None:
@@ -95,7 +125,9 @@ def _after_unanswered(cluster: Cluster, node_plan: NodePlan, attempts: int) -> O
 def _has_landed(node_plan: NodePlan, current: Node | None) -> bool:
     if current is None or current.uid != node_plan.node.uid:
         return False
-    return not _missing(node_plan, node_plan.after(), current)
+    # A patch that only notes a hand edit shows in nothing but the record.
+    is_changed = bool(node_plan.writes) or current.history != node_plan.node.history
+    return is_changed and not _missing(node_plan, node_plan.after(), current)
 
 
 def _checked(node_plan: NodePlan, after: Node, reply: Node) -> Outcome:

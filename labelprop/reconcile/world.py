@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from labelprop.balancers.targets import match_balancers
 from labelprop.hetzner.api import Hetzner
@@ -11,8 +11,9 @@ from labelprop.kube.cluster import Cluster
 from labelprop.logs import Progress, no_progress
 from labelprop.model.budget import Purpose, pages
 from labelprop.model.config import Config
+from labelprop.model.history import Author
 from labelprop.model.objects import Balancers, Fleet, Lookup, Node, Server
-from labelprop.model.plan import NodePlan, Plan, Prompt
+from labelprop.model.plan import NodePlan, Prompt
 from labelprop.model.problems import ApiFailure, Overtaken
 from labelprop.model.workloads import Workloads
 from labelprop.parallel import in_background, in_parallel
@@ -20,6 +21,8 @@ from labelprop.planning.match import lookups_for
 from labelprop.planning.snapshot import BalancersUnread, Snapshot, WorkloadsUnread
 from labelprop.reconcile.lock import Lock
 from labelprop.reconcile.spending import Spending
+
+Verdict = TypeVar("Verdict")
 
 ROUND = 30
 """A read is good for this many seconds of writing."""
@@ -46,6 +49,8 @@ class World:
     """Hears of each write as soon as it is made, or has failed."""
     with_backoffs: Callable[[Snapshot], Snapshot] = lambda seen: seen
     """Adds the Nodes and keys that earlier passes of this process have backed off from."""
+    author: Callable[[], Author] = Author
+    """Who the Nodes' records name for this pass's changes."""
     purpose: Purpose = Purpose.PASS
 
     @property
@@ -104,7 +109,7 @@ class World:
             return replace(seen, balancers=Balancers(failure=str(failure)))
         return self._with(seen, balancers=match_balancers(seen.services, found.values()))
 
-    def plan(self, planner: Callable[[Snapshot], Plan], seen: Snapshot) -> tuple[Plan, Snapshot]:
+    def plan(self, planner: Callable[[Snapshot], Verdict], seen: Snapshot) -> tuple[Verdict, Snapshot]:
         """Reads the workloads and the load balancers only if the changes call for them."""
         while True:
             try:

@@ -38,12 +38,12 @@ def write_nodes(this_round: Round, planner: Planner) -> None:
             return
         seen = this_round.seen
         memory = remembered(plan, seen)
-        is_locked = any(changes_that_need_the_lock(node_plan, seen) for node_plan in plan.writes)
+        is_locked = any(p.hand_edits or changes_that_need_the_lock(p, seen) for p in plan.writes)
         if is_locked or world.lock.would_change(memory):
             no_lock = this_round.take_lock(memory)
             if no_lock:
                 continue  # The next plan holds whatever needs the lock.
-        if _Writer(this_round, plan, is_locked=is_locked).write() or world.stop.is_set():
+        if not plan.writes or _Writer(this_round, plan, is_locked=is_locked).write() or world.stop.is_set():
             return
 
 
@@ -55,6 +55,7 @@ class _Writer:
         self._world = this_round.world
         self._journal = this_round.journal
         self._plan = plan
+        self._author = self._world.author()
         self._fence = this_round.fence if is_locked else this_round.check_clock
         self._nodes = dict(this_round.seen.nodes)
         self._total = len(plan.writes)
@@ -66,8 +67,6 @@ class _Writer:
 
     def write(self) -> bool:
         """False if some Nodes have to be planned again. Raises `Overtaken` if that takes a new read."""
-        if not self._left:
-            return True
         self._write_in_order()
         seen = self._round.seen = replace(self._round.seen, nodes=self._nodes)
         if self._overtaken:
@@ -109,7 +108,7 @@ class _Writer:
         if self._overtaken or self._world.stop.is_set():
             return None
         try:
-            return patch(self._world.cluster, node_plan, self._fence)
+            return patch(self._world.cluster, node_plan, self._fence, self._author)
         except Overtaken as cause:  # The patches that are under way must still be noted.
             self._overtaken = cause
             return None

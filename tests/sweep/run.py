@@ -25,7 +25,7 @@ CONSTANTS = {
     "labelprop.reconcile.servers.SETTLE": 0,
     "labelprop.transport.FIRST_WAIT": 0.005,
     "labelprop.balancers.landing.LANDS_WITHIN": 0,
-    "labelprop.commands.sync._CONFIRM_FOR": 0,
+    "labelprop.reconcile.one_pass.CONFIRM_FOR": 0,
 }
 PATIENCE = 60
 

@@ -47,5 +47,5 @@
 {{- range (include "labelprop.settings" . | fromJson).groups }}
   {{- $keys = concat $keys (keys (.annotations | default dict)) }}
 {{- end }}
-{{- prepend (uniq $keys | sortAlpha) "labelprop/owned" | toJson }}
+{{- concat (list "labelprop/owned" "labelprop/changes") (uniq $keys | sortAlpha) | toJson }}
 {{- end }}

@@ -54,7 +54,9 @@ def _command(description: str, *, draining: bool) -> Callable[..., None]:
             seconds = parse_duration(timeout)
         except BadInput as error:
             raise BadInput(f"--timeout: {error}") from None
-        with connection.world(dry_run=dry_run, lenient=True) as world:
+        with connection.world(
+            dry_run=dry_run, command="drain" if draining else "undrain", lenient=True
+        ) as world:
             plan = _change_exclusion(world, choice, draining=draining, timeout=None if no_wait else seconds)
         log_problems(plan.all_problems())
         if output == "json":

@@ -12,8 +12,8 @@ from typing import Any
 from labelprop.cli.options import node_gone
 from labelprop.cli.render import block, plan_json
 from labelprop.commands.edit.labelling import Labelling
-from labelprop.commands.edit.refusals import as_refused, is_held, refusals, unaffordable, what_was_written
-from labelprop.model.objects import Node, Server
+from labelprop.commands.edit.refusals import Refused, as_refused, judged, unaffordable, what_was_written
+from labelprop.model.objects import CHANGES_ANNOTATION, Node, Server
 from labelprop.model.plan import Plan, ServerPlan, Written
 from labelprop.model.problems import Problem, Reason
 from labelprop.model.text import some
@@ -27,6 +27,8 @@ from labelprop.reconcile.world import World
 from labelprop.reconcile.write import write_nodes
 from labelprop.safety.rules import guard, skip_failed_nodes, wait_for_the_lock
 from labelprop.signals import deferring_signals
+
+_WRONG_FOR_NEW_SERVERS = (Reason.STALE_CLOUD_LABELS, Reason.BAD_FOR_NEW_SERVERS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +46,11 @@ class Edited:
     is_refused: bool = False
 
     @property
-    def has_changes(self) -> bool:
-        return bool(self.servers) or any(self.plan.all_changes())
+    def has_drift(self) -> bool:
+        """For `--check`: whether the servers or the Nodes differ from the file, or new servers would."""
+        on_servers = any(c.key.name not in plan.no_drift for plan in self.servers for c in plan.changes)
+        on_nodes = any(change.old != change.new for change in self.plan.all_changes())
+        return on_servers or on_nodes or any(p.reason in _WRONG_FOR_NEW_SERVERS for p in self.plan.problems)
 
     @property
     def changed(self) -> Sequence[ServerPlan]:
@@ -115,16 +120,11 @@ def carry_out(
         plan = plan.amend(problems=_unfinished(job, seen))
     gone = (node_gone(name, is_named=is_named) for name in sorted(edit.chosen) if name not in seen.nodes)
     plan = plan.amend(problems=[*written.failures, *job.notes, *gone])
-    changing = {p.server.id: p for p in (*map(job.edit, job.servers.values()), *written.edits) if p.changes}
-    plan = replace(plan, total=len(job.servers), matched=len(job.servers))
+    changing = {p.server.id: p for p in (*map(job.edit, job.all_servers), *written.edits) if p.changes}
+    plan = replace(plan, total=len(job.all_servers), matched=len(job.servers))
     return Edited(
         plan, list(changing.values()), None if world.dry_run else written, len(seen.nodes), edit.is_refused
     )
-
-
-class _Refused(Exception):
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
 
 
 class _Edit:
@@ -140,16 +140,18 @@ class _Edit:
     def work(self, this_round: Round) -> None:
         seen = this_round.seen
         before = {p.server.id: p.server for p in self.written.edits if p.server.id in seen.fleet.servers}
-        self.job = self._job_for(seen.with_servers(before))
+        self.job, this_round.seen = this_round.world.plan(
+            lambda s: self._job_for(s.with_servers(before)), seen
+        )
         self.chosen.update(self.job.servers)
         try:
             todo = self._todo(seen)
             if this_round.world.dry_run or not (todo or self.written.done or self.written.failures):
-                write_nodes(this_round, partial(self._judged, refused=_too_dear(todo, this_round)))
+                write_nodes(this_round, partial(judged, self.job, refused=_too_dear(todo, this_round)))
             else:
                 self._write_servers(this_round, todo)
                 write_nodes(this_round, lambda seen: self.job.update(seen, self._edited_nodes(seen)))
-        except _Refused as refusal:
+        except Refused as refusal:
             self.is_refused = True
             this_round.journal.planned(refusal.plan)
         else:
@@ -159,30 +161,21 @@ class _Edit:
         """Judges the edit, records the keys that it removes as ours, and then writes the servers."""
         if not todo:
             return
-        judged = partial(self._judged, refused=_too_dear(todo, this_round))
-        preview = this_round.judge(judged)
+        verdict = partial(judged, self.job, refused=_too_dear(todo, this_round))
+        preview = this_round.judge(verdict)
         if no_lock := this_round.take_lock():
-            raise _Refused(as_refused(preview, [no_lock]))
+            raise Refused(as_refused(preview, [no_lock]))
         if self.job.adopted(this_round.seen):
             write_nodes(this_round, self._adoptions)
-            this_round.judge(judged)  # It refuses if an adoption has failed.
+            this_round.judge(verdict)  # It refuses if an adoption has failed.
         if not this_round.world.stop.is_set():
             write_servers(this_round, todo, self.job.edit, self.written)
 
     def _adoptions(self, seen: Snapshot) -> Plan:
         return guard(Plan(tuple(self.job.adopted(seen))), seen, (skip_failed_nodes, wait_for_the_lock))
 
-    def _judged(self, seen: Snapshot, refused: Sequence[Problem]) -> Plan:
-        """The plan for the Nodes, as if the servers had been written. Raises if any of the edit would not be made."""
-        job = self.job
-        preview = job.preview(seen)
-        obstacles = [*job.refused, *refused, *refusals(job, preview, seen)]
-        if obstacles or is_held(job, preview) or seen.fleet.failure:
-            raise _Refused(as_refused(preview, obstacles))
-        return preview
-
     def _todo(self, seen: Snapshot) -> list[Server]:
-        current = filter(None, (seen.fleet.servers.get(server.id) for server in self.job.servers.values()))
+        current = filter(None, (seen.fleet.servers.get(server.id) for server in self.job.all_servers))
         return [s for s in current if self.job.edit(s).changes and not self.written.has_given_up(s)]
 
     def _edited_nodes(self, seen: Snapshot) -> list[str]:
@@ -207,3 +200,11 @@ def _unfinished(job: Labelling, seen: Snapshot) -> Iterator[Problem]:
     if names := [name for name in job.servers if name in seen.nodes and not is_done(seen.nodes[name])]:
         message = f"not finished on {some(names, 20)}. Run the same command again to finish."
         yield Problem(Reason.WRITE_FAILED, message, "unfinished")
+    elif job.edits and (
+        names := [n for n in job.servers if n in seen.nodes and job.unrecorded(seen.nodes[n])]
+    ):
+        message = (
+            f"the edit is made, but it is not recorded on {some(names, 20)}, so `push` may undo it. Let labelprop "
+            f"write the annotation {CHANGES_ANNOTATION}, or remove that if it is corrupt, and run this again."
+        )
+        yield Problem(Reason.WRITE_FAILED, message, "unrecorded")

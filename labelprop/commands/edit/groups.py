@@ -1,7 +1,7 @@
-"""What `push` makes of its groups: the labels of each server, and what its user should know first."""
+"""What `push` makes of its groups: which servers they select, and the labels that they ask of each."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from labelprop.commands.edit.labelling import relabelled
@@ -9,48 +9,44 @@ from labelprop.files.autoscaler import NODE_GROUP
 from labelprop.model import kops
 from labelprop.model.codec import Codec
 from labelprop.model.groups import Entry, Group, GroupIndex
-from labelprop.model.keys import EXCLUDE, Key, excludes
+from labelprop.model.keys import Key
 from labelprop.model.objects import Server
 from labelprop.model.plan import ServerPlan
+from labelprop.model.policy import matches_any
 from labelprop.model.problems import BadInput, Problem, Reason
 from labelprop.model.text import printable, quote, some
 from labelprop.planning.desired import node_value
 from labelprop.planning.encoding import without_startup_taints
+from labelprop.planning.manifests import manifest_problems
+
+_CLUSTER_KEYS = (kops.CLUSTER, "cluster", "caph-cluster-*")
+"""The server labels by which kops, hetzner-k3s, kube-hetzner and Cluster API name a cluster."""
 
 
 class Pusher:
-    """`groups` are pushed. `others` are the rest of the input, whose labels are not for us to prune."""
+    """What the file asks of each server. `groups` are pushed. `others` are the rest of it, which we must not prune."""
 
     def __init__(
-        self,
-        groups: Sequence[Group],
-        others: Sequence[Group],
-        codec: Codec,
-        *,
-        prune: bool,
-        lifts_exclusions: bool,
+        self, groups: Sequence[Group], others: Sequence[Group], codec: Codec, *, prune: bool
     ) -> None:
         self._groups = groups
         self._codec = codec
-        self._prune = prune
-        self._lifts_exclusions = lifts_exclusions
+        self.prunes = prune
         self._pushed = {group.name for group in groups}
         self._index = GroupIndex([*groups, *others])
 
-    def plan_all(self, servers: Iterable[Server]) -> list[ServerPlan]:
+    def check(self, servers: Iterable[Server]) -> None:
         """Raises with every disagreement between groups, each named once."""
-        plans: list[ServerPlan] = []
         faults: dict[str, Server] = {}
         for server in sorted(servers, key=lambda server: server.name):
             try:
-                plans += filter(None, [self.plan(server)])
+                _merge(self.selecting(server))
             except BadInput as error:
                 faults = dict.fromkeys(error.messages, server) | faults
         if faults:
             raise BadInput(
                 *(f"{fault} Both select server {printable(s.name)}." for fault, s in faults.items())
             )
-        return plans
 
     def selecting(self, server: Server) -> list[Group]:
         """The pushed groups that select this server."""
@@ -59,52 +55,58 @@ class Pusher:
     def keys_of(self, server: Server) -> set[Key]:
         return {entry.key for group in self.selecting(server) for entry in _for_servers(group)}
 
+    def declared_for(self, server: Server) -> set[Key]:
+        """The keys that any group of the file gives this server, pushed or not."""
+        groups = self._index.selecting(server.name, server.labels)
+        return {entry.key for group in groups for entry in _for_servers(group)}
+
+    def cluster_labels(self, server: Server) -> Iterator[tuple[str, str]]:
+        """The server's labels that have the cluster's name in them, and by which a pushed group selects it."""
+        for group in self.selecting(server):
+            for term in group.selector.requirements if group.selector else ():
+                names_cluster = matches_any(term.key, _CLUSTER_KEYS) or (
+                    term.key == NODE_GROUP and group.wider_selector
+                )
+                if names_cluster and term.operator in ("in", "exists"):
+                    yield term.key, server.labels[term.key]
+
+    def without_servers(self, servers: Iterable[Server]) -> list[Group]:
+        reached = {group.name for server in servers for group in self.selecting(server)}
+        return [group for group in self._groups if group.name not in reached]
+
     def plan(self, server: Server) -> ServerPlan | None:
         """None when no pushed group selects it."""
         if not (pushed := self.selecting(server)):
             return None
-        labels = relabelled(server.labels, _merge(pushed), self._codec)
-        meanings = {server_key: self._codec.key_for(server_key) for server_key in server.labels}
-        if self._prune:
-            for server_key in self._undeclared(server, meanings):
+        declared = _merge(pushed)
+        labels = relabelled(server.labels, declared, self._codec)
+        for key in declared:  # One spelling is enough.
+            copy = self._codec.encode(key)
+            if not key.effect and kops.PREFIX + key.name in server.labels and copy not in server.labels:
+                del labels[copy]
+        if self.prunes:
+            for server_key in self._undeclared(server):
                 del labels[server_key]
+        return ServerPlan(server, tuple(group.name for group in pushed), labels)
 
-        exclusions = [server_key for server_key, key in meanings.items() if key == EXCLUDE]
-        spared = tuple(k for k in exclusions if excludes(server.labels[k]) and not excludes(labels.get(k)))
-        if spared and not self._lifts_exclusions:
-            labels.pop(self._codec.encode(EXCLUDE), None)
-            labels |= {server_key: server.labels[server_key] for server_key in exclusions}
-        names = tuple(group.name for group in pushed)
-        return ServerPlan(server, names, labels, () if self._lifts_exclusions else spared)
-
-    def problems(
-        self,
-        encoded: Mapping[str, Mapping[str, str]],
-        plans: Sequence[ServerPlan],
-        foreign: Iterable[Server] = (),
-    ) -> Iterator[Problem]:
-        """`foreign` are the selected servers that are no Nodes of this cluster."""
+    def problems(self, servers: Iterable[Server]) -> Iterator[Problem]:
+        """`servers` are all that the groups select, in this cluster or not."""
         selected: dict[str, set[str]] = defaultdict(set)
-        for server in (*foreign, *(plan.server for plan in plans)):
+        for server in servers:
             for group in self.selecting(server):
                 selected[group.name].add(server.name)
         for group in self._groups:
-            if stale := _stale_cloud_labels(group, encoded[group.name], self._codec):
-                yield Problem(Reason.STALE_CLOUD_LABELS, stale, group.name)
+            yield from manifest_problems(group, self._codec)
             if unmatched := _unmatched(group, selected[group.name]):
                 yield Problem(Reason.NO_SERVERS, unmatched, group.name)
-        fix = f"To lift it, add `--approve {EXCLUDE}-`."
-        for plan in plans:
-            for key in plan.spared:
-                message = f"{key} stays, since it may be someone's maintenance in progress. {fix}"
-                yield Problem(Reason.EXCLUSION_SPARED, message, key, plan.server.name, plan.server.id)
 
-    def _undeclared(self, server: Server, meanings: Mapping[str, Key | None]) -> Iterator[str]:
+    def _undeclared(self, server: Server) -> Iterator[str]:
         groups = self._index.selecting(server.name, server.labels)
-        declared = {entry.key for group in groups for entry in _for_servers(group)}
+        declared = self.declared_for(server)
         cluster_wide = {key for group in groups if group.kops for key in group.kops.cluster_cloud_labels}
         control_plane = kops.is_control_plane(server.labels)
-        for server_key, key in meanings.items():
+        for server_key in server.labels:
+            key = self._codec.key_for(server_key)
             if key in declared or server_key in cluster_wide:
                 continue
             kops_needs_it = key and kops.depends_on(key, control_plane=control_plane)
@@ -166,17 +168,6 @@ def _unmatched(group: Group, selected: Collection[str]) -> str | None:
     return (
         f"{group.place}no server matches {' and '.join([*terms, some([quote(name) for name in names])])}. "
         "For a Robot server, which has no labels, put the group in the config instead."
-    )
-
-
-def _stale_cloud_labels(group: Group, encoded: Mapping[str, str], codec: Codec) -> str | None:
-    ours = {k: v for k, v in group.kops.cloud_labels.items() if codec.is_ours(k)} if group.kops else {}
-    if not ours or ours == encoded:
-        return None
-    keys = {quote(key) for key, _ in ours.items() ^ encoded.items()}
-    return (
-        f"{group.place}its cloudLabels are stale ({some(keys)}), so new servers would get old labels. "
-        "Rewrite them with `labelprop encode -o kops`."
     )
 
 

@@ -1,7 +1,7 @@
 """`label` and `taint`, with kubectl's syntax."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Annotated
+from collections.abc import Iterable, Sequence
+from typing import Annotated, NoReturn
 
 from typer import Argument, Exit, Option
 
@@ -20,12 +20,13 @@ from labelprop.cli.options import (
 from labelprop.cli.output import show, show_json
 from labelprop.cli.render import diff_lines, exit_code, of_services, workloads
 from labelprop.commands.edit import Edited, carry_out
+from labelprop.commands.edit.hand_edits import notes_for
 from labelprop.commands.edit.labelling import Labelling, NewValues, relabelled
 from labelprop.commands.edit.refusals import unreachable
 from labelprop.logs import log_problems
 from labelprop.model.groups import Entry
 from labelprop.model.keys import EFFECTS, Key, check_node_key, check_value, parse_label, parse_taint
-from labelprop.model.objects import Server
+from labelprop.model.objects import Node, Server
 from labelprop.model.plan import ServerPlan
 from labelprop.model.problems import BadInput, Failure
 from labelprop.model.text import count, quote
@@ -53,47 +54,57 @@ Overwrite = Annotated[
 ]
 
 
-def _command(kind: str, description: str) -> Callable[..., None]:
-    """The two commands differ only in the syntax of a change, and in their help."""
-
-    def command(
-        connection: Connection,
-        words: Words = None,
-        selector: NodeSelector = None,
-        everything: AllNodes = False,
-        dry_run: DryRun = False,
-        force: Force = False,
-        overwrite: Overwrite = False,
-        output: Output = "text",
-        approve: Approve = None,
-    ) -> None:
-        names, edits = _parse_edits(words or (), kind, chosen=everything or selector is not None)
-        choice = choose_nodes(names, selector, everything)
-        with connection.world(dry_run=dry_run, approve=approve) as world:
-            result = _edit(world, choice, edits, force=force)
-        _report(result, output, done=not dry_run)
-        raise Exit(exit_code(result.plan))
-
-    command.__doc__ = description
-    return connected(command)
+Taints = Annotated[
+    list[str] | None,
+    Option(
+        "--taint", metavar="EDIT", help="A change of a taint, to make in the same patch. Can be repeated."
+    ),
+]
 
 
-label = _command(
-    "label",
+@connected
+def label(
+    connection: Connection,
+    words: Words = None,
+    taints: Taints = None,
+    selector: NodeSelector = None,
+    everything: AllNodes = False,
+    dry_run: DryRun = False,
+    force: Force = False,
+    overwrite: Overwrite = False,
+    output: Output = "text",
+    approve: Approve = None,
+) -> None:
     """Set or remove labels, on Nodes and their servers.
 
-    KEY=VALUE sets a label, and KEY- removes it.
+    KEY=VALUE sets a label, and KEY- removes it. `push` leaves such an edit as it is.
     If any rule would refuse or hold the change, nothing is written. Needs a read-write Hetzner token.
 
     \b
     Examples:
       labelprop label worker-1 team=payments
       labelprop label -l pool=db example.com/disk=nvme old-key- --dry-run
-    """,
-)
+      labelprop label worker-1 pool=db --taint dedicated=db:NoSchedule
+    """
+    names, edits = _parse_edits(words or (), "label", taints or (), chosen=everything or selector is not None)
+    choice = choose_nodes(names, selector, everything)
+    with connection.world(dry_run=dry_run, approve=approve, command="label") as world:
+        result = _edit(world, choice, edits, force=force)
+    _report(result, output, done=not dry_run)
 
-taint = _command(
-    "taint",
+
+@connected
+def taint(
+    connection: Connection,
+    words: Words = None,
+    selector: NodeSelector = None,
+    everything: AllNodes = False,
+    dry_run: DryRun = False,
+    force: Force = False,
+    overwrite: Overwrite = False,
+    output: Output = "text",
+    approve: Approve = None,
+) -> None:
     """Set or remove taints, on Nodes and their servers.
 
     KEY=VALUE:EFFECT sets a taint. KEY:EFFECT- removes it, and KEY- removes it with any effect.
@@ -104,8 +115,27 @@ taint = _command(
       labelprop taint worker-1 dedicated=db:NoSchedule
       labelprop taint worker-1 dedicated:NoSchedule-
       labelprop taint --all dedicated-
-    """,
-)
+    """
+    names, edits = _parse_edits(words or (), "taint", (), chosen=everything or selector is not None)
+    choice = choose_nodes(names, selector, everything)
+    with connection.world(dry_run=dry_run, approve=approve, command="taint") as world:
+        result = _edit(world, choice, edits, force=force)
+    _report(result, output, done=not dry_run)
+
+
+def label_job(nodes: Iterable[Node], edits: NewValues, seen: Snapshot, *, force: bool = False) -> Labelling:
+    codec = seen.config.codec
+
+    def relabel(server: Server) -> ServerPlan:
+        return ServerPlan(server, (), relabelled(server.labels, edits, codec))
+
+    matches = [(node, seen.matches[node.name]) for node in nodes]
+    servers = {node.name: match for node, match in matches if isinstance(match, Server)}
+    refused = [unreachable(node, m.message, edits) for node, m in matches if isinstance(m, Unmatched)]
+    notes = {name: notes_for(seen.nodes[name], server, edits, codec) for name, server in servers.items()}
+    return Labelling(
+        relabel, servers, seen.nodes, seen.config, force, edits, hand_edits=notes, refused=refused
+    )
 
 
 def _edit(world: World, choice: NodeChoice, edits: NewValues, *, force: bool) -> Edited:
@@ -115,20 +145,14 @@ def _edit(world: World, choice: NodeChoice, edits: NewValues, *, force: bool) ->
     picked = Picked(choice)
 
     def job_for(seen: Snapshot) -> Labelling:
-        def relabel(server: Server) -> ServerPlan:
-            return ServerPlan(server, (), relabelled(server.labels, edits, seen.config.codec))
-
         if seen.fleet.failure:
             raise Failure(seen.fleet.failure)
-        matches = [(node, seen.matches[node.name]) for node in picked.among(seen.nodes)]
-        servers = {node.name: match for node, match in matches if isinstance(match, Server)}
-        refused = [unreachable(node, m.message, edits) for node, m in matches if isinstance(m, Unmatched)]
-        return Labelling(relabel, servers, seen.nodes, seen.config, force, edits, refused=refused)
+        return label_job(picked.among(seen.nodes), edits, seen, force=force)
 
     return carry_out(world, lambda: world.read(picked.among), job_for, is_named=bool(choice.names))
 
 
-def _report(result: Edited, output: str, *, done: bool) -> None:
+def _report(result: Edited, output: str, *, done: bool) -> NoReturn:
     plan = result.plan
     nodes = count(plan.total, "node")
     log_problems(plan.all_problems())
@@ -136,7 +160,7 @@ def _report(result: Edited, output: str, *, done: bool) -> None:
         document = result.json()
         document["summary"]["serversChanged"] = len(result.changed)
         show_json(document)
-    elif done and not (result.changed or any(p.applied for p in plan.nodes)):
+    elif done and not (result.changed or any(p.applied and p.writes for p in plan.nodes)):
         show(workloads(plan.impact))
         show([] if exit_code(plan) else [f"No changes needed on {nodes}."])
     else:
@@ -145,24 +169,27 @@ def _report(result: Edited, output: str, *, done: bool) -> None:
         last = f"{'Changed' if done else 'Would change'} {count(len(result.changed), 'server')} and {nodes}."
         last = " ".join([last, *of_services(plan.prompts, done=done)])
         show([*result.server_diff("at Hetzner, on server"), *diff_lines(plan, done=done), last])
+    raise Exit(exit_code(plan))
 
 
-def _parse_edits(words: Sequence[str], kind: str, *, chosen: bool = False) -> tuple[list[str], NewValues]:
+def _parse_edits(
+    words: Sequence[str], kind: str, taints: Sequence[str], *, chosen: bool
+) -> tuple[list[str], NewValues]:
     """Splits the arguments of `label` or `taint` into Nodes and edits. Raises with every fault.
 
     `chosen` says that an option chooses the Nodes.
     """
     first = next((number for number, word in enumerate(words) if _is_edit(word)), len(words))
-    if first == len(words):
+    if first == len(words) and not taints:
         raise BadInput(f"say what to change: {_SYNTAX[kind]}.")
     edits: dict[Key, str | None] = {}
     origin: dict[Key, str] = {}
     faults = []
-    for word in words[first:]:
+    parse_word = _label_edit if kind == "label" else _taint_edit
+    for parse, word in (*((parse_word, w) for w in words[first:]), *((_taint_edit, w) for w in taints)):
         try:
-            if not _is_edit(word):
+            if not (_is_edit(word) or word in taints):
                 raise BadInput(f"{quote(word)} is no change. Name the Nodes first, and then {_SYNTAX[kind]}.")
-            parse = _label_edit if kind == "label" else _taint_edit
             for key, value in parse(word):
                 check_node_key(key.name)
                 check_value(value or "")
@@ -174,7 +201,7 @@ def _parse_edits(words: Sequence[str], kind: str, *, chosen: bool = False) -> tu
     if faults:
         raise BadInput(*faults)
     # kubectl needs the resource type first, as in `label nodes worker-1 a=b`, so it is accepted here too.
-    typed = words[0].lower() in RESOURCES and (chosen or first > 1)
+    typed = first > 0 and words[0].lower() in RESOURCES and (chosen or first > 1)
     return list(words[typed:first]), edits
 
 
@@ -185,7 +212,7 @@ def _is_edit(word: str) -> bool:
 
 def _label_edit(word: str) -> Iterable[tuple[Key, str | None]]:
     if word.rstrip("-").rpartition(":")[2] in EFFECTS and ":" in word:
-        raise BadInput(f"{quote(word)} is a taint. Use `labelprop taint` for it.")
+        raise BadInput(f"{quote(word)} is a taint. Use `labelprop taint` for it, or `--taint`.")
     if "=" not in word and word.endswith("-"):
         return [(Key(word[:-1]), None)]
     name, value = parse_label(word)

@@ -5,15 +5,17 @@ from dataclasses import dataclass, field, replace
 
 from labelprop.model.codec import Codec
 from labelprop.model.config import Config
+from labelprop.model.groups import Group
+from labelprop.model.history import HandEdit, History, parse_history
 from labelprop.model.keys import EXCLUDE, Key, excludes
 from labelprop.model.objects import Node, Server
-from labelprop.model.ownership import readable_claims, server_key_of
 from labelprop.model.plan import Action, NodePlan, Plan, ServerPlan
 from labelprop.model.problems import Problem
 from labelprop.planning.desired import Wanted, desired_for, node_value
-from labelprop.planning.diff import diff
-from labelprop.planning.planner import make_plan
+from labelprop.planning.diff import diff, why_untouchable
+from labelprop.planning.planner import Focus, make_plan
 from labelprop.planning.snapshot import Snapshot
+from labelprop.safety.workloads.empty_pools import placeless_workloads
 
 NewValues = Mapping[Key, str | None]
 """The value that each key is to have. None removes it."""
@@ -32,9 +34,13 @@ class Labelling:
     force: bool = False
     edits: NewValues = field(default_factory=dict)
     """What `label` or `taint` was told to do. Each must take effect, or nothing is written."""
-    declared: Callable[[Server], Collection[Key]] = lambda _: ()
-    """The keys that `push` looks after on a server, whether or not the server has them already."""
-    prunes: bool = False
+    focus: Mapping[str, Focus] = field(default_factory=dict)
+    """By Node, what `push` looks after and what it leaves, whether or not the server changes."""
+    hand_edits: Mapping[str, Mapping[Key, HandEdit | None]] = field(default_factory=dict)
+    """By Node, the hand edits to record. None ends one."""
+    coming: Sequence[Server] = ()
+    """Servers to edit that have no Node yet."""
+    empty_pools: Sequence[Group] = ()
     refused: Sequence[Problem] = ()
     """Reasons to write nothing that are known before any plan is made."""
     notes: Sequence[Problem] = ()
@@ -67,19 +73,20 @@ class Labelling:
         before, after = (self.wanted(name, s) for s in (server, self.edited(server)))
         return {*self.edits, *(key for key, _ in before.items() ^ after.items())}
 
-    def own_keys(self, name: str) -> set[Key]:
-        """The keys that this command brings up to date, and that `--force` approves."""
-        own = {*self.caused_keys(name), *self.declared(self.servers[name])}
-        return own | self._pruned_earlier(name) if self.prunes else own
+    def _focus_on(self, name: str) -> Focus:
+        focus = self.focus.get(name, Focus())
+        told = [key for key, value in self.edits.items() if value is None]
+        return replace(focus, own={*self.caused_keys(name), *focus.own}, told=told)
 
-    def _pruned_earlier(self, name: str) -> set[Key]:
-        """The Node's keys whose server label is gone already, as after a `push --prune` that was cut short."""
-        labels = self.servers[name].labels
+    @property
+    def all_servers(self) -> list[Server]:
+        return [*self.servers.values(), *self.coming]
+
+    def unrecorded(self, node: Node) -> dict[Key, HandEdit | None]:
+        """The hand edits that the Node's record does not show yet, or still shows."""
+        recorded = (parse_history(node.history) or History()).hand_edits
         return {
-            key
-            for key, claim in readable_claims(self.nodes[name].owned).items()
-            for server_key in filter(None, map(server_key_of, claim.sources))
-            if server_key not in labels and self.config.codec.key_for(server_key)
+            key: edit for key, edit in self.hand_edits.get(node.name, {}).items() if recorded.get(key) != edit
         }
 
     def adopted(self, seen: Snapshot) -> list[NodePlan]:
@@ -106,17 +113,28 @@ class Labelling:
         adopted = {node_plan.node.name: node_plan.after() for node_plan in self.adopted(seen)}
         known = seen.fleet.servers
         edited = {s.id: self.edited(known[s.id]) for s in self.servers.values() if s.id in known}
-        return self.update(replace(seen.with_servers(edited), nodes={**seen.nodes, **adopted}), self.servers)
+        plan = self.update(replace(seen.with_servers(edited), nodes={**seen.nodes, **adopted}), self.servers)
+        return plan.amend(problems=placeless_workloads(self.empty_pools, plan, seen))
 
     def update(self, seen: Snapshot, names: Collection[str]) -> Plan:
         """Brings these Nodes up to date with their servers."""
-        own = {name: self.own_keys(name) for name in names}
-        told = [key for key, value in self.edits.items() if value is None]
-        plan = make_plan(replace(seen, is_edit=True), force=self.force, only=own, told=told)
+        only = {name: self._focus_on(name) for name in names}
+        plan = make_plan(replace(seen, is_edit=True), force=self.force, only=only)
+        plan = self._with_hand_edits(plan, names, seen)
         # A rule that holds only other Nodes' changes does not make this command fail.
         held = {change.held for change in plan.all_changes()}
         problems = tuple(p for p in plan.problems if p.reason in held or not p.reason.is_hold)
         return replace(plan, problems=problems, total=len(self.servers), matched=len(self.servers))
+
+    def _with_hand_edits(self, plan: Plan, names: Collection[str], seen: Snapshot) -> Plan:
+        node_plans = {node_plan.node.name: node_plan for node_plan in plan.nodes}
+        for name in (seen.nodes.keys() & names) - seen.failed.keys():
+            node = seen.nodes[name]
+            if (notes := self.unrecorded(node)) and parse_history(node.history) and not why_untouchable(node):
+                if seen.no_lock:
+                    return plan.amend(problems=[seen.no_lock])
+                node_plans[name] = replace(node_plans.get(name) or NodePlan(node), hand_edits=notes)
+        return replace(plan, nodes=tuple(node_plans[name] for name in sorted(node_plans)))
 
     def spelled(self, server: Server) -> set[Key]:
         """The Node keys that the server has a label for, in our spelling or kops's."""

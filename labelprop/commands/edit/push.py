@@ -2,9 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -17,18 +16,19 @@ from labelprop.cli.options import FILES, Approve, DryRun, GroupNames, Output
 from labelprop.cli.output import progress_bars, show, show_json
 from labelprop.cli.render import diff_lines, exit_code, summary, tally
 from labelprop.commands.edit import Edited, carry_out
-from labelprop.commands.edit.groups import Pusher, other_clusters, push_faults, refuse_wide_selector
+from labelprop.commands.edit.groups import Pusher, push_faults, refuse_wide_selector
 from labelprop.commands.edit.labelling import Labelling
+from labelprop.commands.edit.pool import Pool, push_job
 from labelprop.commands.encode import encode_and_warn
 from labelprop.files.declarations import Declarations, read_declarations
 from labelprop.logs import log_problems
 from labelprop.model.config import Config
-from labelprop.model.keys import EXCLUDE
-from labelprop.model.objects import Server
+from labelprop.model.history import PUSH
 from labelprop.model.plan import Action, Plan, ServerPlan, Written
-from labelprop.model.policy import approval_for, in_force, parse_approvals
+from labelprop.model.policy import parse_approvals
 from labelprop.model.problems import Failure
 from labelprop.model.text import count, printable
+from labelprop.planning.manifests import with_cloud_labels
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.servers import ServerWriter, patient_meter
 from labelprop.reconcile.world import World
@@ -67,6 +67,7 @@ def push(
 ) -> None:
     """Write groups' labels onto this cluster's servers and Nodes.
 
+    It leaves what `label` and `taint` have set by hand, and lists it.
     If any of its changes would be held, nothing is written. Needs a read-write Hetzner token.
 
     \b
@@ -83,10 +84,12 @@ def push(
             connection.given.approving(parse_approvals(approve)), dry_run=dry_run
         )
     else:
-        with connection.world(dry_run=dry_run, approve=approve, without_cluster=_NO_CLUSTER) as world:
+        with connection.world(
+            dry_run=dry_run, approve=approve, command=PUSH, without_cluster=_NO_CLUSTER
+        ) as world:
             result = request.to_cluster(world)
     report_push(result, output, done=not dry_run)
-    raise Exit(exit_code(result.plan, differs=check and result.has_changes))
+    raise Exit(exit_code(result.plan, differs=check and result.has_drift))
 
 
 class Request:
@@ -99,58 +102,47 @@ class Request:
         self._force = force
 
     def to_cluster(self, world: World) -> Edited:
-        encoded = self._encode(world.read_config())
+        self._check(world.read_config())
         with_aliases = replace(world, read_config=lambda: self._declared.config_for(world.read_config()))
-        return carry_out(with_aliases, with_aliases.read, partial(self._job, encoded))
+        return carry_out(with_aliases, with_aliases.read, self._job)
 
-    def _job(self, encoded: Mapping[str, Mapping[str, str]], seen: Snapshot) -> Labelling:
+    def _job(self, seen: Snapshot) -> Labelling:
         if seen.fleet.failure:
             raise Failure(seen.fleet.failure)
-        pusher = self._pusher(seen.config, seen.now)
-        of_nodes = {name: match for name, match in seen.matches.items() if isinstance(match, Server)}
-        plans = pusher.plan_all(of_nodes.values())
-        ours = {server.id for server in of_nodes.values()}
-        foreign = [s for s in seen.fleet.servers.values() if s.id not in ours and pusher.selecting(s)]
-        problems = [*pusher.problems(encoded, plans, foreign), *other_clusters(foreign, any_ours=bool(plans))]
-        servers = {name: server for name, server in of_nodes.items() if pusher.selecting(server)}
-        return Labelling(
-            pusher.plan,
-            servers,
-            seen.nodes,
-            seen.config,
-            self._force,
-            declared=pusher.keys_of,
-            prunes=self._prune,
-            notes=problems,
-        )
+        return push_job(self._pusher(seen.config), seen, force=self._force)
 
     def to_servers_only(self, given: Config, *, dry_run: bool) -> Edited:
         self._groups = list(map(refuse_wide_selector, self._groups))
-        encoded = self._encode(given)
+        self._check(given)
         config = self._declared.config_for(given)
-        pusher = self._pusher(config, time.time())
+        pusher = self._pusher(config)
+        pool = Pool(pusher, config, time.time(), self._force)
         cloud = connect_hetzner().metered(patient_meter())
         with signals_interrupt(), progress_bars() as progress:
-            servers = cloud.servers(config.server_selector, progress, whole=True).values()
-            plans = pusher.plan_all(servers)
-            pending = [plan for plan in plans if plan.changes]
-            writer = ServerWriter(cloud, pusher.plan, progress, config.server_selector, len(servers))
+            listed = cloud.servers(config.server_selector, progress, whole=True)
+            servers = sorted(listed.values(), key=lambda server: server.name)
+            pusher.check(servers)
+            decisions = list(filter(None, map(pool.decide, servers)))
+            pending = [decision.plan for decision in decisions if decision.plan.changes]
+            writer = ServerWriter(cloud, pool.plan, progress, config.server_selector, len(servers))
             written = None if dry_run else writer.write([plan.server for plan in pending])
-        problems = (*pusher.problems(encoded, plans), *(written.failures if written else ()))
-        return Edited(Plan(problems=problems, total=len(plans)), pending, written)
+        left = (problem for decision in decisions for problem in decision.left.values())
+        problems = (*pusher.problems(servers), *left, *(written.failures if written else ()))
+        return Edited(Plan(problems=problems, total=len(decisions)), pending, written)
 
-    def _encode(self, config: Config) -> Mapping[str, Mapping[str, str]]:
-        """Each group's server labels. Raises with every fault of the groups."""
+    def _check(self, config: Config) -> None:
+        """Raises with every fault of the groups."""
         if self._declared.mappings and not config.exists:
             logger.info("sync can read the file's aliases only if its config has the same mappings.")
+        config = self._declared.config_for(config)
         faults = [*self._declared.faults, *push_faults(self._groups, prune=self._prune)]
-        return encode_and_warn(self._groups, self._declared.config_for(config), faults)
+        encode_and_warn([with_cloud_labels(group, config.codec) for group in self._groups], config, faults)
 
-    def _pusher(self, config: Config, now: float) -> Pusher:
+    def _pusher(self, config: Config) -> Pusher:
         pushed = {group.name for group in self._groups}
-        others = [group for group in self._declared.groups if group.name not in pushed]
-        may_lift = self._force or approval_for(EXCLUDE, None) in in_force(config.policy.approvals, now)
-        return Pusher(self._groups, others, config.codec, prune=self._prune, lifts_exclusions=may_lift)
+        groups = [with_cloud_labels(group, config.codec) for group in self._declared.groups]
+        others = [group for group in groups if group.name not in pushed]
+        return Pusher([g for g in groups if g.name in pushed], others, config.codec, prune=self._prune)
 
 
 def report_push(result: Edited, output: str, *, done: bool) -> None:

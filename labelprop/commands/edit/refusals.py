@@ -20,7 +20,22 @@ from labelprop.planning.diff import is_control_plane, under_other_prefix, why_ta
 from labelprop.planning.snapshot import Snapshot
 
 
-def refusals(job: Labelling, preview: Plan, seen: Snapshot) -> Iterator[Problem]:
+class Refused(Exception):
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        """What the edit would have done, and why it does not."""
+
+
+def judged(job: Labelling, seen: Snapshot, refused: Iterable[Problem] = ()) -> Plan:
+    """The plan for the Nodes, as if the servers had been written. Raises if any of the edit would not be made."""
+    preview = job.preview(seen)
+    obstacles = [*job.refused, *refused, *_refusals(job, preview, seen)]
+    if obstacles or _is_held(job, preview) or seen.fleet.failure:
+        raise Refused(as_refused(preview, obstacles))
+    return preview
+
+
+def _refusals(job: Labelling, preview: Plan, seen: Snapshot) -> Iterator[Problem]:
     """A problem for each edit that would not take effect. A held edit has its problem in the plan already."""
     plans = {node_plan.node.name: node_plan for node_plan in preview.nodes}
     for name, server in job.servers.items():
@@ -45,7 +60,7 @@ def unaffordable(servers: int, fleet_size: int, quota: Quota | None) -> Iterator
         yield Problem(Reason.EDIT_REFUSED, message, "request limit")
 
 
-def is_held(job: Labelling, preview: Plan) -> bool:
+def _is_held(job: Labelling, preview: Plan) -> bool:
     """Whether a change that this command causes is held. Other holds do not count, or they would block a fix."""
     held = ((p.node.name, {c.key for c in p.changes if c.held}) for p in preview.nodes)
     return any(keys and keys & job.caused_keys(name) for name, keys in held)
@@ -94,11 +109,6 @@ def _of_node(job: Labelling, plan: NodePlan, server: Server, seen: Snapshot) -> 
     selector = job.config.server_selector
     if not selector.matches(job.edit(server).labels):
         yield "", f"its server would no longer match hetzner.labelSelector ({selector.text})."
-    if plan.node.paused and any(c.key.name.startswith(kops.PREFIX) for c in job.edit(server).changes):
-        yield (
-            "",
-            "it is paused, but kops-controller would apply this change all the same. Resume the Node first.",
-        )
     held = {change.key for change in plan.changes if change.held}
     after = plan.after()
     for key in job.edits:

@@ -2,65 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
+from labelprop.model.keepers import keeper_of
 from labelprop.model.keys import EXCLUDE, Key, excludes
-from labelprop.model.ownership import Claim, describe, rank, server_sources
-from labelprop.model.policy import Policy, is_short_lived_taint, is_startup_taint, matches_any
+from labelprop.model.ownership import Claim, describe, is_spelled, rank, server_sources
+from labelprop.model.policy import Policy, is_short_lived_taint, is_startup_taint
 from labelprop.planning.desired import Wanted
-
-KEPT_BY = {
-    # Each sets these keys by itself, and would fight us over a value that we had frozen.
-    "kops": ("kops.k8s.io/*", "*.kops.k8s.io/*"),
-    "node-feature-discovery": (
-        "feature.node.kubernetes.io/*",
-        "*.feature.node.kubernetes.io/*",
-        "profile.node.kubernetes.io/*",
-        "*.profile.node.kubernetes.io/*",
-        "nfd.node.kubernetes.io/*",
-    ),
-    "NVIDIA's GPU operator": (
-        "nvidia.com/gpu.*",
-        "nvidia.com/gpu-*",
-        "nvidia.com/*.state",
-        "nvidia.com/cuda*",
-        "nvidia.com/gfd.*",
-        "nvidia.com/mig*",
-        "nvidia.com/mps.*",
-        "nvidia.com/vgpu.*",
-    ),
-    "Cluster API": ("cluster.x-k8s.io/*", "*.cluster.x-k8s.io/*"),
-    "Karpenter": ("karpenter.sh/*",),
-    "k3s or RKE2": (
-        "k3s.io/*",
-        "egress.k3s.io/*",
-        "rke2.io/*",
-        "*.rke2.io/*",
-        "*.rke2.cattle.io/*",
-        "rke.cattle.io/*",
-        "p2p.k3s.cattle.io/*",
-        "node-role.kubernetes.io/etcd",
-    ),
-    "kured": ("kured", "rebooting", "kured.dev/*", "weave.works/kured*"),
-    "system-upgrade-controller": ("plan.upgrade.cattle.io/*",),
-    "Talos": ("*.talos.dev/*",),
-    "Flatcar's update operator": ("flatcar-linux-update.v1.flatcar-linux.net/*",),
-    "KubeVirt": (
-        "kubevirt.io/schedulable",
-        "kubevirt.io/cpumanager",
-        "kubevirt.io/ksm-*",
-        "*.node.kubevirt.io/*",
-    ),
-    "a storage driver": (
-        "csi.hetzner.cloud/*",
-        "openebs.io/nodename",
-        "openebs.io/nodeid",
-        "topology.*.csi/*",
-        "topology.*.csi.*/*",
-    ),
-}
-_SET_BY_PEOPLE = ("nvidia.com/mig.config", "nvidia.com/gpu.workload.config")
-"""The patterns above match these, but they are how people tell the GPU operator what to do with a Node."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +26,7 @@ class Candidate:
     @property
     def is_spelled(self) -> bool:
         """Whether we own it through a server label in our spelling or kops's."""
-        sources = server_sources(self.claim)
-        return bool(sources) and rank(sources) == 0
+        return is_spelled(self.claim)
 
 
 def why_left_out(candidate: Candidate, policy: Policy, patterns: Sequence[str]) -> str | None:
@@ -108,7 +54,7 @@ def why_left_out(candidate: Candidate, policy: Policy, patterns: Sequence[str]) 
         return "an exclusion from load balancers, which may be someone's maintenance"
     if source := _config_source(candidate):
         return f"the config gives it, through {describe(source)}"
-    keeper = None if patterns or candidate.is_spelled else candidate.keeper or _keeper(key.name)
+    keeper = None if patterns or candidate.is_spelled else candidate.keeper or keeper_of(key.name)
     return f"{keeper} keeps it" if keeper else None
 
 
@@ -121,10 +67,3 @@ def _config_source(candidate: Candidate) -> str | None:
     if sources:
         return sources[0]
     return wanted.sources[0] if wanted and wanted.value == candidate.value else None
-
-
-@lru_cache(maxsize=4096)
-def _keeper(name: str) -> str | None:
-    if name in _SET_BY_PEOPLE:
-        return None
-    return next((keeper for keeper, patterns in KEPT_BY.items() if matches_any(name, patterns)), None)

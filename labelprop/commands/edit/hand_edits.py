@@ -1,0 +1,86 @@
+"""Hand edits: what `label` and `taint` record, and what that means to `push`.
+
+A hand edit is a value or a removal that one of those two commands asked for. It stands while the server still agrees,
+or while a hold keeps its value on the Node. `push` does not undo it without an approval.
+"""
+
+from collections.abc import Collection, Mapping
+from functools import cache
+
+from labelprop.model.codec import Codec
+from labelprop.model.history import HandEdit, History, parse_history
+from labelprop.model.keys import EXCLUDE, Key
+from labelprop.model.objects import Node, Server
+from labelprop.model.ownership import is_spelled, readable_claims
+from labelprop.planning.desired import node_value
+from labelprop.planning.planner import make_plan
+from labelprop.planning.snapshot import Snapshot
+
+Notes = Mapping[Key, HandEdit | None]
+"""Hand edits to record. None ends one."""
+
+
+def values_in(labels: Mapping[str, str], key: Key, codec: Codec) -> set[str | None]:
+    """What a server's labels give for a key. It is more than one value if two spellings clash."""
+    found = {node_value(key, value) for name, value in labels.items() if codec.key_for(name) == key}
+    return found or {None}
+
+
+def value_on(node: Node, key: Key) -> str | None:
+    """The Node's value, spelled as a server would give it."""
+    return ("true" if node.excluded else None) if key == EXCLUDE else node.get(key)
+
+
+def notes_for(node: Node, server: Server, edits: Mapping[Key, str | None], codec: Codec) -> Notes:
+    """What `label` or `taint` records. `server` is as it was before the command."""
+    recorded = (parse_history(node.history) or History()).hand_edits
+    claims = readable_claims(node.owned)
+    notes: dict[Key, HandEdit | None] = {}
+    for key, asked in edits.items():
+        value = None if asked is None else node_value(key, asked)
+        given = values_in(server.labels, key, codec)
+        is_restore = value is not None and given != {value} and is_spelled(claims.get(key))
+        if is_restore and value_on(node, key) == value == claims[key].value:
+            continue
+        earlier = recorded.get(key)
+        # If the server has the new value already, this run finishes one that was cut short.
+        if earlier and (
+            earlier.value in given or (given == {value} and value_on(node, key) == earlier.value)
+        ):
+            is_taken_back = value == earlier.before != earlier.value
+            notes[key] = None if is_taken_back else HandEdit(value, earlier.before)
+        else:
+            notes[key] = HandEdit(value, min(given - {value}, key=str, default=value))
+    # `taint NODE KEY-` names every effect, and means those that are there.
+    meant = {key.name for key, note in notes.items() if note != HandEdit(None, None)}
+    return {
+        key: note
+        for key, note in notes.items()
+        if not (key.is_taint and key.name in meant and note == HandEdit(None, None))
+    }
+
+
+def standing_edits(names: Collection[str], seen: Snapshot) -> dict[str, dict[Key, HandEdit] | None]:
+    """The hand edits that still stand on each of these Nodes. None where the record cannot be read."""
+
+    @cache
+    def held() -> set[tuple[str, Key]]:
+        return {(p.node.name, c.key) for p in make_plan(seen).nodes for c in p.changes if c.held}
+
+    def stands(node: Node, key: Key, edit: HandEdit) -> bool:
+        server = seen.server_of(node)
+        if server and edit.value in values_in(server.labels, key, seen.config.codec):
+            return True
+        return value_on(node, key) == edit.value and (node.name, key) in held()
+
+    def on(node: Node) -> dict[Key, HandEdit] | None:
+        if (history := parse_history(node.history)) is None:
+            return None
+        return {key: edit for key, edit in history.hand_edits.items() if stands(node, key, edit)}
+
+    return {name: on(seen.nodes[name]) for name in names}
+
+
+def is_overtaken(edit: HandEdit, declared: str | None) -> bool:
+    """Whether the file has moved on since the edit, so that nobody can tell which of the two is meant."""
+    return edit.value != edit.before and declared not in (edit.value, edit.before)
