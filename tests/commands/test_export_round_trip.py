@@ -48,7 +48,7 @@ def test_an_export_asks_for_exactly_what_the_nodes_have(tmp_path_factory, fleet,
     declared = read_declarations([path])
     assert [*declared.faults, *(fault for group in declared.groups for fault in group.faults)] == []
     config = declared.config_for(replace(config, codec=export.codec))
-    pusher = Pusher(declared.groups, (), config.codec, prune=False, lifts_exclusions=False)
+    pusher = Pusher(declared.groups, (), config.codec, prune=False)
     for _, server in machines:
         labels = pusher.plan(server).labels
         assert all(valid_label(key, value) and len(key) <= 63 for key, value in labels.items())

@@ -58,6 +58,8 @@ def placeless_workloads(pools: Sequence[Group], plan: Plan, seen: Snapshot) -> I
         )
         yield Problem(Reason.IMPACT_UNKNOWN, message, "groups")
         return
+    if workloads.gap:
+        yield Problem(Reason.IMPACT_UNKNOWN, workloads.gap)
 
     layout = Layout(list(plan.nodes_after(seen.nodes).values()))
     first_nodes = [_first_node(pool, config) for pool in (*empty, *_without_nodes(config.groups, seen))]
