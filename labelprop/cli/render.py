@@ -193,7 +193,10 @@ def problem_json(problem: Problem) -> dict[str, object]:
 
 def exit_code(plan: Plan, *, strict: bool = False, differs: bool = False) -> int:
     """`differs` says that `--check` has found changes."""
-    if plan.has(Severity.ERROR) or (strict and plan.has(Severity.WARNING)):
+    # A pool with no Node is judged by guesswork, and only in a preview, so that warning fails nothing.
+    reasons = {problem.reason for problem in plan.all_problems()} - {Reason.NO_PLACE}
+    failing = (Severity.ERROR, Severity.WARNING) if strict else (Severity.ERROR,)
+    if any(reason.severity in failing for reason in reasons):
         return 1
     return 3 if differs else 0
 

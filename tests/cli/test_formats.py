@@ -53,7 +53,7 @@ def test_a_shell_reads_the_hcloud_flags():
 
 
 def test_kops_manifests_come_back_with_derived_cloud_labels_and_moved_taints():
-    text = cluster("kubelet: {nodeLabels: {wide: 1.10}}\nversion: 1.10\nquoted: '010'\nnothing:")
+    text = cluster("kubelet: {nodeLabels: {wide: 1.10}}\nkubernetesVersion: 1.10\nchannel: '010'\napi:")
     text += instance_group(
         "db",
         """
@@ -62,12 +62,13 @@ def test_kops_manifests_come_back_with_derived_cloud_labels_and_moved_taints():
         taints: ["a=b:NoSchedule", "c=:NoSchedule"]
         kubelet: {maxPods: 50, taints: ["c:NoSchedule"]}
         cloudLabels: {cost: "7", lp.old: x, lp.spot: "false"}
-        script: |+
+        image: |+
           one
           ---
 
         """,
     ).replace("    ---\n", "    ---\n\n")
+    text = text.replace("  name: db\n", "  name: db\n  annotations: {labelprop/encoded: lp.old}\n")
     text += "apiVersion: v1\nkind: ConfigMap\n---\n" + instance_group(
         "bastions", "taints: [x]", role="Bastion"
     )
@@ -77,9 +78,9 @@ def test_kops_manifests_come_back_with_derived_cloud_labels_and_moved_taints():
     wide, db, bastions = (part["spec"] for part in parts)
     assert wide == {
         "kubelet": {"nodeLabels": {"wide": "1.10"}},
-        "version": 1.1,
-        "quoted": "010",
-        "nothing": None,
+        "kubernetesVersion": 1.1,
+        "channel": "010",
+        "api": None,
     }
     assert db == {
         "role": "Node",
@@ -88,7 +89,7 @@ def test_kops_manifests_come_back_with_derived_cloud_labels_and_moved_taints():
         "kubelet": {"maxPods": 50, "taints": ["c:NoSchedule", "a=b:NoSchedule"]},
         "cloudLabels": {"cost": "7", "lp.wide": "1.10", "lp.spot": "true", "lp.empty": ""}
         | {"lp-noschedule.a": "b", "lp-noschedule.c": ""},
-        "script": "one\n---\n\n",
+        "image": "one\n---\n\n",
     }
     assert bastions == {"role": "Bastion", "taints": ["x"]}
     dropped, left_out = result.err.splitlines()
