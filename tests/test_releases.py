@@ -74,7 +74,7 @@ def test_every_key_that_the_second_release_recorded_is_still_ours_to_remove(seco
     assert second.run("undrain", "drained", "--no-wait").code == 0
     assert second.kube.all_labels() == {name: {} for name in SECOND["nodes"]} | {"drained": {"team": "web"}}
     assert second.kube.taints("grouped") == []
-    assert second.kube.annotations("grouped") == {}
+    assert second.kube.annotations("grouped").keys() == {"labelprop/changes"}
 
 
 def test_each_kind_of_hold_of_the_third_release_stands_until_it_is_approved(third):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.testbed.kube import EXCLUDE
+from tests.testbed.kube import CHANGES, EXCLUDE
 from tests.testbed.waiting import until
 
 
@@ -24,7 +24,8 @@ def test_drain_returns_once_hetzner_shows_it_and_undrain_once_it_is_back(bed, hc
 
     for _ in range(2):
         assert (bed.run("undrain", "a").code, hccm.targets("web")) == (0, ["a", "b"])
-    assert (bed.kube.labels("a"), bed.kube.annotations("a")) == ({"pool": "web"}, {})
+    assert bed.kube.labels("a") == {"pool": "web"}
+    assert bed.kube.annotations("a").keys() == {CHANGES}
     assert bed.hetzner.count(method="PUT") == 0
 
 

@@ -143,19 +143,22 @@ def test_prune_leaves_what_kops_needs_and_what_others_declare(bed, push):
 @pytest.mark.parametrize(
     ("text", "args"), [(DB, ["--prune"]), (DB.replace("{", f"{{{EXCLUDE}: false, "), [])]
 )
-def test_an_exclusion_is_named_and_left_without_force(bed, push, key, text, args):
+def test_an_exclusion_is_left_until_it_is_approved_unless_kops_set_it(bed, push, key, text, args):
     server = bed.hetzner.add_server("db-1", {"pool": "db", key: "true"})
-    assert f"db-1 (server 1001): {key} stays" in push(text, *args).err
-    assert server.labels == {"pool": "db", key: "true", "lp.team": "new"}
-    assert "stays" not in push(text, *args, "--approve", f"{EXCLUDE}-").err
+    if key == "lp/exclude-lb":
+        assert f"db-1 (server 1001): {key} stays" in push(text, *args).err
+        assert server.labels == {"pool": "db", key: "true", "lp.team": "new"}
+        args = [*args, "--approve", f"{EXCLUDE}-"]
+    assert "stays" not in push(text, *args).err
     assert "true" not in server.labels.values()
 
 
 def test_notices(bed, push):
     for number in range(6):
         bed.hetzner.add_server(f"db-{number}", {CLUSTER: "prod", GROUP: "db", "lp.old": "1"})
-    text = cluster() + instance_group("db", "cloudLabels: {lp.old: '1'}") + instance_group("empty")
-    assert push(text, "--prune", "-o", "json").reasons == ["NoServers", "StaleCloudLabels"]
+    spec = "nodeLabels: {old: '2'}\ncloudLabels: {lp.old: '1', lp.by-hand: '1'}"
+    text = cluster() + instance_group("db", spec) + instance_group("empty")
+    assert push(text, "--prune", "-o", "json").reasons == ["FromCloudLabels", "NoServers", "StaleCloudLabels"]
 
 
 @pytest.mark.parametrize(

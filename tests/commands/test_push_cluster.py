@@ -48,7 +48,7 @@ def test_a_harmful_value_reaches_no_server_until_it_is_approved(bed, push, typo)
 def test_plan_previews_it_with_a_read_only_token(bed, typo, output):
     result = bed.run("plan", "-f", "-", "-o", output, stdin=typo)
     assert result.code == 1
-    for words in ("agent", "lp.team", "HarmsWorkload"):
+    for words in ("agent", f"{KOPS}team", "HarmsWorkload"):
         assert words in result.out
     assert bed.writes() == []
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.testbed.kube import EXCLUDE, GATE, OWNED
+from tests.testbed.kube import CHANGES, EXCLUDE, GATE, OWNED
 
 KOPS = "node-label.kops.k8s.io."
 LONG = "workloads.platform.example.com/latency-sensitive-scheduling-tier"
@@ -51,7 +51,7 @@ def test_every_spelling_arrives_and_leaves_again(bed):
     assert bed.sync(code=1).reasons == ["Braked"]
     bed.sync("--force")
     assert (bed.kube.labels("a"), bed.kube.taints("a")) == ({"mine": "1"}, ["theirs:NoSchedule"])
-    assert bed.kube.annotations("a") == {}
+    assert bed.kube.annotations("a").keys() == {CHANGES}
 
 
 def test_the_ownership_annotation_has_its_documented_format(bed):

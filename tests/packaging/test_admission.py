@@ -6,7 +6,7 @@ import subprocess
 
 from labelprop import __version__
 from tests.testbed.chart import CONFIG, render
-from tests.testbed.kube import LEASES, NODES, OWNED, SERVICES, TARGETS, Kube, node_json
+from tests.testbed.kube import CHANGES, LEASES, NODES, OWNED, SERVICES, TARGETS, Kube, node_json
 from tests.testbed.tools import tool
 from tests.testbed.waiting import until
 
@@ -48,7 +48,7 @@ def test_the_account_can_write_what_labelprop_writes_and_nothing_else(bed, insta
     for request in [
         ("PATCH", A, {"metadata": {"labels": {"a": "b"}}}),
         ("PATCH", A, {"spec": {"taints": [{"key": "a", "effect": "NoSchedule"}]}}),
-        annotating(A, {OWNED: "{}", "node.longhorn.io/default-node-tags": "[]", "on": "x"}),
+        annotating(A, {OWNED: "{}", CHANGES: "{}", "node.longhorn.io/default-node-tags": "[]", "on": "x"}),
         annotating(web, {TARGETS: "{}"}),
         ("POST", LEASES, {"metadata": {"name": "labelprop-state"}}),
     ]:
@@ -93,7 +93,7 @@ def test_a_groups_annotation_is_written_and_a_revert_removes_it(bed, install):
     until(lambda: refusal(installed.account, *annotating(node, {key: "another value"})))
     # The Node would lose all that we gave it, which the brake holds as a wipe.
     assert bed.run(*args, "--force", **settings).code == 0
-    assert bed.kube.annotations("metal-1") == {}
+    assert bed.kube.annotations("metal-1").keys() == {CHANGES}
 
 
 def test_a_kubelet_cannot_touch_our_annotations_and_can_do_all_else(bed, install):
@@ -120,7 +120,7 @@ def test_a_kubelet_cannot_touch_our_annotations_and_can_do_all_else(bed, install
             yield "POST", NODES, node_json("new", "", annotations=annotations)
             yield annotating(f"{NODES}/bare/status", annotations)
 
-    for annotations in ({OWNED: "forged"}, {OWNED: None}, {"labelprop/paused": "true"}):
+    for annotations in ({OWNED: "forged"}, {OWNED: None}, {CHANGES: "forged"}, {"labelprop/paused": "true"}):
         for request in requests(annotations):
             assert "a kubelet may not" in (kubelets_refusal(*request) or "it was allowed"), request
             assert refusal(bed.kube, *request) is None

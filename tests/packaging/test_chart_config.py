@@ -49,7 +49,11 @@ def test_the_config_value_is_the_config_file_and_changing_it_rolls_the_pods(save
         objects = by_kind(render(config=config))
         installed = meaning(save(objects["ConfigMap"]["data"]["labelprop.yaml"]))
         assert installed == meaning(save(FULL if config else ""))
-        assert permitted_annotations(objects) == ["labelprop/owned", *([TAGS] if config else [])]
+        assert permitted_annotations(objects) == [
+            "labelprop/owned",
+            "labelprop/changes",
+            *([TAGS] if config else []),
+        ]
         checksums.add(pod_of(objects)["metadata"]["annotations"]["checksum/config"])
     assert len(checksums) == 3
 
@@ -92,7 +96,7 @@ def test_a_file_as_people_save_it_is_read_as_labelprop_reads_it(save, text):
     objects = by_kind(render(f"--set-file=config={path}"))
     assert meaning(save(objects["ConfigMap"]["data"]["labelprop.yaml"], "installed")) == meaning(path)
     assert "patch" in objects["ClusterRole"]["rules"][1]["verbs"]
-    assert permitted_annotations(objects) == ["labelprop/owned", TAGS]
+    assert permitted_annotations(objects) == ["labelprop/owned", "labelprop/changes", TAGS]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.testbed.hetzner_objects import server_json
-from tests.testbed.kube import GATE, OWNED
+from tests.testbed.kube import CHANGES, GATE, OWNED
 from tests.testbed.waiting import until
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -117,7 +117,7 @@ def test_names_and_a_selector_must_both_hold_and_a_robot_node_needs_names_alone(
 
 def test_an_annotation_is_set_repaired_and_removed_like_a_label(bed, configure):
     def annotations():
-        return {key: value for key, value in bed.kube.annotations("a").items() if key != OWNED}
+        return {key: value for key, value in bed.kube.annotations("a").items() if key not in (OWNED, CHANGES)}
 
     bed.add("a", DB, taints=[GATE], annotations={"theirs": "1"})
     configure(groups={"db": BY_POOL | {"annotations": {TAGS: '["ssd"]'}}})
@@ -133,7 +133,8 @@ def test_an_annotation_is_set_repaired_and_removed_like_a_label(bed, configure):
     assert annotations()[TAGS] == '["ssd"]'
     configure()
     bed.sync()
-    assert bed.kube.annotations("a") == {"theirs": "1"}
+    assert annotations() == {"theirs": "1"}
+    assert OWNED not in bed.kube.annotations("a")
 
 
 def test_annotations_that_the_api_server_refuses_never_strand_a_gate(bed, configure):
@@ -215,7 +216,7 @@ def test_the_strongest_source_wins(bed, configure):
         ("wildcard", "wildcard:wild-zone"),
         ("fsn1", "fact:location"),
     ]
-    assert [version(bed, f"n{n}") for n in range(5)] == [1, 2, 1, 2, 2]
+    assert [version(bed, f"n{n}") for n in range(5)] == [2] * 5
 
 
 def test_falling_back_to_a_weaker_source_counts_as_a_removal(bed, configure):
@@ -351,19 +352,26 @@ def test_nodes_that_the_first_release_labelled_see_no_write(bed, configure):
     assert (bed.sync().json["changes"], bed.writes()) == ([], [])
 
 
-def test_ownership_is_the_first_releases_byte_for_byte_unless_a_node_needs_more(bed, configure):
+def test_ownership_is_the_first_releases_byte_for_byte_but_for_its_version(bed, configure):
     nodes = {name: node for name, node in RELEASED["nodes"].items() if name != "drained"}
-    expected = {name: node["annotations"] for name, node in nodes.items()}
+    expected = {
+        name: {key: text.replace('"version":1', '"version":2') for key, text in node["annotations"].items()}
+        for name, node in nodes.items()
+    }
+
+    def annotations(name):
+        return {key: value for key, value in bed.kube.annotations(name).items() if key != CHANGES}
+
     for name, node in nodes.items():
         bed.add(name, node["server"])
     configure(**RELEASED["config"], groups={"g": {"names": ["plain"], "labels": {"disk": "nvme"}}})
     bed.sync()
-    assert [name for name in nodes if bed.kube.annotations(name) != expected[name]] == ["plain"]
+    assert [name for name in nodes if annotations(name) != expected[name]] == ["plain"]
     assert version(bed, "plain") == 2
 
     configure(**RELEASED["config"])
     bed.sync()
-    assert {name: bed.kube.annotations(name) for name in nodes} == expected
+    assert {name: annotations(name) for name in nodes} == expected
 
 
 def test_an_offline_plan_from_kubectls_yaml_is_the_live_one(bed, configure):
