@@ -1,6 +1,7 @@
 """The reference lists everything that the code has, and the docs name nothing that it lacks."""
 
 import doctest
+import json
 import re
 
 import pytest
@@ -13,6 +14,7 @@ from labelprop.cli.application import build_app
 from labelprop.controller.metrics import Metrics
 from labelprop.files.config import parse_config
 from labelprop.model.budget import Budget, pages
+from labelprop.model.history import format_history, parse_history
 from labelprop.model.memory import format_memory, parse_memory
 from labelprop.model.objects import FACTS
 from labelprop.model.ownership import parse_claims
@@ -92,8 +94,11 @@ def test_yaml_examples_parse_and_those_that_are_configs_are_valid():
 
 
 def test_the_stored_formats_are_shown_as_they_are():
-    [owned], [memory] = (blocks(REFERENCE / name, "json") for name in ("safety.md", "installation.md"))
+    [owned, changes], [memory] = (
+        blocks(REFERENCE / name, "json") for name in ("safety.md", "installation.md")
+    )
     assert parse_claims(owned["body"])
+    assert json.loads(format_history(parse_history(changes["body"]))) == json.loads(changes["body"])
     remembered = parse_memory(memory["body"])
     assert remembered.latch.held
     assert fields(yaml.safe_load(format_memory(remembered))) == fields(yaml.safe_load(memory["body"]))
