@@ -8,6 +8,7 @@ import os
 import ssl
 import sys
 import threading
+import time
 from urllib.parse import quote, urlsplit
 
 from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
@@ -99,7 +100,13 @@ def patch_for(version, server_labels):
             taints.append({"key": key, "effect": "NoSchedule", "value": value})
             key += ":NoSchedule"
         keys[key] = {"value": value, "from": [source]}
-    annotations = {"labelprop/owned": encode({"version": 1, "keys": dict(sorted(keys.items()))})}
+    keys = dict(sorted(keys.items()))
+    now = int(time.time())
+    changes = {key: {"at": now, "by": "pass", "from": claim["from"][0]} for key, claim in keys.items()}
+    annotations = {
+        "labelprop/owned": encode({"version": 2, "keys": keys}),
+        "labelprop/changes": encode({"version": 1, "keys": changes}),
+    }
     metadata = {"resourceVersion": version, "labels": labels, "annotations": annotations}
     return encode({"metadata": metadata, "spec": {"taints": taints}}).encode()
 

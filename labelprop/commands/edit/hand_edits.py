@@ -6,12 +6,14 @@ or while a hold keeps its value on the Node. `push` does not undo it without an 
 
 from collections.abc import Collection, Mapping
 from functools import cache
+from typing import NamedTuple
 
 from labelprop.model.codec import Codec
 from labelprop.model.history import HandEdit, History, parse_history
 from labelprop.model.keys import EXCLUDE, Key
 from labelprop.model.objects import Node, Server
 from labelprop.model.ownership import is_spelled, readable_claims
+from labelprop.model.plan import Change
 from labelprop.planning.desired import node_value
 from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
@@ -60,23 +62,33 @@ def notes_for(node: Node, server: Server, edits: Mapping[Key, str | None], codec
     }
 
 
-def standing_edits(names: Collection[str], seen: Snapshot) -> dict[str, dict[Key, HandEdit] | None]:
-    """The hand edits that still stand on each of these Nodes. None where the record cannot be read."""
+class Standing(NamedTuple):
+    """The hand edits that still stand on one Node."""
 
+    edits: Mapping[Key, HandEdit] | None
+    """None if the Node's record cannot be read."""
+    held: Collection[Change] = ()
+    """For those that the server no longer agrees with, the held changes that would undo them."""
+
+
+def standing_edits(names: Collection[str], seen: Snapshot) -> dict[str, Standing]:
     @cache
-    def held() -> set[tuple[str, Key]]:
-        return {(p.node.name, c.key) for p in make_plan(seen).nodes for c in p.changes if c.held}
+    def held() -> dict[tuple[str, Key], Change]:
+        return {(p.node.name, c.key): c for p in make_plan(seen).nodes for c in p.changes if c.held}
 
-    def stands(node: Node, key: Key, edit: HandEdit) -> bool:
-        server = seen.server_of(node)
-        if server and edit.value in values_in(server.labels, key, seen.config.codec):
-            return True
-        return value_on(node, key) == edit.value and (node.name, key) in held()
-
-    def on(node: Node) -> dict[Key, HandEdit] | None:
+    def on(node: Node) -> Standing:
         if (history := parse_history(node.history)) is None:
-            return None
-        return {key: edit for key, edit in history.hand_edits.items() if stands(node, key, edit)}
+            return Standing(None)
+        server = seen.server_of(node)
+        edits = {}
+        undoing = []
+        for key, edit in history.hand_edits.items():
+            if server and edit.value in values_in(server.labels, key, seen.config.codec):
+                edits[key] = edit
+            elif value_on(node, key) == edit.value and (change := held().get((node.name, key))):
+                edits[key] = edit
+                undoing.append(change)
+        return Standing(edits, undoing)
 
     return {name: on(seen.nodes[name]) for name in names}
 

@@ -8,9 +8,10 @@ from labelprop.model.config import Config
 from labelprop.model.groups import Group
 from labelprop.model.history import HandEdit, History, parse_history
 from labelprop.model.keys import EXCLUDE, Key, excludes
+from labelprop.model.memory import SETS, Latch
 from labelprop.model.objects import Node, Server
-from labelprop.model.plan import Action, NodePlan, Plan, ServerPlan
-from labelprop.model.problems import Problem
+from labelprop.model.plan import Action, Change, NodePlan, Plan, ServerPlan
+from labelprop.model.problems import Problem, Reason
 from labelprop.planning.desired import Wanted, desired_for, node_value
 from labelprop.planning.diff import diff, why_untouchable
 from labelprop.planning.planner import Focus, make_plan
@@ -38,6 +39,8 @@ class Labelling:
     """By Node, what `push` looks after and what it leaves, whether or not the server changes."""
     hand_edits: Mapping[str, Mapping[Key, HandEdit | None]] = field(default_factory=dict)
     """By Node, the hand edits to record. None ends one."""
+    still_held: Mapping[str, Sequence[Change]] = field(default_factory=dict)
+    """By Node, the held changes that would undo a hand edit which `push` leaves."""
     coming: Sequence[Server] = ()
     """Servers to edit that have no Node yet."""
     empty_pools: Sequence[Group] = ()
@@ -120,11 +123,25 @@ class Labelling:
         """Brings these Nodes up to date with their servers."""
         only = {name: self._focus_on(name) for name in names}
         plan = make_plan(replace(seen, is_edit=True), force=self.force, only=only)
-        plan = self._with_hand_edits(plan, names, seen)
+        plan = self._with_hand_edits(self._with_holds_kept(plan, seen), names, seen)
         # A rule that holds only other Nodes' changes does not make this command fail.
         held = {change.held for change in plan.all_changes()}
         problems = tuple(p for p in plan.problems if p.reason in held or not p.reason.is_hold)
         return replace(plan, problems=problems, total=len(self.servers), matched=len(self.servers))
+
+    def _with_holds_kept(self, plan: Plan, seen: Snapshot) -> Plan:
+        """Latches the brake's holds on hand edits.
+
+        Putting a wiped server's other labels back takes away the brake's reason. The next pass would then undo them.
+        """
+        latch = seen.memory.latch if plan.latch is None else plan.latch
+        held = dict(latch.held)
+        for name, changes in self.still_held.items():
+            braked = (change for change in changes if change.held is Reason.BRAKED)
+            if entries := {f"{'' if change.is_removal else SETS}{change.key}" for change in braked}:
+                node = self.nodes[name].short_id
+                held[node] = held.get(node, frozenset()) | entries
+        return replace(plan, latch=Latch(latch.since or int(seen.now), held)) if held else plan
 
     def _with_hand_edits(self, plan: Plan, names: Collection[str], seen: Snapshot) -> Plan:
         node_plans = {node_plan.node.name: node_plan for node_plan in plan.nodes}

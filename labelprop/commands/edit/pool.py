@@ -199,8 +199,8 @@ def push_job(pusher: Pusher, seen: Snapshot, *, force: bool = False) -> Labellin
     foreign = [server for server in others if server.id not in coming]
     pusher.check([*servers.values(), *coming.values()])
 
-    edits = standing_edits(servers, seen)
-    members = {server.id: Member(seen.nodes[name], edits[name]) for name, server in servers.items()}
+    standing = standing_edits(servers, seen)
+    members = {server.id: Member(seen.nodes[name], standing[name].edits) for name, server in servers.items()}
     pool = Pool(pusher, seen.config, seen.now, force, members, seen.installation)
     decisions = {s.id: d for s in (*servers.values(), *coming.values()) if (d := pool.decide(s))}
     of_node = {name: decisions[server.id] for name, server in servers.items()}
@@ -214,7 +214,13 @@ def push_job(pusher: Pusher, seen: Snapshot, *, force: bool = False) -> Labellin
         own = {*pusher.keys_of(servers[name]), *decision.pruned} - decision.left.keys()
         approved = (taint for taint in strays[name] if taint not in unapproved[name])
         removals = tuple(Change(taint.key, taint.value, None, why=_STRAY) for taint in approved)
-        return Focus(own, spared=decision.left.keys(), strays=removals)
+        return Focus(
+            own, spared=_spared(members[servers[name].id], decision, own, seen.config), strays=removals
+        )
+
+    def relabel(server: Server) -> ServerPlan | None:
+        known = decisions.get(server.id)
+        return known.plan if known and known.plan.server == server else pool.plan(server)
 
     notes = (
         *pusher.problems([*servers.values(), *others]),
@@ -225,17 +231,37 @@ def push_job(pusher: Pusher, seen: Snapshot, *, force: bool = False) -> Labellin
         *_kept_by_config(of_node, seen),
     )
     return Labelling(
-        pool.plan,
+        relabel,
         servers,
         seen.nodes,
         seen.config,
         force,
         focus={name: focus(name) for name in servers},
         hand_edits={name: dict.fromkeys(decision.ended) for name, decision in of_node.items()},
+        still_held={name: [c for c in standing[name].held if c.key in d.left] for name, d in of_node.items()},
         coming=list(coming.values()),
         empty_pools=pusher.without_servers(servers.values()),
         notes=notes,
     )
+
+
+def _spared(member: Member, decision: Decision, own: Collection[Key], config: Config) -> set[Key]:
+    """The keys that `push` does not write on this Node, whatever is due."""
+
+    def given(key: Key) -> set[str | None]:
+        return values_in(decision.plan.labels, key, config.codec)
+
+    # A hand edit that the server still has is repaired like any other key.
+    edits = (member.hand_edits or {}).items()
+    spared = decision.left.keys() - {
+        k for k, edit in edits if edit.value is not None and edit.value in given(k)
+    }
+    # Someone else's exclusion is left to a pass. If we wrote it, the record would make it ours to prune.
+    if EXCLUDE not in own and "true" in given(EXCLUDE):
+        spared.add(EXCLUDE)
+        if not member.node.excluded:
+            spared.update(taint.key for taint in member.node.taints if taint.key.is_gate)
+    return spared
 
 
 def _coming(

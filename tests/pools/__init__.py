@@ -1,0 +1,1 @@
+"""Random histories of a pool, checked against what `push` promises."""
