@@ -3,7 +3,7 @@
 import pytest
 
 from tests.pools.clusters import Real
-from tests.pools.manifest import Manifest, identity
+from tests.pools.manifest import ROLE, Manifest, identity
 from tests.testbed.kube import EXCLUDE
 
 GATE = "labelprop/uninitialized:NoSchedule"
@@ -11,9 +11,8 @@ GATE = "labelprop/uninitialized:NoSchedule"
 
 @pytest.fixture
 def cluster(bed, monkeypatch):
-    monkeypatch.setattr(
-        "labelprop.reconcile.servers.SETTLE", 0
-    )  # Nobody else writes these servers meanwhile.
+    # Nobody else writes these servers meanwhile.
+    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)
     return Real(bed)
 
 
@@ -58,4 +57,4 @@ def test_someones_exclusion_does_not_become_the_pools_when_push_meets_its_node_f
     assert cluster.sync().code == 0
     outcome = cluster.push(manifests, prune=True)
     assert "ExclusionSpared" in [said.reason for said in outcome.said]
-    assert cluster.nodes()["db-1"].keys == {"team": "a", EXCLUDE: "true"}
+    assert cluster.nodes()["db-1"].keys == {ROLE: "", "team": "a", EXCLUDE: "true"}

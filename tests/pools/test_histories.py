@@ -54,9 +54,8 @@ def test_the_search_notices_a_rule_that_is_taken_out(monkeypatch, name, stand_in
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 9))])
 def test_the_real_commands_play_a_history_as_the_planner_does(bed, monkeypatch, seed):
-    monkeypatch.setattr(
-        "labelprop.reconcile.servers.SETTLE", 0
-    )  # Nobody else writes these servers meanwhile.
+    # Nobody else writes these servers meanwhile.
+    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)
     planned, real = (History(seed, where, is_steady=True).play(STEPS) for where in (Planned(), Real(bed)))
     assert real.log == planned.log
     assert real.cluster.servers() == planned.cluster.servers()
