@@ -37,7 +37,9 @@ _MOST_BYTES = 512 * MIB
 
 _SERVERS = "hcloud server list -o json"
 _NODES = "kubectl get nodes -o json"
-EVERYTHING = "kubectl get nodes,svc,pods,deploy,sts,ds,cronjobs,pv,runtimeclasses,ns -A -o json"
+EVERYTHING = (
+    "kubectl get nodes,svc,pods,deploy,sts,ds,cronjobs,pv,pvc,sc,csinodes,pc,runtimeclasses,ns -A -o json"
+)
 _UNUSED = frozenset(
     {"managedFields", "images", "nodeInfo", "capacity", "runtimeHandlers"}
     | {"env", "envFrom", "command", "args", "volumeMounts", "securityContext", "projected", "lifecycle"}
@@ -51,7 +53,7 @@ _NOT_OF_SERVERS = frozenset(
 )
 """Hetzner's other resources have an ID and labels too. Each has one of these fields, and no server does."""
 _LABEL_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels")
-_FLAGS = ("unschedulable", "controller", "hostNetwork", "paused")
+_FLAGS = ("unschedulable", "controller", "hostNetwork", "paused", "globalDefault")
 _NUMBERS = (
     "id",
     "replicas",
@@ -62,6 +64,8 @@ _NUMBERS = (
     "port",
     "hostPort",
     "containerPort",
+    "priority",
+    "count",
 )
 _JSON = re.compile(r"\s*+(?:[{\[]|null\s*+\Z)")
 
@@ -111,7 +115,7 @@ def _workloads(objects: Mapping[str, list[Json]], name: str) -> Workloads:
     except WrongShape as error:
         raise BadInput(f"{name}: {error}. The file must be the output of `{EVERYTHING}`.") from None
     owners = {workload.name.kind for workload in workloads.all}
-    needed = {"Pod", *owners, *(kind for kind in asked if kind not in WITH_TEMPLATE)}
+    needed = {"Pod", *owners, *(kind for kind in asked if kind not in (*WITH_TEMPLATE, "PriorityClass"))}
     if not (lacks := [KINDS[kind][0] for kind in KINDS if kind in needed and not objects[kind]]):
         return workloads
     gap = f"{name} has no {' and no '.join(lacks)}, so what this does to pods is not fully known."
@@ -197,7 +201,7 @@ def _as_json(tree: Tree, key: str = "", parent_key: str = "") -> object:
         return str(tree)
     if key in _FLAGS and tree.lower() in ("true", "false"):
         return tree.lower() == "true"
-    if key in _NUMBERS and re.fullmatch("[0-9]{1,19}", tree):
+    if key in _NUMBERS and re.fullmatch("-?[0-9]{1,19}", tree):
         return int(tree)
     return None if is_null(tree) else str(tree)
 

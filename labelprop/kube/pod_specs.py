@@ -60,19 +60,10 @@ def parse_pod_spec(pod: Json, namespace: str, namespaces: Namespaces) -> PodSpec
         spread=spread,
         namespace=namespace,
         labels=tuple(sorted(label for label in labels.items() if label[0] not in _ONE_POD_ONLY)),
+        priority=field(spec, "priority", int, 0),
+        preempts=spec.get("preemptionPolicy") != "Never",
     )
     return parsed._replace(unknown=unknown[0]) if unknown else parsed
-
-
-def with_runtime_class(spec: PodSpec, raw: Json) -> PodSpec:
-    """Admission adds a RuntimeClass's selector, tolerations and overhead to each pod, and not to the template."""
-    scheduling = inner(raw, "scheduling")
-    overhead = parse_resources(inner(raw, "overhead", "podFixed"))
-    return spec._replace(
-        selection=spec.selection + node_selector(scheduling),
-        tolerations=spec.tolerations + parse_tolerations(scheduling, []),
-        requests=tuple(sorted((Counter(dict(spec.requests)) + Counter(overhead)).items())),
-    )
 
 
 def claim_names(spec: Json) -> list[str]:

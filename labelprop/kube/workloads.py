@@ -1,5 +1,6 @@
 """Puts pods together with the templates and volumes that belong to them, from the API server or from a saved file."""
 
+import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -7,9 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, count, takewhile
 
+from labelprop.kube.admission import with_priority_class, with_runtime_class
 from labelprop.kube.api import Api, Resource
-from labelprop.kube.pod_specs import claim_names, parse_choice, parse_pod_spec, with_runtime_class
+from labelprop.kube.pod_specs import claim_names, parse_choice, parse_pod_spec
 from labelprop.model.installation import NAME_LABEL
+from labelprop.model.problems import ApiFailure
 from labelprop.model.text import printable
 from labelprop.model.workloads import DAEMON_SET, Choice, Pods, PodSpec, Workload, WorkloadName, Workloads
 from labelprop.shapes import Json, WrongShape, field, inner, shared_strings
@@ -24,9 +27,16 @@ KINDS = {
     "PersistentVolume": ("persistentvolumes", ""),
     "RuntimeClass": ("runtimeclasses", "node.k8s.io"),
     "Namespace": ("namespaces", ""),
+    "PersistentVolumeClaim": ("persistentvolumeclaims", ""),
+    "StorageClass": ("storageclasses", "storage.k8s.io"),
+    "CSINode": ("csinodes", "storage.k8s.io"),
+    "PriorityClass": ("priorityclasses", "scheduling.k8s.io"),
 }
+OPTIONAL_KINDS = ("PersistentVolumeClaim", "StorageClass", "CSINode", "PriorityClass")
+"""If one of these cannot be read, the plan says so and goes on without it."""
 WITH_TEMPLATE = ("Deployment", "StatefulSet", DAEMON_SET, "CronJob")
 _FINISHED = ("Succeeded", "Failed")
+_HAS_ENABLELB_SELECTOR = "svccontroller.k3s.cattle.io/nodeselector"
 _PAGE_SIZE = 50
 """A page is parsed whole, and a pod with many variables then takes about 1 MiB. So this sets the peak memory."""
 _MOST_REPLICAS = 10_000
@@ -64,6 +74,8 @@ class _Owner:
     first_ordinal: int
     homes: dict[str, str]
     """For a StatefulSet, the Node of each pod, by the pod's name."""
+    surges: bool
+    awaits_enablelb: bool
 
 
 class _Reader:
@@ -101,9 +113,10 @@ class _Reader:
         template = parse_pod_spec(pod, name.namespace, lambda: self._namespaces)
         template = template._replace(node_name=field(pod["spec"], "nodeName", str, ""))
         runtime_class = field(pod["spec"], "runtimeClassName", str, "")
-        admitted = template
+        priority_class = field(pod["spec"], "priorityClassName", str, "")
+        admitted = with_priority_class(template, priority_class, self._priority_classes)
         if runtime_class:
-            admitted = with_runtime_class(template, self._runtime_classes.get(runtime_class, {}))
+            admitted = with_runtime_class(admitted, self._runtime_classes.get(runtime_class, {}))
         claim_templates = field(spec, "volumeClaimTemplates", list, [])
         self._owners[name] = _Owner(
             template,
@@ -114,6 +127,8 @@ class _Reader:
             [field(field(claim, "metadata", dict), "name", str) for claim in claim_templates],
             field(inner(spec, "ordinals"), "start", int, 0),
             homes={},
+            surges=name.kind == "Deployment" and _surges(spec),
+            awaits_enablelb=inner(raw, "metadata", "labels").get(_HAS_ENABLELB_SELECTOR) == "false",
         )
 
     def _add_pod(self, name: WorkloadName, raw: Json) -> None:
@@ -159,12 +174,16 @@ class _Reader:
         if name.kind == DAEMON_SET:
             written = owner.template
             by_controller = PodSpec(written.selection, written.tolerations, node_name=spec.node_name)
-            return Workload(name, pods, (Pods(spec, ""),), template=by_controller)
+            return Workload(
+                name, pods, (Pods(spec, ""),), template=by_controller, awaits_enablelb=owner.awaits_enablelb
+            )
         if name.kind == "StatefulSet":
             remade = tuple(self._ordinals(name, owner, spec))
         else:
             remade = tuple(_replicas(spec, pods, owner.replicas or 1))
-        return Workload(name, pods, remade, is_idle=not owner.replicas, is_ours=_is_ours(spec))
+        return Workload(
+            name, pods, remade, is_idle=not owner.replicas, is_ours=_is_ours(spec), surges=owner.surges
+        )
 
     def _ordinals(self, name: WorkloadName, owner: _Owner, spec: PodSpec) -> Iterator[Pods]:
         """Each pod of a StatefulSet has its own volumes. At zero replicas, those of its former pods still count."""
@@ -208,6 +227,14 @@ class _Reader:
         return volumes
 
     @cached_property
+    def _priority_classes(self) -> dict[str, Json]:
+        try:
+            return {raw["metadata"]["name"]: raw for raw in self._list("PriorityClass")}
+        except ApiFailure as failure:
+            self._unreadable["priorityclasses"] = str(failure)
+            return {}
+
+    @cached_property
     def _runtime_classes(self) -> dict[str, Json]:
         return {raw["metadata"]["name"]: raw for raw in self._list("RuntimeClass")}
 
@@ -230,6 +257,21 @@ def _is_rolled_out(raw: Json) -> bool:
     is_seen = status.get("observedGeneration") == raw["metadata"].get("generation")
     is_updated = "updatedReplicas" in status and status["updatedReplicas"] == status.get("replicas")
     return (is_seen and is_updated) or field(raw["spec"], "paused", bool, False)
+
+
+def _surges(deployment: Json) -> bool:
+    """Kubernetes rounds `maxUnavailable` down and `maxSurge` up. If both come to 0, it lets one pod go first."""
+    replicas = field(deployment, "replicas", int, 1)
+    strategy = inner(deployment, "strategy")
+
+    def pods(name: str) -> float:
+        amount = re.fullmatch("([0-9]{1,10})(%?)", str(inner(strategy, "rollingUpdate").get(name, "25%")))
+        if not amount:
+            raise WrongShape(f'"{name}" must be a whole number or a percentage')
+        return int(amount[1]) * replicas / 100 if amount[2] else int(amount[1])
+
+    is_rolling = replicas > 0 and strategy.get("type") != "Recreate"
+    return is_rolling and pods("maxUnavailable") < 1 and pods("maxSurge") > 0
 
 
 def _replicas(spec: PodSpec, pods: Iterable[Pods], wanted: int) -> Iterator[Pods]:

@@ -99,6 +99,9 @@ class PodSpec(NamedTuple):
     labels: tuple[tuple[str, str], ...] = ()
     unknown: str = ""
     """What it has that we cannot interpret, if anything."""
+    priority: int = 0
+    preempts: bool = True
+    """Whether the scheduler deletes pods of lower priority to make a place for it."""
 
     @property
     def requirements(self) -> Iterator[Requirement]:
@@ -140,6 +143,10 @@ class Workload:
     is_idle: bool = False
     """It wants no pod just now, and `remade` has the one that it would start with."""
     is_ours: bool = False
+    surges: bool = False
+    """It is a Deployment whose rolling update cannot go on without a place for one extra pod."""
+    awaits_enablelb: bool = False
+    """It is a DaemonSet of k3s's ServiceLB, which k3s gives a node selector once any Node has the label `enablelb`."""
 
 
 @dataclass(frozen=True, slots=True)
