@@ -52,7 +52,7 @@ _NOT_OF_SERVERS = frozenset(
     {"load_balancer_type", "linux_device", "ip_range", "fingerprint", "rules", "type"}
 )
 """Hetzner's other resources have an ID and labels too. Each has one of these fields, and no server does."""
-_LABEL_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels")
+_LABEL_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "nodeLabels")
 _FLAGS = ("unschedulable", "controller", "hostNetwork", "paused", "globalDefault")
 _NUMBERS = (
     "id",

@@ -125,7 +125,7 @@ def _requirement(raw: object, unknown: list[str]) -> Requirement:
     return Requirement(key, operator, values)
 
 
-def _label_selector(raw: Json, unknown: list[str]) -> tuple[Requirement, ...]:
+def label_selector(raw: Json, unknown: list[str]) -> tuple[Requirement, ...]:
     return _equal_to(inner(raw, "matchLabels")) + _requirements(raw, "matchExpressions", unknown)
 
 
@@ -135,7 +135,7 @@ def _pod_term(
     key = field(raw, "topologyKey", str)
     if raw.get("labelSelector") is None:
         return PodTerm(key, None, namespaces)
-    selector = _label_selector(field(raw, "labelSelector", dict), unknown)
+    selector = label_selector(field(raw, "labelSelector", dict), unknown)
     for name, operator in (("matchLabelKeys", "in"), ("mismatchLabelKeys", "notin")):
         keys = (label for label in map(str, field(raw, name, list, [])) if label in labels)
         selector += tuple(Requirement(label, operator, (labels[label],)) for label in keys)
@@ -146,7 +146,7 @@ def _namespaces_of(term: Json, own: str, namespaces: Namespaces, unknown: list[s
     named = frozenset(map(str, field(term, "namespaces", list, [])))
     if term.get("namespaceSelector") is None:
         return named or frozenset([own])
-    if not (selector := _label_selector(field(term, "namespaceSelector", dict), unknown)):
+    if not (selector := label_selector(field(term, "namespaceSelector", dict), unknown)):
         return None
     return named.union(
         name for name, labels in namespaces().items() if all(r.accepts(labels.get(r.key)) for r in selector)

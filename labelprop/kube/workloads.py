@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, count, takewhile
@@ -53,9 +53,9 @@ def list_objects(api: Api, kind: str, namespace: str = "", **selectors: str) -> 
     return api.items(Resource(*KINDS[kind]), {"limit": _PAGE_SIZE, **selectors}, namespace)
 
 
-def read_workloads(list_kind: ListKind) -> Workloads:
+def read_workloads(list_kind: ListKind, templates: Mapping[WorkloadName, Json] | None = None) -> Workloads:
     """Pods are counted as they are read, so that a large cluster's are never in memory at once."""
-    return _Reader(list_kind).read()
+    return _Reader(list_kind).read(templates or {})
 
 
 @dataclass(slots=True)
@@ -87,7 +87,12 @@ class _Reader:
         self._shared: dict[PodSpec, PodSpec] = {}
         self._unreadable: dict[str, str] = {}
 
-    def read(self) -> Workloads:
+    def read(self, templates: Mapping[WorkloadName, Json]) -> Workloads:
+        for name, template in templates.items():
+            try:
+                self._add_owner(name, {"metadata": {}, "spec": {"replicas": 0, "template": template}})
+            except WrongShape as error:
+                self._unreadable[str(name)] = str(error)
         for kind in WITH_TEMPLATE:
             self._each(kind, self._add_owner)
         self._each("Pod", self._add_pod)
@@ -98,7 +103,9 @@ class _Reader:
         """An object that cannot be parsed is reported, and the others are still judged."""
         for raw in self._list(kind):
             metadata = field(raw, "metadata", dict)
-            name = _name(kind, field(metadata, "namespace", str, "default"), field(metadata, "name", str))
+            name = workload_name(
+                kind, field(metadata, "namespace", str, "default"), field(metadata, "name", str)
+            )
             try:
                 add(name, raw)
             except WrongShape as error:
@@ -298,12 +305,12 @@ def _owner_of(pod: WorkloadName, metadata: Json) -> WorkloadName:
     # A Deployment names each ReplicaSet after itself and this hash, which saves reading the ReplicaSets.
     suffix = f"-{inner(metadata, 'labels').get('pod-template-hash')}"
     if kind == "ReplicaSet" and name.endswith(suffix):
-        return _name("Deployment", pod.namespace, name.removesuffix(suffix))
+        return workload_name("Deployment", pod.namespace, name.removesuffix(suffix))
     # Some operators have kinds of their own with these names, which follow other rules.
     is_imitation = kind in WITH_TEMPLATE and group != KINDS[kind][1]
-    return _name(f"{kind}.{group}" if is_imitation else kind, pod.namespace, name)
+    return workload_name(f"{kind}.{group}" if is_imitation else kind, pod.namespace, name)
 
 
-def _name(*words: str) -> WorkloadName:
+def workload_name(*words: str) -> WorkloadName:
     """An owner's kind and name are whatever the pod's author wrote, so they are escaped and cut here, once."""
     return WorkloadName(*(sys.intern(printable(word[:253])) for word in words))

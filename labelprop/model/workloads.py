@@ -6,9 +6,11 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from labelprop.model.keys import Key
+from labelprop.model.other_kinds import HarmedWhen
 from labelprop.model.selector import Requirement
 
 DAEMON_SET = "DaemonSet"
+NO_NAMESPACE = "-"
 
 
 class WorkloadName(NamedTuple):
@@ -17,7 +19,8 @@ class WorkloadName(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.namespace}/{self.name}"
+        place = "" if self.namespace == NO_NAMESPACE else f"{self.namespace}/"
+        return f"{self.kind} {place}{self.name}"
 
     @property
     def path(self) -> str:
@@ -149,6 +152,17 @@ class Workload:
     """It is a DaemonSet of k3s's ServiceLB, which k3s gives a node selector once any Node has the label `enablelb`."""
 
 
+class OtherObject(NamedTuple):
+    """An object of another program that selects Nodes. One with a pod template is also a `Workload`."""
+
+    name: WorkloadName
+    harmed_when: HarmedWhen
+    selectors: tuple[tuple[Choice, ...], ...] = ()
+    """Each is judged by itself, and has the form of a pod's `selection`."""
+    named_keys: frozenset[str] = frozenset()
+    """The label keys in an expression that we do not interpret."""
+
+
 @dataclass(frozen=True, slots=True)
 class Workloads:
     all: tuple[Workload, ...] = ()
@@ -159,6 +173,7 @@ class Workloads:
     failure: str = ""
     gap: str = ""
     """What a saved file lacks, and how to save one that has it."""
+    others: tuple[OtherObject, ...] = ()
 
 
 class Edit(NamedTuple):
@@ -194,6 +209,8 @@ class Impact(NamedTuple):
     nodes_gained: int = 0
     unknown: str = ""
     """Why we cannot tell. The workload then counts as harmed, and the figures mean nothing."""
+    nodes_lost: int | None = None
+    """Only another program's object has this."""
 
     @property
     def harmed(self) -> bool:
