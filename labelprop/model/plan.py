@@ -59,6 +59,8 @@ class Change:
     """It passes the brake."""
     harms: tuple[str, ...] = ()
     """Patterns for the workloads that it is approved to harm."""
+    pruned: bool = False
+    """`push --prune` removes the key, since its file does not declare it."""
     counted: bool = False
     """The brake counts it."""
 

@@ -41,6 +41,8 @@ class Focus:
     """The caller's own keys."""
     told: Collection[Key] = ()
     """Those that the user asked to remove. They pass the brake."""
+    pruned: Collection[Key] = ()
+    """Those that the file of a `push --prune` does not declare."""
     spared: Collection[Key] = ()
     """Keys that stay as they are, whatever is due."""
     strays: tuple[Change, ...] = ()
@@ -98,6 +100,7 @@ def _guarded_plan(seen: Snapshot, force: bool, only: Mapping[str, Focus] | None)
 def _narrowed(draft: NodePlan, focus: Focus, seen: Snapshot, *, force: bool) -> NodePlan:
     draft = draft.defer([change for change in draft.changes if change.key in focus.spared])
     draft = _without_other_removals(draft, focus.own)
+    draft = draft.mark([c for c in draft.changes if c.key in focus.pruned], pruned=True)
     draft = replace(draft, changes=(*draft.changes, *focus.strays))
     return approve(draft, seen, forced=focus.own if force else False, told=focus.told)
 

@@ -16,7 +16,7 @@ from labelprop.balancers.landing import unsettled_until
 from labelprop.model.keys import EXCLUDE, NO_EXECUTE, Key
 from labelprop.model.memory import EVERY_KEY, EVICTS, SETS, Closure, Latch, Memory
 from labelprop.model.objects import Node
-from labelprop.model.ownership import DRAIN, brake_sources, rank, readable_claims
+from labelprop.model.ownership import DRAIN, GROUP, Claim, Claims, brake_sources, rank, readable_claims
 from labelprop.model.plan import Change, NodePlan, Plan, Role
 from labelprop.model.policy import approval_for
 from labelprop.model.problems import Problem, Reason, with_ways_out
@@ -31,7 +31,7 @@ class Loss(IntEnum):
     """How much of what we gave it a Node would lose. Facts and the exclusion are left out."""
 
     AN_EDIT = 0
-    """One key at most, from a source that goes on giving others. The workload rule judges that."""
+    """One key, or labels that were taken out of a file, while the source goes on giving others."""
     MUCH = 1
     EVERYTHING = 2
 
@@ -40,22 +40,31 @@ def loss_of(node_plan: NodePlan) -> Loss:
     if not (removals := [change for change in node_plan.changes if change.is_removal]):
         return Loss.AN_EDIT
     claims = readable_claims(node_plan.node.owned)
-    lost = [
-        change for change in removals if change.key in claims and brake_sources(claims[change.key].sources)
-    ]
-    if len(lost) < 2:
-        return Loss.MUCH if node_plan.is_stripped else Loss.AN_EDIT
+    lost = [c for c in removals if c.key in claims and brake_sources(claims[c.key].sources)]
+    if len(lost) > 1 and not _keeps_some(node_plan, claims):
+        return Loss.EVERYTHING
+    if not any(change.key.is_taint for change in lost):
+        lost = [change for change in lost if not _is_label_out_of_a_file(change, claims[change.key])]
+    return Loss.MUCH if node_plan.is_stripped or len(lost) > 1 else Loss.AN_EDIT
+
+
+def _keeps_some(node_plan: NodePlan, claims: Claims) -> bool:
     after = {**claims, **{change.key: change.claim for change in node_plan.changes}}
-    keeps_some = any(
+    return any(
         claim and brake_sources(claim.sources) and key != EXCLUDE and not key.is_annotation
         for key, claim in after.items()
     )
-    return Loss.MUCH if keeps_some else Loss.EVERYTHING
+
+
+def _is_label_out_of_a_file(change: Change, claim: Claim) -> bool:
+    """Someone deleted its line from a pushed file, or from a group in the config. A wipe of servers does neither."""
+    is_from_groups = all(source.startswith(GROUP) for source in claim.sources)
+    return not change.key.effect and (change.pruned or is_from_groups)
 
 
 def mark_counted(plan: Plan, seen: Snapshot) -> Plan:
     """Marks the changes that the brake counts. If the memory is unreadable they wait, since it has the count."""
-    # An edit of one key is left to the workload rule, unless that rule holds nothing or the latch is unreadable.
+    # An edit is left to the workload rule, unless that rule holds nothing or the latch is unreadable.
     counts_edits = not seen.config.policy.holds_harm or bool(seen.memory.fault)
     losing = {p.node.name for p in plan.nodes if counts_edits or loss_of(p)}
 
@@ -84,10 +93,10 @@ def brake_removals(plan: Plan, seen: Snapshot) -> Plan:
         return plan
 
     def waits(node: Node, change: Change) -> bool:
-        was_held = _is_latched(_latch_of(plan, seen), node, change) and not (
-            change.approved or change.closes_node
-        )
-        return was_held or (change.counted and change.is_removal)
+        if change.counted and change.is_removal:
+            return True
+        was_held = _is_latched(_latch_of(plan, seen), node, change)
+        return was_held and not (_is_released(change) or change.closes_node)
 
     removals = plan.pick(waits)
     has_tripped = not seen.is_edit and (seen.memory.latch.held or not seen.is_preview)
@@ -145,9 +154,9 @@ def _excess(plan: Plan, pending: ByNode, earlier: Collection[str], seen: Snapsho
 def _held_earlier(plan: Plan, seen: Snapshot, *, evictions: bool) -> str:
     """A sentence if the latch still has NoExecute taints (or else removals) that nobody has approved."""
     latch = _latch_of(plan, seen)
-    approved = plan.pick(lambda node, change: change.approved and _is_latched(latch, node, change))
+    going = plan.pick(lambda node, change: _is_released(change) and _is_latched(latch, node, change))
     released = {
-        (seen.nodes[name].short_id, _entry_for(c)) for name, changes in approved.items() for c in changes
+        (seen.nodes[name].short_id, _entry_for(c)) for name, changes in going.items() for c in changes
     }
     nodes = {
         node
@@ -157,6 +166,11 @@ def _held_earlier(plan: Plan, seen: Snapshot, *, evictions: bool) -> str:
     }
     message = f"changes that the brake held earlier are still pending on {count(len(nodes), 'Node')}."
     return message if nodes else ""
+
+
+def _is_released(change: Change) -> bool:
+    """Whether the change goes ahead even if the brake held it earlier, as after a `push` that was cut short."""
+    return change.approved or (change.pruned and not change.counted)
 
 
 def _is_still_closed(node: Node, closures: Mapping[str, Closure]) -> bool:

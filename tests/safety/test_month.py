@@ -37,6 +37,8 @@ DAEMON_SETS = {
     "csi": pod_spec(tolerations=[ANY_NO_SCHEDULE]),
     "backup": pod_spec({"backup": "here"}, tolerations=[ANY_TAINT]),
     "canary": pod_spec({"canary": "on"}, tolerations=[ANY_TAINT]),
+    "scanner": pod_spec({"scan": "on"}, tolerations=[ANY_TAINT])
+    | {"priorityClassName": "system-node-critical"},
 }
 DEPLOYMENTS = {
     "shop": (3, pod_spec({"pool": "web"})),
@@ -116,8 +118,22 @@ def leave(name):
     return lambda cluster: cluster.remove(name)
 
 
-def reselect(name, selector):
-    return lambda cluster: cluster.reselect(name, selector)
+def redeploy(name, **pod):
+    return lambda cluster: cluster.redeploy(name, pod)
+
+
+def push_web(**labels):
+    """`push --prune` of a file that gives the web pool these labels, beside those that it has from the month."""
+
+    def step(cluster):
+        kept = {"vpn": "on", "owner": "retail", "tier": "front"}
+        groups = {"web": {"names": ["web-*"], "labels": kept | labels}}
+        groups["mailer"] = {"names": ["web-1"], "labels": {"mailer": "here"}}
+        return cluster.run(
+            "push", "--prune", "-f", cluster.bed.file("web.yaml", yaml.safe_dump({"groups": groups}))
+        )
+
+    return step
 
 
 ALL = ".*"
@@ -133,7 +149,9 @@ MONTH = [
     passes("a rename, in one go", servers(ALL, {"lp.team": None, "lp.owner": "retail"})),
     passes("a rename: the new key is added", servers("web-.*", {"lp.tier": "front"})),
     passes(
-        "a rename: the workload moves to it", reselect("shop", {"pool": None, "tier": "front"}), stops="shop"
+        "a rename: the workload moves to it",
+        redeploy("shop", nodeSelector={"pool": None, "tier": "front"}),
+        stops="shop",
     ),
     passes("a rename: the old key goes", servers("web-.*", {"lp.pool": None})),
     mistake(
@@ -255,6 +273,23 @@ MONTH = [
     passes("a server label is copied", config(copy={"role": "example.com/role"})),
     passes("the copy rule is deleted", config(copy={})),
     passes("a label is retired with the command", command("label --all env-")),
+    passes("two labels are pushed to a pool", push_web(cost="a", trial="b")),
+    passes("both are taken back", push_web()),
+    passes(
+        "a group gains two labels",
+        group("racks", RACKS | {"labels": {"rack": "b", "row": "1", "aisle": "2"}}),
+    ),
+    passes("it drops both", group("racks", RACKS | {"labels": {"rack": "b"}})),
+    passes(
+        "a taint's rename: its pods tolerate both",
+        redeploy("pg", tolerations=[{"key": key, "operator": "Exists"} for key in ("dedicated", "reserved")]),
+        stops="pg",
+    ),
+    passes(
+        "a taint's rename: the servers follow",
+        servers("db-.*", {"lp-noschedule.dedicated": None, "lp-noschedule.reserved": "db"}),
+    ),
+    passes("a critical DaemonSet arrives where there is room", servers(ALL, {"lp.scan": "on"})),
 ]
 
 
@@ -307,9 +342,9 @@ class Cluster:
         self.config = self.config | sections
         self.bed.configure(yaml.safe_dump(self.config))
 
-    def reselect(self, name, selector):
+    def redeploy(self, name, pod):
         old = {uid for uid, (app, _) in self.pods().items() if app == name}
-        patch = {"spec": {"template": {"spec": {"nodeSelector": selector}}}}
+        patch = {"spec": {"template": {"spec": pod}}}
         self.kube.call("PATCH", f"{self.workloads.apps}/deployments/{name}", patch)
         until(lambda: old.isdisjoint(self.pods()))
 

@@ -87,3 +87,47 @@ def test_an_edit_that_an_earlier_release_latched_is_still_held(bed, entry, after
     server.labels = after
     assert bed.sync(code=1).reasons == ["Braked"]
     assert bed.kube.labels("a")["team"] == "a"
+
+
+THREE = {"labels": {"team": "a", "cost": "1", "trial": "2"}, "taints": ["db=x:NoSchedule"]}
+
+
+@pytest.mark.parametrize("way", ["config", "push"])
+@pytest.mark.parametrize(
+    ("left", "is_braked"),
+    [
+        (THREE | {"labels": {"team": "a"}}, False),
+        ({"labels": {"team": "a", "cost": "1"}}, True),
+        ({"labels": {}}, True),
+    ],
+    ids=["two labels", "a label and a taint", "all"],
+)
+def test_labels_deleted_from_a_file_count_only_beside_a_taint_or_a_strip(bed, way, left, is_braked):
+    def declare(group):
+        text = json.dumps({"groups": {"all": {"names": ["*"], **group}}})
+        if way == "push":
+            return bed.run(
+                "push", "--prune", "-o", "json", "-f", "-", stdin=text, HCLOUD_TOKEN=bed.hetzner.token
+            )
+        bed.configure(text)
+        return bed.run("sync", "-o", "json")
+
+    bed.fleet(6)
+    assert declare(THREE).code == 0
+    result = declare(left)
+    assert ("Braked" in result.reasons) == is_braked, result.out
+    assert bed.kube.labels("node-0005") == (THREE if is_braked else left)["labels"]
+
+
+def test_a_push_finishes_the_removals_that_a_pass_held_after_it_was_cut_short(bed):
+    servers = bed.fleet(6, {"lp.team": "a", "lp.cost": "1", "lp.trial": "2"})
+    bed.sync()
+    for server in servers:
+        server.labels = {"lp.team": "a"}
+    assert bed.sync(code=1).reasons == ["Braked"]
+
+    text = "groups: {all: {names: ['*'], labels: {team: a}}}"
+    result = bed.run("push", "--prune", "-f", "-", stdin=text, HCLOUD_TOKEN=bed.hetzner.token)
+    assert result.code == 0, result.err
+    assert bed.kube.labels("node-0005") == {"team": "a"}
+    assert bed.sync().json["problems"] == []

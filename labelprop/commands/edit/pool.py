@@ -214,9 +214,8 @@ def push_job(pusher: Pusher, seen: Snapshot, *, force: bool = False) -> Labellin
         own = {*pusher.keys_of(servers[name]), *decision.pruned} - decision.left.keys()
         approved = (taint for taint in strays[name] if taint not in unapproved[name])
         removals = tuple(Change(taint.key, taint.value, None, why=_STRAY) for taint in approved)
-        return Focus(
-            own, spared=_spared(members[servers[name].id], decision, own, seen.config), strays=removals
-        )
+        spared = _spared(members[servers[name].id], decision, own, seen.config)
+        return Focus(own, pruned=decision.pruned, spared=spared, strays=removals)
 
     def relabel(server: Server) -> ServerPlan | None:
         known = decisions.get(server.id)
