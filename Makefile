@@ -49,7 +49,7 @@ live: $(VENV)/runtime ## Check the simulator's assumptions on one real server's 
 image: ## Build the image, and run the demo in it (IMAGE=name:tag BASE=python:3.12-slim ENGINE=podman)
 	@config/image.sh
 
-manifests: $(VENV)/dev ## Update config/manifests, and the chart's copies of the version and the config schema
+manifests: $(VENV)/dev ## Update config/manifests, and the copies of the version, the config schema and other programs' kinds
 	$(BIN)/python -m tests.testbed.chart
 
 dist: $(VENV)/dev ## Build a release's wheel, chart and manifests in dist (REPOSITORY=owner/name TAG=v1.2.3)

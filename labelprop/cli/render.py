@@ -169,6 +169,8 @@ def impact_json(impact: Impact) -> dict[str, object]:
         "podsStopped": impact.pods_stopped,
         "podsAtRisk": impact.pods_at_risk,
     }
+    if impact.nodes_lost is not None:
+        figures |= {"nodesGained": impact.nodes_gained, "nodesLost": impact.nodes_lost}
     return {
         **impact.workload._asdict(),
         **(dict.fromkeys(figures) if impact.unknown else figures),

@@ -23,8 +23,9 @@ from labelprop.files.loader import (
     read_text,
 )
 from labelprop.hetzner.parsing import parse_server
+from labelprop.kube.other_kinds import other_kind_of, read_with_others
 from labelprop.kube.parsing import object_name, parse_node, parse_service
-from labelprop.kube.workloads import KINDS, WITH_TEMPLATE, read_workloads
+from labelprop.kube.workloads import KINDS
 from labelprop.model.config import Config
 from labelprop.model.objects import Balancers, Fleet, Node, Server, Service
 from labelprop.model.problems import BadInput
@@ -82,19 +83,23 @@ def read_snapshots(servers_path: Path, nodes_path: Path, config: Config) -> Snap
     nodes: dict[str, Node] = {}
     services: list[Service] = []
     others: dict[str, list[Json]] = {kind: [] for kind in KINDS}
+    of_programs: list[Json] = []
     for found in _read(nodes_path, _NODES, "items", partial(_parse_object, config.annotation_keys)):
-        if isinstance(found, dict):
+        if isinstance(found, dict) and other_kind_of(found):
+            of_programs.append(found)
+        elif isinstance(found, dict):
             others[found["kind"]].append(found)
         elif isinstance(found, Service):
             services.append(found)
         elif found and nodes.setdefault(found.name, found) != found:
             raise _twice(nodes_path, f"Node {quote(found.name)}", _NODES)
     kinds = [kind for kind in others if others[kind]] + ["Service"] * bool(services)
+    kinds += [raw["kind"] for raw in of_programs]
     if kinds and not nodes:
         fix = f"The file must be the output of `{_NODES}`."
         raise BadInput(f"{file_name(nodes_path)}: this lists {kinds[0]}s, and no Node. {fix}")
     fleet = Fleet({i: s for i, s in servers.items() if config.server_selector.matches(s.labels)})
-    workloads = _workloads(others, file_name(nodes_path))
+    workloads = _workloads(others, of_programs, file_name(nodes_path))
     return Snapshot(config, time.time(), nodes, fleet, services, Balancers(), workloads, is_preview=True)
 
 
@@ -102,21 +107,13 @@ def _twice(path: Path, what: str, command: str) -> BadInput:
     return BadInput(f"{file_name(path)}: {what} is there twice. Save `{command}` again.")
 
 
-def _workloads(objects: Mapping[str, list[Json]], name: str) -> Workloads:
+def _workloads(objects: Mapping[str, list[Json]], of_programs: list[Json], name: str) -> Workloads:
     """If the pods refer to a kind that the file has none of, the user probably did not save that kind."""
-    asked = []
-
-    def list_kind(kind: str) -> list[Json]:
-        asked.append(kind)
-        return objects[kind]
-
     try:
-        workloads = read_workloads(list_kind)
+        workloads = read_with_others(lambda kind: objects[kind], of_programs)
     except WrongShape as error:
         raise BadInput(f"{name}: {error}. The file must be the output of `{EVERYTHING}`.") from None
-    owners = {workload.name.kind for workload in workloads.all}
-    needed = {"Pod", *owners, *(kind for kind in asked if kind not in (*WITH_TEMPLATE, "PriorityClass"))}
-    if not (lacks := [KINDS[kind][0] for kind in KINDS if kind in needed and not objects[kind]]):
+    if not (lacks := [KINDS[kind][0] for kind in KINDS if kind in workloads.lacking]):
         return workloads
     gap = f"{name} has no {' and no '.join(lacks)}, so what this does to pods is not fully known."
     return replace(workloads, gap=f"{gap} Save `{EVERYTHING}`.")
@@ -130,6 +127,8 @@ def _parse_server(raw: object) -> Server:
 
 def _parse_object(annotation_keys: Collection[str], raw: object) -> Node | Service | Json | None:
     kind = field(raw, "kind", str, "Node")
+    if isinstance(raw, dict) and other_kind_of(raw):
+        return raw
     if kind in KINDS and isinstance(raw, dict):  # These are read once all of them are known.
         object_name(raw)
         return raw

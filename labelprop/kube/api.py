@@ -53,17 +53,25 @@ Query = Mapping[str, str | int]
 class Resource:
     plural: str
     group: str = ""
+    version: str = "v1"
 
     def path(self, name: str) -> str:
         """`name` is `name`, `namespace/name`, `namespace/` or empty."""
         namespace, _, name = name.rpartition("/")
-        parts = [f"/apis/{self.group}/v1" if self.group else "/api/v1"]
+        parts = [f"/apis/{self.group}/{self.version}" if self.group else "/api/v1"]
         if namespace:
             parts += ["namespaces", namespace]
         return "/".join([*parts, self.plural, name]).rstrip("/")
 
 
+class _Discovery(Resource):
+    def path(self, name: str) -> str:
+        """With no name, the API groups. With `group/version`, that version's resources."""
+        return f"/apis/{name}".rstrip("/")
+
+
 LEASES = Resource("leases", "coordination.k8s.io")
+DISCOVERY = _Discovery("API groups")
 
 
 class Api:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from labelprop.kube.api import LEASES, Api, Resource, checked_shapes
+from labelprop.kube.other_kinds import Served, read_with_others
 from labelprop.kube.parsing import (
     format_lease,
     node_patch,
@@ -17,7 +18,7 @@ from labelprop.kube.parsing import (
     parse_service,
 )
 from labelprop.kube.watch import OnChange, Watched, list_all
-from labelprop.kube.workloads import list_objects, read_workloads
+from labelprop.kube.workloads import list_objects
 from labelprop.logs import Progress, no_progress
 from labelprop.model.installation import Installation
 from labelprop.model.objects import MEMORY_ANNOTATION, TARGETS_ANNOTATION, Event, Lease, Node, Service
@@ -96,7 +97,9 @@ class Cluster:
 
     @checked_shapes()
     def workloads(self) -> Workloads:
-        return read_workloads(partial(list_objects, self._api))
+        served = Served(self._api)
+        workloads = read_with_others(partial(list_objects, self._api), served.objects())
+        return replace(workloads, unreadable={**served.unreadable, **workloads.unreadable})
 
     @checked_shapes()
     def read_lease(self, name: str) -> Lease:

@@ -82,7 +82,8 @@ def read_installed_config(api: Api, installation: Installation) -> tuple[str, st
 @checked_shapes()
 def may(api: Api, verb: str, right: Right, account: str = "") -> bool:
     """Whether we have the right, or whether the service account `namespace/name` has. A review stores nothing."""
-    asked = {"verb": verb, "resource": right.resource, "group": _API_GROUPS.get(right.resource, "")}
+    plural, _, group = right.resource.partition(".")
+    asked = {"verb": verb, "resource": plural, "group": group or _API_GROUPS.get(plural, "")}
     if right.name:  # RBAC cannot narrow "create" by name.
         asked |= {"namespace": right.namespace, "name": "" if verb == "create" else right.name}
     spec: Json = {"resourceAttributes": asked}

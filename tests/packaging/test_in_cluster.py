@@ -4,6 +4,7 @@ import pytest
 from kubernetes.config import incluster_config
 
 from labelprop import __version__
+from labelprop.model.other_kinds import OTHER_KINDS
 from tests.testbed.chart import CHART, MODES, helm, render
 from tests.testbed.kube import GATE, LEASES, NODES, Kube
 from tests.testbed.replica import Replica
@@ -58,6 +59,9 @@ def test_it_does_the_whole_job_and_uses_every_right_that_it_has(bed, install, mo
     # workload that refers to them.
     used = {("get", "nodes", None), ("patch", "events", None)}
     used |= {("list", "runtimeclasses", None), ("list", "namespaces", None)}
+    # So are claims, classes and CSINodes. Other programs' kinds are read in test_other_kinds.py, which installs them.
+    used |= {("list", name, None) for name in ("persistentvolumeclaims", "storageclasses", "csinodes")}
+    used |= {("list", "priorityclasses", None), *(("list", kind.plural, None) for kind in OTHER_KINDS)}
     used |= {
         (verb, resource, name if resource in ("leases", "configmaps") and verb != "create" else None)
         for verb, resource, name in bed.requests()

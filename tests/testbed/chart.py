@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import textwrap
+from collections import defaultdict
 from pathlib import Path
 
 import yaml
@@ -11,6 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from labelprop import __version__
 from labelprop.files.config import ConfigFile
+from labelprop.model.other_kinds import OTHER_KINDS
 from tests.testbed.replica import process_environment
 from tests.testbed.tools import tool
 
@@ -73,6 +75,35 @@ def config_schema():
     return plain(root) | {"type": ["object", "string", "null"]}
 
 
+def with_lines(path, after, before, lines):
+    """The file with these lines in place of those between two marks: the end of a line, and the start of another."""
+    head, first, rest = path.read_text().partition(f"{after}\n")
+    _, last, tail = f"\n{rest}".partition(f"\n{before}")
+    assert first, f"{path.name} lacks {after}"
+    assert last, f"{path.name} lacks {before}"
+    return path, head + first + "\n".join(lines) + last + tail
+
+
+def files_with_other_kinds():
+    """The rights and the docs for each row of OTHER_KINDS."""
+    plurals, kinds = defaultdict(list), defaultdict(list)
+    for kind in OTHER_KINDS:
+        plurals[kind.group].append(kind.plural)
+        kinds[kind.program, kind.harmed_when].append(f"`{kind.kind}`")
+    rules = [
+        (f"apiGroups: [{group}]", f"resources: [{', '.join(p)}]", "verbs: [list]")
+        for group, p in plurals.items()
+    ]
+
+    of_chart = ["  - " + "\n    ".join(rule) for rule in rules]
+    yield with_lines(CHART / "templates" / "rbac.yaml", "other_kinds.py. */}}", "  {{- end }}", of_chart)
+    of_ci = ["  - {" + ", ".join(rule) + "}" for rule in rules]
+    yield with_lines(ROOT / "docs" / "guides" / "gitops.md", "that you do not run.", "---", of_ci)
+    rows = [f"| {program} | {', '.join(names)} | {when.value} |" for (program, when), names in kinds.items()]
+    heading = "| Program | Kinds | Harmed when |\n|---|---|---|"
+    yield with_lines(ROOT / "docs" / "reference" / "holds.md", heading, "\n", rows)
+
+
 def generated_files():
     """Each file with its text. A later one may be made from an earlier one."""
     text = (CHART / "Chart.yaml").read_text()
@@ -87,6 +118,8 @@ def generated_files():
     schema = {"$comment": "Generated from the config's model by `make manifests`.", **config_schema()}
     yield CHART / "config.schema.json", json.dumps(schema, indent=2) + "\n"
 
+    yield from files_with_other_kinds()
+
     head = "# Rendered from the chart by `make manifests`. Set the image before you apply it.\n"
     for mode in MODES:
         yield CONFIG / "manifests" / f"{mode}.yaml", head + plain_manifest(mode)
@@ -94,4 +127,5 @@ def generated_files():
 
 if __name__ == "__main__":
     for path, content in generated_files():
-        path.write_text(content)
+        if not path.exists() or path.read_text() != content:
+            path.write_text(content)

@@ -17,6 +17,10 @@ WORKLOAD_READS = (
     "persistentvolumes",
     "runtimeclasses",
     "namespaces",
+    "persistentvolumeclaims",
+    "storageclasses",
+    "csinodes",
+    "priorityclasses",
 )
 """The resources that the workload rule lists."""
 

@@ -16,6 +16,7 @@ from labelprop.commands.doctor.installation import (
     check_memory,
     check_policy,
     check_rights,
+    check_served,
     fail,
     ok,
     warn,
@@ -23,6 +24,7 @@ from labelprop.commands.doctor.installation import (
 from labelprop.commands.doctor.placement import check_own_pod, check_placement
 from labelprop.commands.doctor.runners import check_runners
 from labelprop.commands.status import survey
+from labelprop.kube.other_kinds import Served
 from labelprop.kube.runners import read_runners
 from labelprop.model.config import NO_CONFIG, Config
 from labelprop.model.objects import Fleet
@@ -91,11 +93,14 @@ def _examine(connection: Connection) -> Iterator[Check]:
             runners = read_runners(api, installation)
             own = {runner.name: runner.template for runner in runners or ()}
             cron_job = next((r.schedule for r in runners or () if r.schedule and r.replicas), None)
-            yield from check_rights(api, installation, config or Config())
+            served = Served(api)
+            yield from check_rights(api, installation, config or Config(), served)
+            if (config or Config()).policy.workloads is not WorkloadMode.IGNORE:
+                yield from check_served(served)
             yield from check_policy(api, installation)
             # The pods go by the installed config, which may need other rights than the given one.
             of_pods = config if installed is None or installed is _UNUSABLE else installed
-            yield from check_accounts(api, installation, of_pods or Config(), own)
+            yield from check_accounts(api, installation, of_pods or Config(), own, served)
             yield from check_runners(runners, installation, api.now())
         if installation and (usable := config):  # Under the wrong config, the rest would mislead.
             cluster = connection.cluster

@@ -1,13 +1,14 @@
 """What `doctor` looks for in the installation: its rights, its admission policy, its memory and its requests."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
 from labelprop.hetzner.api import Hetzner
 from labelprop.kube.api import Api
 from labelprop.kube.installation import admission_policy, may
-from labelprop.kube.workloads import KINDS
+from labelprop.kube.other_kinds import Served
+from labelprop.kube.workloads import KINDS, OPTIONAL_KINDS
 from labelprop.model.budget import SLOW_DOWN_AT, Budget, Quota, pages, running_low
 from labelprop.model.config import Config, parse_cron
 from labelprop.model.installation import LEADER_LEASE, MEMORY_LEASE, Installation, Right
@@ -47,14 +48,14 @@ def not_checked(name: str, what: str, right: str) -> Check:
     return warn(name, f"not checked: {what}, since this user may not {right}.")
 
 
-def check_rights(api: Api, installation: Installation, config: Config) -> Iterator[Check]:
+def check_rights(api: Api, installation: Installation, config: Config, served: Served) -> Iterator[Check]:
     """Checks the rights of whoever runs `doctor`."""
     rights = _rights_of_a_pass(config, installation) + _rights_of_run(installation)
-    return _check_rights(partial(may, api), rights, config.policy)
+    return _check_rights(partial(may, api), rights, config.policy, served)
 
 
 def check_accounts(
-    api: Api, installation: Installation, config: Config, own: Collection[WorkloadName]
+    api: Api, installation: Installation, config: Config, own: Collection[WorkloadName], served: Served
 ) -> Iterator[Check]:
     """The installed pods may lack a right that the user has. `own` are our Deployment or CronJob."""
     if installation.config_map:  # This is one of those pods, so its rights have been checked.
@@ -77,7 +78,7 @@ def check_accounts(
         rights += [right._replace(without_it="") for right in _rights_of_run(installation)]
     for name in installation.accounts:
         account = f"{installation.namespace}/{name}"
-        checks = _check_rights(partial(may, api, account=account), rights, config.policy)
+        checks = _check_rights(partial(may, api, account=account), rights, config.policy, served)
         if not (faults := [check for check in checks if check.result != "ok"]):
             yield ok("rights", f"the service account {account} has every right that it needs")
         for fault in faults:  # While nothing runs under the account, a missing right is only a warning.
@@ -105,7 +106,7 @@ def _rights_of_run(installation: Installation) -> list[Right]:
 
 
 def _check_rights(
-    has: Callable[[str, Right], bool], rights: Sequence[Right], policy: Policy
+    has: Callable[[str, Right], bool], rights: Sequence[Right], policy: Policy, served: Served
 ) -> Iterator[Check]:
     for right in rights:
         if not (denied := ", ".join(verb for verb in right.verbs if not has(verb, right))):
@@ -114,11 +115,20 @@ def _check_rights(
             yield warn("rights", f"may not {denied} {right}: {right.without_it}. {_GRANT_IT}")
         else:
             yield fail("rights", f"may not {denied} {right}. {_GRANT_IT}")
-
-    denied = ", ".join(name for name, _ in KINDS.values() if not has("list", Right(name, ("list",))))
     if policy.workloads is WorkloadMode.IGNORE:
         yield ok("workloads", "not looked at, since policy.workloads is ignore")
-    elif denied and policy.holds_harm:
+    else:
+        yield from _check_workload_rights(has, policy, served)
+
+
+def _check_workload_rights(
+    has: Callable[[str, Right], bool], policy: Policy, served: Served
+) -> Iterator[Check]:
+    def unlistable(resources: Iterable[str]) -> str:
+        return ", ".join(name for name in resources if not has("list", Right(name, ("list",))))
+
+    denied = unlistable(plural for kind, (plural, _) in KINDS.items() if kind not in OPTIONAL_KINDS)
+    if denied and policy.holds_harm:
         yield fail(
             "workloads", f"may not list {denied}, so changes that could harm a workload wait. {_GRANT_IT}"
         )
@@ -128,6 +138,17 @@ def _check_rights(
         yield ok("workloads", "a change that would harm one is held")
     else:
         yield ok("workloads", "harm is only reported, since policy.workloads is warn")
+
+    of_programs = [kind.resource for kind, _ in served.kinds]
+    if left_out := unlistable([*(KINDS[kind][0] for kind in OPTIONAL_KINDS), *of_programs]):
+        yield warn("workloads", f"may not list {left_out}, so plans leave those out. {_GRANT_IT}")
+    elif of_programs:
+        yield ok("workloads", f"plans also look at {', '.join(of_programs)}")
+
+
+def check_served(served: Served) -> Iterator[Check]:
+    for what, why in served.unreadable.items():
+        yield warn("workloads", f"plans leave out {what}: {why}")
 
 
 def check_policy(api: Api, installation: Installation) -> Iterator[Check]:

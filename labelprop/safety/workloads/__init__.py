@@ -3,17 +3,19 @@
 It runs after the other rules, so harm is judged on what will really be written. It needs no memory. Each pass judges
 afresh, so a hold ends once the workload is moved, the change is undone, or someone approves it.
 
-`trial` picks the changes to judge, and `impact` compares the cluster before and after them. `fit` says where a pod
+`trial` picks the changes to judge, and `impact` compares the cluster before and after them, with `arrivals`,
+`daemon_sets` and `stranding`. `other_objects` does the same for what other programs select. `fit` says where a pod
 may run by labels and taints, and `scheduling` how many pods find room there.
 """
 
 import glob
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
+from labelprop.model.keys import EXCLUDE, Key
 from labelprop.model.plan import NodePlan, Plan
 from labelprop.model.policy import ANY_WORKLOAD, WorkloadMode, approval_for, may_harm
 from labelprop.model.problems import Problem, Reason, with_ways_out
@@ -27,6 +29,7 @@ from labelprop.safety.workloads.trial import Judged, Trial, edit_of, judged_edit
 
 _NAMED = 3
 """A message names this many workloads."""
+_NAMED_UNREADABLE = 20
 
 
 class Objection(NamedTuple):
@@ -45,10 +48,17 @@ def ask_for_workloads(plan: Plan, seen: Snapshot) -> Plan:
 
 
 def _shown_edits(plan: Plan, seen: Snapshot) -> Judged:
-    """A preview has time to read the pods, so it also shows what a joining Node's first keys do to them."""
+    """A preview has time to read the pods, so it also shows what exclusions and a joining Node's first keys do."""
     if seen.config.policy.workloads is WorkloadMode.IGNORE:
         return {}
-    return judged_edits(plan, seen, with_joins=seen.is_preview)
+    if not seen.is_preview:
+        return judged_edits(plan, seen)
+    shown = dict(judged_edits(plan, seen, with_joins=True))
+    for node_plan in plan.nodes:
+        if exclusions := [c for c in node_plan.changes if c.key == EXCLUDE and c.old != c.new]:
+            name = node_plan.node.name
+            shown[name] = shown.get(name, frozenset()).union(map(edit_of, exclusions))
+    return shown
 
 
 def hold_harm(plan: Plan, seen: Snapshot) -> Plan:
@@ -62,7 +72,10 @@ def hold_harm(plan: Plan, seen: Snapshot) -> Plan:
 
     whole = _without_holds(plan)
     trial = Trial(whole, shown, seen.nodes, workloads)
-    plan = replace(plan, impact=_listed(trial)).amend(problems=_gaps(workloads))
+    plan = replace(plan, impact=_listed(trial))
+    # What we could not read makes no difference to an exclusion, which is never held.
+    if any(edit.key != EXCLUDE for edits in shown.values() for edit in edits):
+        plan = plan.amend(problems=_gaps(workloads))
     if shown != judged:
         trial = Trial(whole, judged, seen.nodes, workloads)
     objections: list[Objection] = []
@@ -87,8 +100,12 @@ def _without_holds(plan: Plan) -> Plan:
 
 def _listed(trial: Trial) -> tuple[Impact, ...]:
     impacts = (effect.impact for effect in trial.effects.values())
-    listed = (i for i in impacts if i.harmed or i.pods_stopped or i.pods_at_risk or i.nodes_gained)
+    listed = (i for i in impacts if i.harmed or i.why or i.pods_stopped or i.pods_at_risk or _moves(i))
     return tuple(sorted(listed, key=harmed_first))
+
+
+def _moves(impact: Impact) -> bool:
+    return bool(impact.nodes_gained or impact.nodes_lost)
 
 
 def _without_pods(plan: Plan, judged: Judged, workloads: Workloads, seen: Snapshot) -> Plan:
@@ -196,7 +213,7 @@ def _harm_held(
         message = with_ways_out(
             f"changes to {count(len(nodes), 'Node')} {seen.are_held}, because {causes} would harm "
             f"{', '.join(named)}{more}.",
-            "Move the workload: change its node selector, affinity or tolerations. The hold then ends by itself.",
+            _first_way_out(alike, plan, trial),
             "Or undo the change, on the servers or in the config.",
         )
         approvals = frozenset(
@@ -207,11 +224,40 @@ def _harm_held(
         yield Problem(Reason.HARMS_WORKLOAD, message, causes, nodes=nodes, approvals=approvals)
 
 
+def _first_way_out(objections: Sequence[Objection], plan: Plan, trial: Trial) -> str:
+    if renamed := next(_renames(objections, plan, trial), None):
+        old, new = renamed
+        return (
+            f"To rename {old} to {new}, add the new label first, and keep the old one. "
+            "Remove the old label once nothing selects it."
+        )
+    if all(objection.impact.nodes_lost is not None for objection in objections):
+        return "Change that object's selector first. The hold then ends by itself."
+    return (
+        "Move the workload: change its node selector, affinity or tolerations. The hold then ends by itself."
+    )
+
+
+def _renames(objections: Iterable[Objection], plan: Plan, trial: Trial) -> Iterator[tuple[Key, Key]]:
+    """Each label whose removal does harm, with a label that the same Node gets with the same value."""
+    by_name = {node_plan.node.name: node_plan for node_plan in plan.nodes}
+    for objection in objections:
+        for edit, nodes in objection.edits.items():
+            if edit.key.effect or edit.new is not None:
+                continue
+            for change in by_name[min(trial.names_in(nodes))].changes:
+                is_label = not change.key.effect and change.key != EXCLUDE
+                if is_label and change.old is None and change.new == edit.old:
+                    yield edit.key, change.key
+
+
 def _gaps(workloads: Workloads) -> Iterator[Problem]:
     if workloads.gap:
         yield Problem(Reason.IMPACT_UNKNOWN, workloads.gap)
     if workloads.unreadable:
-        odd = some([f"{name} ({why})" for name, why in workloads.unreadable.items()], _NAMED)
-        yield Problem(
-            Reason.IMPACT_UNKNOWN, f"we cannot read {odd}, so this plan leaves it out.", "unreadable"
-        )
+        names = sorted(workloads.unreadable)
+        explained = ", ".join(f"{name} ({workloads.unreadable[name]})" for name in names[:_NAMED])
+        message = f"we cannot read {explained}, so this plan leaves {'them' if names[1:] else 'it'} out."
+        if rest := some(names[_NAMED:], _NAMED_UNREADABLE):
+            message += f" The same goes for {rest}."
+        yield Problem(Reason.IMPACT_UNKNOWN, message, "unreadable")

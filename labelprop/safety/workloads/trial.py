@@ -11,6 +11,7 @@ from labelprop.model.workloads import Edit, Workloads
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.workloads.fit import Layout, NodeSet, keeps_pods_off, node_set
 from labelprop.safety.workloads.impact import effects
+from labelprop.safety.workloads.other_objects import with_other_objects
 
 Judged = Mapping[str, frozenset[Edit]]
 """The edits to judge, by Node. Unlike a `Change`, an `Edit` stays equal when a rule holds or approves it."""
@@ -68,7 +69,9 @@ class Trial:
                 made_on[edit].append(name)
         self.layout = Layout(list(before.values()))
         where = {edit: self.set_of(names) for edit, names in made_on.items()}
-        self.effects = effects(workloads, self.layout, Layout(list(after.values())), where)
+        edited = Layout(list(after.values()))
+        on_pods = effects(workloads, self.layout, edited, where)
+        self.effects = with_other_objects(on_pods, workloads, self.layout, edited, where)
 
     def set_of(self, names: Iterable[str]) -> NodeSet:
         return node_set(self.layout.number[name] for name in names)
