@@ -21,12 +21,10 @@ _OPERATORS = {
     "Lt": "<",
 }
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_ONE_POD_ONLY = (
-    "statefulset.kubernetes.io/pod-name",
-    "apps.kubernetes.io/pod-index",
-    "batch.kubernetes.io/job-completion-index",
-)
-"""These labels are left out, so that a workload's pods are alike."""
+POD_NAME = "statefulset.kubernetes.io/pod-name"
+POD_INDEX = "apps.kubernetes.io/pod-index"
+ONE_POD_ONLY = (POD_NAME, POD_INDEX, "batch.kubernetes.io/job-completion-index")
+"""These labels are left to the caller, so that a workload's pods are alike."""
 
 
 def parse_pod_spec(pod: Json, namespace: str, namespaces: Namespaces) -> PodSpec:
@@ -34,7 +32,7 @@ def parse_pod_spec(pod: Json, namespace: str, namespaces: Namespaces) -> PodSpec
     spec = field(pod, "spec", dict)
     labels = shared_strings(inner(pod, "metadata", "labels"))
     affinity = inner(spec, "affinity")
-    unknown: list[str] = []
+    unknown = ["its resourceClaims"] if field(spec, "resourceClaims", list, []) else []
 
     def pod_term(raw: Json) -> PodTerm:
         return _pod_term(raw, labels, _namespaces_of(raw, namespace, namespaces, unknown), unknown)
@@ -46,7 +44,7 @@ def parse_pod_spec(pod: Json, namespace: str, namespaces: Namespaces) -> PodSpec
     if of_nodes := inner(affinity, "nodeAffinity", _REQUIRED):
         selection += (parse_choice(of_nodes, unknown),)
     spread = tuple(
-        _spread(raw, pod_term(raw))
+        _spread(raw, pod_term(raw), labels)
         for raw in field(spec, "topologySpreadConstraints", list, [])
         if field(raw, "whenUnsatisfiable", str, "DoNotSchedule") == "DoNotSchedule"
     )
@@ -59,22 +57,19 @@ def parse_pod_spec(pod: Json, namespace: str, namespaces: Namespaces) -> PodSpec
         anti_affinity=required("podAntiAffinity"),
         spread=spread,
         namespace=namespace,
-        labels=tuple(sorted(label for label in labels.items() if label[0] not in _ONE_POD_ONLY)),
+        labels=tuple(sorted(label for label in labels.items() if label[0] not in ONE_POD_ONLY)),
         priority=field(spec, "priority", int, 0),
         preempts=spec.get("preemptionPolicy") != "Never",
     )
     return parsed._replace(unknown=unknown[0]) if unknown else parsed
 
 
-def claim_names(spec: Json) -> list[str]:
-    """A generic ephemeral volume is not among them. It dies with its pod, and so ties the next one to no Node."""
-    claims = (inner(volume, "persistentVolumeClaim") for volume in field(spec, "volumes", list, []))
-    return [field(claim, "claimName", str) for claim in claims if claim]
-
-
 def node_selector(spec: Json) -> tuple[Choice, ...]:
-    requirements = _equal_to(inner(spec, "nodeSelector"))
-    return ((Term(requirements),),) if requirements else ()
+    return selecting(inner(spec, "nodeSelector"))
+
+
+def selecting(labels: Mapping[str, str]) -> tuple[Choice, ...]:
+    return ((Term(_equal_to(dict(labels))),),) if labels else ()
 
 
 def parse_choice(required: Json, unknown: list[str]) -> Choice:
@@ -137,8 +132,9 @@ def _pod_term(
         return PodTerm(key, None, namespaces)
     selector = label_selector(field(raw, "labelSelector", dict), unknown)
     for name, operator in (("matchLabelKeys", "in"), ("mismatchLabelKeys", "notin")):
-        keys = (label for label in map(str, field(raw, name, list, [])) if label in labels)
-        selector += tuple(Requirement(label, operator, (labels[label],)) for label in keys)
+        keys = list(map(str, field(raw, name, list, [])))
+        selector += tuple(Requirement(label, operator, (labels[label],)) for label in keys if label in labels)
+        unknown += [f"{quote(label)} in its {name}" for label in keys if label in ONE_POD_ONLY]
     return PodTerm(key, selector, namespaces)
 
 
@@ -153,7 +149,11 @@ def _namespaces_of(term: Json, own: str, namespaces: Namespaces, unknown: list[s
     )
 
 
-def _spread(raw: Json, term: PodTerm) -> Spread:
+def _spread(raw: Json, term: PodTerm, labels: Json) -> Spread:
+    """With an empty selector the scheduler counts no pods, where in an affinity term it would count all."""
+    if term.selector == ():
+        # A template lacks the label of its revision, which will narrow the selector to its own pods.
+        term = term._replace(selector=_equal_to(labels) if raw.get("matchLabelKeys") else None)
     return Spread(
         term,
         field(raw, "maxSkew", int, 1),

@@ -7,9 +7,10 @@ from itertools import product
 
 from labelprop.kube.api import Api, Resource, checked_shapes
 from labelprop.kube.installation import unless_forbidden
+from labelprop.kube.owners import pod_template
 from labelprop.kube.parsing import object_name
 from labelprop.kube.pod_specs import parse_pod_spec
-from labelprop.kube.workloads import list_objects, pod_template
+from labelprop.kube.workloads import list_objects
 from labelprop.model.installation import DEFAULT_NAME, NAME_LABEL, Installation
 from labelprop.model.runners import OwnPod, Run, Runner, SecretUse
 from labelprop.model.workloads import WorkloadName

@@ -56,6 +56,14 @@ class HostPort(NamedTuple):
     """Empty for every address."""
 
 
+class Attachment(NamedTuple):
+    """A volume that counts towards the number that a Node can attach."""
+
+    driver: str
+    claim: str
+    """`namespace/name`. Empty for an ephemeral volume, of which each pod has its own."""
+
+
 class PodTerm(NamedTuple):
     """Some other pods, and the Node label that says which Nodes count as being in the same place as they are."""
 
@@ -105,6 +113,7 @@ class PodSpec(NamedTuple):
     priority: int = 0
     preempts: bool = True
     """Whether the scheduler deletes pods of lower priority to make a place for it."""
+    attachments: tuple[Attachment, ...] = ()
 
     @property
     def requirements(self) -> Iterator[Requirement]:
@@ -116,6 +125,10 @@ class PodSpec(NamedTuple):
     def topology_keys(self) -> set[str]:
         """The labels that a Node must have, for its pod affinity and its spread constraints."""
         return {term.topology_key for term in (*self.affinity, *(spread.term for spread in self.spread))}
+
+    @property
+    def pod_terms(self) -> tuple[PodTerm, ...]:
+        return (*self.affinity, *self.anti_affinity, *(spread.term for spread in self.spread))
 
     @property
     def depends_on_other_pods(self) -> bool:
@@ -174,6 +187,10 @@ class Workloads:
     gap: str = ""
     """What a saved file lacks, and how to save one that has it."""
     others: tuple[OtherObject, ...] = ()
+    lacking: frozenset[str] = frozenset()
+    """The kinds that something refers to, and of which no object was found."""
+    volume_limits: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    """How many volumes a Node can attach, by driver and then by Node. One that is not listed takes any number."""
 
 
 class Edit(NamedTuple):

@@ -5,14 +5,14 @@ may choose otherwise, so where room is very tight it can start fewer. We count o
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
 from labelprop.model.objects import Node
+from labelprop.model.text import quote
 from labelprop.model.workloads import (
-    HostPort,
     Pods,
     PodSpec,
     PodTerm,
@@ -22,12 +22,18 @@ from labelprop.model.workloads import (
     Workloads,
 )
 from labelprop.safety.workloads.fit import Layout, NodeSet
+from labelprop.safety.workloads.placed import PodIndex, Usage
 
 
 class Started(NamedTuple):
-    number: int
+    places: Counter[str]
+    """How many of its pods start on each Node."""
     reason: str = ""
     """What keeps the other pods from starting."""
+
+    @property
+    def number(self) -> int:
+        return self.places.total()
 
 
 def restart(
@@ -37,35 +43,49 @@ def restart(
     open_nodes: NodeSet,
     arriving: Iterable[Pods] = (),
 ) -> dict[WorkloadName, Started]:
-    """These workloads share the room that all others leave on the open Nodes. `arriving` are new DaemonSet pods."""
+    """These workloads share the room that all others leave on the open Nodes.
+
+    `arriving` are new DaemonSet pods, which are placed first.
+    """
     names = {workload.name for workload in restarted}
     others = (pods for workload in workloads.all if workload.name not in names for pods in workload.pods)
-    cluster = _Cluster(layout, open_nodes)
+    cluster = _Cluster(layout, open_nodes, workloads.volume_limits)
     for pods in chain(others, workloads.static_pods):
         cluster.add(pods)
-
-    started: Counter[WorkloadName] = Counter()
-    waiting: dict[tuple[WorkloadName, PodSpec], list[str]] = defaultdict(list)
-    for workload in restarted:
-        for spec, homes in _homes_by_spec(workload).items():
-            # A pod that can simply stay must not lose its room to one that is displaced.
-            stays = not (spec.depends_on_other_pods or workload.is_idle)
-            left = _Turn(spec, cluster).go_home(homes) if stays else homes
-            started[workload.name] += len(homes) - len(left)
-            if left:
-                waiting[workload.name, spec] = left
     for pods in arriving:
         _Turn(pods.spec, cluster).go_home([pods.node])
 
+    started: dict[WorkloadName, Counter[str]] = defaultdict(Counter)
+    waiting: dict[tuple[WorkloadName, PodSpec], list[str]] = {}
+    for workload in restarted:
+        for spec, homes in _homes_by_spec(workload).items():
+            left = homes
+            # A pod that can simply stay must not lose its room to one that is displaced.
+            if not (spec.depends_on_other_pods or workload.is_idle):
+                turn = _Turn(spec, cluster)
+                left = turn.go_home(homes)
+                started[workload.name].update(turn.places)
+            if left:
+                waiting[workload.name, spec] = left
+
     idle = {workload.name for workload in restarted if workload.is_idle}
-    reasons = {}
-    for name, spec in sorted(waiting, key=lambda entry: _hardest_first(entry[1], is_idle=entry[0] in idle)):
-        turn = _Turn(spec, cluster, takes_room=name not in idle)
-        left_over = turn.place(waiting[name, spec])
-        started[name] += len(waiting[name, spec]) - left_over
-        if left_over:
-            reasons[name] = turn.why_not()
-    return {name: Started(started[name], reasons.get(name, "")) for name in names}
+    reasons: dict[tuple[WorkloadName, PodSpec], str] = {}
+    queue = sorted(waiting, key=lambda entry: _hardest_first(entry[1], is_idle=entry[0] in idle))
+    while queue:
+        placed = 0
+        for name, spec in queue:
+            turn = _Turn(spec, cluster, takes_room=name not in idle)
+            waiting[name, spec] = turn.place(waiting[name, spec])
+            reasons[name, spec] = turn.why_not() if waiting[name, spec] else ""
+            started[name].update(turn.places)
+            placed += turn.places.total()
+        # A pod that has started since may be the companion that another needs, or may have evened out its spread.
+        hopeful = (
+            (name, spec) for name, spec in queue if name not in idle and (spec.affinity or spec.spread)
+        )
+        queue = [entry for entry in hopeful if placed and waiting[entry]]
+    why = {name: reason for (name, _), reason in reasons.items() if reason}
+    return {name: Started(started[name], why.get(name, "")) for name in names}
 
 
 def _homes_by_spec(workload: Workload) -> dict[PodSpec, list[str]]:
@@ -84,48 +104,24 @@ def _hardest_first(spec: PodSpec, *, is_idle: bool) -> tuple[object, ...]:
 class _Cluster:
     """The pods that have a Node."""
 
-    def __init__(self, layout: Layout, open_nodes: NodeSet) -> None:
+    def __init__(
+        self, layout: Layout, open_nodes: NodeSet, volume_limits: Mapping[str, Mapping[str, int]]
+    ) -> None:
         self.layout = layout
         self.open_nodes = open_nodes
-        self.used: dict[str, Counter[str]] = defaultdict(Counter)
+        self.volume_limits = volume_limits
+        self.pods = PodIndex()
+        self.used: dict[str, Usage] = defaultdict(Usage)
         self.too_full: dict[tuple[tuple[str, int], ...], NodeSet] = defaultdict(int)
         """The Nodes that have turned these requests away. Room only shrinks, so they need no second look."""
-        self.ports: dict[str, list[HostPort]] = defaultdict(list)
-        self._by_label: dict[tuple[str, str], list[Pods]] = defaultdict(list)
-        self._all: list[Pods] = []
-        self._repelling: dict[tuple[str, str] | None, list[tuple[PodTerm, str]]] = defaultdict(list)
-        """The placed pods' anti-affinity terms, each with its Node, indexed by a label that the term requires."""
 
     def add(self, pods: Pods) -> None:
-        spec, name, count, _ = pods
-        if name not in self.layout.number:
-            return
-        used = self.used[name]
-        used["pods"] += 1000 * count
-        for resource, amount in spec.requests:
-            used[resource] += amount * count
-        self.ports[name] += spec.ports
-        self._all.append(pods)
-        for label in spec.labels:
-            self._by_label[label].append(pods)
-        for term in spec.anti_affinity:
-            self._repelling[_required_label(term)].append((term, name))
-
-    def selected_by(self, term: PodTerm) -> Iterator[Pods]:
-        label = _required_label(term)
-        candidates = self._by_label.get(label, ()) if label else self._all
-        return (pods for pods in candidates if term.selects(pods.spec))
-
-    def repelling(self, spec: PodSpec) -> Iterator[tuple[PodTerm, str]]:
-        found = chain.from_iterable(self._repelling.get(label, ()) for label in (None, *spec.labels))
-        return ((term, node) for term, node in found if term.selects(spec))
+        if pods.node in self.layout.number:
+            self.used[pods.node].add(pods.spec, pods.number)
+            self.pods.add(pods)
 
     def node(self, name: str) -> Node:
         return self.layout.nodes[self.layout.number[name]]
-
-
-def _required_label(term: PodTerm) -> tuple[str, str] | None:
-    return next((requirement.label for requirement in term.selector or () if requirement.label), None)
 
 
 class _Domains:
@@ -141,7 +137,7 @@ class _Domains:
         self.spread = spread
         self.counts_itself = int(spread.term.selects(spec))
         self.counts = {self.of(node): 0 for node in layout.members(eligible)}
-        for pods in cluster.selected_by(spread.term):
+        for pods in cluster.pods.selected_by(spread.term):
             if layout.has(eligible, pods.node) and not pods.is_terminating:
                 self.counts[self.of(cluster.node(pods.node))] += pods.number
         self._domains_by_count = Counter(self.counts.values())
@@ -166,19 +162,20 @@ class _Turn:
     def __init__(self, spec: PodSpec, cluster: _Cluster, *, takes_room: bool = True) -> None:
         self.spec = spec
         self.cluster = cluster
+        self.places: Counter[str] = Counter()
         self._takes_room = takes_room
         self._fitting = cluster.layout.fitting(spec) & cluster.open_nodes
         self.domains = [_Domains(spread, spec, cluster) for spread in spec.spread]
         self.barred: dict[str, set[str | None]] = defaultdict(set)
         """For each topology key, the values that this pod's anti-affinity, or another pod's, rules out."""
-        for term, name in cluster.repelling(spec):
+        for term, name in cluster.pods.repelling(spec):
             self._bar(term, cluster.node(name))
         for term in spec.anti_affinity:
-            for pods in cluster.selected_by(term):
+            for pods in cluster.pods.selected_by(term):
                 self._bar(term, cluster.node(pods.node))
         self.companions: set[tuple[str, str]] = set()
         """The topology labels of the Nodes with a pod that all its affinity terms select."""
-        for pods in cluster.selected_by(spec.affinity[0]) if spec.affinity else ():
+        for pods in cluster.pods.selected_by(spec.affinity[0]) if spec.affinity else ():
             self._note_companion(pods.spec, cluster.node(pods.node))
 
     def go_home(self, homes: Iterable[str]) -> list[str]:
@@ -186,8 +183,8 @@ class _Turn:
         fits = partial(self.cluster.layout.has, self._fitting)
         return [home for home in homes if not (fits(home) and self._take(self.cluster.node(home)))]
 
-    def place(self, homes: Sequence[str]) -> int:
-        """Returns how many pods find no Node."""
+    def place(self, homes: Sequence[str]) -> list[str]:
+        """Returns the homes of the pods that find no Node."""
         left = list(homes)
         while left:
             before = len(left)
@@ -201,7 +198,7 @@ class _Turn:
                     break
             if len(left) == before or not self.spec.spread:
                 break
-        return len(left)
+        return left
 
     def why_not(self) -> str:
         """Why the first Node turns the pod away. A Node with room gives a more useful reason than a full one."""
@@ -219,6 +216,7 @@ class _Turn:
             if lacks_room(self, node):
                 self.cluster.too_full[self.spec.requests] |= self.cluster.layout.only(node.name)
             return False
+        self.places[node.name] += 1
         if self._takes_room:
             self.cluster.add(Pods(self.spec, node.name))
         for domains in self.domains:
@@ -241,7 +239,7 @@ class _Turn:
 
 def lacks_room(turn: _Turn, node: Node) -> str:
     """Only what a pod requests is checked, and the number of pods. An exact fit passes."""
-    used = turn.cluster.used[node.name]
+    used = turn.cluster.used[node.name].resources
     for resource, amount in (("pods", 1000), *turn.spec.requests) if node.allocatable else ():
         if used[resource] + amount > node.allocatable.get(resource, 0):
             is_count = resource == "pods"
@@ -253,10 +251,19 @@ def lacks_room(turn: _Turn, node: Node) -> str:
 
 def port_is_taken(turn: _Turn, node: Node) -> str:
     for ours in turn.spec.ports:
-        for theirs in turn.cluster.ports[node.name]:
+        for theirs in turn.cluster.used[node.name].ports:
             share_an_address = ours.address == theirs.address or not (ours.address and theirs.address)
             if share_an_address and (ours.number, ours.protocol) == (theirs.number, theirs.protocol):
                 return f"the host port {ours.number} is taken on the Nodes that are left"
+    return ""
+
+
+def attaches_no_more(turn: _Turn, node: Node) -> str:
+    used = turn.cluster.used[node.name]
+    for driver, more in used.to_attach(turn.spec).items() if turn.spec.attachments else ():
+        limit = turn.cluster.volume_limits[driver].get(node.name)
+        if limit is not None and used.volumes[driver] + more > limit:
+            return f"the Nodes that are left can attach no more volumes of {quote(driver)}"
     return ""
 
 
@@ -291,6 +298,7 @@ def is_too_uneven(turn: _Turn, node: Node) -> str:
 CHECKS: tuple[Callable[[_Turn, Node], str], ...] = (
     lacks_room,
     port_is_taken,
+    attaches_no_more,
     is_repelled,
     lacks_companion,
     is_too_uneven,
