@@ -1,19 +1,18 @@
 """Compares each plan with what Kubernetes did.
 
-The scheduler is greedy and breaks ties at random, so one restart can start fewer pods than another. A case where it
-disagrees with the plan is therefore played again. If it then agrees even once, its own choices decide that case, which
-is counted apart. The same goes for a restart that ends just as badly without the change. Any other disagreement is a
-miss, or a needless hold.
+A change that passed and then stopped a pod is a miss. But the scheduler is greedy and breaks ties at random, so one
+restart can start fewer pods than another. A case where a restart disagrees with the plan is therefore played again. If
+it then agrees even once, the scheduler's own choices decide that case, which is counted apart. The same goes for a
+restart that ends just as badly without the change. Any other disagreement is a miss, or a needless hold.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
 
 from tests.judge.cases import make_case
-from tests.judge.trial import CONTROLLERS, Outcome, Trial
-from tests.testbed.bed import Bed
-from tests.testbed.control_plane import ControlPlane
+from tests.judge.cluster import start_cluster
+from tests.judge.trial import Outcome, Trial
 
 REPLAYS = ("v0", "v1", "v2", "v3")
 CONTROL = "u"
@@ -25,6 +24,7 @@ class Verdict(StrEnum):
     PASSED = "harmless, and passed"
     HELD_BY_CHANCE = "held, and harmful in some plays"
     PASSED_BY_CHANCE = "passed, and harmful in some plays"
+    PASSED_AS_SPARE = "passed, and a DaemonSet displaced only pods with a priority below zero"
     NEEDLESS = "harmless, but held"
     MISSED = "harmful, but passed"
     MISCOUNTED = "the plan's number of stopped pods was wrong"
@@ -34,29 +34,48 @@ class Verdict(StrEnum):
 class Play:
     outcome: Outcome
     recovered: Outcome | None
-    """The same case with its cordoned and dead Nodes back. Harm in either counts."""
+    """The same case with its cordoned and dead Nodes back. A restart that starts fewer pods counts in either."""
+
+    @property
+    def views(self):
+        return [self.outcome, self.recovered] if self.recovered else [self.outcome]
+
+    @property
+    def stopped(self):
+        """A DaemonSet may lose pods, if it starts as many."""
+        outcome = self.outcome
+        return (outcome.removed.keys() - outcome.daemon_sets) | outcome.preempted.keys()
 
     @property
     def harmed(self):
-        return self.outcome.harmed or bool(self.recovered and self.recovered.harmed)
+        return self.stopped.union(*(view.before - view.after for view in self.views))
 
     @property
-    def agrees(self):
-        return self.outcome.held == self.harmed
+    def spare(self):
+        """The workloads that the rule lets a DaemonSet displace."""
+        return set().union(*(view.spare for view in self.views if view.has_arrival))
+
+    @property
+    def miscounted(self):
+        """Among pods of equal priority, the scheduler's choice of victims cannot be foreseen."""
+        outcome = self.outcome
+        said = Counter({entry["name"]: entry["podsStopped"] for entry in outcome.said})
+        too_many = said - outcome.removed - outcome.preempted
+        return bool(outcome.removed - said or (too_many and not outcome.has_arrival))
 
 
 def judge(seeds, folder):
     """Each seed's verdict and first play, on a control plane of their own."""
-    with ControlPlane(folder, {"GOGC": "400"}).with_quick_tls() as plane:
-        plane.start_controllers(CONTROLLERS)
-        with Bed(plane, Path(folder)) as bed:
-            first = _play(bed, seeds, [""])
-            disputed = [seed for seed in seeds if not first[seed][0].agrees]
-            again = _play(bed, disputed, [*REPLAYS, CONTROL]) if disputed else {}
-    return {seed: (_verdict(first[seed][0], again.get(seed, [])), first[seed][0]) for seed in seeds}
+    with start_cluster(folder) as cluster:
+        first = {seed: plays[0] for seed, plays in _play(cluster, seeds, [""]).items()}
+        verdicts = {seed: _plain_verdict(play) for seed, play in first.items()}
+        if disputed := [seed for seed in seeds if not verdicts[seed]]:
+            for seed, (*replays, control) in _play(cluster, disputed, [*REPLAYS, CONTROL]).items():
+                verdicts[seed] = _verdict_after_replays(first[seed], replays, control)
+    return {seed: (verdicts[seed], first[seed]) for seed in seeds}
 
 
-def _play(bed, seeds, copies):
+def _play(cluster, seeds, copies):
     cases = []
     for seed in seeds:
         for copy in copies:
@@ -65,23 +84,36 @@ def _play(bed, seeds, copies):
                 cases.append(make_case(seed, f"{copy}r"))
                 for node in cases[-1].nodes:
                     node.trouble = ""
-    for node in (node for case in cases if case.name.endswith(CONTROL) for node in case.nodes):
+    for node in (node for case in cases if CONTROL in case.name for node in case.nodes):
         node.after = node.before
-    outcomes = Trial(bed, cases).run()
+    outcomes = Trial(cluster, cases).run()
     return {
         seed: [Play(outcomes[f"c{seed}{copy}"], outcomes.get(f"c{seed}{copy}r")) for copy in copies]
         for seed in seeds
     }
 
 
-def _verdict(first, again):
-    held = first.outcome.held
-    if first.outcome.miscounted:
+def _plain_verdict(play):
+    """None if it takes more plays to tell."""
+    held = play.outcome.held
+    if not held and play.stopped - play.spare:
+        return Verdict.MISSED
+    if play.miscounted:
         return Verdict.MISCOUNTED
-    if first.agrees:
-        return Verdict.HELD if held else Verdict.PASSED
-    *replays, control = again
-    happens_anyway = control.outcome.harmed and control.outcome.after == first.outcome.after
-    if any(play.harmed == held for play in replays) or (happens_anyway and not held):
-        return Verdict.HELD_BY_CHANCE if held else Verdict.PASSED_BY_CHANCE
-    return Verdict.NEEDLESS if held else Verdict.MISSED
+    if held:
+        return Verdict.HELD if play.harmed else None
+    if not play.harmed:
+        return Verdict.PASSED
+    return Verdict.PASSED_AS_SPARE if play.harmed <= play.spare else None
+
+
+def _verdict_after_replays(first, replays, control):
+    if first.outcome.held:
+        return Verdict.HELD_BY_CHANCE if any(play.harmed for play in replays) else Verdict.NEEDLESS
+    for view, unchanged, *others in zip(first.views, control.views, *(p.views for p in replays), strict=True):
+        short = (view.before - view.after).keys() - first.spare
+        can_go_well = any((view.before - other.after).keys() <= first.spare for other in others)
+        happens_anyway = all(unchanged.after[name] <= view.after[name] for name in short)
+        if not (can_go_well or happens_anyway):
+            return Verdict.MISSED
+    return Verdict.PASSED_BY_CHANCE

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.judge.trial import add_node
+from tests.judge.stage import add_node
 from tests.packaging.conftest import Installed
 from tests.testbed.bed import Bed
 from tests.testbed.chart import MODES, render

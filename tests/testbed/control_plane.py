@@ -35,8 +35,9 @@ AUDIT_POLICY = {
 
 
 class ControlPlane:
-    def __init__(self, folder, environment=None):
+    def __init__(self, folder, environment=None, apiserver_flags=()):
         self.folder = Path(folder)
+        self._apiserver_flags = apiserver_flags
         self._environment = os.environ | (environment or {})
         self.url = f"https://127.0.0.1:{free_port()}"
         self.ca = str(self.folder / "apiserver.crt")
@@ -97,6 +98,7 @@ class ControlPlane:
             "--delete-collection-workers=8",
             "--etcd-count-metric-poll-period=0",
             "--audit-log-maxsize=100000",
+            *self._apiserver_flags,
         )
         until(self._ready, timeout=120, every=0.1)
 
