@@ -8,7 +8,7 @@ from labelprop.logs import folded
 from labelprop.model.plan import Change, Plan, ServerPlan
 from labelprop.model.problems import WAY_OUT, Problem, Severity
 from labelprop.model.text import count, printable, some
-from labelprop.safety.workloads.impact import describe_impact, spell_causes
+from labelprop.safety.workloads.wording import describe_impact, spell_causes
 
 _SECTION_BYTES = 20_000
 """There are three sections, and GitHub allows a comment 65,536 characters."""

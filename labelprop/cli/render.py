@@ -12,7 +12,7 @@ from labelprop.model.plan import Action, Change, NodePlan, Plan, Prompt
 from labelprop.model.problems import Problem, Reason, Severity, on_one_line
 from labelprop.model.text import count, printable
 from labelprop.model.workloads import Impact
-from labelprop.safety.workloads.impact import describe_impact, spell_causes
+from labelprop.safety.workloads.wording import describe_impact, spell_causes
 
 NOTHING_MANAGED = (
     "labelprop manages no key on any Node yet. To take over the labels and taints that they have, "

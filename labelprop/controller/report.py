@@ -15,7 +15,7 @@ from labelprop.model.objects import Event
 from labelprop.model.plan import NodePlan, Plan, Prompt
 from labelprop.model.problems import OF_ONE_PATCH, Problem, Reason, Severity
 from labelprop.reconcile.events import change_events, describe_writes, publish
-from labelprop.safety.workloads.impact import describe_impact, spell_causes
+from labelprop.safety.workloads.wording import describe_impact, spell_causes
 from labelprop.transport import Backoff
 
 RENEW_EVENTS_AFTER = 15 * 60

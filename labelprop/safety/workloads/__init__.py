@@ -24,8 +24,8 @@ from labelprop.model.workloads import Edit, Impact, WorkloadName, Workloads, har
 from labelprop.planning.snapshot import Snapshot, WorkloadsUnread
 from labelprop.safety.holds import keep_held_nodes_as_they_are
 from labelprop.safety.workloads.fit import NodeSet, union
-from labelprop.safety.workloads.impact import describe_impact, spell_causes
 from labelprop.safety.workloads.trial import Judged, Trial, edit_of, judged_edits
+from labelprop.safety.workloads.wording import describe_impact, spell_causes
 
 _NAMED = 3
 """A message names this many workloads."""

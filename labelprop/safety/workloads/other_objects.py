@@ -16,8 +16,8 @@ from labelprop.model.workloads import (
     WorkloadName,
     Workloads,
 )
+from labelprop.safety.workloads.effect import Edits, Effect
 from labelprop.safety.workloads.fit import Layout, NodeSet, union
-from labelprop.safety.workloads.impact import Edits, Effect
 
 
 class _OtherEffect(Effect):
