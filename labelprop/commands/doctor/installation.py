@@ -139,7 +139,7 @@ def _check_workload_rights(
     else:
         yield ok("workloads", "harm is only reported, since policy.workloads is warn")
 
-    of_programs = [kind.resource for kind, _ in served.kinds]
+    of_programs = sorted(kind.resource for kind, _ in served.kinds)
     if left_out := unlistable([*(KINDS[kind][0] for kind in OPTIONAL_KINDS), *of_programs]):
         yield warn("workloads", f"may not list {left_out}, so plans leave those out. {_GRANT_IT}")
     elif of_programs:
