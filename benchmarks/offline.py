@@ -1,4 +1,4 @@
-"""How an offline plan grows with the cluster, when no two workloads are alike."""
+"""How an offline plan grows with the cluster, when no two workloads can be judged as one."""
 
 import json
 import tempfile
@@ -12,34 +12,64 @@ from tests.testbed.hetzner import Hetzner
 from tests.testbed.hetzner_objects import server_json
 from tests.testbed.kube import node_json
 from tests.testbed.replica import LABELPROP
-from tests.testbed.workloads import HASH, template
+from tests.testbed.workloads import HASH, REQUIRED, template
 
 WORKLOADS_PER_NODE = 3
 REPLICAS = 2
 MOST_GROWTH = 20
 
 
-def with_own_toleration(name, number):
-    return app_spec(name, number % TEAMS, one_to_a_node=number % 5 == 0)
+def with_own_toleration(number):
+    name = f"app-{number}"
+    return "shop", name, app_spec(name, number % TEAMS, one_to_a_node=number % 5 == 0)
 
 
-def with_own_not_in(name, number):
+def with_own_not_in(number):
+    name = f"app-{number}"
     affinity = [[("team", "NotIn", name, "renamed")]]
     tolerations = [{"key": "dedicated", "operator": "Exists"}]
     spec = app_spec(name, 0, one_to_a_node=number % 5 == 0, affinity=affinity, tolerations=tolerations)
-    return spec | {"nodeSelector": {}}
+    return "shop", name, spec | {"nodeSelector": {}}
+
+
+def apart_from_its_canary(number):
+    name = f"app-{number}"
+    return "shop", name, _apart_from(app_spec(name, number % TEAMS), name, f"{name}-canary")
+
+
+def in_its_own_namespace(number):
+    return f"tenant-{number}", "web", _apart_from(app_spec("web", number % TEAMS), "web")
+
+
+def _apart_from(spec, *apps):
+    selector = {"matchExpressions": [{"key": "app", "operator": "In", "values": apps}]}
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": selector}
+    return spec | {"affinity": {"podAntiAffinity": {REQUIRED: [term]}}}
+
+
+SHAPES = {
+    # Each gives a Deployment's namespace, its name and its pods' spec.
+    "each with its own tolerations": with_own_toleration,
+    "each with its own NotIn affinity": with_own_not_in,
+    "anti-affinity on two values": apart_from_its_canary,
+    "one chart in many namespaces": in_its_own_namespace,
+}
 
 
 def offline(clusters):
-    """An offline plan at 100 and 1,000 Nodes, with three workloads to a Node, each unlike the others."""
+    """An offline plan at 100 and 1,000 Nodes, with three workloads to a Node, in each of the `SHAPES`."""
     small = clusters.scaled(100)
     large = 10 * small
     print(f"an offline plan that takes two thirds of {small} and of {large} Nodes from their workloads")
-    for what, make_spec in (("tolerations", with_own_toleration), ("NotIn affinity", with_own_not_in)):
+    start_up = min(launch([*LABELPROP, "plan", "--help"], OFFLINE).cpu for _ in range(3))
+    report("start-up, which the growth leaves out: CPU", start_up, "s")
+    for what, make_spec in SHAPES.items():
         few, many = (_plans(size, make_spec, clusters.rounds) for size in (small, large))
-        report(f"each with its own {what}: CPU at {small} Nodes", [run.cpu for run in few], "s")
+        report(f"{what}: CPU at {small} Nodes", [run.cpu for run in few], "s")
         report(f"  at {large} Nodes", [run.cpu for run in many], "s")
-        growth = [big.cpu / little.cpu for big, little in zip(many, few, strict=True)]
+        growth = [
+            (big.cpu - start_up) / (little.cpu - start_up) for big, little in zip(many, few, strict=True)
+        ]
         report("  times as much", growth, under=MOST_GROWTH)
         report("  peak memory", max(run.mib for run in many), "MiB", under=MOST_MIB)
 
@@ -56,11 +86,10 @@ def _save(folder, size, make_spec):
         servers = [hetzner.add_server(f"node-{number:04}", server_labels(number)) for number in range(size)]
     items = list(map(_node, servers))
     for number in range(size * WORKLOADS_PER_NODE):
-        name = f"app-{number}"
         team = servers[number % TEAMS :: TEAMS]
         first = number // TEAMS * REPLICAS
         homes = [team[place % len(team)].name for place in range(first, first + REPLICAS)]
-        items += _deployment(name, make_spec(name, number), homes)
+        items += _deployment(*make_spec(number), homes)
     for number, server in enumerate(servers):
         if number % 3:
             server.labels |= {"lp.team": "renamed", "lp-noschedule.gpu": "true"}
@@ -77,15 +106,15 @@ def _node(server):
     return node
 
 
-def _deployment(name, spec, homes):
+def _deployment(namespace, name, spec, homes):
     body = template(name, spec, replicas=len(homes))
-    yield body | {"kind": "Deployment", "metadata": {"name": name, "namespace": "shop"}}
+    yield body | {"kind": "Deployment", "metadata": {"name": name, "namespace": namespace}}
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{name}-{HASH}", "controller": True}
     labels = {"app": name, "pod-template-hash": HASH}
     for number, home in enumerate(homes):
         metadata = {
             "name": f"{name}-{number}",
-            "namespace": "shop",
+            "namespace": namespace,
             "labels": labels,
             "ownerReferences": [owner],
         }

@@ -6,6 +6,7 @@ may choose otherwise, so where room is very tight it can start fewer. We count o
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -36,6 +37,16 @@ class Started(NamedTuple):
         return self.places.total()
 
 
+@dataclass
+class _Waiting:
+    """Pods that are alike and have no place yet."""
+
+    workload: WorkloadName
+    spec: PodSpec
+    homes: list[str]
+    reason: str = ""
+
+
 def restart(
     restarted: Collection[Workload],
     workloads: Workloads,
@@ -55,8 +66,9 @@ def restart(
     for pods in arriving:
         _Turn(pods.spec, cluster).go_home([pods.node])
 
-    started: dict[WorkloadName, Counter[str]] = defaultdict(Counter)
-    waiting: dict[tuple[WorkloadName, PodSpec], list[str]] = {}
+    places: dict[WorkloadName, Counter[str]] = defaultdict(Counter)
+    waiting: list[_Waiting] = []
+    idle: list[_Waiting] = []
     for workload in restarted:
         for spec, homes in _homes_by_spec(workload).items():
             left = homes
@@ -64,28 +76,25 @@ def restart(
             if not (spec.depends_on_other_pods or workload.is_idle):
                 turn = _Turn(spec, cluster)
                 left = turn.go_home(homes)
-                started[workload.name].update(turn.places)
+                places[workload.name].update(turn.places)
             if left:
-                waiting[workload.name, spec] = left
+                (idle if workload.is_idle else waiting).append(_Waiting(workload.name, spec, left))
 
-    idle = {workload.name for workload in restarted if workload.is_idle}
-    reasons: dict[tuple[WorkloadName, PodSpec], str] = {}
-    queue = sorted(waiting, key=lambda entry: _hardest_first(entry[1], is_idle=entry[0] in idle))
-    while queue:
-        placed = 0
-        for name, spec in queue:
-            turn = _Turn(spec, cluster, takes_room=name not in idle)
-            waiting[name, spec] = turn.place(waiting[name, spec])
-            reasons[name, spec] = turn.why_not() if waiting[name, spec] else ""
-            started[name].update(turn.places)
-            placed += turn.places.total()
-        # A pod that has started since may be the companion that another needs, or may have evened out its spread.
-        hopeful = (
-            (name, spec) for name, spec in queue if name not in idle and (spec.affinity or spec.spread)
-        )
-        queue = [entry for entry in hopeful if placed and waiting[entry]]
-    why = {name: reason for (name, _), reason in reasons.items() if reason}
-    return {name: Started(started[name], why.get(name, "")) for name in names}
+    def place(pods: _Waiting, *, takes_room: bool = True) -> bool:
+        turn = _Turn(pods.spec, cluster, takes_room=takes_room)
+        pods.homes = turn.place(pods.homes)
+        pods.reason = turn.why_not() if pods.homes else ""
+        places[pods.workload].update(turn.places)
+        return bool(turn.places)
+
+    queue = sorted(waiting, key=_hardest_first)
+    # A pod that starts may be the companion that an earlier one needs, or may even out its spread.
+    while sum(map(place, queue)):
+        queue = [pods for pods in queue if pods.homes and (pods.spec.affinity or pods.spec.spread)]
+    for pods_of_idle in idle:
+        place(pods_of_idle, takes_room=False)
+    reasons = {each.workload: each.reason for each in (*waiting, *idle) if each.reason}
+    return {name: Started(places[name], reasons.get(name, "")) for name in names}
 
 
 def _homes_by_spec(workload: Workload) -> dict[PodSpec, list[str]]:
@@ -95,10 +104,10 @@ def _homes_by_spec(workload: Workload) -> dict[PodSpec, list[str]]:
     return homes
 
 
-def _hardest_first(spec: PodSpec, *, is_idle: bool) -> tuple[object, ...]:
+def _hardest_first(pods: _Waiting) -> tuple[int, ...]:
     """A pod that must be near others comes after those others."""
-    requests = dict(spec.requests)
-    return is_idle, bool(spec.affinity), -len(requests), -requests.get("cpu", 0), -requests.get("memory", 0)
+    requests = dict(pods.spec.requests)
+    return bool(pods.spec.affinity), -len(requests), -requests.get("cpu", 0), -requests.get("memory", 0)
 
 
 class _Cluster:
