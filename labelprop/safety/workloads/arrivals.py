@@ -33,7 +33,7 @@ class Arrival(NamedTuple):
     """What keeps it from starting at once."""
     preempted: tuple[Resident, ...] = ()
     crowded_out: tuple[Resident, ...] = ()
-    """Other DaemonSets' pods that go on running, and could not start again beside it."""
+    """The pods that go on running, but could not start again beside it, and have no other Node."""
 
 
 class Arrivals:
@@ -157,15 +157,16 @@ class Arrivals:
         return self._left_over(pod, staying, lower)
 
     def _crowded_out(self, pod: Pods, residents: Sequence[Resident]) -> tuple[Resident, ...]:
-        """Any other workload may find another Node, so `stranding` judges those."""
         if self._obstacle(pod, ()):
             return ()
-        tied = [r for r in residents if self._found[r.owner].workload.template and not r.pod.is_terminating]
-        # A DaemonSet that arrives in the same plan has nothing here to lose.
-        left_over = self._left_over(pod, (), tied)
-        return tuple(
-            r for r in left_over if self._difference.before.has(self._found[r.owner].before, pod.node)
-        )
+        return self._left_over(pod, (), filter(self._has_no_other_node, residents))
+
+    def _has_no_other_node(self, resident: Resident) -> bool:
+        """True of a DaemonSet's pod, and assumed of one that we cannot interpret. `stranding` judges the others."""
+        effect = self._found[resident.owner]
+        if effect.workload.template:
+            return self._difference.after.has(effect.before & effect.after, resident.pod.node)
+        return bool(effect.unknown)
 
     def _left_over(
         self, pod: Pods, staying: Iterable[Resident], others: Iterable[Resident]

@@ -53,11 +53,17 @@ def effects(workloads: Workloads, before: Layout, after: Layout, edits: Edits) -
 
 
 def _judge_unknown(effect: Effect, spec: PodSpec, difference: Difference) -> None:
+    """It is harmed by any edit of a label that it mentions, and by a taint that it does not tolerate where it runs."""
+    workload = effect.workload
     effect.unknown = spec.unknown
-    running_on = union(difference.before.only(pods.node) for pods in effect.workload.pods)
-    effect.add_harm(
-        Harm.STRANDED, {**difference.mentioned_by(spec), **made_on(running_on, difference.set_taints)}
-    )
+    harmful = dict(difference.mentioned_by(spec))
+    for pods in workload.pods:
+        for edit, nodes in made_on(difference.before.only(pods.node), difference.set_taints).items():
+            if is_evicted_by(pods.spec, new_taint(edit)) or not toleration_of(spec, new_taint(edit)):
+                merge(harmful, {edit: nodes})
+    effect.add_harm(Harm.STRANDED, harmful)
+    if workload.template:  # On the Nodes that we can tell it gains, its pods still take room from others.
+        _compare_nodes(effect, difference)
 
 
 def _compare_nodes(effect: Effect, difference: Difference) -> Edits:

@@ -1,14 +1,16 @@
 """Finds the workloads of which fewer pods could start, if all were made again. DaemonSets are judged elsewhere."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from labelprop.model.workloads import Edit, Harm, Pods, PodTerm, Workload, WorkloadName, Workloads
+from labelprop.model.workloads import Edit, Harm, Pods, PodSpec, PodTerm, Workload, WorkloadName, Workloads
 from labelprop.safety.workloads.arrivals import Arrival, Arrivals, missing_pods, taking_its_place
 from labelprop.safety.workloads.difference import Difference
 from labelprop.safety.workloads.effect import Edits, Effect, made_on, merge
 from labelprop.safety.workloads.fit import NodeSet, union
+from labelprop.safety.workloads.placed import PodIndex
 from labelprop.safety.workloads.scheduling import Started, restart
 from labelprop.safety.workloads.wording import could_not_start
 
@@ -143,17 +145,20 @@ class Stranding:
 
     def _followers(self) -> Iterator[tuple[WorkloadName, Edits]]:
         """Workloads that must run near pods which the edits may move."""
+        moving: dict[PodSpec, dict[Edit, NodeSet]] = defaultdict(dict)
+        for name, edits in self._suspects.items():
+            for spec in {pods.spec for pods in self._found[name].workload.remade}:
+                merge(moving[spec], edits)
+        index = PodIndex()
+        for spec in moving:
+            index.add(Pods(spec, ""))
         for name, effect in self._movable.items():
-            terms = {term for pods in effect.workload.remade for term in pods.spec.affinity}
-            if not terms or name in self._suspects:
-                continue
-            edits: dict[Edit, NodeSet] = {}
-            for other, of_other in self._suspects.items():
-                remade = self._found[other].workload.remade
-                if any(term.selects(pods.spec) for term in terms for pods in remade):
-                    merge(edits, of_other)
-            if edits:
-                yield name, edits
+            causes: dict[Edit, NodeSet] = {}
+            for term in {term for pods in effect.workload.remade for term in pods.spec.affinity}:
+                for companion in index.selected_by(term):
+                    merge(causes, moving[companion.spec])
+            if causes and name not in self._suspects:
+                yield name, causes
 
 
 def _extra_pod(workload: Workload) -> Workload:
