@@ -177,10 +177,12 @@ def test_a_delayed_removal_is_not_made_on_old_evidence(bed, start):
     server.labels = {}
     proxy = bed.proxy()
 
+    refusals = [422, 422]  # The patch, and then the same without the record of changes.
+
     def refuse_and_restore(method, path):
-        if method == "PATCH" and "/nodes/" in path:
-            proxy.fault, server.labels = None, {"lp.team": "x", "lp.marker": "1"}
-            return 422
+        if method == "PATCH" and "/nodes/" in path and refusals:
+            server.labels = {"lp.team": "x", "lp.marker": "1"}
+            return refusals.pop()
         return None
 
     proxy.fault = refuse_and_restore

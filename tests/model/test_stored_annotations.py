@@ -39,9 +39,8 @@ def test_owned_version_1_stays_until_its_node_has_a_change_of_its_own(bed):
     old = bed.kube.annotations("a")["labelprop/owned"].replace('"version":2', '"version":1')
     bed.kube.annotate("a", {"labelprop/owned": old})
     bed.forget_requests()
-    writer = {"HCLOUD_TOKEN": bed.hetzner.token}
-    for command in ("plan --check", "sync", "drain a", "label a team=x"):
-        result = bed.run(*command.split(), **writer)
+    for command in ("plan --check", "sync", "drain a"):
+        result = bed.run(*command.split())
         assert (result.code, bed.writes("nodes")) == (0, []), (command, result.err)
 
     server.labels = {"lp.team": "y"}

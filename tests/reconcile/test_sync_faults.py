@@ -195,9 +195,9 @@ def test_a_token_may_end_in_a_newline_or_come_from_a_windows_file(bed):
         (
             lambda bed: {"KUBECONFIG": bed.file("k", f"a: b: {bed.hetzner.token}")},
             2,
-            "k:1: this is not a valid",
+            "k:1: this is not valid YAML",
         ),
-        (lambda bed: {"KUBECONFIG": bed.file("k", "- a")}, 2, "not a valid kubeconfig"),
+        (lambda bed: {"KUBECONFIG": bed.file("k", "- a")}, 2, "k:1: this is not a kubeconfig"),
         (lambda bed: {"KUBECONFIG": bed.plane.kubeconfig("wrong")}, 1, "does not accept our credentials"),
         (
             lambda bed: {"KUBECONFIG": bed.plane.kubeconfig("x", f"http://127.0.0.1:{free_port()}")},

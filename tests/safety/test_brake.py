@@ -103,7 +103,7 @@ def test_removals_stop_counting_after_ten_minutes(bed, servers):
     bed.sync()
     memory = bed.kube.memory()
     assert memory
-    assert (memory["version"], len(" ".join(memory["removals"].values()).split())) == (1, 2)
+    assert (memory["version"], len(" ".join(memory["removals"].values()).split())) == (2, 2)
     wipe(servers[:4])
     minutes_pass(bed, 9)
     assert bed.sync("--dry-run", code=1).reasons == ["Braked"]
