@@ -248,7 +248,7 @@ def test_a_daemon_set_can_lose_its_port_to_another(plan, priority, harm, pods):
 
 
 def test_a_pod_that_outlasted_a_taint_is_not_placed_twice(plan):
-    logs = daemon_set("logs", "ab", needs(cpu=1, port=80, **CRITICAL))
+    logs = daemon_set("logs", "ab", needs(cpu=1, **CRITICAL))
     lifted = Node(DB | {"repair:NoSchedule": "x"}, {"repair:NoSchedule": None})
     apps = app("db", "a", needs(DB, cpu=3)), app("web", "b", needs({"tier": "web"}, cpu=3))
     assert plan(logs, *apps, a=lifted, b=Node({"tier": "web"})).harmed == {}
