@@ -69,6 +69,10 @@ class Layout:
     def having(self, key: str) -> NodeSet:
         return self.meeting(Requirement(key, "exists"))
 
+    def count_values(self, key: str, nodes: NodeSet) -> int:
+        """How many different values this label has on these Nodes."""
+        return sum(1 for having in self._by_label.get(key, {}).values() if having & nodes)
+
     def only(self, name: str) -> NodeSet:
         return 1 << self.number[name] if name in self.number else 0
 

@@ -145,21 +145,23 @@ class _Domains:
             eligible &= layout.having(each.term.topology_key)
         self.spread = spread
         self.counts_itself = int(spread.term.selects(spec))
-        self.counts = {self.of(node): 0 for node in layout.members(eligible)}
+        self.counts: Counter[str] = Counter()
         for pods in cluster.pods.selected_by(spread.term):
             if layout.has(eligible, pods.node) and not pods.is_terminating:
                 self.counts[self.of(cluster.node(pods.node))] += pods.number
+        self._domains = layout.count_values(spread.term.topology_key, eligible)
         self._domains_by_count = Counter(self.counts.values())
+        self._domains_by_count[0] = self._domains - len(self.counts)
 
     def of(self, node: Node) -> str:
         return node.labels[self.spread.term.topology_key]
 
     def allows(self, node: Node) -> bool:
-        least = min(+self._domains_by_count, default=0) if len(self.counts) >= self.spread.min_domains else 0
-        return self.counts.get(self.of(node), 0) + self.counts_itself - least <= self.spread.max_skew
+        least = min(+self._domains_by_count, default=0) if self._domains >= self.spread.min_domains else 0
+        return self.counts[self.of(node)] + self.counts_itself - least <= self.spread.max_skew
 
     def add(self, node: Node) -> None:
-        count = self.counts.get(self.of(node), 0)
+        count = self.counts[self.of(node)]
         self._domains_by_count[count] -= 1
         self._domains_by_count[count + self.counts_itself] += 1
         self.counts[self.of(node)] = count + self.counts_itself
