@@ -201,6 +201,17 @@ def test_the_room_of_a_preempted_placeholder_goes_to_the_new_pod(plan):
     assert verdict.harm == {"agent": None}
 
 
+@pytest.mark.parametrize("kind", ["StatefulSet", "DaemonSet"])
+def test_a_priority_below_zero_does_not_excuse_leaving_a_workload_no_place(plan, kind):
+    batch = workload(kind, "batch", "a", needs(cpu=3, priorityClassName="low", priority=-1))
+    low = {"kind": "PriorityClass", "metadata": {"name": "low"}, "value": -1}
+
+    verdict = plan([low], agent(cpu=2), batch, a=Node({}, AGENT))
+
+    assert verdict.stopped == {}
+    assert verdict.harmed == {"batch": "stranded"}
+
+
 @pytest.mark.parametrize("name", ["api", "web"])
 def test_whichever_pod_restarts_first_may_lose_its_place(plan, name):
     apps = app("db", "a", needs(DB, cpu=2)), app(name, "a", needs(cpu=2))

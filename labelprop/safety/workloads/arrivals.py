@@ -33,7 +33,7 @@ class Arrival(NamedTuple):
     """What keeps it from starting at once."""
     preempted: tuple[Resident, ...] = ()
     crowded_out: tuple[Resident, ...] = ()
-    """The pods that go on running, but could not start again beside it, and have no other Node."""
+    """The pods that could not start again beside it, and have no other Node."""
 
 
 class Arrivals:
@@ -65,37 +65,28 @@ class Arrivals:
             self.of[arrival.owner].append(arrival)
             self._on[arrival.pod.node].append(arrival)
 
-    def on(self, nodes: NodeSet) -> list[Arrival]:
-        return [
-            arrival
-            for node in self._difference.after.members(nodes & self.nodes)
-            for arrival in self._on[node.name]
-        ]
+    def on(self, nodes: Iterable[str]) -> list[Arrival]:
+        return [arrival for node in nodes for arrival in self._on.get(node, ())]
 
     def causes(self, arrivals: Iterable[Arrival]) -> Edits:
         """The edits that bring these pods to their Nodes."""
         edits: dict[Edit, NodeSet] = {}
         for arrival in arrivals:
-            merge(
-                edits,
-                self._difference.bringing(arrival.pod.spec, self._difference.after.only(arrival.pod.node)),
-            )
+            node = self._difference.after.only(arrival.pod.node)
+            merge(edits, self._difference.bringing(arrival.pod.spec, node))
         return edits
 
     def remaining(self) -> Workloads:
         """The workloads, without the pods that a DaemonSet's controller deletes and those that are preempted."""
         losing = {resident.owner for resident in self._gone}
 
-        def without_gone(workload: Workload) -> Workload:
-            left = (
-                pods._replace(
-                    number=pods.number - self._gone[Resident(workload.name, pods._replace(number=1))]
-                )
-                for pods in workload.pods
-            )
-            return replace(workload, pods=tuple(pods for pods in left if pods.number > 0))
+        def left_of(workload: Workload) -> Iterator[Pods]:
+            for pods in workload.pods:
+                gone = self._gone[Resident(workload.name, pods._replace(number=1))]
+                if pods.number > gone:
+                    yield pods._replace(number=pods.number - gone)
 
-        every = (without_gone(w) if w.name in losing else w for w in self._workloads.all)
+        every = (replace(w, pods=tuple(left_of(w))) if w.name in losing else w for w in self._workloads.all)
         return replace(self._workloads, all=tuple(every))
 
     def add_harm(self) -> None:
@@ -146,7 +137,7 @@ class Arrivals:
         self._gone.update(victims)
         obstacle = self._obstacle(pod, residents)
         residents.append(Resident(owner, pod))
-        return Arrival(owner, pod, obstacle, preempted=victims)
+        return Arrival(owner, pod, obstacle, victims, tuple(filter(self._has_no_other_node, victims)))
 
     def _victims(self, pod: Pods, residents: Sequence[Resident]) -> tuple[Resident, ...]:
         """As the scheduler chooses: it takes all pods of lower priority away, and puts back as many as it can."""

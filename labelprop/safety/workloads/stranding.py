@@ -119,9 +119,8 @@ class Stranding:
         If there are none, they take its place by displacing other pods, and we cannot tell which of them does.
         """
         fewer = outcome.without_arrivals.places - outcome.afterwards.places
-        nodes = union(map(self._difference.after.only, fewer))
         arrivals = self._arrivals
-        return arrivals.on(nodes) or [a for a in arrivals.all if a.obstacle or a.preempted] or arrivals.all
+        return arrivals.on(fewer) or [a for a in arrivals.all if a.obstacle or a.preempted] or arrivals.all
 
     def _keeps_its_place_first(self, workload: Workload) -> tuple[int, int]:
         """Pods of equal priority restart in any order. At worst, the one with the fewest other Nodes comes last."""
