@@ -138,6 +138,8 @@ def _check_workload_rights(
         yield ok("workloads", "a change that would harm one is held")
     else:
         yield ok("workloads", "harm is only reported, since policy.workloads is warn")
+    if denied:  # Then nothing is read at all.
+        return
 
     of_programs = sorted(kind.resource for kind, _ in served.kinds)
     if left_out := unlistable([*(KINDS[kind][0] for kind in OPTIONAL_KINDS), *of_programs]):
