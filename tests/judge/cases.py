@@ -25,6 +25,8 @@ PRIORITIES = {
 """The PriorityClasses, which all cases share."""
 FOCUSES = {"none": 5, "arrival": 5, "move": 3, "limit": 3, "storage": 2, "admission": 2}
 """Each with its weight."""
+KEY_IN_FOCUS = {"limit": "a", "storage": "zone", "admission": "b"}
+"""The label that such a case most often changes."""
 
 
 @dataclass
@@ -139,9 +141,8 @@ class _Dice(random.Random):
         return self.choice(["1", "1", "1", "2"])
 
     def _edit(self):
-        if self._chance(0, storage=0.6, admission=0.6):
-            key = "zone" if self._focus == "storage" else "b"
-            return f"lp.{self._key(key)}", self.choice([None, *VALUES])
+        if self._focus in KEY_IN_FOCUS and self._chance(0.7):
+            return f"lp.{self._key(KEY_IN_FOCUS[self._focus])}", self.choice([None, *VALUES])
         if self._chance(0.6):
             return f"lp.{self._key(self.choice(['a', 'a', 'b', 'zone']))}", self.choice([None, *VALUES])
         return self._taint(self.choice(["x", "x", "x", *EFFECTS])), self.choice([None, "", "1", "2"])
@@ -158,10 +159,15 @@ class _Dice(random.Random):
             name,
             before,
             {key: value for key, value in edited.items() if value is not None},
-            {"cpu": self.choice(["2", "4", "4"]), "memory": "8Gi", "pods": "110", GPU: self.choice("0012")},
+            {
+                "cpu": "2" if self._chance(0.33, arrival=0.7, move=0.6) else "4",
+                "memory": "8Gi",
+                "pods": "110",
+                GPU: self.choice("0012"),
+            },
             self.choice(["cordoned", "dead"]) if number and self._chance(0.05, move=0.25) else "",
             self._resident(name) if self._chance(0.12, arrival=0.25, move=0.4) else None,
-            self.choice([1, 2, 2, 3, None]) if self._has_limits else None,
+            self.choice([1, 1, 2, 2, None]) if self._has_limits else None,
         )
 
     def _resident(self, node):
@@ -249,9 +255,10 @@ class _Dice(random.Random):
 
     def _placement(self):
         selector = {"case": self._name}
-        if self._chance(0.4, arrival=0.2, move=0.2):
+        if self._chance(0.4, arrival=0.1, move=0.1, limit=0.8, storage=0.2, admission=0.2):
             selector[self._key("a")] = self._value()
-        affinity = [[self._requirement()] for _ in range(self.choice([1, 2]))] if self._chance(0.25) else None
+        has_affinity = self._chance(0.25 if self._focus == "none" else 0.08)
+        affinity = [[self._requirement()] for _ in range(self.choice([1, 2]))] if has_affinity else None
         spec = pod_spec(selector, affinity, [self._toleration() for _ in range(self.choice([0, 0, 1]))])
         if self._chance(0.1):
             spec["runtimeClassName"] = self._name

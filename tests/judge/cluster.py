@@ -6,16 +6,25 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+import requests
+
 from tests.judge.cases import HOST, PRIORITIES
 from tests.judge.mirror import Mirror
 from tests.judge.stage import add_node
 from tests.testbed.bed import Bed
 from tests.testbed.control_plane import ControlPlane
-from tests.testbed.waiting import until
+from tests.testbed.kube import RBAC
+from tests.testbed.waiting import free_port, until
 from tests.testbed.workloads import APPS, Workloads, pod_spec, template
 
 CONTROLLERS = "daemonset,deployment,replicaset,statefulset,taint-eviction-controller"
-APISERVER_FLAGS = ("--enable-admission-plugins=PodNodeSelector", "--enable-priority-and-fairness=false")
+APISERVER_FLAGS = (
+    "--enable-admission-plugins=PodNodeSelector",
+    # These only save time.
+    "--disable-admission-plugins=LimitRanger,ResourceQuota",
+    "--enable-priority-and-fairness=false",
+    "--audit-log-path=",
+)
 PATIENCE = 240
 LOWEST = {"last": {"value": -1000}}
 """The PriorityClass of a pod that the scheduler takes after all others."""
@@ -33,16 +42,36 @@ class Pod(NamedTuple):
 
 @contextmanager
 def start_cluster(folder):
-    with ControlPlane(folder, {"GOGC": "800"}, APISERVER_FLAGS).with_quick_tls() as plane:
-        plane.start_controllers(CONTROLLERS)
+    with ControlPlane(folder, {"GOGC": "400"}, APISERVER_FLAGS).with_quick_tls() as plane:
+        (plane.folder / "audit.log").touch()
         with Bed(plane, Path(folder)) as bed:
             yield Cluster(bed)
+
+
+def _allow_all_but_events(kube, user):
+    """Events would be a third of all writes."""
+    core = [resource["name"] for resource in kube.call("GET", "/api/v1")["resources"]]
+    groups = [group["name"] for group in kube.call("GET", "/apis")["groups"]]
+    rules = [
+        {"apiGroups": [""], "resources": [name for name in core if name != "events"], "verbs": ["*"]},
+        {
+            "apiGroups": [name for name in groups if name != "events.k8s.io"],
+            "resources": ["*"],
+            "verbs": ["*"],
+        },
+    ]
+    metadata = {"name": user}
+    binding = {"roleRef": {"kind": "ClusterRole", "name": user}, "subjects": [{"kind": "User", "name": user}]}
+    kube.call("POST", f"{RBAC}/clusterroles", {"metadata": metadata, "rules": rules})
+    kube.call("POST", f"{RBAC}/clusterrolebindings", {"metadata": metadata, **binding})
 
 
 class Cluster:
     def __init__(self, bed):
         self.bed = bed
         self._kube = bed.kube
+        self._scheduler_port = free_port()
+        self._start_controllers()
         for name, fields in (PRIORITIES | LOWEST).items():
             body = {"metadata": {"name": name}, **fields}
             self._kube.call("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", body)
@@ -98,6 +127,26 @@ class Cluster:
         self._kube.call("DELETE", f"{sentinels.apps}/daemonsets/{name}")
         self._kube.delete_node(name)
 
+    def _start_controllers(self):
+        plane = self.bed.plane
+        serving_metrics = (
+            "--bind-address=127.0.0.1",
+            f"--secure-port={self._scheduler_port}",
+            f"--tls-cert-file={plane.ca}",
+            f"--tls-private-key-file={plane.folder}/apiserver.key",
+            "--authorization-always-allow-paths=/metrics",
+        )
+        _allow_all_but_events(self._kube, "limited")
+        plane.start_controllers(CONTROLLERS, "limited", serving_metrics)
+
+    def _is_scheduler_idle(self):
+        """A pod that is tried again waits in the backoff queue, where any new pod overtakes it."""
+        url = f"https://127.0.0.1:{self._scheduler_port}/metrics"
+        metrics = requests.get(url, verify=self.bed.plane.ca, timeout=PATIENCE).text
+        return all(
+            f'scheduler_pending_pods{{queue="{name}"}} 0\n' in metrics for name in ("active", "backoff")
+        )
+
     def _is_complete(self, replicas):
         wanted = Counter(replicas)
         for daemon_set in [] if replicas is None else self._daemon_sets.items():
@@ -114,6 +163,7 @@ class Cluster:
         made = self._sentinels.pod(name, None, pod_spec({HOST: "none"}, priorityClassName="last"))
         uid = made["metadata"]["uid"]
         until(lambda: any(pod.uid == uid and pod.is_judged for pod in self.pods()), PATIENCE)
+        until(self._is_scheduler_idle, PATIENCE, every=0.5)
         self._kube.call("DELETE", f"{self._sentinels.core}/pods/{name}")
 
 

@@ -24,7 +24,7 @@ class Verdict(StrEnum):
     PASSED = "harmless, and passed"
     HELD_BY_CHANCE = "held, and harmful in some plays"
     PASSED_BY_CHANCE = "passed, and harmful in some plays"
-    PASSED_AS_SPARE = "passed, and a DaemonSet displaced only pods with a priority below zero"
+    PASSED_AS_SPARE = "passed, and preempted only pods with a priority below zero"
     NEEDLESS = "harmless, but held"
     MISSED = "harmful, but passed"
     MISCOUNTED = "the plan's number of stopped pods was wrong"
@@ -42,18 +42,13 @@ class Play:
 
     @property
     def stopped(self):
-        """A DaemonSet may lose pods, if it starts as many."""
+        """A DaemonSet may lose pods, if it starts as many. A pod below priority zero is there to be preempted."""
         outcome = self.outcome
-        return (outcome.removed.keys() - outcome.daemon_sets) | outcome.preempted.keys()
+        return (outcome.removed.keys() - outcome.daemon_sets) | (outcome.preempted.keys() - outcome.spare)
 
     @property
     def harmed(self):
         return self.stopped.union(*(view.before - view.after for view in self.views))
-
-    @property
-    def spare(self):
-        """The workloads that the rule lets a DaemonSet displace."""
-        return set().union(*(view.spare for view in self.views if view.has_arrival))
 
     @property
     def miscounted(self):
@@ -96,23 +91,23 @@ def _play(cluster, seeds, copies):
 def _plain_verdict(play):
     """None if it takes more plays to tell."""
     held = play.outcome.held
-    if not held and play.stopped - play.spare:
+    if not held and play.stopped:
         return Verdict.MISSED
     if play.miscounted:
         return Verdict.MISCOUNTED
     if held:
         return Verdict.HELD if play.harmed else None
-    if not play.harmed:
-        return Verdict.PASSED
-    return Verdict.PASSED_AS_SPARE if play.harmed <= play.spare else None
+    if play.harmed:
+        return None
+    return Verdict.PASSED_AS_SPARE if play.outcome.preempted else Verdict.PASSED
 
 
 def _verdict_after_replays(first, replays, control):
     if first.outcome.held:
         return Verdict.HELD_BY_CHANCE if any(play.harmed for play in replays) else Verdict.NEEDLESS
     for view, unchanged, *others in zip(first.views, control.views, *(p.views for p in replays), strict=True):
-        short = (view.before - view.after).keys() - first.spare
-        can_go_well = any((view.before - other.after).keys() <= first.spare for other in others)
+        short = view.before - view.after
+        can_go_well = any(view.before <= other.after for other in others)
         happens_anyway = all(unchanged.after[name] <= view.after[name] for name in short)
         if not (can_go_well or happens_anyway):
             return Verdict.MISSED

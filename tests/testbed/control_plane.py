@@ -102,10 +102,10 @@ class ControlPlane:
         )
         until(self._ready, timeout=120, every=0.1)
 
-    def start_controllers(self, controllers=CONTROLLERS):
-        """The real scheduler, and the controllers that make, delete and evict pods. Neither listens on a port."""
+    def start_controllers(self, controllers=CONTROLLERS, user="admin", scheduler_flags=()):
+        """The real scheduler, and the controllers that make, delete and evict pods. By default neither has a port."""
         flags = [
-            f"--kubeconfig={self.kubeconfig(self.tokens['admin'])}",
+            f"--kubeconfig={self.kubeconfig(self.tokens[user])}",
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=1000",
@@ -118,7 +118,7 @@ class ControlPlane:
             "--pvclaimbinder-sync-period=1s",
             f"--flex-volume-plugin-dir={self.folder}/flex",
         )
-        self._start("kube-scheduler", *flags)
+        self._start("kube-scheduler", *flags, *scheduler_flags)
 
     @contextmanager
     def controllers_paused(self):
