@@ -1,6 +1,7 @@
 """How an offline plan grows with the cluster, when no two workloads can be judged as one."""
 
 import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -11,12 +12,18 @@ from tests.testbed.bed import OFFLINE
 from tests.testbed.hetzner import Hetzner
 from tests.testbed.hetzner_objects import server_json
 from tests.testbed.kube import node_json
-from tests.testbed.replica import LABELPROP
 from tests.testbed.workloads import HASH, REQUIRED, template
 
 WORKLOADS_PER_NODE = 3
 REPLICAS = 2
 MOST_GROWTH = 20
+# Start-up varies by more than a small plan takes, so it is left out within the process and not subtracted.
+TIMED = """
+import atexit, time, labelprop.cli.application, labelprop.commands.sync
+started = time.process_time()
+atexit.register(lambda: print(time.process_time() - started, flush=True))
+labelprop.cli.main()
+"""
 
 
 def with_own_toleration(number):
@@ -61,22 +68,23 @@ def offline(clusters):
     small = clusters.scaled(100)
     large = 10 * small
     print(f"an offline plan that takes two thirds of {small} and of {large} Nodes from their workloads")
-    start_up = min(launch([*LABELPROP, "plan", "--help"], OFFLINE).cpu for _ in range(3))
-    report("start-up, which the growth leaves out: CPU", start_up, "s")
+    print("  CPU time, start-up aside:")
     for what, make_spec in SHAPES.items():
         few, many = (_plans(size, make_spec, clusters.rounds) for size in (small, large))
-        report(f"{what}: CPU at {small} Nodes", [run.cpu for run in few], "s")
-        report(f"  at {large} Nodes", [run.cpu for run in many], "s")
-        growth = [
-            (big.cpu - start_up) / (little.cpu - start_up) for big, little in zip(many, few, strict=True)
-        ]
+        report(f"{what}, at {small} Nodes", list(map(_cpu, few)), "s")
+        report(f"  at {large} Nodes", list(map(_cpu, many)), "s")
+        growth = [_cpu(big) / _cpu(little) for big, little in zip(many, few, strict=True)]
         report("  times as much", growth, under=MOST_GROWTH)
         report("  peak memory", max(run.mib for run in many), "MiB", under=MOST_MIB)
 
 
+def _cpu(run):
+    return float(run.last.split()[-1])
+
+
 def _plans(size, make_spec, rounds):
     with tempfile.TemporaryDirectory() as folder:
-        command = [*LABELPROP, "plan", *_save(Path(folder), size, make_spec)]
+        command = [sys.executable, "-c", TIMED, "plan", *_save(Path(folder), size, make_spec)]
         return [launch(command, OFFLINE, code=1) for _ in range(rounds)]
 
 

@@ -249,6 +249,51 @@ def test_a_pod_with_the_namespaces_selector_does_not_switch_it_off(plan):
     assert_verdict(result, "CronJob shop/report")
 
 
+PORT = {"containers": [{"name": "app", "ports": [{"containerPort": 80, "hostPort": 80}]}]}
+
+
+def priority_class(name, value, **more):
+    return thing("PriorityClass", name, value=value, **more)
+
+
+@pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump], ids=["json", "yaml"])
+@pytest.mark.parametrize(
+    ("name", "classes", "preempts"),
+    [
+        ("high", [priority_class("high", 6)], True),
+        ("equal", [priority_class("equal", 5)], False),
+        ("", [priority_class("high", 6)], False),
+        ("", [priority_class("high", 6, globalDefault=True)], True),
+        ("", [priority_class(f"p{value}", value, globalDefault=True) for value in (6, 5)], False),
+        ("system-cluster-critical", [], True),
+    ],
+)
+def test_a_template_has_the_priority_of_its_class(plan, name, classes, preempts, dump):
+    agent = owner("DaemonSet", "agent", pod_spec({"zone": "c"}, priorityClassName=name) | PORT)
+    result = plan([agent, pod("web", "a", pod_spec(priority=5) | PORT), *classes], LEAVE_ZONE, dump)
+    assert_verdict(result, "Pod shop/web" if preempts else None)
+
+
+@pytest.mark.parametrize(
+    ("limits", "surges"),
+    [
+        ({}, True),
+        ({"maxUnavailable": 0}, True),
+        ({"maxUnavailable": "99%"}, True),
+        ({"maxUnavailable": "100%"}, False),
+        ({"maxUnavailable": 1}, False),
+        ({"maxUnavailable": "10%", "maxSurge": 0}, False),
+    ],
+)
+def test_a_rollout_needs_an_extra_pod_if_none_may_be_unavailable(plan, limits, surges):
+    spec = pod_spec(DB) | PORT
+    web = owner("Deployment", "web", spec, strategy={"rollingUpdate": limits})
+    result = plan(
+        [web, pod("web-0", "b", spec, ("ReplicaSet", "web-1"), {"pod-template-hash": "1"})], LEAVE_POOL
+    )
+    assert (result.code, "rolling update" in " ".join(result.out.split())) == (0, surges)
+
+
 PROGRESSING = {"type": "Progressing", "message": 'ReplicaSet "app-2" is progressing.'}
 REVISIONS = {
     "DaemonSet": (

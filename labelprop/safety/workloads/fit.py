@@ -73,6 +73,9 @@ class Layout:
         """How many different values this label has on these Nodes."""
         return sum(1 for having in self._by_label.get(key, {}).values() if having & nodes)
 
+    def node(self, name: str) -> Node:
+        return self.nodes[self.number[name]]
+
     def only(self, name: str) -> NodeSet:
         return 1 << self.number[name] if name in self.number else 0
 

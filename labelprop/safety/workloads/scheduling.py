@@ -12,18 +12,19 @@ from itertools import chain
 from typing import NamedTuple
 
 from labelprop.model.objects import Node
+from labelprop.model.selector import Requirement
 from labelprop.model.text import quote
 from labelprop.model.workloads import (
     Pods,
     PodSpec,
     PodTerm,
-    Spread,
     Workload,
     WorkloadName,
     Workloads,
 )
-from labelprop.safety.workloads.fit import Layout, NodeSet
+from labelprop.safety.workloads.fit import Layout, NodeSet, union
 from labelprop.safety.workloads.placed import PodIndex, Usage
+from labelprop.safety.workloads.spread import Domains
 
 
 class Started(NamedTuple):
@@ -129,43 +130,6 @@ class _Cluster:
             self.used[pods.node].add(pods.spec, pods.number)
             self.pods.add(pods)
 
-    def node(self, name: str) -> Node:
-        return self.layout.nodes[self.layout.number[name]]
-
-
-class _Domains:
-    """The pods that one spread constraint counts, for each value of its topology key."""
-
-    def __init__(self, spread: Spread, spec: PodSpec, cluster: _Cluster) -> None:
-        layout = cluster.layout
-        eligible = layout.selected(spec) if spread.honours_affinity else layout.every
-        if spread.honours_taints:
-            eligible &= layout.tolerated(spec) & cluster.open_nodes
-        for each in spec.spread:
-            eligible &= layout.having(each.term.topology_key)
-        self.spread = spread
-        self.counts_itself = int(spread.term.selects(spec))
-        self.counts: Counter[str] = Counter()
-        for pods in cluster.pods.selected_by(spread.term):
-            if layout.has(eligible, pods.node) and not pods.is_terminating:
-                self.counts[self.of(cluster.node(pods.node))] += pods.number
-        self._domains = layout.count_values(spread.term.topology_key, eligible)
-        self._domains_by_count = Counter(self.counts.values())
-        self._domains_by_count[0] = self._domains - len(self.counts)
-
-    def of(self, node: Node) -> str:
-        return node.labels[self.spread.term.topology_key]
-
-    def allows(self, node: Node) -> bool:
-        least = min(+self._domains_by_count, default=0) if self._domains >= self.spread.min_domains else 0
-        return self.counts[self.of(node)] + self.counts_itself - least <= self.spread.max_skew
-
-    def add(self, node: Node) -> None:
-        count = self.counts[self.of(node)]
-        self._domains_by_count[count] -= 1
-        self._domains_by_count[count + self.counts_itself] += 1
-        self.counts[self.of(node)] = count + self.counts_itself
-
 
 class _Turn:
     """Places pods that are alike, one after another."""
@@ -176,23 +140,25 @@ class _Turn:
         self.places: Counter[str] = Counter()
         self._takes_room = takes_room
         self._fitting = cluster.layout.fitting(spec) & cluster.open_nodes
-        self.domains = [_Domains(spread, spec, cluster) for spread in spec.spread]
+        self.domains = [
+            Domains(spread, spec, cluster.layout, cluster.open_nodes, cluster.pods) for spread in spec.spread
+        ]
         self.barred: dict[str, set[str | None]] = defaultdict(set)
         """For each topology key, the values that this pod's anti-affinity, or another pod's, rules out."""
         for term, name in cluster.pods.repelling(spec):
-            self._bar(term, cluster.node(name))
+            self._bar(term, cluster.layout.node(name))
         for term in spec.anti_affinity:
             for pods in cluster.pods.selected_by(term):
-                self._bar(term, cluster.node(pods.node))
+                self._bar(term, cluster.layout.node(pods.node))
         self.companions: set[tuple[str, str]] = set()
         """The topology labels of the Nodes with a pod that all its affinity terms select."""
         for pods in cluster.pods.selected_by(spec.affinity[0]) if spec.affinity else ():
-            self._note_companion(pods.spec, cluster.node(pods.node))
+            self._note_companion(pods.spec, cluster.layout.node(pods.node))
 
     def go_home(self, homes: Iterable[str]) -> list[str]:
         """Puts each pod back on its own Node. Returns the homes of those that cannot go there."""
         fits = partial(self.cluster.layout.has, self._fitting)
-        return [home for home in homes if not (fits(home) and self._take(self.cluster.node(home)))]
+        return [home for home in homes if not (fits(home) and self._take(self.cluster.layout.node(home)))]
 
     def place(self, homes: Sequence[str]) -> list[str]:
         """Returns the homes of the pods that find no Node."""
@@ -202,7 +168,7 @@ class _Turn:
             left = self.go_home(left)
             if len(left) < before and self.spec.spread:
                 continue  # Filling one domain can open another.
-            for node in self.cluster.layout.members(self._with_room()):
+            for node in self.cluster.layout.members(self._with_room() & self._worth_trying()):
                 while left and self._take(node):
                     left.pop()
                 if not left:
@@ -218,6 +184,12 @@ class _Turn:
 
     def _with_room(self) -> NodeSet:
         return self._fitting & ~self.cluster.too_full[self.spec.requests]
+
+    def _worth_trying(self) -> NodeSet:
+        """A pod that has companions can start only near them."""
+        layout = self.cluster.layout
+        near = (layout.meeting(Requirement(key, "in", (value,))) for key, value in self.companions)
+        return union(near) if self.companions else layout.every
 
     def _obstacle(self, node: Node) -> str:
         return next((reason for check in CHECKS if (reason := check(self, node))), "")
