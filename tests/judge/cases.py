@@ -23,7 +23,7 @@ PRIORITIES = {
     "polite": {"value": 1000, "preemptionPolicy": "Never"},
 }
 """The PriorityClasses, which all cases share."""
-FOCUSES = {"none": 5, "arrival": 5, "move": 3, "limit": 3, "storage": 2, "admission": 2}
+FOCUSES = {"none": 5, "arrival": 5, "move": 3, "limit": 3, "storage": 3, "admission": 2}
 """Each with its weight."""
 KEY_IN_FOCUS = {"limit": "a", "storage": "zone", "admission": "b"}
 """The label that such a case most often changes."""
@@ -76,6 +76,17 @@ class Case:
     """For the admission plugin PodNodeSelector."""
     allowed_topologies: list
     """Of the StorageClass that all its claims name."""
+    restarts_in_turn: bool = False
+
+    @property
+    def daemon_sets(self):
+        return [workload.name for workload in self.workloads if workload.kind == "DaemonSet"]
+
+    @property
+    def turns(self):
+        """Its other workloads, in the groups in which they are restarted."""
+        names = [workload.name for workload in self.workloads if workload.replicas]
+        return [[name] for name in names] if self.restarts_in_turn else [names]
 
 
 def seeds_from(first, number):
@@ -116,7 +127,7 @@ class _Dice(random.Random):
         if self._chance(0.08):
             workloads.append(self._pinned(nodes[0]))
         self._expose_nobody(nodes, workloads)
-        zones = {"key": self._key("zone"), "values": self.sample(VALUES, self.choice([1, 2]))}
+        zones = {"key": self._key("zone"), "values": self.sample(VALUES, self.choice([1, 1, 1, 2]))}
         return Case(
             self._seed,
             self._name,
@@ -125,7 +136,7 @@ class _Dice(random.Random):
             runtime_class={self._key("b"): "1"},
             stale_volumes=self._chance(0.2),
             namespace_selector=f"{self._key('b')}=1" if self._chance(0.05, admission=1) else "",
-            allowed_topologies=[{"matchLabelExpressions": [zones]}] if self._chance(0.85) else [],
+            allowed_topologies=[{"matchLabelExpressions": [zones]}] if self._chance(0.9) else [],
         )
 
     def _chance(self, share, **share_by_focus):
@@ -149,11 +160,11 @@ class _Dice(random.Random):
 
     def _node(self, number, edits):
         before = {f"lp.{self._key(key)}": self._value() for key in "ab" if self._chance(0.9)}
-        if self._chance(0.9):
+        if self._chance(0.9, storage=1):
             before[f"lp.{self._key('zone')}"] = self.choice(VALUES)
         before |= {self._taint(key): self._value() for key in "xyp" if self._chance(0.08)}
         before["lp.case"] = self._name
-        edited = before | {key: value for key, value in edits.items() if self._chance(0.55)}
+        edited = before | {key: value for key, value in edits.items() if self._chance(0.55, storage=0.75)}
         name = f"{self._name}-n{number}"
         return Node(
             name,
@@ -167,7 +178,7 @@ class _Dice(random.Random):
             },
             self.choice(["cordoned", "dead"]) if number and self._chance(0.05, move=0.25) else "",
             self._resident(name) if self._chance(0.12, arrival=0.25, move=0.4) else None,
-            self.choice([1, 1, 2, 2, None]) if self._has_limits else None,
+            self.choice([1, 1, 1, 2, 2, None]) if self._has_limits else None,
         )
 
     def _resident(self, node):
@@ -255,7 +266,7 @@ class _Dice(random.Random):
 
     def _placement(self):
         selector = {"case": self._name}
-        if self._chance(0.4, arrival=0.1, move=0.1, limit=0.8, storage=0.2, admission=0.2):
+        if self._chance(0.4, arrival=0.1, move=0.1, limit=0.8, storage=0.1, admission=0.2):
             selector[self._key("a")] = self._value()
         has_affinity = self._chance(0.25 if self._focus == "none" else 0.08)
         affinity = [[self._requirement()] for _ in range(self.choice([1, 2]))] if has_affinity else None

@@ -178,4 +178,4 @@ def _parse(pod, chosen_nodes):
     was_tried = any(condition["type"] == "PodScheduled" for condition in status.get("conditions", []))
     is_judged = bool(node) or (was_tried and not status.get("nominatedNodeName"))
     case = labels.get("case", metadata["namespace"])
-    return Pod(metadata["uid"], case, labels.get("app"), node, is_judged, spec)
+    return Pod(metadata["uid"], case, labels.get("app", ""), node, is_judged, spec)

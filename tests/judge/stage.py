@@ -10,6 +10,9 @@ STORAGE = "/apis/storage.k8s.io/v1"
 LIMITED = "csi.example.com"
 UNLIMITED = "unlimited.example.com"
 """Two CSI drivers. Only the first has a limit on each Node."""
+RESIDENT = "resident-"
+ANY_ROOM = "any-room-"
+"""How the judge's names begin for the bare pod of a Node, and for a guest that needs no room."""
 TROUBLE = {
     "": [],
     "cordoned": ["node.kubernetes.io/unschedulable:NoSchedule"],
@@ -24,6 +27,11 @@ def add_node(bed, name, server_labels=None, room=None, trouble=""):
     node["spec"]["unschedulable"] = trouble == "cordoned"
     node["status"]["allocatable"] = room or {"pods": "110", "cpu": "4", "memory": "8Gi"}
     bed.kube.call("POST", NODES, node)
+
+
+def resident_of(node):
+    """The same in each copy of a case."""
+    return RESIDENT + node.partition("-")[2]
 
 
 class Stage:
@@ -63,7 +71,7 @@ class Stage:
                 self._add_claim(_claim(workload), LIMITED)
 
     def add_resident(self, node, bound_to=None):
-        labels = {"case": self.case.name, "app": node.name}
+        labels = {"case": self.case.name, "app": resident_of(node.name)}
         self._residents.pod(node.name, bound_to, node.resident, labels=labels)
 
     def add_workload(self, workload):
@@ -95,7 +103,7 @@ class Stage:
             for ordinal, affinity in enumerate(workload.volumes or [None]):
                 volumes = self._new_volume(UNLIMITED, affinity) if affinity or workload.is_unbound else {}
                 self._add_guest(
-                    f"any-room-{workload.name}-{ordinal}", _needing_no_room(workload.spec) | volumes
+                    f"{ANY_ROOM}{workload.name}-{ordinal}", _needing_no_room(workload.spec) | volumes
                 )
 
     def _add_guest(self, name, spec):

@@ -3,8 +3,9 @@
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
-from tests.judge.stage import Stage
+from tests.judge.stage import RESIDENT, Stage, resident_of
 
 
 @dataclass
@@ -43,7 +44,7 @@ class Trial:
         self._stages = {stage.case.name: stage for stage in stages}
         self._nodes = {node.name: node for case in cases for node in case.nodes}
         self._workloads = [(case.name, workload) for case in cases for workload in case.workloads]
-        self._daemon_sets = {(name, w.name) for name, w in self._workloads if w.kind == "DaemonSet"}
+        self._daemon_sets = {(case.name, name) for case in cases for name in case.daemon_sets}
         self._replicas = {}
         self._outcomes = {case.name: Outcome() for case in cases}
 
@@ -62,10 +63,7 @@ class Trial:
         arrivals = self._daemon_pods(changed).keys() - self._daemon_pods(running).keys()
         self._note(running, changed, arrivals)
 
-        waiting = (key for key, pod in self._daemon_pods(changed).items() if not pod.node)
-        self._restart_residents({node for _, node in arrivals.intersection(waiting)}, changed)
-        self._restart(daemon_sets=True)
-        self._restart(daemon_sets=False)
+        self._restart_all(arrivals)
         for pod in self._started(podless):
             self._outcomes[pod.case].after[pod.workload] += 1
         return self._outcomes
@@ -95,8 +93,9 @@ class Trial:
         for change in plan["changes"]:
             self._outcomes[_case_of(change["node"])].held |= bool(change["held"])
         for entry in plan["impact"]:
-            is_resident = entry["namespace"] == self._cluster.residents.namespace
-            self._outcomes[_case_of(entry["name"]) if is_resident else entry["namespace"]].said.append(entry)
+            if entry["namespace"] == self._cluster.residents.namespace:
+                entry |= {"namespace": _case_of(entry["name"]), "name": resident_of(entry["name"])}
+            self._outcomes[entry["namespace"]].said.append(entry)
         applied = self._labelprop("sync", "ignore")
         assert not any(change["held"] for change in applied["changes"]), applied["problems"]
         self._cluster.catch_up()
@@ -125,26 +124,33 @@ class Trial:
         ours = (pod for pod in pods if (pod.case, pod.workload) in self._daemon_sets)
         return {(pod.workload, _meant_for(pod)): pod for pod in ours}
 
-    def _restart_residents(self, nodes, pods):
-        """Only where a new pod of a DaemonSet waits for room. The others stay, as a fixed part of their Node."""
-        names = [pod.workload for pod in pods if pod.workload in nodes]
-        if names:
-            self._cluster.residents.delete_pods(labelSelector=f"app in ({','.join(names)})")
-            self._settled()
-            each(lambda name: self._stages[_case_of(name)].add_resident(self._nodes[name]), names)
-            self._settled()
+    def _restart_all(self, arrivals):
+        """A bare pod is a fixed part of its Node, and is restarted only where a DaemonSet's new pod waits for room."""
+        self._restart([case.daemon_sets for case in self._cases], daemon_sets=True)
+        pods = self._cluster.pods()
+        waiting = {key for key, pod in self._daemon_pods(pods).items() if not pod.node}
+        occupied = {pod.node for pod in pods if pod.workload.startswith(RESIDENT)}
+        first, *others = zip_longest(*(case.turns for case in self._cases), fillvalue=[])
+        self._restart(first, residents=occupied.intersection(node for _, node in arrivals & waiting))
+        for turn in others:
+            self._restart(turn)
 
-    def _restart(self, daemon_sets):
-        """A pod that is already waiting gets the freed room before any replacement does."""
+    def _restart(self, workloads_of_each_case, residents=(), daemon_sets=False):
+        """A DaemonSet's pod that is already waiting stays, and gets the freed room before any replacement does."""
 
-        def delete_pods(stage):
-            names = [w.name for w in stage.case.workloads if (w.kind == "DaemonSet") == daemon_sets]
+        def delete_pods(entry):
+            stage, names = entry
             if names:
-                stage.space.delete_pods(labelSelector=f"app in ({','.join(names)})")
+                stage.space.delete_pods(labelSelector=f"app in ({','.join(names)})", fieldSelector=placed)
 
+        placed = "spec.nodeName!=" if daemon_sets else ""
         with self._bed.plane.controllers_paused():
-            each(delete_pods, self._stages.values())
+            each(delete_pods, zip(self._stages.values(), workloads_of_each_case, strict=True))
+            for node in residents:
+                self._cluster.residents.delete_pods(fieldSelector=f"metadata.name={node}")
             self._cluster.settled(None)
+            for node in residents:
+                self._stages[_case_of(node)].add_resident(self._nodes[node])
         self._settled()
 
     def _started(self, podless):

@@ -1,9 +1,9 @@
 """Compares each plan with what Kubernetes did.
 
-A change that passed and then stopped a pod is a miss. But the scheduler is greedy and breaks ties at random, so one
-restart can start fewer pods than another. A case where a restart disagrees with the plan is therefore played again. If
-it then agrees even once, the scheduler's own choices decide that case, which is counted apart. The same goes for a
-restart that ends just as badly without the change. Any other disagreement is a miss, or a needless hold.
+A change that passed, and then stopped a pod or took a workload's last Node, is a miss. But the scheduler is greedy and
+breaks ties at random, so one restart can start fewer pods than another. A case where a restart disagrees with the plan
+is therefore played again. If it then agrees even once, the scheduler's own choices decide that case, which is counted
+apart. So is a restart that ends just as badly without the change. Any other disagreement is a miss, or a needless hold.
 """
 
 from collections import Counter
@@ -12,9 +12,12 @@ from enum import StrEnum
 
 from tests.judge.cases import make_case
 from tests.judge.cluster import start_cluster
+from tests.judge.stage import ANY_ROOM
 from tests.judge.trial import Outcome, Trial
 
-REPLAYS = ("v0", "v1", "v2", "v3")
+IN_TURN = "t"
+REPLAYS = ("v0", "v1", f"{IN_TURN}0", f"{IN_TURN}1")
+"""Two of the copies restart one workload after another, since at once the same controller tends to come first."""
 CONTROL = "u"
 """The copy that is played without its change."""
 
@@ -79,8 +82,11 @@ def _play(cluster, seeds, copies):
                 cases.append(make_case(seed, f"{copy}r"))
                 for node in cases[-1].nodes:
                     node.trouble = ""
-    for node in (node for case in cases if CONTROL in case.name for node in case.nodes):
-        node.after = node.before
+    for case in cases:
+        case.restarts_in_turn = IN_TURN in case.name
+        if CONTROL in case.name:
+            for node in case.nodes:
+                node.after = node.before
     outcomes = Trial(cluster, cases).run()
     return {
         seed: [Play(outcomes[f"c{seed}{copy}"], outcomes.get(f"c{seed}{copy}r")) for copy in copies]
@@ -91,7 +97,8 @@ def _play(cluster, seeds, copies):
 def _plain_verdict(play):
     """None if it takes more plays to tell."""
     held = play.outcome.held
-    if not held and play.stopped:
+    has_no_node = any(name.startswith(ANY_ROOM) for name in play.harmed)
+    if not held and (play.stopped or has_no_node):
         return Verdict.MISSED
     if play.miscounted:
         return Verdict.MISCOUNTED
@@ -107,7 +114,8 @@ def _verdict_after_replays(first, replays, control):
         return Verdict.HELD_BY_CHANCE if any(play.harmed for play in replays) else Verdict.NEEDLESS
     for view, unchanged, *others in zip(first.views, control.views, *(p.views for p in replays), strict=True):
         short = view.before - view.after
-        can_go_well = any(view.before <= other.after for other in others)
+        pods = Counter({name: n for name, n in view.before.items() if not name.startswith(ANY_ROOM)})
+        can_go_well = any(pods <= other.after for other in others)
         happens_anyway = all(unchanged.after[name] <= view.after[name] for name in short)
         if not (can_go_well or happens_anyway):
             return Verdict.MISSED
