@@ -22,7 +22,7 @@ def main():
     if args.tag != f"v{__version__}":
         parser.error(
             f"the tag is {args.tag!r}, but the version is {__version__}. Tag v{__version__}, "
-            "or change labelprop/__init__.py and run `make manifests`."
+            "or change labelprop/version.py and run `make manifests`."
         )
 
     home = f"https://github.com/{args.repository}"

@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-image=${IMAGE:-labelprop:$(sed -n 's/^__version__ = "\(.*\)"/\1/p' labelprop/__init__.py)}
+image=${IMAGE:-labelprop:$(sed -n 's/^__version__ = "\(.*\)"/\1/p' labelprop/version.py)}
 user=$(sed -n 's/^USER //p' Dockerfile)
 
 # A docker client is often installed with no engine behind it, so each is asked whether it works.

@@ -1,6 +1,6 @@
 """Makes a Hetzner Cloud server's labels the source of truth for its Kubernetes Node."""
 
-__version__ = "0.4.0"
+from labelprop.version import __version__ as __version__
 
 __all__ = ["BadInput", "decode", "encode", "load_config"]
 
@@ -8,7 +8,7 @@ __all__ = ["BadInput", "decode", "encode", "load_config"]
 TYPE_CHECKING = False  # Type checkers take it for true, and `typing` stays out of the import.
 if TYPE_CHECKING:
     from labelprop.api import decode, encode, load_config
-    from labelprop.model.problems import BadInput
+    from labelprop.model.errors import BadInput
 else:
 
     def __getattr__(name):

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from labelprop.model.config import NO_CONFIG, Config
+from labelprop.model.errors import BadInput
 from labelprop.model.groups import Entry
 from labelprop.model.keys import Key
-from labelprop.model.problems import BadInput
 from labelprop.planning.encoding import decode_labels, encode_entries, parse_entries
 
 

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from loguru import logger
 from requests.utils import get_environ_proxies, prepend_scheme_if_needed, select_proxy
 
-from labelprop.model.problems import ApiFailure, BadInput
+from labelprop.model.errors import ApiFailure, BadInput
 
 ATTEMPTS = 3
 FIRST_WAIT = 0.25

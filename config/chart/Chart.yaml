@@ -2,7 +2,7 @@ apiVersion: v2
 name: labelprop
 description: Makes a Hetzner Cloud server's labels the source of truth for its Kubernetes Node
 type: application
-# `make manifests` copies both from labelprop/__init__.py.
+# `make manifests` copies both from labelprop/version.py.
 version: "0.4.0"
 appVersion: "0.4.0"
 # The admission policies need 1.30.

@@ -11,9 +11,10 @@ from collections.abc import Collection, Mapping
 from labelprop.balancers.compare import compare, is_full
 from labelprop.balancers.landing import has_stood_still
 from labelprop.balancers.record import targets_digest
-from labelprop.balancers.targets import hides_its_target, is_expected, own_target, unexplained_ips
+from labelprop.balancers.targets import hides_its_target, own_target, unexplained_ips
 from labelprop.model.memory import BUSY_FOR, EVERY_NODE, Arrivals, Stillness
 from labelprop.model.objects import Balancers, LoadBalancer, Node, Service
+from labelprop.model.rotation import is_expected
 from labelprop.planning.snapshot import Snapshot
 
 

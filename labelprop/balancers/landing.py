@@ -9,11 +9,12 @@ import math
 from collections.abc import Collection, Iterable
 
 from labelprop.balancers.record import Record, digest, last_prompt, word_for
-from labelprop.balancers.targets import is_expected, own_target
+from labelprop.balancers.targets import own_target
 from labelprop.model.keys import Key
 from labelprop.model.memory import LANDS_WITHIN, Stillness
 from labelprop.model.objects import LoadBalancer, Node, Service
 from labelprop.model.ownership import readable_claims
+from labelprop.model.rotation import is_expected
 from labelprop.planning.snapshot import Snapshot
 
 

@@ -29,19 +29,13 @@ from labelprop.balancers.record import (
     new_record,
     targets_digest,
 )
-from labelprop.balancers.targets import (
-    expected_targets,
-    health,
-    hides_its_target,
-    is_healthy,
-    own_target,
-    unexplained_ips,
-)
+from labelprop.balancers.targets import health, hides_its_target, is_healthy, own_target, unexplained_ips
 from labelprop.model.budget import HOUR, update_cost
 from labelprop.model.memory import BUSY_FOR, Attempt, Stillness
 from labelprop.model.objects import TARGETS_ANNOTATION, Balancers, LoadBalancer, Node, Service
 from labelprop.model.plan import Difference, Plan, Prompt
 from labelprop.model.problems import Problem, Reason
+from labelprop.model.rotation import expected_targets
 from labelprop.model.text import count, some
 from labelprop.planning.snapshot import Snapshot
 

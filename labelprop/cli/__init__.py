@@ -4,25 +4,6 @@ import sys
 
 from labelprop.signals import exit_on_signals, exit_without_waiting
 
-COMMANDS = {
-    "demo": "demo",
-    "doctor": "doctor",
-    "plan": "sync",
-    "sync": "sync",
-    "run": "run",
-    "status": "status",
-    "encode": "encode",
-    "decode": "encode",
-    "push": "edit.push",
-    "export": "export",
-    "label": "edit.label",
-    "taint": "edit.label",
-    "drain": "drain",
-    "undrain": "drain",
-    "release": "release",
-}
-"""Each command, in the order that `--help` lists them, and the module in `commands` that has its function."""
-
 
 def main(program: str = "labelprop") -> None:
     asked = sys.argv[1] if sys.argv[1:] else ""

@@ -6,10 +6,28 @@ from typing import Annotated
 
 import typer
 
-from labelprop import __version__
-from labelprop.cli import COMMANDS
 from labelprop.cli.output import flush_stdout, log_failure, show
-from labelprop.model.problems import BadInput, Failure
+from labelprop.model.errors import BadInput, Failure
+from labelprop.version import __version__
+
+COMMANDS = {
+    "demo": "demo",
+    "doctor": "doctor",
+    "plan": "sync",
+    "sync": "sync",
+    "run": "run",
+    "status": "status",
+    "encode": "encode",
+    "decode": "encode",
+    "push": "edit.push",
+    "export": "export",
+    "label": "edit.label",
+    "taint": "edit.label",
+    "drain": "drain",
+    "undrain": "drain",
+    "release": "release",
+}
+"""Each command, in the order that `--help` lists them, and the module in `commands` that has its function."""
 
 _KUBECTL_FLAGS = {
     "--dry-run=client": "--dry-run",

@@ -22,10 +22,10 @@ from labelprop.kube.cluster import Cluster
 from labelprop.kube.installation import find_installation, read_installed_config
 from labelprop.kube.login import Session
 from labelprop.model.config import Config
+from labelprop.model.errors import BadInput, Failure, NoRight
 from labelprop.model.history import Author
 from labelprop.model.installation import Installation
 from labelprop.model.policy import parse_approvals
-from labelprop.model.problems import BadInput, Failure, NoRight
 from labelprop.model.text import quote
 from labelprop.reconcile.lock import Lock
 from labelprop.reconcile.spending import Spending

@@ -11,8 +11,9 @@ from typer import Option
 from labelprop.cli.output import start_logging
 from labelprop.files.config import read_config
 from labelprop.model.config import NO_CONFIG, Config
+from labelprop.model.errors import BadInput
 from labelprop.model.objects import Node
-from labelprop.model.problems import BadInput, Problem, Reason
+from labelprop.model.problems import Problem, Reason
 from labelprop.model.selector import Selector, parse_selector
 from labelprop.model.text import did_you_mean, quote
 

@@ -16,7 +16,8 @@ import typer
 from loguru import logger
 
 from labelprop.logs import Progress, no_progress
-from labelprop.model.problems import WAY_OUT, BadInput, Failure
+from labelprop.model.errors import BadInput, Failure
+from labelprop.model.problems import WAY_OUT
 from labelprop.model.text import first_errors, printable
 from labelprop.signals import signals_interrupt
 

@@ -12,8 +12,8 @@ from labelprop.model.keys import Key
 from labelprop.model.objects import Fleet, Node, Server
 from labelprop.model.selector import equal_to
 from labelprop.model.workloads import DAEMON_SET, Pods, PodSpec, Term, Workload, WorkloadName, Workloads
-from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
+from labelprop.safety.planner import make_plan
 
 _GROUP = Group("db", (Entry(Key("example.com/disk"), "nvme"),), selector=equal_to({"pool": "db"}))
 _CONFIG = Config(

@@ -15,12 +15,13 @@ from labelprop.cli.render import block, diff_lines, exit_code, plan_json, summar
 from labelprop.kube.installation import signs_of_life
 from labelprop.logs import log_problems
 from labelprop.model.budget import Purpose, update_cost
+from labelprop.model.errors import ApiFailure, BadInput, Overtaken
 from labelprop.model.keys import Key
 from labelprop.model.objects import CHANGES_ANNOTATION, OWNED_ANNOTATION, TARGETS_ANNOTATION, Node, Service
 from labelprop.model.ownership import readable_claims, server_sources
 from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.policy import Policy
-from labelprop.model.problems import ApiFailure, BadInput, Overtaken, Problem, Reason, Severity
+from labelprop.model.problems import Problem, Reason, Severity
 from labelprop.planning.diff import lift_gate, why_untouchable
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.one_pass import reconcile

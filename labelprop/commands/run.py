@@ -9,7 +9,6 @@ from typing import Annotated
 from loguru import logger
 from typer import Exit, Option
 
-from labelprop import __version__
 from labelprop.cli.connection import Connection, connect_hetzner, connected
 from labelprop.cli.options import DryRun
 from labelprop.controller.election import Election
@@ -21,6 +20,7 @@ from labelprop.kube import plugin
 from labelprop.parallel import wait_unless_stopped
 from labelprop.reconcile.lock import new_identity
 from labelprop.signals import deferring_signals, exit_within
+from labelprop.version import __version__
 
 _STOP_SECONDS = 4.5
 """A signal ends `run` within five seconds, and an orderly stop takes at most four."""

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 from typer import Argument, Exit, Option
 
 from labelprop.balancers.prompts import judge_all
-from labelprop.balancers.targets import can_be_target, health, own_target, selectors_holding
+from labelprop.balancers.targets import health, own_target, selectors_holding
 from labelprop.cli.connection import Connection, connected
 from labelprop.cli.options import AllNodes, NodeSelector, Output, choose_nodes
 from labelprop.cli.output import show, show_json, styled
@@ -16,11 +16,12 @@ from labelprop.model.objects import Balancers, Health, LoadBalancer, Node, Servi
 from labelprop.model.ownership import readable_claims
 from labelprop.model.plan import NodePlan, Plan
 from labelprop.model.problems import Problem, Reason
+from labelprop.model.rotation import can_be_target
 from labelprop.model.text import shorten
 from labelprop.planning.match import Unmatched
-from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.world import World
+from labelprop.safety.planner import make_plan
 
 Row = tuple[str, ...]
 _BY_SELECTOR = ", through a label selector"

@@ -14,15 +14,16 @@ from labelprop.commands.edit.push import Prune, Request, report_push
 from labelprop.files.declarations import read_declarations
 from labelprop.files.saved import EVERYTHING, read_snapshots
 from labelprop.model.config import NO_CONFIG
+from labelprop.model.errors import ApiFailure, BadInput
 from labelprop.model.objects import Fleet
 from labelprop.model.plan import Plan
 from labelprop.model.policy import parse_approvals
-from labelprop.model.problems import ApiFailure, BadInput, Problem, Reason
-from labelprop.planning.planner import make_plan
+from labelprop.model.problems import Problem, Reason
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.events import publish_outcome
 from labelprop.reconcile.one_pass import await_targets, full_pass
 from labelprop.reconcile.world import World
+from labelprop.safety.planner import make_plan
 from labelprop.signals import deferring_signals
 
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 from loguru import logger
 
 from labelprop.kube.cluster import Cluster
+from labelprop.model.errors import ApiFailure
 from labelprop.model.installation import LEADER_LEASE
 from labelprop.model.objects import Lease
-from labelprop.model.problems import ApiFailure
 
 LEASE_SECONDS = 15
 WRITE_FOR = 8

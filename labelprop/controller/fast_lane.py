@@ -18,24 +18,25 @@ from labelprop.clock import Stopwatch
 from labelprop.controller.lookups import Allowance, find_servers
 from labelprop.controller.shared import NodeQueue, Shared
 from labelprop.model.budget import Purpose
+from labelprop.model.errors import ApiFailure, Overtaken
 from labelprop.model.history import Author
 from labelprop.model.keys import EXCLUDE, Key
 from labelprop.model.objects import Fleet, Node
 from labelprop.model.plan import NodePlan, Plan
-from labelprop.model.problems import ApiFailure, Overtaken, Problem, Reason
+from labelprop.model.problems import Problem, Reason
 from labelprop.parallel import in_background, in_parallel
-from labelprop.planning.joins import (
+from labelprop.planning.match import lookups_for
+from labelprop.planning.snapshot import Snapshot
+from labelprop.reconcile.patch import Outcome, patch
+from labelprop.reconcile.world import check_age
+from labelprop.reconcile.write import THREADS
+from labelprop.safety.joins import (
     drifted_keys,
     lost_values,
     plan_backed_off,
     plan_put_backs,
     plan_without_lock,
 )
-from labelprop.planning.match import lookups_for
-from labelprop.planning.snapshot import Snapshot
-from labelprop.reconcile.patch import Outcome, patch
-from labelprop.reconcile.world import check_age
-from labelprop.reconcile.write import THREADS
 from labelprop.transport import Backoff
 
 PATIENCE = 5

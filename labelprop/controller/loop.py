@@ -37,9 +37,10 @@ from labelprop.kube.cluster import Cluster
 from labelprop.logs import log_problem
 from labelprop.model.budget import Purpose
 from labelprop.model.config import Config
+from labelprop.model.errors import ApiFailure
 from labelprop.model.objects import Event, Node, Service
 from labelprop.model.plan import Plan
-from labelprop.model.problems import ApiFailure, Problem, Reason
+from labelprop.model.problems import Problem, Reason
 from labelprop.parallel import in_background
 from labelprop.reconcile.events import problem_events, uncordon_events
 from labelprop.reconcile.lock import Lock

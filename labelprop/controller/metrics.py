@@ -24,8 +24,9 @@ from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from labelprop.model.budget import Purpose
+from labelprop.model.errors import BadInput
 from labelprop.model.plan import Action, NodePlan, Plan, Prompt
-from labelprop.model.problems import BadInput, Reason
+from labelprop.model.problems import Reason
 from labelprop.model.text import quote
 
 _GAUGES = {

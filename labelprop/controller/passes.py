@@ -11,19 +11,20 @@ from collections.abc import Callable, Collection, Mapping
 
 from loguru import logger
 
-from labelprop.balancers.targets import hccm_notices, is_expected
+from labelprop.balancers.targets import hccm_notices
 from labelprop.controller.shared import QUIET, Shared
 from labelprop.model.budget import HOUR, SLOW_DOWN_AT, Budget, Purpose, pages
 from labelprop.model.config import Config
+from labelprop.model.errors import ApiFailure
 from labelprop.model.keys import EXCLUDE, excludes
 from labelprop.model.objects import Node
 from labelprop.model.ownership import sources_of
 from labelprop.model.plan import Plan
-from labelprop.model.problems import ApiFailure, Problem, Reason
+from labelprop.model.problems import Problem, Reason
+from labelprop.model.rotation import is_expected
 from labelprop.model.selector import Requirement, Selector
 from labelprop.model.text import count, format_duration
 from labelprop.planning.match import lookup_for
-from labelprop.planning.planner import Focus, make_plan
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.follow import follow
 from labelprop.reconcile.journal import Result
@@ -32,6 +33,7 @@ from labelprop.reconcile.one_pass import full_pass, reconcile
 from labelprop.reconcile.round import Round
 from labelprop.reconcile.world import World
 from labelprop.reconcile.write import write_nodes
+from labelprop.safety.planner import Focus, make_plan
 from labelprop.transport import Backoff
 
 HCCM_ACTS_WITHIN = 5

@@ -14,9 +14,10 @@ from labelprop.controller.report import Report
 from labelprop.kube.cluster import Cluster
 from labelprop.kube.watch import Watched
 from labelprop.model.config import Config
+from labelprop.model.errors import ApiFailure, BadInput
 from labelprop.model.objects import Node, Service
 from labelprop.model.plan import NodePlan, Prompt
-from labelprop.model.problems import ApiFailure, BadInput, Problem, Reason
+from labelprop.model.problems import Problem, Reason
 from labelprop.reconcile.spending import Spending
 
 QUIET = 0.3

@@ -10,10 +10,10 @@ from pydantic import Field
 
 from labelprop.files.document import AnyMap, Document, ListOf, Model, Reader, Table, Word, choice
 from labelprop.files.doubts import LISTS, buried, ignored, with_spills
-from labelprop.files.loader import Items, Map, Text, Tree, parse_in_place
+from labelprop.loader import Items, Map, Text, Tree, parse_in_place
+from labelprop.model.errors import BadInput
 from labelprop.model.groups import Entry, Group
 from labelprop.model.keys import EFFECTS, Key, check_value
-from labelprop.model.problems import BadInput
 from labelprop.model.selector import Selector, equal_to
 from labelprop.model.text import quote
 

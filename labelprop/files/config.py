@@ -12,9 +12,10 @@ from pydantic import ConfigDict, Field
 
 from labelprop.files.document import Flag, ListOf, Model, Reader, any_map, checked, choice, parsed
 from labelprop.files.groups import KEY_SCHEMA, GroupFields, Mappings, Prefix, read_groups, read_rules
-from labelprop.files.loader import Map, Text, Tree, file_name, parse_documents, parse_in_place, read_text
+from labelprop.loader import Map, Text, Tree, file_name, parse_documents, parse_in_place, read_text
 from labelprop.model.codec import Codec
 from labelprop.model.config import NO_CONFIG, Config, Cron, Interval, parse_cron, parse_duration
+from labelprop.model.errors import BadInput
 from labelprop.model.groups import Group, entry_faults, node_selector_faults
 from labelprop.model.installation import CONFIG_KEY
 from labelprop.model.keys import check_key, check_node_key
@@ -28,7 +29,6 @@ from labelprop.model.policy import (
     parse_day,
     parse_workload_pattern,
 )
-from labelprop.model.problems import BadInput
 from labelprop.model.selector import Selector, parse_server_selector
 from labelprop.model.text import did_you_mean, first_errors, nearest, quote
 

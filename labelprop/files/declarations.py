@@ -11,7 +11,7 @@ from labelprop.files.config import our_config
 from labelprop.files.document import Document
 from labelprop.files.groups import Spelling, read_groups_file, read_spellings
 from labelprop.files.kops import read_kops_groups
-from labelprop.files.loader import (
+from labelprop.loader import (
     STDIN,
     TEMPLATE,
     UNRENDERED,
@@ -25,8 +25,8 @@ from labelprop.files.loader import (
 )
 from labelprop.model.codec import Codec
 from labelprop.model.config import Config
+from labelprop.model.errors import BadInput
 from labelprop.model.groups import Group
-from labelprop.model.problems import BadInput
 from labelprop.model.text import did_you_mean, quote, some
 
 _SUFFIXES = (".yaml", ".yml", ".json")

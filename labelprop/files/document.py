@@ -26,10 +26,10 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticOmit, PydanticUseDefault, core_schema
 
-from labelprop.files.loader import TEMPLATE, UNRENDERED, Map, Text, Tree, is_null
+from labelprop.loader import TEMPLATE, UNRENDERED, Map, Text, Tree, is_null
+from labelprop.model.errors import BadInput
 from labelprop.model.groups import Entry
 from labelprop.model.keys import Key, parse_taint
-from labelprop.model.problems import BadInput
 from labelprop.model.text import did_you_mean, printable, quote
 
 AnyModel = TypeVar("AnyModel", bound="Model")

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import dropwhile, pairwise
 
 from labelprop.files.document import Reader
-from labelprop.files.loader import Items, Map, Text, Tree, is_null
+from labelprop.loader import Items, Map, Text, Tree, is_null
 from labelprop.model.groups import Group
 from labelprop.model.text import quote
 

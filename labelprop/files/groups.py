@@ -19,11 +19,11 @@ from labelprop.files.document import (
     read_table,
 )
 from labelprop.files.doubts import with_spills
-from labelprop.files.loader import TEMPLATE, UNRENDERED, Items, Map, Text, Tree
+from labelprop.loader import TEMPLATE, UNRENDERED, Items, Map, Text, Tree
 from labelprop.model.codec import check_prefix, mapping_faults
+from labelprop.model.errors import BadInput
 from labelprop.model.groups import Group, check_name_pattern
 from labelprop.model.keys import ANNOTATION, check_node_key
-from labelprop.model.problems import BadInput
 from labelprop.model.selector import Selector, parse_selector, parse_server_selector
 from labelprop.model.text import did_you_mean, quote
 

@@ -22,10 +22,10 @@ from labelprop.files.document import (
     reader_of,
 )
 from labelprop.files.doubts import LISTS, buried, ignored, unknown_fields
-from labelprop.files.loader import Items, Map, Text, is_null
+from labelprop.loader import Items, Map, Text, is_null
+from labelprop.model.errors import BadInput
 from labelprop.model.groups import Entry, Group
 from labelprop.model.keys import Key, check_value, parse_taint
-from labelprop.model.problems import BadInput
 from labelprop.model.selector import Selector, equal_to, parse_selector
 from labelprop.model.text import did_you_mean, quote
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from labelprop.files import kops_fields
 from labelprop.files.document import AnyMap, Document, Model, Reader, Table, Taints, Word
 from labelprop.files.doubts import buried, unknown_fields
-from labelprop.files.loader import Map, Text
+from labelprop.loader import Map, Text
 from labelprop.model import kops
 from labelprop.model.groups import ENCODED_ANNOTATION, Entry, Group, KopsGroup
 from labelprop.model.keys import Key

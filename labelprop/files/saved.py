@@ -10,7 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from labelprop.files.loader import (
+from labelprop.hetzner.parsing import parse_server
+from labelprop.kube.other_kinds import other_kind_of, read_with_others
+from labelprop.kube.parsing import object_name, parse_node, parse_service
+from labelprop.kube.workloads import KINDS
+from labelprop.loader import (
     MIB,
     MOST_DEPTH,
     STDIN,
@@ -22,13 +26,9 @@ from labelprop.files.loader import (
     parse_documents,
     read_text,
 )
-from labelprop.hetzner.parsing import parse_server
-from labelprop.kube.other_kinds import other_kind_of, read_with_others
-from labelprop.kube.parsing import object_name, parse_node, parse_service
-from labelprop.kube.workloads import KINDS
 from labelprop.model.config import Config
+from labelprop.model.errors import BadInput
 from labelprop.model.objects import Balancers, Fleet, Node, Server, Service
-from labelprop.model.problems import BadInput
 from labelprop.model.text import printable, quote
 from labelprop.model.workloads import Workloads
 from labelprop.planning.snapshot import Snapshot

@@ -15,13 +15,12 @@ import hcloud
 from loguru import logger
 from requests import PreparedRequest, Response
 
-from labelprop import __version__
 from labelprop.hetzner.parsing import parse_balancer, parse_server
 from labelprop.hetzner.token import Project, checked_endpoint
 from labelprop.logs import Progress, no_progress
 from labelprop.model.budget import PAGE_SIZE, Meter, Quota, stop_when_low
+from labelprop.model.errors import ApiFailure, BadInput
 from labelprop.model.objects import LoadBalancer, Server
-from labelprop.model.problems import ApiFailure, BadInput
 from labelprop.model.selector import Selector
 from labelprop.model.text import printable
 from labelprop.parallel import in_parallel
@@ -35,6 +34,7 @@ from labelprop.transport import (
     unless_missing,
     with_retries,
 )
+from labelprop.version import __version__
 
 TIMEOUT = 10
 PAGE_THREADS = 6

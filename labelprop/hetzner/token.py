@@ -9,8 +9,8 @@ from pathlib import Path
 
 from loguru import logger
 
-from labelprop.files.loader import MIB, read_text
-from labelprop.model.problems import BadInput
+from labelprop.loader import MIB, read_text
+from labelprop.model.errors import BadInput
 from labelprop.model.text import printable, quote, some
 from labelprop.shapes import Json, WrongShape, field, inner
 from labelprop.transport import is_url

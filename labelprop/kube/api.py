@@ -17,7 +17,7 @@ from kubernetes.client.exceptions import ApiException
 from kubernetes.config import ConfigException
 
 from labelprop.kube.login import Login, Session
-from labelprop.model.problems import ApiFailure, NoRight
+from labelprop.model.errors import ApiFailure, NoRight
 from labelprop.model.text import printable
 from labelprop.shapes import Json, WrongShape, field
 from labelprop.transport import ATTEMPTS, retry_after, root_cause, unless_missing, with_retries

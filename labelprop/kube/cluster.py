@@ -20,9 +20,9 @@ from labelprop.kube.parsing import (
 from labelprop.kube.watch import OnChange, Watched, list_all
 from labelprop.kube.workloads import list_objects
 from labelprop.logs import Progress, no_progress
+from labelprop.model.errors import ApiFailure
 from labelprop.model.installation import Installation
 from labelprop.model.objects import MEMORY_ANNOTATION, TARGETS_ANNOTATION, Event, Lease, Node, Service
-from labelprop.model.problems import ApiFailure
 from labelprop.model.text import format_time
 from labelprop.model.workloads import Workloads
 from labelprop.shapes import Json, WrongShape, field, inner

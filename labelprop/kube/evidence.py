@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from labelprop.kube.api import Api, Resource, checked_shapes
 from labelprop.kube.listed_keys import listed_keys
 from labelprop.kube.parsing import object_name
+from labelprop.model.errors import ApiFailure
 from labelprop.model.objects import Evidence
-from labelprop.model.problems import ApiFailure
 from labelprop.shapes import Json, field, inner
 
 _PEOPLES_TOOLS = ("kubectl", "kubelet", "labelprop", "k3s")

@@ -8,6 +8,7 @@ from loguru import logger
 from labelprop.kube.api import LEASES, Api, Query, Resource, checked_shapes
 from labelprop.kube.parsing import object_name, parse_lease
 from labelprop.kube.workloads import KINDS
+from labelprop.model.errors import ApiFailure, BadInput
 from labelprop.model.installation import (
     CONFIG_KEY,
     DEFAULT_NAME,
@@ -17,7 +18,6 @@ from labelprop.model.installation import (
     Installation,
     Right,
 )
-from labelprop.model.problems import ApiFailure, BadInput
 from labelprop.model.text import some
 from labelprop.shapes import Json, field, inner
 

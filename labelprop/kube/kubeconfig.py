@@ -16,8 +16,8 @@ import yaml
 from kubernetes.config import ConfigException
 from kubernetes.config.kube_config import ConfigNode
 
-from labelprop.files.loader import Items, Map, Tree, is_null, read_documents
-from labelprop.model.problems import BadInput
+from labelprop.loader import Items, Map, Tree, is_null, read_documents
+from labelprop.model.errors import BadInput
 from labelprop.model.text import did_you_mean, printable, quote
 from labelprop.shapes import Json, WrongShape, field
 

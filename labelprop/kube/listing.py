@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 from labelprop.kube.parsing import object_name
-from labelprop.model.problems import ApiFailure
+from labelprop.model.errors import ApiFailure
 from labelprop.model.text import printable
 from labelprop.shapes import Json, WrongShape
 

@@ -27,13 +27,13 @@ from kubernetes.config.kube_config import ConfigNode, FileOrData
 from requests.utils import get_auth_from_url
 from urllib3.util import create_urllib3_context, make_headers
 
-from labelprop import __version__
-from labelprop.files.loader import MIB, read_text
 from labelprop.kube.kubeconfig import as_bad_input, folder_of, read_context
 from labelprop.kube.plugin import run_plugin
-from labelprop.model.problems import ApiFailure, BadInput, Failure
+from labelprop.loader import MIB, read_text
+from labelprop.model.errors import ApiFailure, BadInput, Failure
 from labelprop.shapes import Json, WrongShape, field
 from labelprop.transport import is_url, proxy_for, route
+from labelprop.version import __version__
 
 _POOL_SIZE = 16
 _TOKEN_FILE_SECONDS = 60

@@ -10,8 +10,8 @@ from dataclasses import replace
 from labelprop.kube.api import DISCOVERY, Api, Resource
 from labelprop.kube.pod_specs import label_selector, node_selector, parse_choice
 from labelprop.kube.workloads import ListKind, read_workloads, workload_name
+from labelprop.model.errors import ApiFailure
 from labelprop.model.other_kinds import OTHER_KINDS, OtherKind, Syntax
-from labelprop.model.problems import ApiFailure
 from labelprop.model.text import printable
 from labelprop.model.workloads import NO_NAMESPACE, Choice, OtherObject, Term, WorkloadName, Workloads
 from labelprop.shapes import Json, WrongShape, field, inner

@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import lru_cache
 
 from labelprop.kube.listed_keys import listed_keys
+from labelprop.model.errors import BadInput
 from labelprop.model.installation import NAME_LABEL
 from labelprop.model.keys import Key, excludes
 from labelprop.model.objects import (
@@ -22,7 +23,6 @@ from labelprop.model.objects import (
     Taint,
 )
 from labelprop.model.ownership import claimed_annotations
-from labelprop.model.problems import BadInput
 from labelprop.model.selector import Selector, parse_selector
 from labelprop.model.text import quote
 from labelprop.shapes import Json, WrongShape, field, inner, shared_strings

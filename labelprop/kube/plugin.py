@@ -21,7 +21,7 @@ from kubernetes.config.kube_config import ConfigNode
 from loguru import logger
 
 from labelprop.kube.kubeconfig import WRONG_SHAPE, folder_of
-from labelprop.model.problems import ApiFailure
+from labelprop.model.errors import ApiFailure
 from labelprop.model.text import format_duration, printable, quote
 from labelprop.parallel import in_background
 from labelprop.shapes import Json, WrongShape, field

@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 from labelprop.kube.api import WATCH_SECONDS, Api, Resource, checked_shapes
 from labelprop.kube.parsing import object_name, object_version
 from labelprop.logs import Progress, no_progress
+from labelprop.model.errors import ApiFailure
 from labelprop.model.objects import Node, Service
-from labelprop.model.problems import ApiFailure
 from labelprop.shapes import field
 from labelprop.transport import ATTEMPTS, Backoff
 

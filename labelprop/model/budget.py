@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from labelprop.model.problems import ApiFailure
+from labelprop.model.errors import ApiFailure
 
 HOUR = 3600
 DEFAULT_LIMIT = 3600

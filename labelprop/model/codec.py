@@ -8,8 +8,8 @@ from functools import cached_property, lru_cache
 from itertools import count
 
 from labelprop.model import kops
+from labelprop.model.errors import BadInput
 from labelprop.model.keys import EFFECTS, EXCLUDE, MAX_LENGTH, Key, check_node_key, is_domain, key_fault
-from labelprop.model.problems import BadInput
 from labelprop.model.text import nearest, quote
 
 # These are stored on users' servers, so an entry can never be changed or taken out.

@@ -10,9 +10,9 @@ from itertools import pairwise
 from cronsim import CronSim, CronSimError
 
 from labelprop.model.codec import Codec
+from labelprop.model.errors import BadInput
 from labelprop.model.groups import Group, GroupIndex
 from labelprop.model.policy import Approval, Policy
-from labelprop.model.problems import BadInput
 from labelprop.model.selector import Selector
 from labelprop.model.text import quote
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from labelprop.model.errors import BadInput
 from labelprop.model.keys import Key, check_node_key, check_value
 from labelprop.model.policy import Policy
-from labelprop.model.problems import BadInput
 from labelprop.model.selector import Selector
 from labelprop.model.text import quote
 

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from labelprop.model.problems import BadInput
+from labelprop.model.errors import BadInput
 from labelprop.model.text import did_you_mean, quote
 
 NO_EXECUTE = "NoExecute"

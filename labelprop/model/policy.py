@@ -14,6 +14,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from labelprop.model import kops
+from labelprop.model.errors import BadInput
 from labelprop.model.keys import (
     ANNOTATION,
     EXCLUDE,
@@ -27,7 +28,6 @@ from labelprop.model.keys import (
     parse_taint,
 )
 from labelprop.model.objects import AUTOSCALER_TAINT
-from labelprop.model.problems import BadInput
 from labelprop.model.text import quote
 from labelprop.model.workloads import WorkloadName
 

@@ -1,44 +1,9 @@
-"""Everything that can go wrong. An error ends a command with a message, and a problem is part of a plan."""
+"""What is wrong, or worth knowing, in a plan. A problem never ends a command by itself."""
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING
 
-
-class Failure(Exception):
-    """The job could not be finished."""
-
-    def __init__(self, *messages: str) -> None:
-        super().__init__("\n".join(messages))
-        self.messages = messages
-
-
-class BadInput(Failure):
-    """An argument, config or file is wrong. Each message names one place and its fix."""
-
-
-class ApiFailure(Failure):
-    """Hetzner or Kubernetes refused a request, or did not answer it (status 0)."""
-
-    def __init__(
-        self, message: str, status: int = 0, *, transient: bool = False, retry_after: float = 0
-    ) -> None:
-        super().__init__(message)
-        self.status = status
-        self.transient = transient
-        self.retry_after = retry_after
-
-
-class NoRight(ApiFailure):
-    """RBAC does not allow the request. An admission policy or a quota answers 403 too, and that is not this."""
-
-
-class Overtaken(Exception):
-    """What was read may no longer be written by: the lock or the lead has been lost, or the read is too old."""
-
-
-if TYPE_CHECKING:
-    from labelprop.model.policy import Approval
+from labelprop.model.policy import Approval
 
 WAY_OUT = "\n  - "
 """Starts each further line of a message. A log keeps these line breaks, and escapes any other."""
@@ -175,7 +140,7 @@ class Problem:
     service: str = ""
     nodes: frozenset[str] = frozenset()
     """For a problem of the cluster: the Nodes whose changes it holds, which get it as an Event."""
-    approvals: frozenset["Approval"] = frozenset()
+    approvals: frozenset[Approval] = frozenset()
     """What would release that hold."""
 
     @property

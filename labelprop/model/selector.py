@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from labelprop.model.errors import BadInput
 from labelprop.model.keys import check_key, check_value
-from labelprop.model.problems import BadInput
 from labelprop.model.text import quote
 
 _WORD = r"[^\s!=<>(),]"

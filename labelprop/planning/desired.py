@@ -11,11 +11,12 @@ from typing import NamedTuple
 from labelprop.model import kops
 from labelprop.model.codec import UnknownAlias
 from labelprop.model.config import Config
+from labelprop.model.errors import BadInput
 from labelprop.model.groups import Group
 from labelprop.model.keys import EXCLUDE, Key, check_value, excludes, key_fault
 from labelprop.model.objects import Node, Server
 from labelprop.model.ownership import COPY, FACT, GROUP, WILDCARD, describe, server_key_of
-from labelprop.model.problems import BadInput, Problem, Reason
+from labelprop.model.problems import Problem, Reason
 from labelprop.model.text import quote
 
 

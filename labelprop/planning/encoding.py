@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from labelprop.model.codec import Codec, KeyTooLong
 from labelprop.model.config import Config
+from labelprop.model.errors import BadInput
 from labelprop.model.groups import Entry, Group, entry_faults
 from labelprop.model.keys import Key, check_node_key, parse_label, parse_taint
 from labelprop.model.policy import Policy, is_startup_taint
-from labelprop.model.problems import BadInput, Reason
+from labelprop.model.problems import Reason
 from labelprop.model.text import quote, some, yaml_word
 from labelprop.planning.desired import Desired, desired_by
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from labelprop.model import kops
 from labelprop.model.codec import Codec
+from labelprop.model.errors import BadInput
 from labelprop.model.groups import Entry, Group, KopsGroup
 from labelprop.model.keys import MAX_LENGTH, Key, key_fault
 from labelprop.model.policy import is_startup_taint
-from labelprop.model.problems import WAY_OUT, BadInput, Problem, Reason
+from labelprop.model.problems import WAY_OUT, Problem, Reason
 from labelprop.model.text import first_errors, printable, quote, some
 from labelprop.planning.desired import node_value
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from labelprop.balancers.targets import expected_targets
 from labelprop.model.config import Config
 from labelprop.model.installation import Installation
 from labelprop.model.keys import Key
 from labelprop.model.memory import Memory
 from labelprop.model.objects import Balancers, Fleet, Node, Provider, Server, Service
 from labelprop.model.problems import Problem
+from labelprop.model.rotation import expected_targets
 from labelprop.model.selector import Selector
 from labelprop.model.workloads import Workloads
 from labelprop.planning.desired import Desired, desired_for

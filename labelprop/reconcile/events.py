@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from loguru import logger
 
 from labelprop.kube.cluster import Cluster
+from labelprop.model.errors import ApiFailure
 from labelprop.model.installation import Installation
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Event, Node, Service
 from labelprop.model.ownership import DRAIN, sources_of
 from labelprop.model.plan import NodePlan, Plan, problem_on
-from labelprop.model.problems import ApiFailure, Problem, Reason, Severity
+from labelprop.model.problems import Problem, Reason, Severity
 from labelprop.model.text import count, some
 from labelprop.parallel import in_parallel
 from labelprop.planning.snapshot import Snapshot

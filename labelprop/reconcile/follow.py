@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from labelprop.balancers.prompts import Verdict, judge_all, pending, postponed, spent_in_last_hour
-from labelprop.balancers.targets import is_expected
 from labelprop.model.budget import Purpose
+from labelprop.model.errors import ApiFailure
 from labelprop.model.plan import Plan, Prompt
-from labelprop.model.problems import ApiFailure, Problem, Reason
+from labelprop.model.problems import Problem, Reason
+from labelprop.model.rotation import is_expected
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.round import Round
 

@@ -13,10 +13,11 @@ from loguru import logger
 
 from labelprop.clock import Stopwatch
 from labelprop.kube.cluster import Cluster
+from labelprop.model.errors import ApiFailure, NoRight, Overtaken
 from labelprop.model.installation import MEMORY_LEASE
 from labelprop.model.memory import CorruptMemory, Memory, NewerMemory, format_memory, parse_memory
 from labelprop.model.objects import Lease
-from labelprop.model.problems import ApiFailure, NoRight, Overtaken, Problem, Reason
+from labelprop.model.problems import Problem, Reason
 from labelprop.model.text import printable
 from labelprop.parallel import in_background
 

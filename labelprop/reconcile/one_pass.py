@@ -16,9 +16,10 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from labelprop.model.errors import ApiFailure, BadInput, Failure, Overtaken
 from labelprop.model.objects import Fleet
 from labelprop.model.plan import Plan
-from labelprop.model.problems import ApiFailure, BadInput, Failure, Overtaken, Problem, Reason
+from labelprop.model.problems import Problem, Reason
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.follow import follow
 from labelprop.reconcile.journal import Journal, Result

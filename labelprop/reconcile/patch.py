@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from labelprop.kube.cluster import Cluster
+from labelprop.model.errors import ApiFailure, Overtaken
 from labelprop.model.history import Author
 from labelprop.model.objects import CHANGES_ANNOTATION, OWNED_ANNOTATION, Node
 from labelprop.model.plan import NodePlan
-from labelprop.model.problems import ApiFailure, Overtaken, Reason
+from labelprop.model.problems import Reason
 from labelprop.model.text import some
 from labelprop.planning.recording import after_with_record
 

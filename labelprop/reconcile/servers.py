@@ -15,9 +15,10 @@ from loguru import logger
 from labelprop.hetzner.api import Hetzner
 from labelprop.logs import Progress
 from labelprop.model.budget import RESERVE, Meter, Quota, pages
+from labelprop.model.errors import ApiFailure, Failure, Overtaken
 from labelprop.model.objects import Server
 from labelprop.model.plan import ServerPlan, Written
-from labelprop.model.problems import ApiFailure, Failure, Overtaken, Problem, Reason
+from labelprop.model.problems import Problem, Reason
 from labelprop.model.selector import Selector
 from labelprop.model.text import count
 from labelprop.reconcile.round import Round

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from labelprop.hetzner.api import Hetzner
 from labelprop.model.budget import HOUR, RESERVE, SLOW_DOWN_AT, Budget, Pace, Purpose, Quota, running_low
 from labelprop.model.config import Config
-from labelprop.model.problems import ApiFailure
+from labelprop.model.errors import ApiFailure
 
 
 class Spending:

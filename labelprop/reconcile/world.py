@@ -11,10 +11,10 @@ from labelprop.kube.cluster import Cluster
 from labelprop.logs import Progress, no_progress
 from labelprop.model.budget import Purpose, pages
 from labelprop.model.config import Config
+from labelprop.model.errors import ApiFailure, Overtaken
 from labelprop.model.history import Author
 from labelprop.model.objects import Balancers, Fleet, Lookup, Node, Server
 from labelprop.model.plan import NodePlan, Prompt
-from labelprop.model.problems import ApiFailure, Overtaken
 from labelprop.model.workloads import Workloads
 from labelprop.parallel import in_background, in_parallel
 from labelprop.planning.match import lookups_for

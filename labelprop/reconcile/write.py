@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from labelprop.model.errors import ApiFailure, Overtaken
 from labelprop.model.objects import Node
 from labelprop.model.plan import NodePlan, Plan
-from labelprop.model.problems import ApiFailure, Overtaken
 from labelprop.parallel import in_parallel
-from labelprop.planning.joins import plan_joins_and_repairs
 from labelprop.reconcile.patch import Outcome, failed, patch
 from labelprop.reconcile.round import Planner, Round
 from labelprop.safety.brake import remembered
+from labelprop.safety.joins import plan_joins_and_repairs
 from labelprop.safety.last_target import leaving_nodes
 from labelprop.safety.rules import changes_that_need_the_lock
 

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from labelprop.balancers.targets import can_be_target, in_rotation
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Node
 from labelprop.model.ownership import CORDON, sources_of
 from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.problems import Reason
+from labelprop.model.rotation import can_be_target, in_rotation
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.holds import by_hand
 

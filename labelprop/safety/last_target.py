@@ -9,18 +9,12 @@ from operator import attrgetter
 from labelprop.balancers.compare import hand_edits, still_selected, still_targeted
 from labelprop.balancers.landing import unsettled_nodes
 from labelprop.balancers.prompts import awaits_targets, how_to_prompt
-from labelprop.balancers.targets import (
-    can_be_target,
-    expected_targets,
-    health,
-    in_rotation,
-    ports_of,
-    rank_of,
-)
+from labelprop.balancers.targets import health, ports_of, rank_of
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Balancers, LoadBalancer, Node, Service
 from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.problems import Problem, Reason
+from labelprop.model.rotation import can_be_target, expected_targets, in_rotation
 from labelprop.model.selector import Selector
 from labelprop.model.text import some
 from labelprop.planning.snapshot import Snapshot

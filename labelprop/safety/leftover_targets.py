@@ -6,18 +6,12 @@ HCCM removes those the next time that it looks, and any exclusion, of any Node, 
 from collections.abc import Callable, Iterator, Sequence
 
 from labelprop.balancers.prompts import awaits_targets, how_to_prompt
-from labelprop.balancers.targets import (
-    can_be_target,
-    hides_its_target,
-    is_expected,
-    is_healthy,
-    own_target,
-    unexplained_ips,
-)
+from labelprop.balancers.targets import hides_its_target, is_healthy, own_target, unexplained_ips
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Balancers, LoadBalancer, Service
 from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.problems import Problem, Reason, with_ways_out
+from labelprop.model.rotation import can_be_target, is_expected
 from labelprop.model.text import quote, some
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.holds import by_hand

@@ -13,7 +13,7 @@ from contextlib import suppress
 import pytest
 
 from labelprop import __version__
-from labelprop.cli import COMMANDS
+from labelprop.cli.application import COMMANDS
 from tests.testbed.bed import labelprop
 from tests.testbed.replica import LABELPROP, Replica, process_environment
 from tests.testbed.tools import tool

@@ -7,7 +7,7 @@ import pytest
 from labelprop.controller import scheduler
 from labelprop.controller.scheduler import scheduled, trigger_for
 from labelprop.model.config import Interval, parse_cron, parse_duration
-from labelprop.model.problems import BadInput
+from labelprop.model.errors import BadInput
 from tests.testbed.waiting import until
 
 THURSDAY = datetime(2026, 1, 1, 0, 0, 1, tzinfo=UTC)

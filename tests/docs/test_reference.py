@@ -9,7 +9,7 @@ import typer
 import yaml
 
 import labelprop
-from labelprop.cli import COMMANDS as COMMAND_MODULES
+from labelprop.cli.application import COMMANDS as COMMAND_MODULES
 from labelprop.cli.application import build_app
 from labelprop.controller.metrics import Metrics
 from labelprop.files.config import parse_config

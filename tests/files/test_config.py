@@ -4,8 +4,8 @@ import pytest
 
 from labelprop.files.config import parse_config, read_config
 from labelprop.model.config import Config
+from labelprop.model.errors import BadInput
 from labelprop.model.policy import Policy, WorkloadMode
-from labelprop.model.problems import BadInput
 from tests.testbed.bed import labelprop
 from tests.testbed.saving import SAVED_AS
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from labelprop.files.config import parse_config
-from labelprop.model.problems import BadInput
+from labelprop.model.errors import BadInput
 from tests.testbed.bed import labelprop
 from tests.testbed.manifests import instance_group
 

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from labelprop.files.config import parse_config
-from labelprop.model.problems import BadInput
+from labelprop.model.errors import BadInput
 from tests.testbed.bed import labelprop
 from tests.testbed.saving import SAVED_AS
 

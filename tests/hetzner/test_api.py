@@ -8,7 +8,7 @@ import urllib3
 
 from labelprop.hetzner.api import Hetzner
 from labelprop.hetzner.token import Project
-from labelprop.model.problems import ApiFailure
+from labelprop.model.errors import ApiFailure
 from labelprop.model.selector import Selector
 from tests.testbed import hetzner as simulator
 

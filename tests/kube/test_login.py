@@ -18,7 +18,7 @@ from kubernetes.config import incluster_config
 
 from labelprop.kube.api import Api, Resource
 from labelprop.kube.login import Session
-from labelprop.model.problems import ApiFailure
+from labelprop.model.errors import ApiFailure
 from tests.testbed.bed import Bed
 from tests.testbed.control_plane import ControlPlane
 from tests.testbed.proxy import KubeProxy

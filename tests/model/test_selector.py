@@ -2,7 +2,7 @@
 
 import pytest
 
-from labelprop.model.problems import BadInput
+from labelprop.model.errors import BadInput
 from labelprop.model.selector import parse_selector
 from tests.testbed.kube import NODES
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from labelprop.files.config import read_config
-from labelprop.model.problems import BadInput
+from labelprop.model.errors import BadInput
 from tests.testbed.chart import CHART, CONFIG, by_kind, helm, pod_of, render
 
 SAMPLE = (CONFIG / "labelprop.yaml").read_text()

@@ -6,17 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from labelprop.balancers.targets import expected_targets
 from labelprop.model.codec import Codec
 from labelprop.model.config import Config
 from labelprop.model.keys import EXCLUDE, GATE, Key
 from labelprop.model.objects import Balancers, Fleet, Node, Server, Service, Taint
 from labelprop.model.ownership import Claim, format_claims, readable_claims
 from labelprop.model.policy import MaxDisrupted, Policy
+from labelprop.model.rotation import expected_targets
 from labelprop.model.selector import parse_selector
 from labelprop.model.workloads import Workloads
-from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
+from labelprop.safety.planner import make_plan
 
 KOPS = "node-label.kops.k8s.io."
 LABELS = ["a", "b", EXCLUDE.name, "kubernetes.io/os", "kops.k8s.io/x"]

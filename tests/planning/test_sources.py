@@ -12,8 +12,8 @@ from labelprop.model.keys import ANNOTATION, Key
 from labelprop.model.objects import Fleet, Node, Server
 from labelprop.model.selector import parse_selector
 from labelprop.model.workloads import Workloads
-from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
+from labelprop.safety.planner import make_plan
 
 A, B, TAINT, NOTE = Key("a"), Key("b"), Key("a", "NoSchedule"), Key("a", ANNOTATION)
 KEYS = (A, B, TAINT, NOTE)

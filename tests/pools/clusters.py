@@ -19,10 +19,10 @@ from labelprop.model.policy import MaxDisrupted, Policy, parse_approvals
 from labelprop.model.selector import equal_to
 from labelprop.model.workloads import Workloads
 from labelprop.planning.manifests import with_cloud_labels
-from labelprop.planning.planner import make_plan
 from labelprop.planning.recording import after_with_record
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.brake import remembered
+from labelprop.safety.planner import make_plan
 from tests.pools.manifest import BY_HAND, file_of, is_taint, parse, spell
 from tests.testbed.kube import taint, taints_of
 from tests.testbed.manifests import CLUSTER, GROUP

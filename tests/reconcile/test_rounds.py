@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from labelprop.planning import planner
+from labelprop.safety import planner
 from labelprop.reconcile.write import THREADS
 from tests.testbed.kube import LEASES
 from tests.testbed.replica import start_labelprop

@@ -13,9 +13,9 @@ from labelprop.model.objects import Fleet, Node, Server
 from labelprop.model.policy import MaxDisrupted, Policy
 from labelprop.model.selector import parse_selector
 from labelprop.model.workloads import Workloads
-from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.brake import remembered
+from labelprop.safety.planner import make_plan
 
 LIMIT, SIZE, SEEDS = 2, 7, 60
 LABELS = {"lp.team": "x", "pool": "db"}

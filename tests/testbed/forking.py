@@ -89,7 +89,8 @@ def _become_labelprop(streams, args, environment, folder):
 
 
 def _serve(address):
-    import_module("labelprop.cli.application").build_app(import_module("labelprop.cli").COMMANDS)
+    application = import_module("labelprop.cli.application")
+    application.build_app(application.COMMANDS)
     import_module("labelprop.files.config").parse_config("{}", "")  # pydantic builds its models on first use.
     import_module("kubernetes.utils")
     gc.freeze()  # Or each child's garbage collector would copy all of this process's memory.

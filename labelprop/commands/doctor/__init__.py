@@ -27,9 +27,10 @@ from labelprop.commands.status import survey
 from labelprop.kube.other_kinds import Served
 from labelprop.kube.runners import read_runners
 from labelprop.model.config import NO_CONFIG, Config
+from labelprop.model.errors import ApiFailure, BadInput, Failure
 from labelprop.model.objects import Fleet
 from labelprop.model.policy import WorkloadMode
-from labelprop.model.problems import ApiFailure, BadInput, Failure, on_one_line
+from labelprop.model.problems import on_one_line
 from labelprop.reconcile.lock import Lock
 from labelprop.reconcile.spending import Spending
 from labelprop.reconcile.world import World

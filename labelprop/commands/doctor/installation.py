@@ -11,11 +11,11 @@ from labelprop.kube.other_kinds import Served
 from labelprop.kube.workloads import KINDS, OPTIONAL_KINDS
 from labelprop.model.budget import SLOW_DOWN_AT, Budget, Quota, pages, running_low
 from labelprop.model.config import Config, parse_cron
+from labelprop.model.errors import ApiFailure, BadInput
 from labelprop.model.installation import LEADER_LEASE, MEMORY_LEASE, Installation, Right
 from labelprop.model.memory import Memory
 from labelprop.model.objects import Fleet
 from labelprop.model.policy import Policy, WorkloadMode
-from labelprop.model.problems import ApiFailure, BadInput
 from labelprop.model.text import count, format_duration, quote, some
 from labelprop.model.workloads import WorkloadName
 from labelprop.planning.snapshot import Snapshot

@@ -15,11 +15,12 @@ from labelprop.commands.drain.confirm import Look, confirm
 from labelprop.logs import log_problems
 from labelprop.model import kops
 from labelprop.model.config import parse_duration
+from labelprop.model.errors import BadInput, Failure
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Node
 from labelprop.model.ownership import DRAIN, Claim, sources_of
 from labelprop.model.plan import Change, NodePlan, Plan
-from labelprop.model.problems import BadInput, Failure, Reason, Severity
+from labelprop.model.problems import Reason, Severity
 from labelprop.planning.diff import is_left_to_kops, why_untouchable
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.events import publish_outcome

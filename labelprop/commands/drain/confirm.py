@@ -8,11 +8,13 @@ from itertools import product
 from labelprop.balancers.arrivals import after_look, may_arrive, to_watch
 from labelprop.balancers.compare import compare, is_full, still_targeted, too_many
 from labelprop.balancers.landing import unsettled_nodes
-from labelprop.balancers.targets import expected_targets, health, hides_its_target, unexplained_ips
+from labelprop.balancers.targets import health, hides_its_target, unexplained_ips
+from labelprop.model.errors import ApiFailure
 from labelprop.model.memory import Arrivals
 from labelprop.model.objects import Balancers, LoadBalancer, Node, Service
 from labelprop.model.plan import Plan, problem_on
-from labelprop.model.problems import ApiFailure, Problem, Reason
+from labelprop.model.problems import Problem, Reason
+from labelprop.model.rotation import expected_targets
 from labelprop.model.text import printable, some
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.one_pass import INTERRUPTED, looks_until

@@ -8,12 +8,13 @@ from labelprop.commands.edit.labelling import relabelled
 from labelprop.files.autoscaler import NODE_GROUP
 from labelprop.model import kops
 from labelprop.model.codec import Codec
+from labelprop.model.errors import BadInput
 from labelprop.model.groups import Entry, Group, GroupIndex
 from labelprop.model.keys import Key
 from labelprop.model.objects import Server
 from labelprop.model.plan import ServerPlan
 from labelprop.model.policy import matches_any
-from labelprop.model.problems import BadInput, Problem, Reason
+from labelprop.model.problems import Problem, Reason
 from labelprop.model.text import printable, quote, some
 from labelprop.planning.desired import node_value
 from labelprop.planning.encoding import without_startup_taints

@@ -15,8 +15,8 @@ from labelprop.model.objects import Node, Server
 from labelprop.model.ownership import is_spelled, readable_claims
 from labelprop.model.plan import Change
 from labelprop.planning.desired import node_value
-from labelprop.planning.planner import make_plan
 from labelprop.planning.snapshot import Snapshot
+from labelprop.safety.planner import make_plan
 
 Notes = Mapping[Key, HandEdit | None]
 """Hand edits to record. None ends one."""

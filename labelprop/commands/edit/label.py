@@ -24,11 +24,11 @@ from labelprop.commands.edit.hand_edits import notes_for
 from labelprop.commands.edit.labelling import Labelling, NewValues, relabelled
 from labelprop.commands.edit.refusals import unreachable
 from labelprop.logs import log_problems
+from labelprop.model.errors import BadInput, Failure
 from labelprop.model.groups import Entry
 from labelprop.model.keys import EFFECTS, Key, check_node_key, check_value, parse_label, parse_taint
 from labelprop.model.objects import Node, Server
 from labelprop.model.plan import ServerPlan
-from labelprop.model.problems import BadInput, Failure
 from labelprop.model.text import count, quote
 from labelprop.planning.encoding import encode_entries
 from labelprop.planning.match import Unmatched

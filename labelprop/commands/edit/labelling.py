@@ -14,8 +14,8 @@ from labelprop.model.plan import Action, Change, NodePlan, Plan, ServerPlan
 from labelprop.model.problems import Problem, Reason
 from labelprop.planning.desired import Wanted, desired_for, node_value
 from labelprop.planning.diff import diff, why_untouchable
-from labelprop.planning.planner import Focus, make_plan
 from labelprop.planning.snapshot import Snapshot
+from labelprop.safety.planner import Focus, make_plan
 from labelprop.safety.workloads.empty_pools import placeless_workloads
 
 NewValues = Mapping[Key, str | None]

@@ -26,8 +26,8 @@ from labelprop.model.text import printable, some
 from labelprop.planning.desired import desired_for
 from labelprop.planning.diff import why_untouchable
 from labelprop.planning.match import share_an_address
-from labelprop.planning.planner import Focus
 from labelprop.planning.snapshot import Snapshot
+from labelprop.safety.planner import Focus
 
 _STRAY = "nobody owns it, and no group declares it"
 

@@ -23,10 +23,10 @@ from labelprop.commands.encode import encode_and_warn
 from labelprop.files.declarations import Declarations, read_declarations
 from labelprop.logs import log_problems
 from labelprop.model.config import Config
+from labelprop.model.errors import Failure
 from labelprop.model.history import PUSH
 from labelprop.model.plan import Action, Plan, ServerPlan, Written
 from labelprop.model.policy import parse_approvals
-from labelprop.model.problems import Failure
 from labelprop.model.text import count, printable
 from labelprop.planning.manifests import with_cloud_labels
 from labelprop.planning.snapshot import Snapshot

@@ -14,13 +14,14 @@ from labelprop.cli.output import show, show_json
 from labelprop.commands.encode.rewrite import replace_sections, rewrite_manifests
 from labelprop.files.config import parse_config
 from labelprop.files.declarations import Declarations, read_declarations
-from labelprop.files.loader import file_name, read_text
+from labelprop.loader import file_name, read_text
 from labelprop.logs import log_problems
 from labelprop.model.codec import Codec
 from labelprop.model.config import Config
+from labelprop.model.errors import BadInput
 from labelprop.model.groups import Group
 from labelprop.model.keys import Key
-from labelprop.model.problems import BadInput, Reason
+from labelprop.model.problems import Reason
 from labelprop.model.text import quote, some
 from labelprop.planning.encoding import (
     decode_labels,

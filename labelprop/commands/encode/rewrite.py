@@ -9,11 +9,11 @@ import yaml
 from labelprop.files.config import our_config
 from labelprop.files.document import Document, Reader
 from labelprop.files.kops import Manifest, kops_kind
-from labelprop.files.loader import Items, Map, Text, Tree, parse_documents
+from labelprop.loader import Items, Map, Text, Tree, parse_documents
 from labelprop.model.codec import Codec
+from labelprop.model.errors import BadInput
 from labelprop.model.groups import ENCODED_ANNOTATION, Group
 from labelprop.model.keys import parse_taint
-from labelprop.model.problems import BadInput
 from labelprop.model.text import is_text_in_yaml, printable, quote
 from labelprop.planning.encoding import encode_groups
 

@@ -14,11 +14,12 @@ from labelprop.commands.export.groups import Export, Machine, export_groups, rea
 from labelprop.kube.evidence import read_evidence
 from labelprop.logs import log_problems
 from labelprop.model.config import Config
+from labelprop.model.errors import BadInput, Failure
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import PAUSED_ANNOTATION
 from labelprop.model.ownership import GROUP, rank, readable_claims, server_key_of, server_sources, sources_of
 from labelprop.model.policy import matches_any
-from labelprop.model.problems import BadInput, Failure, Problem, Reason
+from labelprop.model.problems import Problem, Reason
 from labelprop.model.text import count, did_you_mean, quote, some
 from labelprop.planning.diff import under_other_prefix
 

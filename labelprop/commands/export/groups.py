@@ -13,13 +13,14 @@ from labelprop.commands.export.keys import Candidate, why_left_out
 from labelprop.model import kops
 from labelprop.model.codec import Codec, mapping_faults
 from labelprop.model.config import Config
+from labelprop.model.errors import BadInput
 from labelprop.model.groups import Entry, Group
 from labelprop.model.keys import EFFECTS, EXCLUDE, MAX_LENGTH, Key
 from labelprop.model.objects import Evidence, Node, Server
 from labelprop.model.ownership import readable_claims, server_sources
 from labelprop.model.plan import problem_on
 from labelprop.model.policy import Policy, matches_any
-from labelprop.model.problems import BadInput, Problem, Reason
+from labelprop.model.problems import Problem, Reason
 from labelprop.model.selector import equal_to
 from labelprop.model.text import some
 from labelprop.planning.desired import Desired, desired_for, node_value

@@ -11,7 +11,7 @@ from labelprop.model.keys import EXCLUDE, Key
 from labelprop.model.objects import Node
 from labelprop.model.ownership import Claim, claim_on, readable_claims
 from labelprop.model.plan import Change, NodePlan, Plan, Role
-from labelprop.planning.planner import draft_plan
+from labelprop.planning.drafts import draft_plan
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.rules import RULES_WITHOUT_LOCK, guard
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import yaml
 
-from labelprop.model.problems import BadInput
+from labelprop.model.errors import BadInput
 from labelprop.model.text import printable
 
 STDIN = Path("-")
