@@ -29,10 +29,8 @@ from labelprop.reconcile.round import Round
 from labelprop.reconcile.spending import Spending
 from labelprop.reconcile.world import World
 from labelprop.reconcile.write import write_nodes
-from labelprop.safety.holds import keep_held_nodes_as_they_are, offer_approvals
-from labelprop.safety.last_target import keep_last_target
-from labelprop.safety.rules import approve, guard, skip_failed_nodes, wait_for_the_lock
-from labelprop.safety.workloads import ask_for_workloads, hold_harm
+from labelprop.safety.holds import offer_approvals
+from labelprop.safety.rules import RELEASE_RULES, approve, guard
 
 
 @connected
@@ -192,19 +190,10 @@ def _why_it_stays(service: Service, seen: Snapshot, world: World) -> Problem | N
 
 
 def _plan_release(seen: Snapshot, *, remove: bool, force: bool = False) -> Plan:
-    """Removing everything is what `remove` asks for, so the brake has no say. Pods and traffic are still guarded."""
     ours = [node for _, node in sorted(seen.nodes.items()) if _bears_our_marks(node)]
     node_plans = (approve(_release(node, seen.config.policy, remove), seen, forced=force) for node in ours)
     plan = Plan(tuple(node_plans), total=len(seen.nodes))
-    rules = (
-        ask_for_workloads,
-        skip_failed_nodes,
-        wait_for_the_lock,
-        keep_last_target,
-        keep_held_nodes_as_they_are,
-        hold_harm,
-    )
-    return offer_approvals(guard(plan, seen, rules), seen)
+    return offer_approvals(guard(plan, seen, RELEASE_RULES), seen)
 
 
 def _bears_our_marks(node: Node) -> bool:

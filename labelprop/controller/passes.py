@@ -126,7 +126,7 @@ class Passes:
             due_since = self._due_since
             self._due_since = None  # A tick during the pass asks for the next one.
         plan, seen = self._pass(None, purpose)
-        success = not any(p.reason in _FAILED_PASS and not p.subject for p in plan.problems)
+        success = not any(p.reason in _FAILED_PASS and not p.of_balancers for p in plan.problems)
         if self._lock.stop.is_set():
             return
         if seen and seen.fleet.listed:

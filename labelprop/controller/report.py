@@ -228,4 +228,4 @@ class Report:
 def _is_about_targets(problem: Problem) -> bool:
     """Such a problem stands until a pass next looks at the load balancers, which not every pass does."""
     reasons = (Reason.STILL_TARGETED, Reason.STILL_SELECTED)
-    return bool(problem.service) or problem.reason in reasons or problem.subject == "load balancers"
+    return bool(problem.service) or problem.reason in reasons or problem.of_balancers

@@ -74,9 +74,10 @@ def parse_config(text: str, name: str) -> Config:
     policy = file.policy.as_policy()
     if file.schedule.cron and file.schedule.interval:
         reader.fault(file.schedule.written.line_of("cron"), "schedule: give interval or cron, not both.")
-    reader.faults += (fault for group in file.groups for fault in node_selector_faults(group, policy))
-    if lines := {fault: int(fault.removeprefix(f"{name}:").partition(":")[0]) for fault in reader.faults}:
-        raise BadInput(*first_errors(sorted(lines, key=lambda fault: (lines[fault], fault))))
+    for group in file.groups:
+        reader.add(group.line, node_selector_faults(group, policy))
+    if reader.faults:
+        raise BadInput(*first_errors(sorted(reader.lines, key=reader.lines.__getitem__)))
     return Config(
         codec=Codec(file.prefix, file.mappings),
         copy=file.copy_rules,
@@ -116,12 +117,13 @@ def _fact_rule(fact: str, node_key: str) -> str:
 def _groups(tree: Tree, reader: Reader) -> tuple[Group, ...]:
     groups = read_groups(any_map(tree, reader), reader)
     for group in groups:
-        reader.faults += [*group.faults, *entry_faults(group.entries)]
+        reader.add(group.line, [*group.faults, *entry_faults(group.entries)])
         if not (group.selects_any or group.faults):
-            reader.faults.append(
+            fault = (
                 f"{group.place}say which servers it is for. Add a selector, such as "
                 '`selector: hcloud/node-group=db`, or names, such as `names: ["db-*"]` (["*"] for all).'
             )
+            reader.add(group.line, [fault])
     return tuple(groups)
 
 

@@ -5,7 +5,7 @@ pydantic's own messages are never shown, since they quote the input, which may b
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Annotated, Any, ClassVar, Self, TypeVar
@@ -54,6 +54,8 @@ class Reader:
     faults: list[str] = field(default_factory=list)
     path: list[str] = field(default_factory=list)
     """The keys that lead to the value being read. They start a message when `whose` is empty."""
+    lines: dict[str, int] = field(default_factory=dict)
+    """The line to sort each fault by."""
 
     def read(self, model: type[AnyModel], tree: Tree) -> AnyModel:
         """Every field of the model must have a default, which stands in for a wrong value."""
@@ -68,7 +70,13 @@ class Reader:
         return f"{self.file}:{line}: {printable(whose)}: " if whose else f"{self.file}:{line}: "
 
     def fault(self, line: int, message: str) -> None:
-        self.faults.append(self.place(line) + message)
+        self.add(line, [self.place(line) + message])
+
+    def add(self, line: int, faults: Iterable[str]) -> None:
+        """Adds faults that name their own place."""
+        for fault in faults:
+            self.faults.append(fault)
+            self.lines[fault] = line
 
     def repeats(self, parent: Map) -> None:
         for key in parent.repeats:

@@ -165,6 +165,7 @@ def _read_group(file: str, name: str, line: int, tree: Tree) -> Group:
         faults=tuple(reader.faults),
         names=tuple(group.names),
         node_selector=group.node_selector,
+        line=line,
     )
 
 

@@ -69,6 +69,8 @@ class Group:
     """Also finds the servers of an older hetzner-k3s. Safe only in the config, where no other cluster is reached."""
     doubts: tuple[str, ...] = ()
     """Signs that the file declares less than was meant. `push` then removes nothing for it without an approval."""
+    line: int = 0
+    """Where it starts, in a groups file or the config."""
 
     @property
     def patterns(self) -> list[str]:

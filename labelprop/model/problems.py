@@ -35,7 +35,7 @@ class Reason(StrEnum):
     @property
     def is_hold(self) -> bool:
         """Whether it only says that a safety rule holds some changes."""
-        return self.topic == "held changes"
+        return self in _HOLDS
 
     # Server labels
     UNKNOWN_ALIAS = "UnknownAlias", Severity.WARNING, "server labels"
@@ -43,7 +43,7 @@ class Reason(StrEnum):
     NEAR_MISS = "NearMiss", Severity.WARNING, "server labels"
     CLASH = "Clash", Severity.WARNING, "server labels"
     REFUSED = "Refused", Severity.WARNING, "server labels"
-    STRANDED = "Stranded", Severity.WARNING, "server labels"
+    NOT_DECODED = "Stranded", Severity.WARNING, "server labels"  # Not the harm of that name.
     OVERWRITTEN = "Overwritten", Severity.NOTICE
     KEPT = "Kept", Severity.NOTICE
     # Nodes
@@ -124,6 +124,7 @@ class Reason(StrEnum):
     LEFT_FOR_SYNC = "LeftForSync", Severity.NOTICE
 
 
+_HOLDS = (Reason.BRAKED, Reason.LAST_TARGET, Reason.HARMS_WORKLOAD, Reason.WORKLOADS_UNREADABLE)
 OF_ONE_PATCH = (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD, Reason.UNDOES_HAND_EDITS, Reason.NOT_RECORDED)
 """These say what a patch does. Any other problem stands until its cause is gone."""
 
@@ -142,6 +143,8 @@ class Problem:
     """For a problem of the cluster: the Nodes whose changes it holds, which get it as an Event."""
     approvals: frozenset[Approval] = frozenset()
     """What would release that hold."""
+    of_balancers: bool = False
+    """For a failure to read Hetzner: only the load balancers could not be read."""
 
     @property
     def identity(self) -> tuple[str, ...]:

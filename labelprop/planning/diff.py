@@ -90,7 +90,7 @@ def diff(
                 found.append(Problem(Reason.REFUSED, f"{describe(want.sources[0])}: {refusal}", str(key)))
                 refused.add(key)
         elif key.is_taint and desired.misspelt and node.get(key) is not None:
-            found.append(Problem(Reason.STRANDED, why_taint_stays(key, desired.misspelt[0]), str(key)))
+            found.append(Problem(Reason.NOT_DECODED, why_taint_stays(key, desired.misspelt[0]), str(key)))
             kept.add(key)
         else:
             found += withdraw(node, key, config.policy, _why_withdrawn(claims[key], server))
@@ -281,7 +281,7 @@ def _of_unknown_source(
                 f"server label {quote(sources[0])} no longer decodes, so {quote(str(key))} stays as it is. "
                 "Restore its alias or prefix in the config, or remove the server label."
             )
-            yield key, Problem(Reason.STRANDED, message, sources[0])
+            yield key, Problem(Reason.NOT_DECODED, message, sources[0])
 
 
 def _why_withdrawn(claim: Claim, server: Server | None) -> str:

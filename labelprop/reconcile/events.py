@@ -85,18 +85,19 @@ def _tripped_at(plan: Plan) -> float:
 
 def _braked_nodes(plan: Plan) -> Iterator[Problem]:
     """The brake is one problem of the cluster, but people look for it on the Node."""
-    holds = {problem.subject: problem.message for problem in plan.problems if problem.reason is Reason.BRAKED}
-    advice = {kind: f"{message}\nHeld on this Node: " for kind, message in holds.items()}
+    holds = [problem for problem in plan.problems if problem.reason is Reason.BRAKED]
     braked = (p for p in plan.nodes if any(change.held is Reason.BRAKED for change in p.changes))
     for number, node_plan in enumerate(braked if holds else ()):
         if number > MOST_EVENTS:  # It will only be counted, for the summary.
             yield problem_on(node_plan.node, Reason.BRAKED, "")
             continue
         held = [change for change in node_plan.changes if change.held is Reason.BRAKED]
-        kind = "removals" if any(c.is_removal for c in held) else "take-outs"
+        advice = next(
+            (f"{h.message}\nHeld on this Node: " for h in holds if node_plan.node.name in h.nodes), ""
+        )
         text = "; ".join(map(str, held))
         subject = f"{_tripped_at(plan)} {text}"
-        yield problem_on(node_plan.node, Reason.BRAKED, advice.get(kind, "") + text, subject)
+        yield problem_on(node_plan.node, Reason.BRAKED, advice + text, subject)
 
 
 def _on_held_nodes(plan: Plan, nodes: Mapping[str, Node]) -> Iterator[Problem]:

@@ -27,7 +27,8 @@ def follow(this_round: Round, *, always: bool = False) -> None:
     if seen.balancers is None or any(node_plan.applied for node_plan in plan.nodes):
         seen = this_round.seen = world.read_balancers(seen, Purpose.SPARE)
     if seen.balancers and seen.balancers.failure:
-        journal.report([Problem(Reason.HETZNER_FAILED, seen.balancers.failure, "load balancers")])
+        failure = Problem(Reason.HETZNER_FAILED, seen.balancers.failure, "load balancers", of_balancers=True)
+        journal.report([failure])
         return
     if seen.may_be_another_project:
         return

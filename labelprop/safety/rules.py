@@ -1,4 +1,4 @@
-"""The safety rules, each a function from a plan to a plan. `RULES` lists them in the order they apply."""
+"""The safety rules, each a function from a plan to a plan. The lists at the end give their order."""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
@@ -9,10 +9,12 @@ from labelprop.model.policy import ANY_WORKLOAD, approval_for, in_force
 from labelprop.model.problems import Reason
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.brake import brake_closures, brake_removals, mark_counted
-from labelprop.safety.cordons import let_a_cordoned_node_serve
+from labelprop.safety.cordons import keep_a_cordoned_node_serving, let_a_cordoned_node_serve
 from labelprop.safety.holds import is_applied_by_kops, keep_held_nodes_as_they_are, what_kops_does
 from labelprop.safety.last_target import keep_last_target, keep_one_gated_node, takes_out
 from labelprop.safety.workloads import ask_for_workloads, hold_harm
+
+Rule = Callable[[Plan, Snapshot], Plan]
 
 
 def approve(
@@ -115,21 +117,28 @@ def say_what_holds_mean(plan: Plan, _: Snapshot) -> Plan:
 
 
 RULES = (
+    # Whatever adds a change comes first, so that every other rule sees it.
+    let_a_cordoned_node_serve,
     ask_for_workloads,
+    # Next, what cannot be written at all. The later rules must not count on it.
     skip_failed_nodes,
     yield_contested_keys,
     wait_for_the_lock,
+    # The brake goes by all that is due, so it comes before the rules that hold only a part of that.
     mark_counted,
     brake_removals,
     brake_closures,
     keep_held_nodes_as_they_are,
+    # A Node that the brake holds goes on serving, so the load balancers come after it.
     keep_last_target,
-    keep_held_nodes_as_they_are,  # Again, for the Nodes that stay as last targets.
-    let_a_cordoned_node_serve,
+    keep_held_nodes_as_they_are,
+    keep_a_cordoned_node_serving,
     keep_gate,
+    # Harm is judged last, on what will really be written.
     hold_harm,
     say_what_holds_mean,
 )
+"""For a pass, and for `label`, `taint` and `push`. The other lists keep this order."""
 
 RULES_WITHOUT_LOCK = (
     skip_failed_nodes,
@@ -138,9 +147,26 @@ RULES_WITHOUT_LOCK = (
     keep_one_gated_node,
     keep_gate,
 )
+"""For joins and repairs, which wait neither for the pods, nor the load balancers, nor the memory."""
+
+ADOPTION_RULES = (skip_failed_nodes, wait_for_the_lock)
+"""An adoption changes no value, so it can only fail to be written."""
+
+DRAIN_RULES = (skip_failed_nodes, wait_for_the_lock, keep_last_target)
+"""A person chose the Nodes, so the brake has no say. An exclusion stops no pod."""
+
+RELEASE_RULES = (
+    ask_for_workloads,
+    skip_failed_nodes,
+    wait_for_the_lock,
+    keep_last_target,
+    keep_held_nodes_as_they_are,
+    hold_harm,
+)
+"""`release --remove` asks for every key to go, so the brake has no say. Pods and traffic are still guarded."""
 
 
-def guard(plan: Plan, seen: Snapshot, rules: Iterable[Callable[[Plan, Snapshot], Plan]] = RULES) -> Plan:
+def guard(plan: Plan, seen: Snapshot, rules: Iterable[Rule] = RULES) -> Plan:
     for rule in rules:
         plan = rule(plan, seen)
     return plan

@@ -70,6 +70,17 @@ def test_a_cordoned_node_serves_again_when_the_other_one_departs(bed, hccm):
     until(lambda: "b" in hccm.targets("web"))
 
 
+def test_a_cordoned_node_whose_server_begins_to_ask_for_the_exclusion_stays_out(bed, hccm):
+    bed.configure(CORDONS)
+    assert bed.run("drain", "c").code == 0
+    cordon(bed, "b")
+    bed.sync()
+    bed.kube.add_taint("a", DEPARTING)
+    bed.servers["b"].labels = WEB | OUT
+    bed.run("sync")
+    assert "b" in bed.kube.having(EXCLUDE)
+
+
 @pytest.mark.parametrize("successor", ["deleted", "robot"])
 def test_no_prompt_trades_a_healthy_target_for_a_node_that_cannot_become_one(bed, successor):
     bed.add("old", {"cluster": "prod"}, labels={"pool": "web"})

@@ -28,8 +28,7 @@ from labelprop.reconcile.one_pass import reconcile
 from labelprop.reconcile.round import Round
 from labelprop.reconcile.world import World
 from labelprop.reconcile.write import write_nodes
-from labelprop.safety.last_target import keep_last_target
-from labelprop.safety.rules import guard, skip_failed_nodes, wait_for_the_lock
+from labelprop.safety.rules import DRAIN_RULES, guard
 from labelprop.signals import deferring_signals
 
 Nodes = Annotated[list[str] | None, Argument(metavar="NODE", help="Node names, as NAME or node/NAME.")]
@@ -172,7 +171,7 @@ def _plan(nodes: Sequence[Node], seen: Snapshot, *, draining: bool) -> Plan:
         return _drain(draft) if draining else _undrain(draft, seen)
 
     plan = Plan(tuple(map(plan_node, nodes)), total=len(nodes), matched=len(nodes))
-    plan = guard(plan, seen, (skip_failed_nodes, wait_for_the_lock, keep_last_target))
+    plan = guard(plan, seen, DRAIN_RULES)
     if not (balancers := seen.need_balancers()).failure:
         plan = plan.amend(problems=filter(None, (unusable(service, balancers) for service in seen.services)))
     if plan.has(Severity.ERROR):

@@ -25,7 +25,7 @@ from labelprop.reconcile.round import Round
 from labelprop.reconcile.servers import write_servers
 from labelprop.reconcile.world import World
 from labelprop.reconcile.write import write_nodes
-from labelprop.safety.rules import guard, skip_failed_nodes, wait_for_the_lock
+from labelprop.safety.rules import ADOPTION_RULES, guard
 from labelprop.signals import deferring_signals
 
 _WRONG_FOR_NEW_SERVERS = (Reason.STALE_CLOUD_LABELS, Reason.BAD_FOR_NEW_SERVERS)
@@ -172,7 +172,7 @@ class _Edit:
             write_servers(this_round, todo, self.job.edit, self.written)
 
     def _adoptions(self, seen: Snapshot) -> Plan:
-        return guard(Plan(tuple(self.job.adopted(seen))), seen, (skip_failed_nodes, wait_for_the_lock))
+        return guard(Plan(tuple(self.job.adopted(seen))), seen, ADOPTION_RULES)
 
     def _todo(self, seen: Snapshot) -> list[Server]:
         current = filter(None, (seen.fleet.servers.get(server.id) for server in self.job.all_servers))

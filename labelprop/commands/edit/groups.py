@@ -149,7 +149,7 @@ def push_faults(groups: Iterable[Group], *, prune: bool) -> Iterator[str]:
                 f"{group.place}--prune needs its Cluster document, or cluster-wide labels would be stripped. "
                 "Add the output of `kops get cluster -o yaml`."
             )
-        elif not (group.selects_any or any("selector" in f or "names" in f for f in group.faults)):
+        elif not (group.selects_any or group.faults):
             yield (
                 f"{group.place}push needs a selector or names to find its servers. Add `selector: pool=db`, "
                 "say, or `names: [db-*]`."

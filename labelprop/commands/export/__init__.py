@@ -199,4 +199,4 @@ def _other_prefix(machines: Sequence[Machine], config: Config) -> Iterator[Probl
             f"Nodes got keys from server labels such as {min(foreign)}, but the file has the prefix "
             f"{quote(config.codec.prefix)}. Export again with the cluster's --config."
         )
-        yield Problem(Reason.STRANDED, message)
+        yield Problem(Reason.NOT_DECODED, message)
