@@ -15,7 +15,7 @@ parser = argparse.ArgumentParser("make judge")
 parser.add_argument("--cases", type=int, default=1000)
 parser.add_argument("--first-seed", type=int, default=1000)
 parser.add_argument("--seeds", type=int, nargs="+", help="play only these")
-parser.add_argument("--batch", type=int, default=100, help="how many cases share a cluster")
+parser.add_argument("--batch", type=int, default=60, help="how many cases share a cluster")
 options = parser.parse_args()
 
 seeds = options.seeds or seeds_from(options.first_seed, options.cases)

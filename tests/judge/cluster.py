@@ -25,7 +25,7 @@ APISERVER_FLAGS = (
     "--enable-priority-and-fairness=false",
     "--audit-log-path=",
 )
-PATIENCE = 240
+PATIENCE = 120
 LOWEST = {"last": {"value": -1000}}
 """The PriorityClass of a pod that the scheduler takes after all others."""
 
@@ -103,7 +103,11 @@ class Cluster:
         places = None
         while True:
             self._pass_through_scheduler()
-            until(lambda: self._is_complete(replicas), PATIENCE, every=0.25)
+            try:
+                until(lambda: not self._unfinished(replicas), PATIENCE, every=0.25)
+            except AssertionError as error:
+                error.add_note(f"unfinished: {self._unfinished(replicas)}")
+                raise
             pods = self.pods()
             latest = {pod.uid: pod.node for pod in pods if pod.case != "sentinels"}
             if latest == places:
@@ -136,8 +140,10 @@ class Cluster:
             f"--tls-private-key-file={plane.folder}/apiserver.key",
             "--authorization-always-allow-paths=/metrics",
         )
+        # Otherwise a pod whose victims are gone at once can be forgotten for five minutes.
+        preempting_in_line = "--feature-gates=SchedulerAsyncPreemption=false"
         _allow_all_but_events(self._kube, "limited")
-        plane.start_controllers(CONTROLLERS, "limited", serving_metrics)
+        plane.start_controllers(CONTROLLERS, "limited", (*serving_metrics, preempting_in_line))
 
     def _is_scheduler_idle(self):
         """A pod that is tried again waits in the backoff queue, where any new pod overtakes it."""
@@ -147,16 +153,17 @@ class Cluster:
             f'scheduler_pending_pods{{queue="{name}"}} 0\n' in metrics for name in ("active", "backoff")
         )
 
-    def _is_complete(self, replicas):
+    def _unfinished(self, replicas):
+        """The workloads with a pod that is not yet made, or not yet judged."""
         wanted = Counter(replicas)
         for daemon_set in [] if replicas is None else self._daemon_sets.items():
-            metadata = daemon_set["metadata"]
+            name = daemon_set["metadata"]["namespace"], daemon_set["metadata"]["name"]
             if not daemon_set["status"].get("observedGeneration"):
-                return False
-            wanted[metadata["namespace"], metadata["name"]] = daemon_set["status"]["desiredNumberScheduled"]
+                return [name]
+            wanted[name] = daemon_set["status"]["desiredNumberScheduled"]
         pods = self.pods()
         made = Counter((pod.case, pod.workload) for pod in pods)
-        return not wanted - made and all(pod.is_judged for pod in pods)
+        return [*(wanted - made), *(pod for pod in pods if not pod.is_judged)]
 
     def _pass_through_scheduler(self):
         name = f"pass-{next(self._numbers)}"
