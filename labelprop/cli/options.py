@@ -53,7 +53,14 @@ Output = Annotated[
     Literal["text", "json"], Option("--output", "-o", help="The format of the result, on stdout.")
 ]
 LogFormat = Annotated[Literal["text", "json"], Option("--log-format", help="The format of logs, on stderr.")]
-Verbose = Annotated[bool, Option("--verbose", "-v", help="Log each Hetzner request, and every retry.")]
+Verbose = Annotated[
+    bool,
+    Option(
+        "--verbose",
+        "-v",
+        help="Name every Node and server in a diff, and log each Hetzner request and retry.",
+    ),
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would change, and write nothing.")]
 FILES = Option(
     "--file",

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from labelprop.cli.blocks import Part, Row, blocks
 from labelprop.cli.markdown import markdown
 from labelprop.cli.output import show, show_json, styled
 from labelprop.logs import log_problems
@@ -18,36 +19,44 @@ NOTHING_MANAGED = (
     "labelprop manages no key on any Node yet. To take over the labels and taints that they have, "
     "start with `labelprop export`."
 )
-_COLOURS = {"+": "green", "~": "yellow", "-": "red", "!": "magenta"}
-_WIDEST = 100
 _MOST_WORKLOADS = 50
 _PAST = {"add": "added", "change": "changed", "remove": "removed", "adopt": "adopted", "release": "released"}
 
 
-def report(plan: Plan, output: str, *, done: bool) -> None:
+def report(plan: Plan, output: str, *, done: bool, verbose: bool) -> None:
     """`done` says that the plan was applied, and not just made."""
-    log_problems(plan.all_problems())
+    log_problems(plan.all_problems(), verbose=verbose)
     if output == "json":
         show_json(plan_json(plan, done=done))
     elif output == "markdown":
         show(markdown(plan))
     elif plan.matched or plan.named or any(plan.all_changes()):
-        show([*diff_lines(plan, done=done), summary(plan, done=done)])
+        show([*diff_lines(plan, done=done, verbose=verbose), summary(plan, done=done)])
 
 
-def diff_lines(plan: Plan, *, done: bool) -> Iterator[str]:
-    for node_plan in plan.nodes:
-        node = node_plan.node
-        if node_plan.changes or (node.paused and node_plan.problems):
-            notes = [
-                f"server {node_plan.server_id}" if node_plan.server_id else "",
-                "not applied" if done and node_plan.writes and not node_plan.applied else "",
-                "" if node_plan.changes else "paused",
-            ]
-            yield from block(node.name, notes, [change_row(change) for change in node_plan.changes])
-    for prompt in plan.prompts:
-        yield from block(prompt.service.name, ["Service"], [(f"~ {prompt}", "through HCCM")])
+def diff_lines(plan: Plan, *, done: bool, verbose: bool) -> Iterator[str]:
+    shown = (p for p in plan.nodes if p.changes or (p.node.paused and p.problems))
+    yield from blocks((_node_part(p, done=done) for p in shown), "Node", verbose=verbose)
+    yield from blocks(map(_service_part, plan.prompts), "Service", verbose=verbose)
     yield from workloads(plan.impact)
+
+
+def _node_part(node_plan: NodePlan, *, done: bool) -> Part:
+    outcomes = (
+        "not applied" if done and node_plan.writes and not node_plan.applied else "",
+        "paused" if node_plan.node.paused else "",
+    )
+    return Part(
+        node_plan.node.name,
+        f"server {node_plan.server_id}" if node_plan.server_id else "",
+        tuple(map(change_row, node_plan.changes)),
+        outcome=", ".join(filter(None, outcomes)),
+        values=tuple((change.key, change.old, change.new) for change in node_plan.changes),
+    )
+
+
+def _service_part(prompt: Prompt) -> Part:
+    return Part(prompt.service.name, "Service", ((f"~ {prompt}", "through HCCM"),), values=prompt.difference)
 
 
 def workloads(impacts: Sequence[Impact]) -> Iterator[str]:
@@ -60,18 +69,6 @@ def workloads(impacts: Sequence[Impact]) -> Iterator[str]:
         yield "  " + styled(row, "red" if impact.harmed else None)
     if len(impacts) > len(shown):
         yield f"  and {len(impacts) - len(shown)} more, which -o json lists."
-    yield ""
-
-
-def block(title: str, notes: Sequence[str], rows: Sequence[tuple[str, str]]) -> Iterator[str]:
-    """One object's part of a diff: rows that start with their sign, each with a remark."""
-    note = ", ".join(filter(None, notes))
-    yield styled(title, bold=True) + (styled(f"  ({note})") if note else "")
-    # One long annotation must not push every remark off the screen.
-    width = max((size for text, _ in rows if (size := len(printable(text))) <= _WIDEST), default=0)
-    for text, remark in rows:
-        padding = " " * (max(0, width - len(printable(text))) + 4) if remark else ""
-        yield f"  {styled(text, _COLOURS.get(text[0]))}{padding}{styled(remark)}"
     yield ""
 
 
@@ -95,16 +92,16 @@ def tally(changed: int, of: str, actions: Mapping[Any, int], *, done: bool) -> s
 
 def summary(plan: Plan, *, done: bool) -> str:
     figures = _figures(plan, done=done)
-    nodes = count(plan.total, "node")
+    nodes = count(plan.total, "Node")
     text = tally(figures["changed"], nodes, figures, done=done) or (
-        ("No node changed." if done else "No node to change.")
+        ("No Node changed." if done else "No Node to change.")
         if figures["held"] or figures["failed"] or figures["services"]
         else f"No changes: {plan.matched} of {nodes} matched to a server."
     )
     extras = (
         ("held", f"{count(figures['held'], 'change')} held."),
-        ("failed", f"{count(figures['failed'], 'node')} failed."),
-        ("paused", f"{count(figures['paused'], 'node')} paused."),
+        ("failed", f"{count(figures['failed'], 'Node')} failed."),
+        ("paused", f"{count(figures['paused'], 'Node')} paused."),
     )
     sentences = (sentence for name, sentence in extras if figures[name])
     return " ".join([text, *sentences, *of_services(plan.prompts, done=done)])
@@ -204,7 +201,7 @@ def exit_code(plan: Plan, *, strict: bool = False, differs: bool = False) -> int
 
 
 @lru_cache(maxsize=4096)
-def change_row(change: Change) -> tuple[str, str]:
+def change_row(change: Change) -> Row:
     if change.held:
         return f"! {change}", f"held ({change.held}); {change.why}"
     bookkeeping = f" ({change.action})" if change.old == change.new else ""

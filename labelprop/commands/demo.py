@@ -47,7 +47,8 @@ def demo() -> None:
             Snapshot(_CONFIG, time.time(), nodes, Fleet(servers), workloads=workloads or Workloads())
         )
         nodes.update(plan.nodes_after(nodes))
-        report(plan.amend(replace(node_plan, applied=True) for node_plan in plan.writes), "text", done=True)
+        applied = plan.amend(replace(node_plan, applied=True) for node_plan in plan.writes)
+        report(applied, "text", done=True, verbose=False)
 
     def relabel(labels: dict[str, str]) -> None:
         servers[4711] = replace(servers[4711], labels=labels)

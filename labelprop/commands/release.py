@@ -8,10 +8,11 @@ from loguru import logger
 from typer import Exit, Option
 
 from labelprop.balancers.prompts import against_any_prompt, annotate_command
+from labelprop.cli.blocks import Part, blocks
 from labelprop.cli.connection import Connection, connect_hetzner, connected
 from labelprop.cli.options import Approve, DryRun, Output
 from labelprop.cli.output import show, show_json
-from labelprop.cli.render import block, diff_lines, exit_code, plan_json, summary
+from labelprop.cli.render import diff_lines, exit_code, plan_json, summary
 from labelprop.kube.installation import signs_of_life
 from labelprop.logs import log_problems
 from labelprop.model.budget import Purpose, update_cost
@@ -67,13 +68,14 @@ def release(
         plan, services = _give_up(
             _with_any_token(world), signs_of_life(connection.api), remove=remove, force=force
         )
-    log_problems(plan.all_problems())
+    verbose = connection.verbose
+    log_problems(plan.all_problems(), verbose=verbose)
     if output == "json":
         show_json(plan_json(plan, done=not dry_run) | {"services": services})
     else:
-        show(diff_lines(plan, done=not dry_run))
-        for name in services:
-            show(block(name, ["Service"], [(f"- {TARGETS_ANNOTATION}", "annotation")]))
+        removal = (f"- {TARGETS_ANNOTATION}", "annotation")
+        show(diff_lines(plan, done=not dry_run, verbose=verbose))
+        show(blocks((Part(name, "Service", (removal,)) for name in services), "Service", verbose=verbose))
         show([summary(plan, done=not dry_run) if any(plan.all_changes()) else "No Node to change."])
     raise Exit(exit_code(plan))
 

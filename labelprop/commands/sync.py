@@ -51,7 +51,7 @@ def sync(
     """
     with connection.world(dry_run=dry_run, approve=approve) as world:
         result, _ = _full_pass(world, force=force)
-    report(result, output, done=not dry_run)
+    report(result, output, done=not dry_run, verbose=connection.verbose)
     raise Exit(exit_code(result, strict=strict))
 
 
@@ -96,7 +96,7 @@ def plan(
         request = Request(read_declarations(files), names or [], prune=prune, force=False)
         with connection.world(dry_run=True, approve=approve) as world:
             pushed = request.to_cluster(world)
-        report_push(pushed, output, done=False)
+        report_push(pushed, output, done=False, verbose=connection.verbose)
         raise Exit(exit_code(pushed.plan, differs=check and pushed.has_drift))
     if servers and nodes:
         seen = read_snapshots(servers, nodes, connection.given.approving(parse_approvals(approve)))
@@ -104,7 +104,7 @@ def plan(
     else:
         with connection.world(dry_run=True, approve=approve) as world:
             result, seen = _full_pass(world)
-    report(result, output, done=False)
+    report(result, output, done=False, verbose=connection.verbose)
     if result.matched and not result.nodes and not any(node.owned for node in seen.nodes.values()):
         logger.info(NOTHING_MANAGED)
     raise Exit(exit_code(result, differs=check and bool(any(result.all_changes()) or result.prompts)))

@@ -6,10 +6,12 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 
+MOST_LISTED = 3
 _MOST_ERRORS = 20
 _LONGEST_VALUE = 200
 _YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 _PLAIN = re.compile(r"[-\w./=]+", re.ASCII)
+_NUMBER = re.compile("[0-9]+")
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
 
 
@@ -42,8 +44,18 @@ def count(number: int, noun: str) -> str:
 
 def some(names: Collection[object], most: int = 5) -> str:
     """The first few names, in order, and how many more there are."""
-    shown = ", ".join(sorted(map(str, names))[:most])
+    shown = ", ".join(sorted(map(str, names), key=natural_order)[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def listed(names: Collection[str], *, verbose: bool) -> str:
+    """The names of those that share some output: the first few, or with `-v` all of them."""
+    return some(names, len(names) if verbose else MOST_LISTED)
+
+
+def natural_order(name: str) -> tuple[str, str]:
+    """A sort key that puts web-2 before web-10."""
+    return _NUMBER.sub(lambda number: number[0].zfill(20), name), name
 
 
 class _Rest(str):

@@ -60,7 +60,7 @@ def test_the_demo_tells_its_story_in_one_screen():
         for spelling in ("lp/tier", "lp-noschedule.dedicated", "node-label.kops.k8s.io.team")
     )
     assert "No changes" in second
-    assert "1 of 3 nodes changed: 1 removed.\nweb-1 keeps set-by=hand, team=payments." in third
+    assert "1 of 3 Nodes changed: 1 removed.\nweb-1 keeps set-by=hand, team=payments." in third
     assert "DaemonSet pci/agent   1 pod would be deleted" in result.out.partition("\n4. ")[2]
     assert len(result.out.splitlines()) <= 36
 

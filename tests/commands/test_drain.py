@@ -33,7 +33,7 @@ def test_drain_returns_once_hetzner_shows_it_and_undrain_once_it_is_back(bed, hc
 def test_nodes_are_chosen_as_in_kubectl_and_a_dry_run_writes_nothing(bed, hccm, choice):
     preview = bed.run("drain", *choice, "--dry-run")
     assert (preview.code, bed.writes()) == (0, [])
-    assert preview.out.endswith("1 of 1 node to change: 1 to add.\n")
+    assert preview.out.endswith("1 of 1 Node to change: 1 to add.\n")
     assert (bed.run("drain", *choice, "--no-wait").code, bed.kube.having(EXCLUDE)) == (0, ["c"])
     assert (bed.run("undrain", "--all", "--no-wait").code, bed.kube.having(EXCLUDE)) == (0, [])
 

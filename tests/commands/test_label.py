@@ -40,14 +40,14 @@ def test_a_label_is_set_changed_and_removed_in_every_spelling(bed, edit):
 
     preview = edit(f"{command} --dry-run=client").out
     assert wrote_nothing(bed)
-    assert preview.endswith("\n\nWould change 1 server and 1 node.\n")
+    assert preview.endswith("\n\nWould change 1 server and 1 Node.\n")
     assert edit(command).out == preview.replace("Would change", "Changed")
     ours = {"lp.team": "new", "lp/tier": "gold", "lp.empty": ""}
     assert server.labels == ours | {KOPS + "team": "new", "theirs": "1"}
     assert bed.kube.all_labels() == {"n": {"team": "new", LONG: "gold", "empty": ""}, "other": {}}
     assert bed.kube.events() != []
 
-    assert edit(command).out == "No changes needed on 1 node.\n"
+    assert edit(command).out == "No changes needed on 1 Node.\n"
     assert wrote_nothing(bed)
     changes = edit(f"label Nodes -l team=new --overwrite=true team- {LONG}- empty- -o json").json["changes"]
     assert [(c["kind"], c["applied"]) for c in changes] == [("server-label", True)] * 4 + [
@@ -270,7 +270,7 @@ def test_a_node_is_changed_only_when_its_server_was(bed, edit):
     bed.hetzner.fault = lambda r: 422 if (r.method, r.path) == ("PUT", f"/servers/{servers[1].id}") else None
     result = edit("label --all a=1", code=1)
     assert "not finished on node-0001." in result.err
-    assert result.out.endswith("Changed 2 servers and 2 of 3 nodes.\n")
+    assert result.out.endswith("Changed 2 servers and 2 of 3 Nodes.\n")
     assert bed.kube.having("a") == ["node-0000", "node-0002"]
 
 

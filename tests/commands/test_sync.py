@@ -92,7 +92,7 @@ def test_plan_and_dry_run_show_the_diff_and_write_nothing(bed):
         "  + node.kubernetes.io/exclude-from-external-load-balancers=true    lp/exclude-lb\n"
         "  ~ team=payments (was search)                                      lp.team\n"
         "\n"
-        "1 of 1 node to change: 1 to add, 1 to change, 1 to remove.\n"
+        "1 of 1 Node to change: 1 to add, 1 to change, 1 to remove.\n"
     )
     assert (planned.code, planned.err) == (0, "")
     assert bed.run("sync", "--dry-run").out == planned.out

@@ -1,5 +1,6 @@
 """`drain` and `undrain`: set or lift a Node's exclusion, then wait until Hetzner shows it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated
@@ -21,6 +22,7 @@ from labelprop.model.objects import Node
 from labelprop.model.ownership import DRAIN, Claim, sources_of
 from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.problems import Reason, Severity
+from labelprop.model.text import listed
 from labelprop.planning.diff import is_left_to_kops, why_untouchable
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.events import publish_outcome
@@ -58,14 +60,23 @@ def _command(description: str, *, draining: bool) -> Callable[..., None]:
             dry_run=dry_run, command="drain" if draining else "undrain", lenient=True
         ) as world:
             plan = _change_exclusion(world, choice, draining=draining, timeout=None if no_wait else seconds)
-        log_problems(plan.all_problems())
+        verbose = connection.verbose
+        log_problems(plan.all_problems(), verbose=verbose)
         if output == "json":
             show_json(plan_json(plan, done=not dry_run))
         elif dry_run:
-            show([*diff_lines(plan, done=False), summary(plan, done=False)] if plan.nodes else [])
+            show(
+                [*diff_lines(plan, done=False, verbose=verbose), summary(plan, done=False)]
+                if plan.nodes
+                else []
+            )
         else:
-            show(diff_lines(plan, done=True))
-            show([] if exit_code(plan) else _outcomes(plan, draining=draining, waited=not no_wait))
+            show(diff_lines(plan, done=True, verbose=verbose))
+            show(
+                []
+                if exit_code(plan)
+                else _outcomes(plan, draining=draining, waited=not no_wait, verbose=verbose)
+            )
         raise Exit(exit_code(plan))
 
     command.__doc__ = description
@@ -101,15 +112,22 @@ undrain = _command(
 )
 
 
-def _outcomes(plan: Plan, *, draining: bool, waited: bool) -> Iterator[str]:
+def _outcomes(plan: Plan, *, draining: bool, waited: bool, verbose: bool) -> Iterator[str]:
+    """One sentence for all the Nodes that ended in the same state."""
     serverless = {problem.node for problem in plan.all_problems() if problem.reason is Reason.SERVER_MISSING}
+    names_by_state = defaultdict(list)
     for node in (node_plan.after() for node_plan in plan.nodes):
-        if not waited or node.excluded != draining or (node.name in serverless and not draining):
-            yield f"{node.name} is {'excluded' if node.excluded else 'not excluded'}."
-        elif draining:
-            yield f"{node.name} is excluded, and in none of the cluster's load balancers."
+        is_confirmed = waited and node.excluded == draining and (draining or node.name not in serverless)
+        names_by_state[node.excluded, is_confirmed].append(node.name)
+    for (is_excluded, is_confirmed), names in names_by_state.items():
+        subject = f"{listed(names, verbose=verbose)} {'is' if len(names) == 1 else 'are'}"
+        if not is_confirmed:
+            yield f"{subject} {'excluded' if is_excluded else 'not excluded'}."
+        elif is_excluded:
+            yield f"{subject} excluded, and in none of the cluster's load balancers."
         else:
-            yield f"{node.name} is not excluded, and is a target of each load balancer that expects it."
+            target, it = ("is a target", "it") if len(names) == 1 else ("are targets", "them")
+            yield f"{subject} not excluded, and {target} of each load balancer that expects {it}."
 
 
 def _change_exclusion(world: World, choice: NodeChoice, *, draining: bool, timeout: float | None) -> Plan:

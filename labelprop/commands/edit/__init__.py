@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from labelprop.cli.blocks import Part, blocks
 from labelprop.cli.options import node_gone
-from labelprop.cli.render import block, plan_json
+from labelprop.cli.render import plan_json
 from labelprop.commands.edit.labelling import Labelling
 from labelprop.commands.edit.refusals import Refused, as_refused, judged, unaffordable, what_was_written
 from labelprop.model.objects import CHANGES_ANNOTATION, Node, Server
@@ -28,6 +29,8 @@ from labelprop.reconcile.write import write_nodes
 from labelprop.safety.rules import ADOPTION_RULES, guard
 from labelprop.signals import deferring_signals
 
+AT_HETZNER = "at Hetzner, on"
+"""Tells a block of servers from the block of their Nodes, which have the same names."""
 _WRONG_FOR_NEW_SERVERS = (Reason.STALE_CLOUD_LABELS, Reason.BAD_FOR_NEW_SERVERS)
 
 
@@ -57,15 +60,18 @@ class Edited:
         """The edits of servers that were made, or that a dry run would make."""
         return self.written.edits if self.written else self.servers
 
-    def server_diff(self, heading: str, why_removed: str = "") -> Iterator[str]:
-        for plan, is_applied in self._outcomes():
-            notes = [
-                f"{heading} {plan.server.id}",
-                f"group {', '.join(plan.groups)}" if plan.groups else "",
-                "not applied" if self.written and not is_applied else "",
-            ]
-            rows = [(str(change), why_removed if change.new is None else "") for change in plan.changes]
-            yield from block(plan.server.name, notes, rows)
+    def server_diff(self, *, verbose: bool, place: str = AT_HETZNER, why_removed: str = "") -> Iterator[str]:
+        parts = (
+            Part(
+                plan.server.name,
+                f"server {plan.server.id}",
+                tuple((str(change), why_removed if change.new is None else "") for change in plan.changes),
+                outcome="not applied" if self.written and not is_applied else "",
+                groups=plan.groups,
+            )
+            for plan, is_applied in self._outcomes()
+        )
+        return blocks(parts, "server", verbose=verbose, place=place)
 
     def json(self) -> dict[str, Any]:
         document = plan_json(self.plan, done=self.written is not None)

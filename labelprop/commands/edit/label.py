@@ -90,7 +90,7 @@ def label(
     choice = choose_nodes(names, selector, everything)
     with connection.world(dry_run=dry_run, approve=approve, command="label") as world:
         result = _edit(world, choice, edits, force=force)
-    _report(result, output, done=not dry_run)
+    _report(result, output, done=not dry_run, verbose=connection.verbose)
 
 
 @connected
@@ -120,7 +120,7 @@ def taint(
     choice = choose_nodes(names, selector, everything)
     with connection.world(dry_run=dry_run, approve=approve, command="taint") as world:
         result = _edit(world, choice, edits, force=force)
-    _report(result, output, done=not dry_run)
+    _report(result, output, done=not dry_run, verbose=connection.verbose)
 
 
 def label_job(nodes: Iterable[Node], edits: NewValues, seen: Snapshot, *, force: bool = False) -> Labelling:
@@ -152,10 +152,10 @@ def _edit(world: World, choice: NodeChoice, edits: NewValues, *, force: bool) ->
     return carry_out(world, lambda: world.read(picked.among), job_for, is_named=bool(choice.names))
 
 
-def _report(result: Edited, output: str, *, done: bool) -> NoReturn:
+def _report(result: Edited, output: str, *, done: bool, verbose: bool) -> NoReturn:
     plan = result.plan
-    nodes = count(plan.total, "node")
-    log_problems(plan.all_problems())
+    nodes = count(plan.total, "Node")
+    log_problems(plan.all_problems(), verbose=verbose)
     if output == "json":
         document = result.json()
         document["summary"]["serversChanged"] = len(result.changed)
@@ -168,7 +168,7 @@ def _report(result: Edited, output: str, *, done: bool) -> NoReturn:
         nodes = nodes if changed == plan.total else f"{changed} of {nodes}"
         last = f"{'Changed' if done else 'Would change'} {count(len(result.changed), 'server')} and {nodes}."
         last = " ".join([last, *of_services(plan.prompts, done=done)])
-        show([*result.server_diff("at Hetzner, on server"), *diff_lines(plan, done=done), last])
+        show([*result.server_diff(verbose=verbose), *diff_lines(plan, done=done, verbose=verbose), last])
     raise Exit(exit_code(plan))
 
 

@@ -15,7 +15,7 @@ from labelprop.cli.markdown import markdown
 from labelprop.cli.options import FILES, Approve, DryRun, GroupNames, Output
 from labelprop.cli.output import progress_bars, show, show_json
 from labelprop.cli.render import diff_lines, exit_code, summary, tally
-from labelprop.commands.edit import Edited, carry_out
+from labelprop.commands.edit import AT_HETZNER, Edited, carry_out
 from labelprop.commands.edit.groups import Pusher, push_faults, refuse_wide_selector
 from labelprop.commands.edit.labelling import Labelling
 from labelprop.commands.edit.pool import Pool, push_job
@@ -27,7 +27,7 @@ from labelprop.model.errors import Failure
 from labelprop.model.history import PUSH
 from labelprop.model.plan import Action, Plan, ServerPlan, Written
 from labelprop.model.policy import parse_approvals
-from labelprop.model.text import count, printable
+from labelprop.model.text import count, natural_order, printable
 from labelprop.planning.manifests import with_cloud_labels
 from labelprop.planning.snapshot import Snapshot
 from labelprop.reconcile.servers import ServerWriter, patient_meter
@@ -88,7 +88,7 @@ def push(
             dry_run=dry_run, approve=approve, command=PUSH, without_cluster=_NO_CLUSTER
         ) as world:
             result = request.to_cluster(world)
-    report_push(result, output, done=not dry_run)
+    report_push(result, output, done=not dry_run, verbose=connection.verbose)
     raise Exit(exit_code(result.plan, differs=check and result.has_drift))
 
 
@@ -145,9 +145,9 @@ class Request:
         return Pusher([g for g in groups if g.name in pushed], others, config.codec, prune=self._prune)
 
 
-def report_push(result: Edited, output: str, *, done: bool) -> None:
+def report_push(result: Edited, output: str, *, done: bool, verbose: bool) -> None:
     plan = result.plan
-    log_problems(plan.all_problems())
+    log_problems(plan.all_problems(), verbose=verbose)
     actions = Counter(change.action for server in result.changed for change in server.changes)
     if output == "markdown":
         show(markdown(replace(plan, total=result.nodes), result.servers))
@@ -165,10 +165,11 @@ def report_push(result: Edited, output: str, *, done: bool) -> None:
     else:
         selected = count(plan.total, "server")
         unchanged = f"No changes {'made to' if result.servers else 'needed on'} {selected}."
-        show(result.server_diff("at Hetzner, on server" if plan.nodes else "server", "no longer declared"))
+        place = AT_HETZNER if plan.nodes else ""
         show(
             [
-                *diff_lines(plan, done=done),
+                *result.server_diff(verbose=verbose, place=place, why_removed="no longer declared"),
+                *diff_lines(plan, done=done, verbose=verbose),
                 tally(len(result.changed), selected, actions, done=done) or unchanged,
             ]
         )
@@ -181,5 +182,5 @@ def report_push(result: Edited, output: str, *, done: bool) -> None:
 def _whats_left(pending: Sequence[ServerPlan], written: Written) -> Iterator[str]:
     for title, done in (("Done", True), ("Not done", False)):
         names = [printable(p.server.name) for p in pending if (p.server.id in written.done) == done]
-        yield f"{title}: {', '.join(names) or 'none'}."
+        yield f"{title}: {', '.join(sorted(names, key=natural_order)) or 'none'}."
     yield "Run the same command again to finish."
