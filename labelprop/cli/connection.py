@@ -23,7 +23,7 @@ from labelprop.kube.installation import find_installation, read_installed_config
 from labelprop.kube.login import Session
 from labelprop.model.config import Config
 from labelprop.model.errors import BadInput, Failure, NoRight
-from labelprop.model.history import Author
+from labelprop.model.history import PASS, Author
 from labelprop.model.installation import Installation
 from labelprop.model.policy import parse_approvals
 from labelprop.model.text import quote
@@ -91,7 +91,7 @@ class Connection:
         *,
         dry_run: bool,
         approve: Sequence[str] | None = None,
-        command: str = "",
+        command: str = PASS,
         lenient: bool = False,
         needs_token: bool = True,
         without_cluster: str = "",
@@ -121,7 +121,7 @@ class Connection:
 
         @cache
         def author() -> Author:
-            return Author(command, cluster.user()) if command else Author()
+            return Author(command, cluster.user())
 
         with progress_bars() as progress:
             yield World(

@@ -127,5 +127,5 @@ def _full_pass(world: World, *, force: bool = False) -> tuple[Plan, Snapshot]:
     if not world.dry_run:
         with deferring_signals(world.stop):
             plan = await_targets(world, plan, seen.fleet)
-            publish_outcome(world.cluster, plan, seen)
+            publish_outcome(world, plan, seen)
     return plan, seen

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from labelprop.model.keys import Key
+from labelprop.model.ownership import CORDON, DRAIN, FACT, GROUP, server_key_of
+from labelprop.model.text import shorten
 
 VERSION = 1
 REMOVALS_KEPT_FOR = 30 * 24 * 3600
@@ -24,7 +26,7 @@ Value = TypeVar("Value")
 class Author(NamedTuple):
     command: str = PASS
     user: str = ""
-    """The Kubernetes user who ran the command, if the API server told us."""
+    """The Kubernetes user who ran the command, if the API server told us. A pass has a user if `sync` made it."""
 
 
 class LastChange(NamedTuple):
@@ -64,6 +66,26 @@ class History:
         )
 
 
+def credit(author: Author, source: str = "") -> str:
+    """Who or what made a change. A pass only follows its source, so that is named first."""
+    user = shorten(author.user)
+    if author.command != PASS:
+        return f"{user or 'an unknown user'}, with `labelprop {shorten(author.command)}`"
+    means = f"a sync that {user} ran" if user else "a pass"
+    return f"{_in_words(source)}, through {means}" if source else means
+
+
+def _in_words(source: str) -> str:
+    name = shorten(source.partition(":")[2])
+    if source.startswith(GROUP):
+        return f"the config's group {name}"
+    if source.startswith(FACT):
+        return f"the server's {name}"
+    if source in (DRAIN, CORDON):
+        return f"a {name}"
+    return "the server" if server_key_of(source) else shorten(source)
+
+
 def parse_history(annotation: str | None) -> History | None:
     """None if it is corrupt, or from a newer labelprop. Such a record may hold hand edits, so it is left as it is."""
     if annotation is None:
@@ -78,6 +100,15 @@ def parse_history(annotation: str | None) -> History | None:
         )
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return None
+
+
+def why_unreadable(annotation: str) -> str:
+    """For a record that `parse_history` refuses."""
+    try:
+        is_newer = json.loads(annotation)["version"] > VERSION
+    except (ValueError, TypeError, KeyError, RecursionError):
+        is_newer = False
+    return "is from a newer labelprop" if is_newer else "is corrupt"
 
 
 def format_history(history: History) -> str | None:

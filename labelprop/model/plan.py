@@ -131,6 +131,8 @@ class NodePlan:
     """Changes that are due, and that this plan leaves to a full pass."""
     hand_edits: Mapping[Key, HandEdit | None] = field(default_factory=dict)
     """The hand edits to note in the Node's record, even if no key changes. None ends one."""
+    incidental: frozenset[Key] = frozenset()
+    """Keys that a command changes only because they were due. Its user did not ask for them."""
     erases_history: bool = False
     gains_workload: bool = False
     """A workload is to move here, so this Node is written before the ones that the workload loses."""

@@ -3,7 +3,7 @@
 `_sources` lists the sources. Each one offers values, and `_combine` picks among them.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -76,12 +76,21 @@ class Desired:
 
 
 def desired_for(node: Node, server: Server | None, config: Config) -> Desired:
-    """With no server, only groups reach the Node, by its name."""
-    if server is None:
-        groups = config.group_index.selecting(node.name, None, node.labels)
-        return _combine([_from_groups(groups)], groups)
-    groups = config.group_index.selecting(server.name, server.labels, node.labels)
+    groups = _groups_of(node, server, config)
     return _combine(_sources(server, groups, config), groups)
+
+
+def offers_for(node: Node, server: Server | None, config: Config) -> list[Offer]:
+    """What every source has for the Node, the strongest first, whether or not it wins."""
+    by_strength = _sources(server, _groups_of(node, server, config), config)
+    return [finding for findings in by_strength for finding in findings if isinstance(finding, Offer)]
+
+
+def _groups_of(node: Node, server: Server | None, config: Config) -> Sequence[Group]:
+    """With no server, groups reach the Node by its own name."""
+    if server is None:
+        return config.group_index.selecting(node.name, None, node.labels)
+    return config.group_index.selecting(server.name, server.labels, node.labels)
 
 
 def desired_by(labels: Mapping[str, str], config: Config) -> Desired:
@@ -96,8 +105,11 @@ def node_value(key: Key, value: str) -> str | None:
     return value
 
 
-def _sources(server: Server, groups: Iterable[Group], config: Config) -> Iterator[Iterable[Finding]]:
+def _sources(server: Server | None, groups: Iterable[Group], config: Config) -> Iterator[Iterable[Finding]]:
     """What each source has for a server that these groups reach. The strongest source comes first."""
+    if server is None:
+        yield _from_groups(groups)
+        return
     yield _spelled(server, config)
     yield _from_groups(groups)
     yield _copied(server, config)

@@ -21,6 +21,17 @@ def after_with_record(node_plan: NodePlan, author: Author, now: float) -> Node:
     return after if updated == history else replace(after, history=format_history(updated.at(now)))
 
 
+def author_of(change: Change, node_plan: NodePlan, author: Author) -> Author:
+    """A command also makes changes that were due anyway. Those count as a pass's, so that its user is not blamed."""
+    return Author() if change.key in node_plan.incidental else author
+
+
+def source_of(change: Change, earlier: Claim | None) -> str:
+    """What asks for the new value, or had given the one that is removed."""
+    claim = change.claim or earlier
+    return claim.sources[0] if claim else ""
+
+
 def _updated(history: History, node_plan: NodePlan, author: Author, now: int) -> History:
     claims = readable_claims(node_plan.node.owned)
     changes = dict(history.changes)
@@ -29,10 +40,11 @@ def _updated(history: History, node_plan: NodePlan, author: Author, now: int) ->
         key = change.key
         earlier = claims.get(key)
         if _is_worth_recording(change, earlier):
-            claim = change.claim or earlier
             was = shorten(change.old) if key.is_annotation and change.old else change.old
             changes.pop(key, None)
-            changes[key] = LastChange(now, was, author, claim.sources[0] if claim else "", change.new is None)
+            changes[key] = LastChange(
+                now, was, author_of(change, node_plan, author), source_of(change, earlier), change.new is None
+            )
         # A hand edit is over once the Node follows a server that no longer agrees with it.
         from_server = change.claim.value if change.claim and is_spelled(change.claim) else None
         if key in hand_edits and hand_edits[key].value != from_server:

@@ -2,21 +2,24 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from loguru import logger
 
 from labelprop.kube.cluster import Cluster
 from labelprop.model.errors import ApiFailure
+from labelprop.model.history import Author, credit
 from labelprop.model.installation import Installation
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Event, Node, Service
-from labelprop.model.ownership import DRAIN, sources_of
-from labelprop.model.plan import NodePlan, Plan, problem_on
+from labelprop.model.ownership import DRAIN, readable_claims, sources_of
+from labelprop.model.plan import Change, NodePlan, Plan, problem_on
 from labelprop.model.problems import Problem, Reason, Severity
-from labelprop.model.text import count, some
+from labelprop.model.text import count, printable, some
 from labelprop.parallel import in_parallel
+from labelprop.planning.recording import author_of, source_of
 from labelprop.planning.snapshot import Snapshot
+from labelprop.reconcile.world import World
 
 MOST_EVENTS = 50
 """The most Events with one reason in one pass. If there would be more, one summary stands for them all."""
@@ -31,18 +34,39 @@ TARGETS_PROMPTED = "TargetsPrompted"
 
 
 def describe_writes(node_plan: NodePlan) -> str:
-    text = "; ".join(f"{change} ({change.why})" for change in node_plan.writes)
-    return f"{text}; this stops {count(node_plan.pods_stopped, 'pod')}" if node_plan.pods_stopped else text
+    return _listed(node_plan.writes) + _pods_stopped(node_plan)
 
 
-def change_events(plan: Plan) -> Iterator[Event]:
+def _credited_writes(node_plan: NodePlan, author: Author) -> str:
+    """The same, with who or what made each change."""
+    claims = readable_claims(node_plan.node.owned)
+    by_credit = defaultdict(list)
+    for change in node_plan.writes:
+        source = source_of(change, claims.get(change.key))
+        by_credit[credit(author_of(change, node_plan, author), source)].append(change)
+    parts = (f"by {printable(who)}: {_listed(changes)}" for who, changes in by_credit.items())
+    return "; ".join(parts) + _pods_stopped(node_plan)
+
+
+def _listed(changes: Iterable[Change]) -> str:
+    return "; ".join(f"{change} ({change.why})" for change in changes)
+
+
+def _pods_stopped(node_plan: NodePlan) -> str:
+    return f"; this stops {count(node_plan.pods_stopped, 'pod')}" if node_plan.pods_stopped else ""
+
+
+def change_events(plan: Plan, who: Callable[[], Author] = Author) -> Iterator[Event]:
+    """`who` can cost a request, so it is asked only if a Node has changed."""
     changed = [node_plan for node_plan in plan.nodes if node_plan.applied and node_plan.writes]
     if len(changed) > MOST_EVENTS:
-        message = f"changed {count(len(changed), 'Node')}: {some([p.node.name for p in changed])}"
+        names = some([node_plan.node.name for node_plan in changed])
+        message = f"by {printable(credit(who()))}: changed {count(len(changed), 'Node')}: {names}"
         yield _event(None, NODES_CHANGED, message, changed[0].node.uid, changed[0].node.version)
     else:
         for node_plan in changed:
-            yield _event(node_plan.node, NODE_CHANGED, describe_writes(node_plan), node_plan.node.version)
+            message = _credited_writes(node_plan, who())
+            yield _event(node_plan.node, NODE_CHANGED, message, node_plan.node.version)
     for prompt in plan.prompts:
         if prompt.applied:
             message = f"asked HCCM to update {prompt}"
@@ -115,11 +139,11 @@ def _event(
     return Event(f"{stem}.{digest[:16]}", about, str(reason), message[:_LONGEST_MESSAGE], warning)
 
 
-def publish_outcome(cluster: Cluster, plan: Plan, seen: Snapshot) -> None:
+def publish_outcome(world: World, plan: Plan, seen: Snapshot) -> None:
     """Publishes a command's changes and problems, once its pass has ended."""
-    found = (*change_events(plan), *problem_events(plan, seen.nodes, seen.services))
+    found = (*change_events(plan, world.author), *problem_events(plan, seen.nodes, seen.services))
     events = {event.name: event for event in found}
-    if not seen.is_preview and (failure := publish(cluster, list(events.values()))):
+    if not seen.is_preview and (failure := publish(world.cluster, list(events.values()))):
         logger.warning("some Events were not written: {}", failure)
 
 

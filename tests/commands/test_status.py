@@ -42,9 +42,8 @@ def test_the_overview(bed, cluster):
         "default/web lb a yes healthy",
         "b no unhealthy",
         "",
-        "PROBLEM DETAIL",
     ]
-    assert words(result.out)[-1].startswith('UnknownAlias b (server 1002): server label "lp/typo"')
+    assert words(result.out)[-1].startswith('UnknownAlias: b (server 1002): server label "lp/typo"')
     assert (result.code, bed.writes()) == (0, [])
 
 
@@ -62,7 +61,14 @@ def test_json(bed, cluster):
     found = bed.run("status", "b", "-o", "json").json
     [node], [balancer] = found["nodes"], found["loadBalancers"]
     assert node["managed"] == [
-        {"kind": "label", "key": "pool", "effect": None, "value": "db", "sources": ["lp.pool"]}
+        {
+            "kind": "label",
+            "key": "pool",
+            "effect": None,
+            "value": "db",
+            "sources": ["lp.pool"],
+            "givenBy": ["lp.pool"],
+        }
     ]
     assert ([c["key"] for c in node["drift"]], [p["reason"] for p in node["problems"]]) == (
         ["new"],
@@ -107,3 +113,72 @@ def test_one_node_in_full_says_why_it_gets_no_traffic(bed):
     bed.hccm(web="")
     assert words(bed.run("status", "excluded").out)[-1].endswith("no: it has the exclude label no")
     assert words(bed.run("status", "departing").out)[-1].endswith("no: it is departing no")
+
+
+def test_one_node_leaves_out_the_holds_problems_and_services_of_others(bed):
+    bed.add("a", {"lp.pool": "db"})
+    wiped = bed.fleet(8, {"lp.pool": "web"})
+    bed.sync()
+    bed.kube.add_service("web", "pool=web")
+    bed.kube.add_service("db", "pool=db")
+    bed.configure("groups: {unused: {names: [nobody], labels: {team: x}}}")
+    for server in wiped:
+        server.labels = {}
+    of_a = bed.run("status", "a").out
+    assert [word for word in ("Braked", "GroupUnused", "Service default/web:") if word in of_a] == []
+    assert [line.split()[0] for line in of_a.splitlines() if line.startswith("default/")] == ["default/db"]
+    assert "Not selected by the node-selector of 1 Service: default/web." in of_a
+    assert len(bed.run("status", "a", "-o", "json").json["loadBalancers"]) == 2
+
+    [hold] = [p["message"] for p in bed.run("plan", "-o", "json").json["problems"] if p["reason"] == "Braked"]
+    assert "\n  - " in hold
+    assert f"\nBraked: {hold}\n" in bed.run("status", wiped[0].name).out
+    assert f"\nBraked: {hold}\n" in bed.run("status").out
+
+
+KOPS_POOL = "node-label.kops.k8s.io.pool"
+
+
+@pytest.mark.parametrize(
+    ("server_labels", "on_node", "shown", "given_by"),
+    [
+        ({"lp.pool": "web", KOPS_POOL: "db"}, "db", f"pool=db {KOPS_POOL}", [KOPS_POOL]),
+        ({"lp.pool": "web"}, "db", "pool=db formerly lp.pool (now web)", []),
+        ({}, "db", "pool=db formerly lp.pool", []),
+        ({"lp.pool": "db"}, "web", "pool=web someone else, who changed it on the Node", []),
+        ({"lp.pool": "db"}, None, "pool (absent) someone else, who took it off the Node", []),
+    ],
+)
+def test_a_value_is_credited_only_to_a_source_that_gives_it(bed, server_labels, on_node, shown, given_by):
+    server = bed.add("a", {"lp.pool": "db"})
+    bed.sync()
+    server.labels = server_labels
+    bed.kube.label("a", {"pool": on_node})
+    assert f"a 1001 Ready {shown}" in words(bed.run("status", "--drift").out)
+    [key] = bed.run("status", "-o", "json").json["nodes"][0]["managed"]
+    assert key["givenBy"] == given_by
+    assert key["sources"] == ["lp.pool"]
+
+
+def test_a_source_that_cannot_be_read_is_taken_from_the_nodes_record(bed):
+    bed.add("a", {"lp.pool": "db"})
+    bed.sync()
+    assert "pool=db lp.pool" in words(bed.run("status", "a", HCLOUD_TOKEN="wrong").out)
+
+
+def test_drift_shows_what_keeps_a_node_from_being_as_its_server_asks(bed):
+    paused = {"labelprop/paused": "true"}
+    bed.add("clash", {"lp.pool": "db", KOPS_POOL: "web"})
+    bed.add("typo", {"lp/typo": ""})
+    bed.add("kept", {"lp.pool": "db"}, labels={"pool": "web"})
+    bed.add("paused-behind", {"lp.pool": "db"}, annotations=paused)
+    bed.add("paused-in-step", annotations=paused)
+    bed.add("fine")
+    bed.configure("policy: {existing: keep}")
+    shown = [line.split()[:2] for line in bed.run("status", "--drift").out.split("\n\n")[-1].splitlines()]
+    assert shown == [
+        ["Clash:", "clash"],
+        ["Kept:", "kept"],
+        ["Paused:", "paused-behind"],
+        ["UnknownAlias:", "typo"],
+    ]

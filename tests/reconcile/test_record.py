@@ -41,12 +41,8 @@ def removal(days_ago):
 )
 def test_the_patch_that_makes_a_change_records_when_how_and_the_value_before(bed, run, line, by):
     bed.add("a", {"lp.team": "data"}, labels={"team": "old"})
-    user = (
-        bed.kube.kubectl(
-            "auth", "whoami", "--kubeconfig", bed.environment["KUBECONFIG"], "-o=jsonpath={..username}"
-        )
-        if by != "pass"
-        else None
+    user = bed.kube.kubectl(
+        "auth", "whoami", "--kubeconfig", bed.environment["KUBECONFIG"], "-o=jsonpath={..username}"
     )
     run(line, ALL)
     entry = record(bed)["keys"]["team"]

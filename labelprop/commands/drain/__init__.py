@@ -146,7 +146,7 @@ def _change_exclusion(world: World, choice: NodeChoice, *, draining: bool, timeo
     plan = replace(result.plan, nodes=tuple(p for p in result.plan.nodes if p.node.name in seen.nodes))
     with deferring_signals(world.stop):
         if plan.nodes:  # A refusal leaves no trace.
-            publish_outcome(world.cluster, plan, seen)
+            publish_outcome(world, plan, seen)
         if timeout is not None and not plan.has(Severity.ERROR):
             watched = [
                 p.after() for p in plan.nodes if draining or p.node.server_id not in seen.deleted_servers

@@ -121,7 +121,7 @@ def carry_out(
     if not world.dry_run and (written.edits or not edit.is_refused):
         with deferring_signals(world.stop):
             plan = await_targets(world, plan, seen.fleet)
-            publish_outcome(world.cluster, plan, seen)
+            publish_outcome(world, plan, seen)
     if not (world.dry_run or edit.is_refused):
         plan = plan.amend(problems=_unfinished(job, seen))
     gone = (node_gone(name, is_named=is_named) for name in sorted(edit.chosen) if name not in seen.nodes)

@@ -123,6 +123,7 @@ class Labelling:
         """Brings these Nodes up to date with their servers."""
         only = {name: self._focus_on(name) for name in names}
         plan = make_plan(replace(seen, is_edit=True), force=self.force, only=only)
+        plan = plan.amend(_with_incidental(p, only[p.node.name]) for p in plan.nodes)
         plan = self._with_hand_edits(self._with_holds_kept(plan, seen), names, seen)
         # A rule that holds only other Nodes' changes does not make this command fail.
         held = {change.held for change in plan.all_changes()}
@@ -169,6 +170,11 @@ class Labelling:
             if key and key != EXCLUDE and key in going:
                 labels[server_key] = labels[server_key] if (value := node.get(key)) is None else value
         return replace(server, labels=labels)
+
+
+def _with_incidental(node_plan: NodePlan, focus: Focus) -> NodePlan:
+    asked = {*focus.own, *focus.pruned, *(change.key for change in focus.strays)}
+    return replace(node_plan, incidental=frozenset(c.key for c in node_plan.changes if c.key not in asked))
 
 
 def relabelled(labels: Mapping[str, str], edits: Mapping[Key, str | None], codec: Codec) -> dict[str, str]:
