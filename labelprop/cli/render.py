@@ -56,7 +56,7 @@ def _node_part(node_plan: NodePlan, *, done: bool) -> Part:
 
 
 def _service_part(prompt: Prompt) -> Part:
-    return Part(prompt.service.name, "Service", ((f"~ {prompt}", "through HCCM"),), values=prompt.difference)
+    return Part(prompt.service.name, "Service", ((f"~ {prompt}", "through HCCM"),))
 
 
 def workloads(impacts: Sequence[Impact]) -> Iterator[str]:
