@@ -21,6 +21,8 @@ class Outcome:
     """The pods that were evicted, or deleted by their DaemonSet."""
     preempted: Counter = field(default_factory=Counter)
     before: Counter = field(default_factory=Counter)
+    at_once: Counter = field(default_factory=Counter)
+    """The pods that run once the change is made, before any restart."""
     after: Counter = field(default_factory=Counter)
     """The pods that start when all are made again."""
     daemon_sets: set = field(default_factory=set)
@@ -63,7 +65,7 @@ class Trial:
         arrivals = self._daemon_pods(changed).keys() - self._daemon_pods(running).keys()
         self._note(running, changed, arrivals)
 
-        self._restart_all(arrivals)
+        self._restart_all(running)
         for pod in self._started(podless):
             self._outcomes[pod.case].after[pod.workload] += 1
         return self._outcomes
@@ -114,6 +116,8 @@ class Trial:
             if pod.node and pod.uid not in left:
                 stopped = outcome.preempted if self._cluster.was_preempted(pod) else outcome.removed
                 stopped[pod.workload] += 1
+        for pod in self._running(changed):
+            self._outcomes[pod.case].at_once[pod.workload] += 1
         for name, workload in self._daemon_sets:
             self._outcomes[name].daemon_sets.add(workload)
         for _, node in arrivals:
@@ -124,14 +128,18 @@ class Trial:
         ours = (pod for pod in pods if (pod.case, pod.workload) in self._daemon_sets)
         return {(pod.workload, _meant_for(pod)): pod for pod in ours}
 
-    def _restart_all(self, arrivals):
-        """A bare pod is a fixed part of its Node, and is restarted only where a DaemonSet's new pod waits for room."""
+    def _awaited(self, pods):
+        """The Nodes for which a DaemonSet's pod waits."""
+        return {node for (_, node), pod in self._daemon_pods(pods).items() if not pod.node}
+
+    def _restart_all(self, running):
+        """A bare pod is a fixed part of its Node, and is restarted only where the change leaves a DaemonSet waiting."""
         self._restart([case.daemon_sets for case in self._cases], daemon_sets=True)
         pods = self._cluster.pods()
-        waiting = {key for key, pod in self._daemon_pods(pods).items() if not pod.node}
+        awaited = self._awaited(pods) - self._awaited(running)
         occupied = {pod.node for pod in pods if pod.workload.startswith(RESIDENT)}
         first, *others = zip_longest(*(case.turns for case in self._cases), fillvalue=[])
-        self._restart(first, residents=occupied.intersection(node for _, node in arrivals & waiting))
+        self._restart(first, residents=occupied & awaited)
         for turn in others:
             self._restart(turn)
 
@@ -158,8 +166,11 @@ class Trial:
         hosts = {name: [w for other, w in podless if other == name] for name, _ in podless}
         each(lambda name: [self._stages[name].add_guests(workload) for workload in hosts[name]], hosts)
         pods = self._settled()
-        labels = self._bed.kube.all_labels()
         each(lambda name: self._stages[name].space.delete_pods(labelSelector="guest"), hosts)
+        return self._running(pods)
+
+    def _running(self, pods):
+        labels = self._bed.kube.all_labels()
 
         def starts(pod):
             """There is no kubelet to be dead, or to refuse a pod with `nodeName` whose selector its Node fails."""

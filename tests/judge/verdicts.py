@@ -45,13 +45,19 @@ class Play:
 
     @property
     def stopped(self):
-        """A DaemonSet may lose pods, if it starts as many. A pod below priority zero is there to be preempted."""
+        """A DaemonSet may lose pods, if as many start at once. A pod below priority zero is there to be preempted."""
         outcome = self.outcome
-        return (outcome.removed.keys() - outcome.daemon_sets) | (outcome.preempted.keys() - outcome.spare)
+        moved = outcome.daemon_sets - (outcome.before - outcome.at_once).keys()
+        return (outcome.removed.keys() - moved) | (outcome.preempted.keys() - outcome.spare)
 
     @property
     def harmed(self):
         return self.stopped.union(*(view.before - view.after for view in self.views))
+
+    @property
+    def is_held_for_another(self):
+        """Cases share a plan and nothing else, so harm in one must never hold another's change."""
+        return self.outcome.held and not any(entry["harmed"] for entry in self.outcome.said)
 
     @property
     def miscounted(self):
@@ -97,6 +103,8 @@ def _play(cluster, seeds, copies):
 def _plain_verdict(play):
     """None if it takes more plays to tell."""
     held = play.outcome.held
+    if play.is_held_for_another:
+        return Verdict.MISSED if play.harmed else Verdict.NEEDLESS
     has_no_node = any(name.startswith(ANY_ROOM) for name in play.harmed)
     if not held and (play.stopped or has_no_node):
         return Verdict.MISSED
@@ -111,12 +119,19 @@ def _plain_verdict(play):
 
 def _verdict_after_replays(first, replays, control):
     if first.outcome.held:
-        return Verdict.HELD_BY_CHANCE if any(play.harmed for play in replays) else Verdict.NEEDLESS
+        views = zip(first.views, control.views, strict=True)
+        more_start_without = any(_real(unchanged.after) - view.after for view, unchanged in views)
+        is_harmful = more_start_without or any(play.harmed for play in replays)
+        return Verdict.HELD_BY_CHANCE if is_harmful else Verdict.NEEDLESS
     for view, unchanged, *others in zip(first.views, control.views, *(p.views for p in replays), strict=True):
         short = view.before - view.after
-        pods = Counter({name: n for name, n in view.before.items() if not name.startswith(ANY_ROOM)})
-        can_go_well = any(pods <= other.after for other in others)
+        can_go_well = any(_real(view.before) <= other.after for other in others)
         happens_anyway = all(unchanged.after[name] <= view.after[name] for name in short)
         if not (can_go_well or happens_anyway):
             return Verdict.MISSED
     return Verdict.PASSED_BY_CHANCE
+
+
+def _real(started):
+    """Without the guests that need no room, which a workload has only in the plays where it has no pod."""
+    return Counter({name: number for name, number in started.items() if not name.startswith(ANY_ROOM)})
