@@ -6,17 +6,17 @@ still due, and while a pass cannot tell whether it is.
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from enum import IntEnum
-from itertools import chain, islice
+from itertools import chain
 
 from labelprop.balancers.arrivals import after_moving
 from labelprop.balancers.landing import unsettled_until
 from labelprop.model.keys import EXCLUDE, NO_EXECUTE, Key
 from labelprop.model.memory import EVERY_KEY, EVICTS, SETS, Closure, Latch, Memory
 from labelprop.model.objects import Node
-from labelprop.model.ownership import DRAIN, GROUP, Claim, Claims, brake_sources, rank, readable_claims
+from labelprop.model.ownership import DRAIN, GROUP, Claim, Claims, brake_sources, readable_claims
 from labelprop.model.plan import Change, NodePlan, Plan, Role
 from labelprop.model.policy import approval_for
 from labelprop.model.problems import Problem, Reason, with_ways_out
@@ -105,7 +105,11 @@ def brake_removals(plan: Plan, seen: Snapshot) -> Plan:
     message = f"removals would be held: {what}"
     if has_tripped:
         message = f"removals {seen.are_held}: {what} The brake tripped at {format_time(_latch_of(plan, seen).since)}."
-    message = with_ways_out(message, *_how_to_restore(removals, seen))
+    if not (removals or seen.is_edit):
+        status = seen.installation.labelprop("status")
+        message = with_ways_out(
+            message, f"Those Nodes are paused, or their servers are unread: see `{status}`."
+        )
     return plan.hold(removals, _braked(message, "removals", removals))
 
 
@@ -119,10 +123,7 @@ def brake_closures(plan: Plan, seen: Snapshot) -> Plan:
     held = closures if excess else evictions
     if not (why and held):
         return plan
-    message = with_ways_out(
-        f"exclusions and NoExecute taints {seen.are_held}: {_what(held, why)}",
-        "If they are a mistake, undo what asks for them: a server label, a group or a cordon.",
-    )
+    message = f"exclusions and NoExecute taints {seen.are_held}: {_what(held, why)}"
     return _latch(plan, evictions, seen).hold(held, _braked(message, "take-outs", held))
 
 
@@ -183,24 +184,6 @@ def _is_still_closed(node: Node, closures: Mapping[str, Closure]) -> bool:
 def _what(held: ByNode, why: str) -> str:
     changes = some({approval_for(c.key, c.new) for c in chain.from_iterable(held.values())}, 3)
     return f"{why} Held: {changes}." if changes else why
-
-
-def _how_to_restore(removals: ByNode, seen: Snapshot) -> Iterator[str]:
-    """How to bring the held keys back. It depends on whether they came from server labels or from the config."""
-    if seen.is_edit:
-        return
-    ranks: set[int] = set()
-    for name, changes in islice(removals.items(), 50):
-        claims = readable_claims(seen.nodes[name].owned)
-        ranks.update(rank(claims[c.key].sources) for c in changes if c.is_removal and c.key in claims)
-    installation = seen.installation
-    if 0 in ranks:
-        push = installation.labelprop("push", "-f", "-")
-        yield f"If server labels were lost, put them back: `{installation.labelprop('export', '--owned')} | {push}`."
-    if ranks - {0}:
-        yield "If the config changed by mistake, or the server labels that it reads, restore them."
-    if not removals:
-        yield f"Those Nodes are paused, or their servers are unread: see `{installation.labelprop('status')}`."
 
 
 def _latch_of(plan: Plan, seen: Snapshot) -> Latch:

@@ -8,7 +8,7 @@ from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Node, Service
 from labelprop.model.ownership import CORDON, sources_of
 from labelprop.model.plan import Change, NodePlan, Plan
-from labelprop.model.problems import Reason
+from labelprop.model.problems import Reason, with_ways_out
 from labelprop.model.rotation import can_be_target, in_rotation
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.holds import by_hand
@@ -75,8 +75,8 @@ def _could_serve(node: Node, seen: Snapshot) -> bool:
 
 def _keep_serving(node_plan: NodePlan, service: Service, seen: Snapshot) -> NodePlan:
     exclusions = [change for change in node_plan.writes if change.is_exclusion]
-    message = (
-        f"it is cordoned, but no other ready Node can serve Service {service.name}, so it is not excluded. "
-        f"{by_hand(node_plan, exclusions, seen)}"
+    message = with_ways_out(
+        f"it is cordoned, but no other ready Node can serve Service {service.name}, so it is not excluded.",
+        by_hand(node_plan, exclusions, seen),
     )
     return node_plan.hold(Reason.LAST_TARGET, exclusions.__contains__).report(Reason.LAST_TARGET, message)

@@ -13,7 +13,7 @@ from labelprop.balancers.targets import health, ports_of, rank_of
 from labelprop.model.keys import EXCLUDE
 from labelprop.model.objects import Balancers, LoadBalancer, Node, Service
 from labelprop.model.plan import Change, NodePlan, Plan
-from labelprop.model.problems import Problem, Reason
+from labelprop.model.problems import Problem, Reason, with_ways_out
 from labelprop.model.rotation import can_be_target, expected_targets, in_rotation
 from labelprop.model.selector import Selector
 from labelprop.model.text import some
@@ -205,7 +205,7 @@ def _hold_as_last_target(
     if not seen.config.follow_targets:
         awaiting = (service for service in services if awaits_targets(service, plan, seen))
         sentences += [how_to_prompt(service, seen) for service in islice(awaiting, 3)]
-    message = " ".join([*sentences, by_hand(node_plan, held, seen)])
+    message = with_ways_out(" ".join(sentences), by_hand(node_plan, held, seen))
     return node_plan.hold(Reason.LAST_TARGET, held.__contains__).report(Reason.LAST_TARGET, message)
 
 

@@ -14,6 +14,7 @@ from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.brake import still_pending
 from labelprop.safety.holds import offer_approvals
 from labelprop.safety.rules import approve, guard
+from labelprop.safety.way_back import offer_ways_back
 from labelprop.safety.workloads.empty_pools import placeless_workloads
 
 
@@ -48,7 +49,7 @@ def make_plan(
     plan = _guarded_plan(seen, force, only)
     if today:
         plan = review(plan, _guarded_plan(today, force=False, only=None))
-    return offer_approvals(plan, seen)
+    return offer_approvals(offer_ways_back(plan, seen), seen)
 
 
 def _guarded_plan(seen: Snapshot, force: bool, only: Mapping[str, Focus] | None) -> Plan:

@@ -232,8 +232,9 @@ def _listings(edit, goal):
 
 def _is_restore(before, name, key, value):
     node = before.nodes[name]
-    is_lost = value is not None and given(before.servers[name], key) != {value}
-    return is_lost and node.keys.get(key) == value == node.owned.get(key)
+    if given(before.servers[name], key) == {value}:
+        return False
+    return node.keys.get(key) == value == node.owned.get(key)
 
 
 def _edit_after(edit, before, name, key, value):

@@ -144,6 +144,8 @@ def test_a_daemon_set_that_a_label_brings_is_placed_first(plan, of_agent, of_db,
     assert ("DaemonSet shop/agent would take its place on a)" in verdict.said) == (
         bool(harm) and "resourceClaims" not in of_db
     )
+    assert ("Make room on a for the DaemonSet's new pod" in verdict.said) == bool(harm)
+    assert "Move the workload" not in verdict.said
 
 
 @pytest.mark.parametrize("more", [{}, CLAIMS], ids=["plain", "with claims"])

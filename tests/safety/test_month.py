@@ -16,6 +16,7 @@ from tests.soak.lock import let_the_counts_lapse
 from tests.testbed.bed import Bed
 from tests.testbed.control_plane import ControlPlane
 from tests.testbed.kube import EXCLUDE, GATE, NODES, node_json, taints_of
+from tests.testbed.printed import take_the_way_back
 from tests.testbed.waiting import until
 from tests.testbed.workloads import Workloads, pod_spec, template
 
@@ -432,6 +433,10 @@ class Cluster:
         assert row.held in result.reasons, _said(result)
         self._check_what_is_left(nodes)
 
+        if self.config == good_config:
+            take_the_way_back(self.bed, _said(result))
+            self.bed.sync()
+        # No hold speaks of the part that went through on other Nodes, or of other tools' server labels.
         self.configure(**good_config)
         for name, labels in good_labels.items():
             self.bed.servers[name].labels = labels

@@ -17,6 +17,7 @@ from labelprop.model.plan import Change
 from labelprop.planning.desired import node_value
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.planner import make_plan
+from labelprop.safety.undoing import was_added_after
 
 Notes = Mapping[Key, HandEdit | None]
 """Hand edits to record. None ends one."""
@@ -36,14 +37,13 @@ def value_on(node: Node, key: Key) -> str | None:
 def notes_for(node: Node, server: Server, edits: Mapping[Key, str | None], codec: Codec) -> Notes:
     """What `label` or `taint` records. `server` is as it was before the command."""
     recorded = (parse_history(node.history) or History()).hand_edits
-    claims = readable_claims(node.owned)
+    restored = _restored_keys(node, server, edits, codec)
     notes: dict[Key, HandEdit | None] = {}
     for key, asked in edits.items():
+        if key in restored:
+            continue
         value = None if asked is None else node_value(key, asked)
         given = values_in(server.labels, key, codec)
-        is_restore = value is not None and given != {value} and is_spelled(claims.get(key))
-        if is_restore and value_on(node, key) == value == claims[key].value:
-            continue
         earlier = recorded.get(key)
         # If the server has the new value already, this run finishes one that was cut short.
         if earlier and (
@@ -55,11 +55,37 @@ def notes_for(node: Node, server: Server, edits: Mapping[Key, str | None], codec
             notes[key] = HandEdit(value, min(given - {value}, key=str, default=value))
     # `taint NODE KEY-` names every effect, and means those that are there.
     meant = {key.name for key, note in notes.items() if note != HandEdit(None, None)}
+    meant.update(key.name for key in restored if edits[key] is None)
     return {
         key: note
         for key, note in notes.items()
         if not (key.is_taint and key.name in meant and note == HandEdit(None, None))
     }
+
+
+def _restored_keys(node: Node, server: Server, edits: Mapping[Key, str | None], codec: Codec) -> set[Key]:
+    """The edits that only undo a change of the server, as a hold's way back does. They start and end no hand edit."""
+    claims = readable_claims(node.owned)
+    put_back: set[Key] = set()
+    removed: set[Key] = set()
+    never_arrived: set[Key] = set()
+    for key, asked in edits.items():
+        value = None if asked is None else node_value(key, asked)
+        given = values_in(server.labels, key, codec)
+        if given == {value}:
+            continue
+        current = value_on(node, key)
+        claim = claims.get(key)
+        if value is None:
+            removed.add(key)
+            if current not in given and not is_spelled(claim) and (current is None or claim):
+                never_arrived.add(key)
+        elif claim and is_spelled(claim) and current == value == claim.value:
+            put_back.add(key)
+    # After a typo in a key, a pass has added the wrong key while it held the removal of the right one.
+    history = parse_history(node.history) or History()
+    typos = {key for key in removed if any(was_added_after(history, key, other) for other in put_back)}
+    return put_back | never_arrived | typos
 
 
 class Standing(NamedTuple):

@@ -20,7 +20,7 @@ from labelprop.model.plan import NodePlan, Plan
 from labelprop.model.policy import ANY_WORKLOAD, WorkloadMode, approval_for, may_harm
 from labelprop.model.problems import Problem, Reason, with_ways_out
 from labelprop.model.text import count, some
-from labelprop.model.workloads import Edit, Impact, WorkloadName, Workloads, harmed_first
+from labelprop.model.workloads import Edit, Harm, Impact, WorkloadName, Workloads, harmed_first
 from labelprop.planning.snapshot import Snapshot, WorkloadsUnread
 from labelprop.safety.holds import keep_held_nodes_as_they_are
 from labelprop.safety.workloads.fit import NodeSet, union
@@ -38,6 +38,8 @@ class Objection(NamedTuple):
     impact: Impact
     edits: Mapping[Edit, NodeSet]
     """The harmful edits, each with the Nodes where it does that harm."""
+    crowded: NodeSet
+    """Of those Nodes, the ones that the workload still fits, and where a DaemonSet's new pod takes its place."""
 
 
 def ask_for_workloads(plan: Plan, seen: Snapshot) -> Plan:
@@ -129,6 +131,7 @@ def _objections(plan: Plan, trial: Trial) -> Iterator[Objection]:
             if change.harms:
                 approved[edit_of(change), change.harms].append(node_plan.node.name)
     where = {approval: trial.set_of(names) for approval, names in approved.items()}
+    arriving = union(effect.gained for effect in trial.effects.values() if effect.workload.template)
 
     for name, effect in trial.effects.items():
         passing: dict[Edit, NodeSet] = defaultdict(int)
@@ -144,7 +147,10 @@ def _objections(plan: Plan, trial: Trial) -> Iterator[Objection]:
             if left := nodes & ~anyway:
                 unapproved[edit] = left
         if unapproved:
-            yield Objection(effect.impact, unapproved)
+            crowded = (
+                0 if effect.harm is Harm.EXPOSED else union(unapproved.values()) & arriving & ~effect.lost
+            )
+            yield Objection(effect.impact, unapproved, crowded)
 
 
 def _way_of_harm(edit: Edit) -> str | None:
@@ -213,8 +219,7 @@ def _harm_held(
         message = with_ways_out(
             f"changes to {count(len(nodes), 'Node')} {seen.are_held}, because {causes} would harm "
             f"{', '.join(named)}{more}.",
-            _first_way_out(alike, plan, trial),
-            "Or undo the change, on the servers or in the config.",
+            _way_forward(alike, plan, trial),
         )
         approvals = frozenset(
             approval_for(edit.key, edit.new)._replace(harms=(glob.escape(o.impact.workload.path),))
@@ -224,7 +229,8 @@ def _harm_held(
         yield Problem(Reason.HARMS_WORKLOAD, message, causes, nodes=nodes, approvals=approvals)
 
 
-def _first_way_out(objections: Sequence[Objection], plan: Plan, trial: Trial) -> str:
+def _way_forward(objections: Sequence[Objection], plan: Plan, trial: Trial) -> str:
+    """How to make the change harmless."""
     if renamed := next(_renames(objections, plan, trial), None):
         old, new = renamed
         return (
@@ -233,6 +239,11 @@ def _first_way_out(objections: Sequence[Objection], plan: Plan, trial: Trial) ->
         )
     if all(objection.impact.nodes_lost is not None for objection in objections):
         return "Change that object's selector first. The hold then ends by itself."
+    if crowded := trial.names_in(union(objection.crowded for objection in objections)):
+        return (
+            f"Make room on {some(crowded, _NAMED)} for the DaemonSet's new pod: lower some requests, free the host "
+            "port, or move other pods away. The hold then ends by itself."
+        )
     return (
         "Move the workload: change its node selector, affinity or tolerations. The hold then ends by itself."
     )
