@@ -65,6 +65,7 @@ def test_it_does_the_whole_job_and_uses_every_right_that_it_has(bed, install, mo
     used |= {
         (verb, resource, name if resource in ("leases", "configmaps") and verb != "create" else None)
         for verb, resource, name in bed.requests()
+        if resource != "selfsubjectreviews"  # Kubernetes lets everyone ask for their own name.
     }
     assert used == {
         (verb, resource, name)
