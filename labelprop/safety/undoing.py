@@ -64,10 +64,15 @@ class Undoing:
     causes: list[Cause] = field(default_factory=list)
     kubectl: str = ""
     """`cordon` or `uncordon`."""
-    is_in_export: bool = False
-    """Every edit puts back a value of ours, so pushing `export --owned` makes them all."""
+    restored: set[Key] = field(default_factory=set)
+    """The edits that put back a value of ours."""
     is_wipe: bool = False
     """The brake holds the Node, and its server has no label left that stands for a Node key."""
+
+    @property
+    def is_in_export(self) -> bool:
+        """Whether pushing `export --owned` would make every edit."""
+        return bool(self.edits) and self.edits.keys() <= self.restored
 
 
 def undoing_of(node_plan: NodePlan, seen: Snapshot, in_use: Collection[Key]) -> Undoing:
@@ -91,9 +96,6 @@ def undoing_of(node_plan: NodePlan, seen: Snapshot, in_use: Collection[Key]) -> 
     for cause in undoing.causes:
         if cause.what is What.ALIAS_CHANGED and (other := seen.config.codec.key_for(cause.name)):
             undoing.edits.pop(other, None)
-    undoing.is_in_export = bool(undoing.edits) and all(
-        value is not None and is_spelled(claims.get(key)) for key, value in undoing.edits.items()
-    )
     if node_plan.server and any(change.held is Reason.BRAKED for change in held):
         undoing.is_wipe = not any(map(seen.config.codec.key_for, node_plan.server.labels))
     return undoing
@@ -113,6 +115,7 @@ def _undo(undoing: Undoing, change: Change, claim: Claim | None, plan: NodePlan,
         undoing.causes.append(Cause(What.ALIAS_CHANGED, alias, key, change.old or ""))
     elif is_spelled(claim):
         undoing.edits[key] = change.old
+        undoing.restored.add(key)
     elif is_spelled(change.claim):
         # If the server's label only overrides the config, the old value returns once that label is gone.
         weaker = seen.desired(plan.node).weaker_for(key) if before else ()

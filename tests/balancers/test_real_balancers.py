@@ -7,6 +7,7 @@ import pytest
 
 from tests.testbed.hetzner import Hetzner
 from tests.testbed.kube import EXCLUDE, SELECTOR
+from tests.testbed.printed import paste, take_the_way_back
 from tests.testbed.waiting import until
 
 OFF = "loadBalancers: {enabled: false}\n"
@@ -128,6 +129,18 @@ def test_an_exclusion_waits_while_it_would_make_hccm_empty_another_load_balancer
 
     stale.set_ready("old", False)  # Now there is no traffic to lose.
     assert (bed.run(*command).code, bed.kube.having(EXCLUDE)) == (0, ["drained", "unrelated"])
+
+
+@pytest.mark.parametrize("way", ["back", "on"])
+def test_such_a_hold_is_ended_by_either_command_that_it_prints(bed, stale, way):
+    bed.servers["unrelated"].labels = OUT
+    message = bed.sync(code=1).err
+    if way == "back":
+        take_the_way_back(bed, message)
+    else:
+        paste(bed, re.search("If you really mean it: (.*)", message)[1])
+    assert "LastTarget" not in bed.run("sync", "-o", "json").reasons
+    assert ("unrelated" in bed.kube.having(EXCLUDE)) == (way == "on")
 
 
 def test_lifting_an_exclusion_waits_for_the_same_reason(bed, stale):

@@ -435,8 +435,10 @@ class Cluster:
 
         if self.config == good_config:
             take_the_way_back(self.bed, _said(result))
+            for name, labels in good_labels.items():  # A group's selector reads it, and no Node records it.
+                self.edit([name], {"role": labels["role"]})
             self.bed.sync()
-        # No hold speaks of the part that went through on other Nodes, or of other tools' server labels.
+        # No hold speaks of the part of a mistake that went through on other Nodes.
         self.configure(**good_config)
         for name, labels in good_labels.items():
             self.bed.servers[name].labels = labels

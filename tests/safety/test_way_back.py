@@ -214,6 +214,21 @@ def test_a_cordon_that_is_held_is_undone_or_followed_with_kubectl(bed, way):
     assert bed.kube.having(EXCLUDE) == ([] if way == "back" else ["a"])
 
 
+def test_an_uncordon_that_would_empty_a_load_balancer_is_undone_with_kubectl(bed):
+    bed.configure("loadBalancers: {drainCordoned: true}")
+    bed.add("old", labels={"pool": "web"})
+    bed.add("a")
+    bed.kube.patch("a", spec={"unschedulable": True})
+    bed.sync()
+    bed.hccm(web="pool=web")
+    bed.kube.label("old", {"pool": None})
+    bed.kube.patch("a", spec={"unschedulable": False})
+    message = hold(bed, "LastTarget")
+    assert ways_back(message) == ["kubectl cordon a"]
+    take_the_way_back(bed, message)
+    assert bed.sync().json["changes"] == []
+
+
 GROUP = "groups: {db: {selector: role=db, labels: {pool: db, rack: r1}}}"
 COPY = "copy: {role: pool}"
 FACT = "facts: {serverType: pool}"
