@@ -97,7 +97,7 @@ def test_a_loose_pattern_taints_no_node_and_its_revert_needs_nothing(bed, shop, 
     bed.configure(HOLD + 'groups: {gpu: {names: ["*"], taints: ["gpu=true:NoSchedule"]}}')
     result = bed.sync(code=1)
     assert result.reasons == ["HarmsWorkload"]
-    for words in ("Deployment shop/checkout", "gpu=true:NoSchedule", "Move the workload", "To undo it, run"):
+    for words in ("Deployment shop/checkout", "gpu=true:NoSchedule", "Move the workload", "out of group"):
         assert words in result.err
     assert [name for name in bed.servers if bed.kube.taints(name)] == []
     events = bed.kube.events("HarmsWorkload")
