@@ -1,3 +1,3 @@
 """The release. The wheel, the image and the chart all take their version from here."""
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"

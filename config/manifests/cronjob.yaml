@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -18,7 +18,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
 data:
   labelprop.yaml: ""
 ---
@@ -29,7 +29,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -93,7 +93,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -111,7 +111,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
 rules:
   # RBAC cannot narrow "create" by name.
   - apiGroups: [coordination.k8s.io]
@@ -132,7 +132,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -150,7 +150,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
 spec:
   schedule: "* * * * *"
   timeZone: Etc/UTC
@@ -168,7 +168,7 @@ spec:
           labels:
             app.kubernetes.io/instance: labelprop
             app.kubernetes.io/name: labelprop
-            app.kubernetes.io/version: 0.4.0
+            app.kubernetes.io/version: 0.5.0
           annotations:
             checksum/config: e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855
         spec:
@@ -209,7 +209,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: labelprop
-              image: "labelprop:0.4.0"
+              image: "labelprop:0.5.0"
               imagePullPolicy: IfNotPresent
               args:
                 - sync
@@ -251,7 +251,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -324,7 +324,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -355,7 +355,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
 spec:
   policyName: "labelprop"
   validationActions: [Deny]
@@ -367,7 +367,7 @@ metadata:
   labels:
     app.kubernetes.io/name: labelprop
     app.kubernetes.io/instance: "labelprop"
-    app.kubernetes.io/version: "0.4.0"
+    app.kubernetes.io/version: "0.5.0"
 spec:
   policyName: "labelprop-kubelets"
   validationActions: [Deny]
