@@ -25,7 +25,7 @@ class Resident(NamedTuple):
 
 
 class Arrival(NamedTuple):
-    """A DaemonSet's new pod."""
+    """A pod that comes to a Node because of the edits."""
 
     owner: WorkloadName
     pod: Pods
@@ -90,22 +90,43 @@ class Arrivals:
         return replace(self._workloads, all=tuple(every))
 
     def add_harm(self) -> None:
-        """A pod with a priority below zero is there to be preempted, so it does not count as stopped."""
-        stopping: dict[WorkloadName, list[Arrival]] = defaultdict(list)
+        self.add_stopped(self.all)
         stranding: dict[WorkloadName, list[Arrival]] = defaultdict(list)
         for arrival in self.all:
+            for owner, _ in arrival.crowded_out:
+                stranding[owner].append(arrival)
+        for owner, arrivals in stranding.items():
+            why = f"its pod could not start again: {taking_its_place(arrivals)}"
+            self._found[owner].add_harm(Harm.STRANDED, self.causes(arrivals), why)
+
+    def add_stopped(self, preempting: Iterable[Arrival]) -> None:
+        """A pod with a priority below zero is there to be preempted, so it does not count as stopped."""
+        stopping: dict[WorkloadName, list[Arrival]] = defaultdict(list)
+        for arrival in preempting:
             for owner, pod in arrival.preempted:
                 if pod.spec.priority >= 0 and not pod.is_terminating:
                     stopping[owner].append(arrival)
-            for owner, _ in arrival.crowded_out:
-                stranding[owner].append(arrival)
         for owner, arrivals in stopping.items():
             effect = self._found[owner]
             effect.stopped |= Counter(arrival.pod.node for arrival in arrivals)
             effect.add_harm(Harm.STOPPED, self.causes(arrivals), taking_its_place(arrivals))
-        for owner, arrivals in stranding.items():
-            why = f"its pod could not start again: {taking_its_place(arrivals)}"
-            self._found[owner].add_harm(Harm.STRANDED, self.causes(arrivals), why)
+
+    def victims(self, pod: Pods) -> tuple[Resident, ...]:
+        """As the scheduler chooses: it takes all pods of lower priority away, and puts back as many as it can."""
+        residents = self._residents[pod.node]
+        lower = [resident for resident in residents if resident.pod.spec.priority < pod.spec.priority]
+        staying = [resident for resident in residents if resident.pod.spec.priority >= pod.spec.priority]
+        if not lower or self._obstacle(_alone(pod), staying):
+            return ()
+        return self._left_over(_alone(pod), staying, lower)
+
+    def settle(self, arrival: Arrival) -> None:
+        """Its pod takes the place of those that it preempts."""
+        residents = self._residents[arrival.pod.node]
+        for victim in arrival.preempted:
+            residents.remove(victim)
+        self._gone.update(arrival.preempted)
+        residents.append(Resident(arrival.owner, arrival.pod))
 
     def _find_residents(self) -> None:
         after = self._difference.after
@@ -124,35 +145,21 @@ class Arrivals:
 
     def _place(self, owner: WorkloadName, pod: Pods) -> Arrival:
         residents = self._residents[pod.node]
-        obstacle = self._obstacle(pod, residents)
-        if not obstacle:
-            residents.append(Resident(owner, pod))
-            return Arrival(owner, pod)
-        # We look at one Node, so we cannot tell that the pod's affinity or spread keeps it away. Assume it does not.
-        alone = pod._replace(spec=pod.spec._replace(affinity=(), spread=()))
-        if not (victims := self._victims(alone, residents)):
-            return Arrival(owner, pod, obstacle, crowded_out=self._crowded_out(alone, residents))
-        for victim in victims:
-            residents.remove(victim)
-        self._gone.update(victims)
-        obstacle = self._obstacle(pod, residents)
-        residents.append(Resident(owner, pod))
-        return Arrival(owner, pod, obstacle, victims, tuple(filter(self._has_no_other_node, victims)))
-
-    def _victims(self, pod: Pods, residents: Sequence[Resident]) -> tuple[Resident, ...]:
-        """As the scheduler chooses: it takes all pods of lower priority away, and puts back as many as it can."""
-        lower = [resident for resident in residents if resident.pod.spec.priority < pod.spec.priority]
-        staying = [resident for resident in residents if resident.pod.spec.priority >= pod.spec.priority]
-        if not (lower and pod.spec.preempts) or self._obstacle(pod, staying):
-            return ()
-        return self._left_over(pod, staying, lower)
+        arrival = Arrival(owner, pod)
+        if obstacle := self._obstacle(pod, residents):
+            if not (pod.spec.preempts and (victims := self.victims(pod))):
+                return Arrival(owner, pod, obstacle, crowded_out=self._crowded_out(_alone(pod), residents))
+            obstacle = self._obstacle(pod, (Counter(residents) - Counter(victims)).elements())
+            arrival = Arrival(owner, pod, obstacle, victims, tuple(filter(self.has_no_other_node, victims)))
+        self.settle(arrival)
+        return arrival
 
     def _crowded_out(self, pod: Pods, residents: Sequence[Resident]) -> tuple[Resident, ...]:
         if self._obstacle(pod, ()):
             return ()
-        return self._left_over(pod, (), filter(self._has_no_other_node, residents))
+        return self._left_over(pod, (), filter(self.has_no_other_node, residents))
 
-    def _has_no_other_node(self, resident: Resident) -> bool:
+    def has_no_other_node(self, resident: Resident) -> bool:
         """True of a DaemonSet's pod, and assumed of one that we cannot interpret. `stranding` judges the others."""
         effect = self._found[resident.owner]
         if effect.workload.template:
@@ -193,6 +200,11 @@ def missing_pods(workload: Workload, layout: Layout, nodes: NodeSet) -> Iterator
     for pods in workload.remade:
         for node in layout.members(missing):
             yield Pods(pods.spec, node.name)
+
+
+def _alone(pod: Pods) -> Pods:
+    """We look at one Node, so we cannot tell that the pod's affinity or spread keeps it away. Assume it does not."""
+    return pod._replace(spec=pod.spec._replace(affinity=(), spread=()))
 
 
 def _residents(workloads: Workloads, layout: Layout, nodes: NodeSet) -> Iterator[Resident]:

@@ -1,7 +1,8 @@
 """Compares the Nodes before and after some edits, and says what that does to each workload.
 
 First come the Nodes that each workload loses and gains, and the pods that are deleted or evicted. Then `arrivals`
-places the DaemonSets' new pods. With those in place, `daemon_sets` and `stranding` judge what could start.
+places the DaemonSets' new pods. With those in place, `daemon_sets` and `stranding` judge what could start. Last,
+`waiting` places the pods that had no Node and gain one.
 """
 
 from labelprop.model.workloads import Edit, Harm, PodSpec, WorkloadName, Workloads
@@ -19,6 +20,7 @@ from labelprop.safety.workloads.fit import (
 )
 from labelprop.safety.workloads.service_lb import allowed_by_k3s, switching_on
 from labelprop.safety.workloads.stranding import Stranding
+from labelprop.safety.workloads.waiting import WaitingPods
 
 
 def effects(workloads: Workloads, before: Layout, after: Layout, edits: Edits) -> dict[WorkloadName, Effect]:
@@ -46,6 +48,7 @@ def effects(workloads: Workloads, before: Layout, after: Layout, edits: Edits) -
     for name, lost in losses.items():
         daemon_sets.judge(found[name], lost)
     Stranding(workloads, difference, arrivals, found).add_harm()
+    WaitingPods(difference, arrivals, found).add_harm()
     for effect in found.values():
         _find_exposed(effect, difference)
         _count_at_risk(effect, before)

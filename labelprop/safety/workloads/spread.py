@@ -8,17 +8,25 @@ from labelprop.safety.workloads.fit import Layout, NodeSet
 from labelprop.safety.workloads.placed import PodIndex
 
 
+def counted_nodes(spread: Spread, spec: PodSpec, layout: Layout) -> NodeSet:
+    """The Nodes that make up the constraint's domains. The pod need not fit them."""
+    nodes = layout.selected(spec) if spread.honours_affinity else layout.every
+    if spread.honours_taints:
+        nodes &= layout.tolerated(spec)
+    for each in spec.spread:
+        nodes &= layout.having(each.term.topology_key)
+    return nodes
+
+
 class Domains:
     """The pods that one spread constraint counts, for each value of its topology key."""
 
     def __init__(
         self, spread: Spread, spec: PodSpec, layout: Layout, open_nodes: NodeSet, placed: PodIndex
     ) -> None:
-        eligible = layout.selected(spec) if spread.honours_affinity else layout.every
+        eligible = counted_nodes(spread, spec, layout)
         if spread.honours_taints:
-            eligible &= layout.tolerated(spec) & open_nodes
-        for each in spec.spread:
-            eligible &= layout.having(each.term.topology_key)
+            eligible &= open_nodes
         self.spread = spread
         self.counts_itself = int(spread.term.selects(spec))
         self.counts: Counter[str] = Counter()

@@ -12,6 +12,7 @@ from labelprop.safety.workloads.effect import Edits, Effect, made_on, merge
 from labelprop.safety.workloads.fit import NodeSet, union
 from labelprop.safety.workloads.placed import PodIndex
 from labelprop.safety.workloads.scheduling import Started, restart
+from labelprop.safety.workloads.spread import counted_nodes
 from labelprop.safety.workloads.wording import could_not_start
 
 _REVISION = "pod-template-hash"
@@ -138,8 +139,11 @@ class Stranding:
         suspects: dict[Edit, NodeSet] = {}
         for spec in {pods.spec for pods in effect.workload.remade if pods.spec.depends_on_other_pods}:
             merge(suspects, difference.mentioned_by(spec))
-            if any(spread.honours_taints for spread in spec.spread):
-                merge(suspects, made_on(difference.changed, *difference.old_taints.values()))
+            for spread in (spread for spread in spec.spread if spread.honours_taints):
+                was = counted_nodes(spread, spec, difference.before)
+                now = counted_nodes(spread, spec, difference.after)
+                merge(suspects, difference.against(spec, was & ~now))
+                merge(suspects, difference.bringing(spec, now & ~was))
         return suspects
 
     def _followers(self) -> Iterator[tuple[WorkloadName, Edits]]:

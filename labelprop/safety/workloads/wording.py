@@ -68,8 +68,8 @@ def could_not_start(workload: Workload, started: int, reason: str) -> str:
     return f"{what}: {reason or 'no Node is left to it'}"
 
 
-def place_taken(daemon_sets: Iterable[WorkloadName], nodes: Iterable[str]) -> str:
-    return f"{some(set(daemon_sets), _NAMED)} would take its place on {some(set(nodes), _NAMED)}"
+def place_taken(takers: Iterable[WorkloadName], nodes: Iterable[str]) -> str:
+    return f"{some(set(takers), _NAMED)} would take its place on {some(set(nodes), _NAMED)}"
 
 
 def new_pods_stuck(reasons: dict[str, str]) -> str:
