@@ -23,7 +23,7 @@ PRIORITIES = {
     "polite": {"value": 1000, "preemptionPolicy": "Never"},
 }
 """The PriorityClasses, which all cases share."""
-FOCUSES = {"none": 5, "arrival": 5, "move": 3, "limit": 3, "storage": 3, "admission": 2}
+FOCUSES = {"none": 5, "arrival": 5, "move": 3, "limit": 3, "storage": 3, "admission": 2, "queue": 2}
 """Each with its weight."""
 KEY_IN_FOCUS = {"limit": "a", "storage": "zone", "admission": "b"}
 """The label that such a case most often changes."""
@@ -108,16 +108,21 @@ class _Dice(random.Random):
         self._seed = seed
         self._name = name
         (self._focus,) = self.choices(list(FOCUSES), FOCUSES.values())
-        self._has_priorities = self._chance(0.2, arrival=0.7, move=0.5)
+        self._has_priorities = self._chance(0.2, arrival=0.7, move=0.5, queue=1)
         self._has_limits = self._chance(0.1, limit=1, storage=0.3)
 
     def case(self):
-        number_of_edits = 0 if self._chance(0, arrival=0.7, move=0.7) else self.choice([1, 1, 2, 3])
+        number_of_edits = (
+            0 if self._chance(0, arrival=0.7, move=0.7, queue=0.7) else self.choice([1, 1, 2, 3])
+        )
         edits = dict(self._edit() for _ in range(number_of_edits))
         nodes = [self._node(number, edits) for number in range(self.randint(2, 4))]
         workloads = [self._running("web", near=None)]
-        if self._chance(0.5):
+        if self._chance(0.5, queue=1):
             workloads.append(self._running("db", near="web"))
+        if self._focus == "queue":  # Some of its pods wait, until the change gives it another Node.
+            workloads[0].spec["nodeSelector"][self._key("web")] = "1"
+            self._give_a_label(nodes, f"lp.{self._key('web')}")
         if self._chance(0.25, storage=1, admission=0.5):
             workloads.append(self._sleeping())
         if self._chance(0.15, arrival=1, move=1, admission=0.6):
@@ -171,13 +176,13 @@ class _Dice(random.Random):
             before,
             {key: value for key, value in edited.items() if value is not None},
             {
-                "cpu": "2" if self._chance(0.33, arrival=0.7, move=0.6) else "4",
+                "cpu": "2" if self._chance(0.33, arrival=0.7, move=0.6, queue=0.7) else "4",
                 "memory": "8Gi",
                 "pods": "110",
                 GPU: self.choice("0012"),
             },
             self.choice(["cordoned", "dead"]) if number and self._chance(0.05, move=0.25) else "",
-            self._resident(name) if self._chance(0.12, arrival=0.25, move=0.4) else None,
+            self._resident(name) if self._chance(0.12, arrival=0.25, move=0.4, queue=0.3) else None,
             self.choice([1, 1, 1, 2, 2, None]) if self._has_limits else None,
         )
 
@@ -236,7 +241,7 @@ class _Dice(random.Random):
             node.after.pop(taint, None)
 
     def _give_a_label(self, nodes, key):
-        """One Node gains it. Another may lose it, so that a DaemonSet moves."""
+        """One Node gains it. Another may lose it, so that what selects it moves."""
         losing, *others = nodes
         gaining, *others = self.sample(others, len(others))
         gaining.after[key] = "1"
@@ -266,7 +271,7 @@ class _Dice(random.Random):
 
     def _placement(self):
         selector = {"case": self._name}
-        if self._chance(0.4, arrival=0.1, move=0.1, limit=0.8, storage=0.1, admission=0.2):
+        if self._chance(0.4, arrival=0.1, move=0.1, queue=0.1, limit=0.8, storage=0.1, admission=0.2):
             selector[self._key("a")] = self._value()
         has_affinity = self._chance(0.25 if self._focus == "none" else 0.08)
         affinity = [[self._requirement()] for _ in range(self.choice([1, 2]))] if has_affinity else None
@@ -279,7 +284,7 @@ class _Dice(random.Random):
         spec = self._placement() | self._priority()
         container = spec["containers"][0]
         affinity = spec.setdefault("affinity", {})
-        if self._chance(0.35, arrival=0.7, move=0.6):
+        if self._chance(0.35, arrival=0.7, move=0.6, queue=0.9):
             container["resources"] = {"requests": {"cpu": self.choice(["500m", "1", "2"])}}
         elif self._chance(0.15):
             container["resources"] = {"limits": {GPU: "1"}}

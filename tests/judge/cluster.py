@@ -91,9 +91,13 @@ class Cluster:
         }
         return [_parse(pod, chosen) for pod in self._pods.items()]
 
-    def was_preempted(self, pod):
-        conditions = self._pods.deleted[pod.uid]["status"].get("conditions", [])
-        return any(condition.get("reason") == "PreemptionByScheduler" for condition in conditions)
+    def preempted(self):
+        """All that the scheduler has deleted so far, by UID."""
+        return {
+            uid: _parse(pod, {})
+            for uid, pod in self._pods.deleted.copy().items()
+            if any(c.get("reason") == "PreemptionByScheduler" for c in pod["status"].get("conditions", []))
+        }
 
     def settled(self, replicas):
         """The pods, once all are made and judged, and the scheduler has judged a later pod without placing another.

@@ -100,11 +100,13 @@ class Stage:
                 volumes = self._new_volume(LIMITED)
             self._add_guest(workload.name, workload.spec | volumes)
         if "nodeName" not in workload.spec:
+            spec = _needing_no_room(workload.spec)
+            if workload.kind == "DaemonSet":  # Its controller adds this to each pod.
+                cordon = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
+                spec["tolerations"] = [*spec["tolerations"], cordon]
             for ordinal, affinity in enumerate(workload.volumes or [None]):
                 volumes = self._new_volume(UNLIMITED, affinity) if affinity or workload.is_unbound else {}
-                self._add_guest(
-                    f"{ANY_ROOM}{workload.name}-{ordinal}", _needing_no_room(workload.spec) | volumes
-                )
+                self._add_guest(f"{ANY_ROOM}{workload.name}-{ordinal}", spec | volumes)
 
     def _add_guest(self, name, spec):
         """It preempts nobody, so that counting changes nothing."""

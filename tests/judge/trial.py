@@ -30,6 +30,8 @@ class Outcome:
     """The workloads whose priority is below zero."""
     has_arrival: bool = False
     """A DaemonSet made a pod for a Node where it had none."""
+    arrival_gave_way: bool = False
+    """Such a pod took a place during the restart, and was then preempted."""
 
 
 def each(call, items):
@@ -65,7 +67,11 @@ class Trial:
         arrivals = self._daemon_pods(changed).keys() - self._daemon_pods(running).keys()
         self._note(running, changed, arrivals)
 
+        earlier = self._cluster.preempted()
         self._restart_all(running)
+        victims = (pod for uid, pod in self._cluster.preempted().items() if uid not in earlier)
+        for _, node in self._daemon_pods(victims).keys() & arrivals:
+            self._outcomes[_case_of(node)].arrival_gave_way = True
         for pod in self._started(podless):
             self._outcomes[pod.case].after[pod.workload] += 1
         return self._outcomes
@@ -108,13 +114,14 @@ class Trial:
 
     def _note(self, running, changed, arrivals):
         left = {pod.uid for pod in changed}
+        preempted = self._cluster.preempted()
         for pod in running:
             outcome = self._outcomes[pod.case]
             outcome.places.append((pod.workload, pod.node))
             if pod.spec["priority"] < 0:
                 outcome.spare.add(pod.workload)
             if pod.node and pod.uid not in left:
-                stopped = outcome.preempted if self._cluster.was_preempted(pod) else outcome.removed
+                stopped = outcome.preempted if pod.uid in preempted else outcome.removed
                 stopped[pod.workload] += 1
         for pod in self._running(changed):
             self._outcomes[pod.case].at_once[pod.workload] += 1

@@ -4,6 +4,9 @@ A change that passed, and then stopped a pod or took a workload's last Node, is 
 breaks ties at random, so one restart can start fewer pods than another. A case where a restart disagrees with the plan
 is therefore played again. If it then agrees even once, the scheduler's own choices decide that case, which is counted
 apart. So is a restart that ends just as badly without the change. Any other disagreement is a miss, or a needless hold.
+
+The rule makes two exceptions on purpose, and these are counted apart too. It lets a pod below priority zero be
+preempted, and it does not count on preemption to win a place back from a DaemonSet.
 """
 
 from collections import Counter
@@ -28,6 +31,7 @@ class Verdict(StrEnum):
     HELD_BY_CHANCE = "held, and harmful in some plays"
     PASSED_BY_CHANCE = "passed, and harmful in some plays"
     PASSED_AS_SPARE = "passed, and preempted only pods with a priority below zero"
+    HELD_THOUGH_SAVED = "held, and harmless only through preemption"
     NEEDLESS = "harmless, but held"
     MISSED = "harmful, but passed"
     MISCOUNTED = "the plan's number of stopped pods was wrong"
@@ -65,7 +69,7 @@ class Play:
         outcome = self.outcome
         said = Counter({entry["name"]: entry["podsStopped"] for entry in outcome.said})
         too_many = said - outcome.removed - outcome.preempted
-        return bool(outcome.removed - said or (too_many and not outcome.has_arrival))
+        return bool(outcome.removed - said or (too_many and not (outcome.has_arrival or outcome.preempted)))
 
 
 def judge(seeds, folder):
@@ -121,13 +125,17 @@ def _verdict_after_replays(first, replays, control):
     if first.outcome.held:
         views = zip(first.views, control.views, strict=True)
         more_start_without = any(_real(unchanged.after) - view.after for view, unchanged in views)
-        is_harmful = more_start_without or any(play.harmed for play in replays)
-        return Verdict.HELD_BY_CHANCE if is_harmful else Verdict.NEEDLESS
+        if more_start_without or any(play.harmed for play in replays):
+            return Verdict.HELD_BY_CHANCE
+        is_saved = any(view.arrival_gave_way for play in (first, *replays) for view in play.views)
+        return Verdict.HELD_THOUGH_SAVED if is_saved else Verdict.NEEDLESS
     for view, unchanged, *others in zip(first.views, control.views, *(p.views for p in replays), strict=True):
         short = view.before - view.after
         can_go_well = any(_real(view.before) <= other.after for other in others)
         happens_anyway = all(unchanged.after[name] <= view.after[name] for name in short)
-        if not (can_go_well or happens_anyway):
+        # The recovered copy has its pods in other places. It was held, and so is this case with some placements.
+        is_placed_otherwise = view.held and any(play.outcome.held for play in replays)
+        if not (can_go_well or happens_anyway or is_placed_otherwise):
             return Verdict.MISSED
     return Verdict.PASSED_BY_CHANCE
 
