@@ -186,7 +186,8 @@ def test_owned_keeps_the_recorded_aliases_and_says_what_it_cannot_bring_back(bed
     bed.sync("--force")
     server.labels = {}
     err = export(bed, "--owned").err
-    assert ("Missing now: pool, rack." in err, "through a server label: stripped." in err) == (True, True)
+    assert "server labels that this cannot restore: pool, rack." in err
+    assert "there is nothing to restore for stripped." in err
 
     del bed.environment["LABELPROP_CONFIG"]
     push(bed, export(bed, "--owned").out)

@@ -264,6 +264,32 @@ def test_a_run_that_is_cut_short_is_finished_by_the_next(bed, edit, how):
     assert list(bed.kube.all_labels().values()) == [{"new": "1"}] * 3
 
 
+def test_a_restore_says_that_the_node_needed_no_change(bed, edit):
+    servers = bed.fleet(2)
+    edit("label node-0000 a=1")
+    servers[0].labels = {}
+    preview = edit("label --all a=1 --dry-run").out
+    assert preview.endswith("Would change 2 servers and 1 Node. No change is needed on 1 other Node.\n")
+    assert edit("label node-0000 a=1").out.endswith("Changed 1 server. No change was needed on 1 Node.\n")
+    assert edit("label node-0000 a=1 --dry-run").out == "No changes needed on 1 Node.\n"
+
+
+def test_a_refusal_is_reported_once_and_a_preview_speaks_of_a_real_run(bed, edit):
+    bed.fleet(1)
+    preview = edit("taint node-0000 x:NoExecute --dry-run", code=1)
+    assert preview.err.count("policy.noExecute") == 1
+    assert preview.err.endswith("error: a real run would be refused, and would write no server or Node.\n")
+    assert preview.out.endswith("Would change nothing, since the edit is refused.\n")
+
+
+def test_a_failed_push_says_once_what_is_left(bed):
+    bed.fleet(2, {"pool": "db"})
+    groups = "groups: {db: {selector: pool=db, labels: {team: new}}}"
+    result = bed.run("push", "-f", "-", stdin=groups)  # Its token is read-only.
+    assert "not finished on node-0000, node-0001." in result.err
+    assert (result.err + result.out).count("Run the same command again") == 1
+
+
 def test_a_node_is_changed_only_when_its_server_was(bed, edit):
     servers = bed.fleet(3)
     assert "read-write token" in bed.run("label", "--all", "a=1").err

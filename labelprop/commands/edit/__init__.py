@@ -106,7 +106,7 @@ def carry_out(
     *,
     is_named: bool = False,
 ) -> Edited:
-    """`job_for` is asked in each round. It sees the servers that we have written as they were before.
+    """Makes the edit. `job_for` is called in each round, and sees each server as it was before we wrote it.
 
     `is_named` says that the user has named the Nodes.
     """
@@ -117,7 +117,7 @@ def carry_out(
     plan = result.plan
     written = edit.written
     if edit.is_refused:
-        plan = plan.amend(problems=[what_was_written(written, plan)])
+        plan = plan.amend(problems=[what_was_written(written, plan, dry_run=world.dry_run)])
     if not world.dry_run and (written.edits or not edit.is_refused):
         with deferring_signals(world.stop):
             plan = await_targets(world, plan, seen.fleet)
@@ -140,7 +140,7 @@ class _Edit:
         self._job_for = job_for
         self.written = Written()
         self.chosen: set[str] = set()
-        """The Nodes of every round's job."""
+        """The names of the Nodes that any round has chosen."""
         self.is_refused = False
 
     def work(self, this_round: Round) -> None:
@@ -185,7 +185,7 @@ class _Edit:
         return [s for s in current if self.job.edit(s).changes and not self.written.has_given_up(s)]
 
     def _edited_nodes(self, seen: Snapshot) -> list[str]:
-        """Those whose server has been seen with the edit."""
+        """The Nodes whose server we have seen with the edit."""
         current = {name: seen.fleet.servers.get(server.id) for name, server in self.job.servers.items()}
         return [name for name, server in current.items() if server and not self.job.edit(server).changes]
 
@@ -211,6 +211,6 @@ def _unfinished(job: Labelling, seen: Snapshot) -> Iterator[Problem]:
     ):
         message = (
             f"the edit is made, but it is not recorded on {some(names, 20)}, so `push` may undo it. Let labelprop "
-            f"write the annotation {CHANGES_ANNOTATION}, or remove that if it is corrupt, and run this again."
+            f"write the annotation {CHANGES_ANNOTATION}, or remove it if it is corrupt, and run this again."
         )
         yield Problem(Reason.WRITE_FAILED, message, "unrecorded")

@@ -28,7 +28,7 @@ from labelprop.model.errors import BadInput, Failure
 from labelprop.model.groups import Entry
 from labelprop.model.keys import EFFECTS, Key, check_node_key, check_value, parse_label, parse_taint
 from labelprop.model.objects import Node, Server
-from labelprop.model.plan import ServerPlan
+from labelprop.model.plan import Plan, ServerPlan
 from labelprop.model.text import count, quote
 from labelprop.planning.encoding import encode_entries
 from labelprop.planning.match import Unmatched
@@ -160,16 +160,32 @@ def _report(result: Edited, output: str, *, done: bool, verbose: bool) -> NoRetu
         document = result.json()
         document["summary"]["serversChanged"] = len(result.changed)
         show_json(document)
-    elif done and not (result.changed or any(p.applied and p.writes for p in plan.nodes)):
+    elif not (result.changed or _changed_nodes(plan, done=done)) and (done or not any(plan.all_changes())):
         show(workloads(plan.impact))
         show([] if exit_code(plan) else [f"No changes needed on {nodes}."])
     else:
-        changed = sum(bool(p.writes and (p.applied or not done)) for p in plan.nodes)
-        nodes = nodes if changed == plan.total else f"{changed} of {nodes}"
-        last = f"{'Changed' if done else 'Would change'} {count(len(result.changed), 'server')} and {nodes}."
-        last = " ".join([last, *of_services(plan.prompts, done=done)])
+        last = " ".join([_summary(result, done=done), *of_services(plan.prompts, done=done)])
         show([*result.server_diff(verbose=verbose), *diff_lines(plan, done=done, verbose=verbose), last])
     raise Exit(exit_code(plan))
+
+
+def _changed_nodes(plan: Plan, *, done: bool) -> int:
+    return sum(1 for node_plan in plan.nodes if node_plan.writes and (node_plan.applied or not done))
+
+
+def _summary(result: Edited, *, done: bool) -> str:
+    plan = result.plan
+    if result.is_refused and not done:
+        return "Would change nothing, since the edit is refused."
+    changed = _changed_nodes(plan, done=done)
+    servers = f"{'Changed' if done else 'Would change'} {count(len(result.changed), 'server')}"
+    if changed == plan.total:
+        return f"{servers} and {count(changed, 'Node')}."
+    if exit_code(plan):
+        return f"{servers} and {changed} of {count(plan.total, 'Node')}."
+    nodes = f" and {count(changed, 'Node')}" if changed else ""
+    rest = count(plan.total - changed, "other Node" if changed else "Node")
+    return f"{servers}{nodes}. No change {'was' if done else 'is'} needed on {rest}."
 
 
 def _parse_edits(

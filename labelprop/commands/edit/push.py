@@ -89,6 +89,9 @@ def push(
         ) as world:
             result = request.to_cluster(world)
     report_push(result, output, done=not dry_run, verbose=connection.verbose)
+    # With a cluster, an error has named the unfinished Nodes already.
+    if servers_only and output == "text" and result.written and result.written.failures:
+        show(_whats_left(result.servers, result.written))
     raise Exit(exit_code(result.plan, differs=check and result.has_drift))
 
 
@@ -175,8 +178,6 @@ def report_push(result: Edited, output: str, *, done: bool, verbose: bool) -> No
         )
         if any(plan.all_changes()) and not (done and result.is_refused):
             show([summary(plan, done=done)])
-        if result.written and result.written.failures:
-            show(_whats_left(result.servers, result.written))
 
 
 def _whats_left(pending: Sequence[ServerPlan], written: Written) -> Iterator[str]:

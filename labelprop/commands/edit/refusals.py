@@ -1,7 +1,7 @@
 """Why `label`, `taint` or `push` must write nothing."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from labelprop.commands.edit.labelling import Labelling
@@ -23,7 +23,7 @@ from labelprop.planning.snapshot import Snapshot
 class Refused(Exception):
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        """What the edit would have done, and why it does not."""
+        """What the edit would have done, and why it is refused."""
 
 
 def judged(job: Labelling, seen: Snapshot, refused: Iterable[Problem] = ()) -> Plan:
@@ -66,15 +66,23 @@ def _is_held(job: Labelling, preview: Plan) -> bool:
     return any(keys and keys & job.caused_keys(name) for name, keys in held)
 
 
-def as_refused(preview: Plan, refused: Iterable[Problem]) -> Plan:
-    """The preview, without the notices that would only be true once it was written."""
-    untrue = (*OF_ONE_PATCH, Reason.KOPS_APPLIES)
-    nodes = tuple(plan.without(lambda problem: problem.reason in untrue) for plan in preview.nodes)
+def as_refused(preview: Plan, refused: Sequence[Problem]) -> Plan:
+    """The preview with its refusals. It loses the problems that only a write makes true, or that a refusal repeats."""
+    refused_keys = {(problem.node, problem.subject) for problem in refused}
+
+    def is_dropped(problem: Problem) -> bool:
+        if problem.reason is Reason.REFUSED:
+            return (problem.node, problem.subject) in refused_keys
+        return problem.reason in (*OF_ONE_PATCH, Reason.KOPS_APPLIES)
+
+    nodes = tuple(plan.without(is_dropped) for plan in preview.nodes)
     return replace(preview, nodes=nodes, problems=(*preview.problems, *refused))
 
 
-def what_was_written(written: Written, plan: Plan) -> Problem:
-    """For an edit that is refused. That can happen in a later round, if the cluster has changed since the first."""
+def what_was_written(written: Written, plan: Plan, *, dry_run: bool) -> Problem:
+    """The last line about a refused edit. If the cluster changes, the refusal can come after some writes."""
+    if dry_run:
+        return Problem(Reason.EDIT_REFUSED, "a real run would be refused, and would write no server or Node.")
     places = {
         "server": [printable(edit.server.name) for edit in written.edits],
         "Node": [node_plan.node.name for node_plan in plan.nodes if node_plan.applied],
@@ -83,8 +91,8 @@ def what_was_written(written: Written, plan: Plan) -> Problem:
         return Problem(Reason.EDIT_REFUSED, "nothing was written, to any server or Node.")
     named = [f"{count(len(names), kind)} ({some(names, 20)})" for kind, names in places.items() if names]
     message = (
-        f"stopped part of the way, after writing {' and '.join(named)}. The next pass brings a Node up to date "
-        "with its server, unless a rule holds that."
+        f"stopped part of the way, after writing {' and '.join(named)}. The next pass brings each Node up to date "
+        "with its server, unless a rule holds the change."
     )
     return Problem(Reason.EDIT_REFUSED, message)
 

@@ -179,18 +179,20 @@ def _beyond_restoring(machines: Sequence[Machine], config: Config) -> Iterator[P
                 missing.add(read)
             elif selector := selectors.get(source):
                 missing |= {r.key for r in selector.requirements if not r.accepts(server.labels.get(r.key))}
-    now = f" Missing now: {some(missing, _MOST_KEYS)}." if missing else ""
-    yield Problem(
-        Reason.EXPORT_INCOMPLETE,
-        "this cannot bring back the server labels that selectors and copy rules read, nor those of other tools. "
-        f"Restore them with the tool that made the servers.{now}",
-    )
-    now = f" These own nothing through a server label: {some(stripped, _MOST_KEYS)}." if stripped else ""
-    yield Problem(
-        Reason.EXPORT_INCOMPLETE,
-        "this cannot bring back the keys of Nodes that were stripped before the brake tripped, or exclusions that "
-        f"were lifted, which the brake never holds. `kubectl get events` shows recent removals.{now}",
-    )
+    message = "this restores only keys that the Nodes still have, and no server labels of other tools."
+    yield Problem(Reason.EXPORT_INCOMPLETE, message)
+    if missing:
+        message = (
+            f"the config reads server labels that this cannot restore: {some(missing, _MOST_KEYS)}. "
+            "Put them back with the tool that made the servers."
+        )
+        yield Problem(Reason.EXPORT_INCOMPLETE, message)
+    if stripped:
+        message = (
+            f"there is nothing to restore for {some(stripped, _MOST_KEYS)}. "
+            "`labelprop status NODE` shows any keys that were removed."
+        )
+        yield Problem(Reason.EXPORT_INCOMPLETE, message)
 
 
 def _other_prefix(machines: Sequence[Machine], config: Config) -> Iterator[Problem]:
