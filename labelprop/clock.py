@@ -4,7 +4,10 @@ import time
 
 
 class Stopwatch:
-    """The monotonic clock stands still while a laptop sleeps, and the wall clock can step back. So both are read."""
+    """The monotonic clock stands still while a laptop sleeps, and the wall clock can step back.
+
+    So we read both clocks.
+    """
 
     def __init__(self) -> None:
         self._monotonic = time.monotonic()

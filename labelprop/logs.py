@@ -53,7 +53,7 @@ def folded(problems: Iterable[Problem], *, verbose: bool = False) -> Iterator[Pr
 
 
 def _shared_part(problem: Problem) -> str:
-    """The last-target rule gives each Node its own command, after a reason that they may share."""
+    """The part of a message that Nodes may share. The last-target rule adds a command for each Node after it."""
     return problem.message.split(WAY_OUT)[0] if problem.reason is Reason.LAST_TARGET else problem.message
 
 

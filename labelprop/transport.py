@@ -110,7 +110,7 @@ def _is_loopback(url: str) -> bool:
 
 def proxy_for(url: str, given: str | None = None) -> str:
     """The given proxy, or else the one that `requests` finds in the environment, if any."""
-    if not given and _is_loopback(url):  # As in kubectl. The proxy would take it for its own machine.
+    if not given and _is_loopback(url):  # As in kubectl. A proxy would connect to its own loopback address.
         return ""
     if not (proxy := given or select_proxy(url, get_environ_proxies(url))):
         return ""

@@ -51,8 +51,8 @@ def is_full(balancer: LoadBalancer, difference: Difference) -> bool:
     return places_used(balancer) >= balancer.max_targets and not (difference.extra or difference.extra_ips)
 
 
-def hand_edits(service: Service, balancer: LoadBalancer, nodes: Collection[Node]) -> str:
-    """What any update of HCCM's would undo, such as "delete the port 22". Empty if there is nothing."""
+def manual_changes_at_risk(service: Service, balancer: LoadBalancer, nodes: Collection[Node]) -> str:
+    """What any update by HCCM would undo on the load balancer, such as "delete the port 22". Empty if nothing."""
     robots = [node for node in nodes if node.is_robot]
     ips = unexplained_ips(balancer, robots)
     if len(ips) <= sum(map(hides_its_target, robots)):

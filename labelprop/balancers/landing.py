@@ -83,7 +83,7 @@ def is_on_its_way(node: Node, service: Service, seen: Snapshot) -> bool:
 
 
 def has_stood_still(still: Stillness, seen: Snapshot) -> bool:
-    """Whether targets have been as they are for so long that no update is still under way."""
+    """Whether the targets have been unchanged for so long that no update can still be under way."""
     return not _is_recent(still.since, seen)
 
 

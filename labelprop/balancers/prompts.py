@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 from labelprop.balancers.compare import (
     compare,
-    hand_edits,
     is_full,
+    manual_changes_at_risk,
     no_targets,
     sharers,
     still_selected,
@@ -55,7 +55,7 @@ class Verdict:
     """When an attempt that is still under way will have had its time."""
     confirmed: bool = False
     attempt: Attempt | None = None
-    """What the memory is to say of the Service. With a prompt, that is once it has been sent."""
+    """What to store in the memory for the Service. If there is a prompt, it is stored after the prompt is sent."""
 
 
 def spent_in_last_hour(seen: Snapshot) -> int:
@@ -111,7 +111,7 @@ def judge(service: Service, seen: Snapshot, shared_with: Collection[str]) -> Ver
     if record.attempt >= MOST_ATTEMPTS:
         return Verdict(problems=(*problems, _stuck(service, difference, seen)))
     others = Stillness(_others_digest(service, balancers), math.ceil(now))
-    # HCCM takes one Service at a time. While others change, our last prompt may still be in its queue.
+    # HCCM takes one Service at a time. While other load balancers change, our last prompt may still be in its queue.
     if (last := seen.memory.attempts.get(service.short_id)) and now < record.time + BUSY_FOR:
         if last.others.targets != others.targets:
             return replace(waiting, look_again=now + FIRST_BACKOFF, attempt=last._replace(others=others))
@@ -197,10 +197,10 @@ def _stuck(service: Service, difference: Difference, seen: Snapshot) -> Problem:
 
 
 def would_delete_what_is_not_ours(service: Service, balancer: LoadBalancer, seen: Snapshot) -> Problem | None:
-    if not (undone := hand_edits(service, balancer, seen.nodes.values())):
+    if not (undone := manual_changes_at_risk(service, balancer, seen.nodes.values())):
         return None
     message = f"{_BECAUSE} also {undone}. To accept that, run `{annotate_command(service, seen)}`."
-    return Problem(Reason.PROMPT_HELD, message, "by hand", service=service.name)
+    return Problem(Reason.PROMPT_HELD, message, "manual changes", service=service.name)
 
 
 def _held_for_the_gap(service: Service, seen: Snapshot) -> Problem:
@@ -212,7 +212,7 @@ def _held_for_the_gap(service: Service, seen: Snapshot) -> Problem:
 
 
 def against_any_prompt(service: Service, seen: Snapshot) -> str:
-    """Why the Service's annotation must not change at all, right targets or wrong. Empty if it may."""
+    """Why the Service's annotation must not change, even if its targets are right. Empty if it may change."""
     balancers = seen.balancers or Balancers()
     expected = [node for node in seen.expected(service) if node.server_id not in seen.deleted_servers]
     shared_with = sharers(seen.services, balancers).get(service.name, ())
@@ -221,7 +221,7 @@ def against_any_prompt(service: Service, seen: Snapshot) -> str:
     if obstacle := unusable(service, balancers) or _obstacle(service, expected, seen, shared_with):
         return obstacle.message
     for balancer in balancers.of(service):
-        if undone := hand_edits(service, balancer, seen.nodes.values()):
+        if undone := manual_changes_at_risk(service, balancer, seen.nodes.values()):
             return f"HCCM would {undone}."
         if _would_lose_every_healthy_target(expected, balancer, seen):
             return f"HCCM would {_GAP}."
@@ -240,7 +240,7 @@ def _would_lose_every_healthy_target(
 
 
 def annotate_command(service: Service, seen: Snapshot, *, remove: bool = False) -> str:
-    """The kubectl command that prompts HCCM by hand, or that removes our annotation, which prompts it too."""
+    """The kubectl command that sets or removes our annotation. Either one prompts HCCM."""
     namespace, _, name = service.name.partition("/")
     place = ("-n", namespace, "service", name)
     if remove:

@@ -23,7 +23,10 @@ class Record(NamedTuple):
     nodes: frozenset[str] | None = None
     """The Nodes that were expected, each by `word_for`. None when an earlier release wrote it, or they are too many."""
     kept: frozenset[str] | None = None
-    """Set if HCCM was still working on earlier prompts: the Nodes that every one of those keeps as a target."""
+    """The Nodes that remain targets no matter which of HCCM's unfinished updates lands last.
+
+    None if all had finished.
+    """
 
     @property
     def patience_ends(self) -> float:
@@ -51,7 +54,7 @@ def parse_record(annotation: str | None, now: float) -> Record:
 
 
 def last_prompt(service: Service, memory: Memory, now: float) -> Record:
-    """From the Service's annotation. If someone has reverted that, the memory still has the count and the time."""
+    """Reads the Service's annotation. If someone has reverted it, the memory supplies the count and the time."""
     record = parse_record(service.prompted, now)
     if not (ours := memory.attempts.get(service.short_id)):
         return record
@@ -89,7 +92,7 @@ def digest(expected: Collection[Node]) -> str:
 
 
 def targets_digest(balancers: Iterable[LoadBalancer]) -> str:
-    """A hash that changes whenever HCCM adds or removes a target of one of these."""
+    """A hash that changes whenever HCCM adds or removes a target of one of these load balancers."""
     targets = sorted((b.id, sorted(b.targets), sorted(b.ips)) for b in balancers)
     return hashlib.sha256(json.dumps(targets).encode()).hexdigest()[:8]
 

@@ -8,7 +8,7 @@ from labelprop.cli.output import styled
 from labelprop.model.text import count, listed, natural_order, printable
 
 Row = tuple[str, str]
-"""A change that starts with its sign, and a remark."""
+"""The text of a change, which starts with its sign, and a remark to print beside it."""
 
 _COLOURS = {"+": "green", "~": "yellow", "-": "red", "!": "magenta"}
 _WIDEST = 100

@@ -73,9 +73,8 @@ class Connection:
     @cached_property
     def given(self) -> Config:
         """The config in `--config` or LABELPROP_CONFIG."""
-        if (
-            self.config_file and self.config_map
-        ):  # The chart's file is empty by default, so that needs no warning.
+        # The chart's config file is empty by default, so an empty file needs no warning in our own pods.
+        if self.config_file and self.config_map:
             return read_config(self.config_file)
         return load_config(self.config_file)
 
@@ -98,7 +97,7 @@ class Connection:
     ) -> Iterator[World]:
         """What a command's pass works on.
 
-        `command` is its name for the Nodes' records, unless it is a plain pass.
+        `command` is the name under which its changes are recorded on the Nodes.
         With `lenient`, an installed config that does not parse counts as none. `without_cluster` is advice to add
         to the error when there is no usable kubeconfig.
         """

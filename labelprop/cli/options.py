@@ -138,7 +138,7 @@ class Picked:
 
 
 def node_gone(name: str, *, is_named: bool) -> Problem:
-    """It is an error only for a Node that was asked for by name."""
+    """A deleted Node is an error only if the user asked for it by name."""
     reason = Reason.LEFT_ALONE if is_named else Reason.NODE_SKIPPED
     return Problem(reason, "this Node is gone: it was deleted while the command ran.", node=name)
 

@@ -192,7 +192,7 @@ def problem_json(problem: Problem) -> dict[str, object]:
 
 def exit_code(plan: Plan, *, strict: bool = False, differs: bool = False) -> int:
     """`differs` says that `--check` has found changes."""
-    # A pool with no Node is judged by guesswork, and only in a preview, so that warning fails nothing.
+    # `NoPlace` is only a guess about a pool that has no Node yet, so it does not fail even a strict run.
     reasons = {problem.reason for problem in plan.all_problems()} - {Reason.NO_PLACE}
     failing = (Severity.ERROR, Severity.WARNING) if strict else (Severity.ERROR,)
     if any(reason.severity in failing for reason in reasons):

@@ -56,7 +56,7 @@ def release(
 
     It removes labelprop's annotations, lifts start-up gates, ends drains, and deletes the Lease labelprop-state.
     The Nodes keep their labels and taints unless you give --remove, which holds what would harm a workload.
-    Stop the controller or CronJob first. No Hetzner token is needed. Without one, it leaves its annotation on
+    Stop the controller or CronJob first. No Hetzner token is needed. Without a token, it leaves its annotation on
     LoadBalancer Services, and prints the command that removes it.
 
     \b
@@ -178,7 +178,7 @@ def _why_it_stays(service: Service, seen: Snapshot, world: World) -> Problem | N
     elif against := against_any_prompt(service, seen):
         why = against[0].upper() + against[1:]
     elif not world.spending.has_token:
-        why = "Without a Hetzner token, we cannot see whether that would undo anything that was changed by hand."
+        why = "Without a Hetzner token, we cannot see whether that would undo a manual change."
     elif world.spending.refusal(Purpose.SPARE, update_cost(len(service.ports)), seen.config):
         reason = Reason.BUDGET_SPENT
         why = "That must wait for our share of the request limit (hetzner.budget)."

@@ -1,6 +1,6 @@
 """Gives a joining Node its first keys, and repairs drift, without waiting for a pass.
 
-Those changes need only the Node's own server: not the lock, the pods or the memory. The lane keeps no server. For each
+Those changes need only the Node's own server: not the lock, the pods or the memory. The lane caches no server. For each
 batch it notes the Nodes as they are, then reads their servers, and then patches. A Node that has changed meanwhile
 refuses the patch, and goes into the next batch. Changes that need the lock are handed to a pass.
 
@@ -140,7 +140,10 @@ class FastLane:
         return Fleet(servers, listed=False, absent=frozenset(wanted - found.keys()))
 
     def _put_back(self, line: Line) -> None:
-        """While Hetzner cannot be read. These Nodes stay in the queue, so each is checked once it answers."""
+        """Restores drifted values while Hetzner cannot be read.
+
+        The Nodes stay in the queue, so each is checked against its server once Hetzner answers.
+        """
         if line is self.repairs:
             with self._mutex:
                 lost = dict(self._lost)
@@ -162,7 +165,10 @@ class FastLane:
         return shared.repeats.added_to(seen)
 
     def _write(self, line: Line, plan: Plan) -> list[NodePlan]:
-        """The plan's Nodes as they turned out. Those that have to be read again go back into the queue instead."""
+        """Patches the plan's Nodes, and returns what became of each.
+
+        A Node whose patch met a conflict is left out, and goes back into the queue.
+        """
         shared = self._shared
         plans = {node_plan.node.name: node_plan for node_plan in plan.nodes}
         attempt = partial(self._patch, fence=partial(self._fence, Stopwatch()))
@@ -190,7 +196,7 @@ class FastLane:
         check_age(since_verdict.seconds)
 
     def _finish(self, line: Line, plans: Collection[NodePlan]) -> None:
-        """Reports on these Nodes, and sees to what is left of each."""
+        """Reports on these Nodes, queues failed writes again, and hands deferred changes to a pass."""
         report = self._shared.report
         again = (p for p in plans if any(problem.reason in _BACKED_OFF for problem in p.problems))
         line.queue.add((node_plan.node.name for node_plan in again), after=_RETRY)
@@ -200,7 +206,7 @@ class FastLane:
 
 
 def _calls_for_a_look(old: Node, new: Node) -> bool:
-    """The exclusion is left out, since only a pass may set it."""
+    """Whether the lane has work on this Node. A lost exclusion does not count, since only a pass may set it."""
     if drifted_keys(new).keys() - {EXCLUDE}:
         return True
     if old.owned != new.owned:  # A labelprop wrote this, unless our record is gone altogether.

@@ -18,7 +18,7 @@ class Allowance:
 
     def __init__(self) -> None:
         self._paid_off = 0.0
-        """When the requests so far will have been earned back."""
+        """When the allowance will be full again, if no more requests are made."""
         self._mutex = threading.Lock()
 
     def spend(self) -> None:
@@ -31,9 +31,10 @@ class Allowance:
 
 
 def find_servers(cloud: Hetzner, wanted: Collection[Lookup], config: Config) -> dict[Lookup, Server]:
-    """Servers that join together were mostly made together, so it pages from the newest on, for as long as that pays.
+    """Lists the newest servers first, since Nodes that join together mostly have servers that were made together.
 
-    It looks the rest up one by one. A list can skip a live server, so only that shows that a server is missing.
+    It stops listing when another page is unlikely to save requests, and looks up the rest one by one. A list can skip a
+    live server, so only a lookup proves that a server is missing.
     """
     found: dict[Lookup, Server] = {}
     missing = set(wanted)

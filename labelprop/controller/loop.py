@@ -166,7 +166,7 @@ class Controller:
         if term:
             self._term_ended = threading.Event()
             lock = Lock(self._shared.cluster, self._term_ended)
-            # The first pass would label these too, but it has more to wait for than their servers.
+            # The first pass would label the gated Nodes too, but the fast lane is quicker: it reads only their servers.
             nodes = self._shared.nodes.copy().values()
             self._lane.joins.queue.add(node.name for node in nodes if node.gated)
             self._passes = Passes(self._shared, lock, self._note_progress)
@@ -192,7 +192,7 @@ class Controller:
         return self._election.term() if self._election else 1
 
     def _is_leading(self) -> bool:
-        """The fast lane goes by this, even while a pass of an earlier term is still stuck in a request."""
+        """Asks the election itself, so that the fast lane can work while a pass of an earlier term is stuck."""
         return not self._stop.is_set() and self._current_term() is not None and self.is_ready()
 
     def _note_progress(self) -> None:

@@ -295,7 +295,7 @@ def _pass_over(world: World, names: Collection[str], *, checks_targets: bool) ->
 
 
 def _may_move_exclusion(old: Node, new: Node, config: Config) -> bool:
-    """Whether someone else has lifted the exclusion, or changed a state of the Node that calls for one."""
+    """Whether someone else has lifted the exclusion, or the Node's cordon or departure has begun or ended."""
     if old.excluded and not new.excluded and old.owned == new.owned:
         return True
     return config.drain_cordoned and (old.cordoned or old.departing) != (new.cordoned or new.departing)

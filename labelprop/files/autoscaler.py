@@ -30,7 +30,7 @@ _POOL_FIELDS = (
     "serverlabels",
     "firewalls",
 )
-"""In lower case."""
+"""In lower case, because keys are compared without regard to case."""
 _AS_TEXT = re.compile(f'"{POOLS}"|^{POOLS}:', re.MULTILINE)
 
 # The base64 of JSON starts with "ey", "ew" or "e3". A Secret that holds the variable encodes that again.

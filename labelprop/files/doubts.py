@@ -20,7 +20,7 @@ _NO_BREAK_SPACES = frozenset("\xa0\u2007\u202f")
 
 
 def unknown_fields(reader: Reader, tree: Tree | None, known: Collection[str], tool: str) -> Iterator[str]:
-    """The keys of this mapping that are none of the tool's fields."""
+    """A doubt for each key of this mapping that is not one of the tool's fields."""
     if isinstance(tree, Map):
         yield from ignored(reader, tree, (key for key in tree if key not in known), tool)
 
@@ -35,14 +35,17 @@ def ignored(reader: Reader, tree: Map, keys: Iterable[str], tool: str) -> Iterat
 def buried(
     reader: Reader, tree: Map, read: Collection[str], lists: Collection[str], tool: str
 ) -> Iterator[str]:
-    """The `lists` that are indented too far, and so lie somewhere under a field other than those that we `read`."""
+    """A doubt for each of the `lists` that is indented too far, and so lies under a field that is not in `read`."""
 
     def search(inner: Tree) -> Iterator[str]:
         if isinstance(inner, Map):
             found = (key for key in inner if key in lists and not isinstance(inner[key], Text))
             yield from ignored(reader, inner, found, tool)
-        for child in inner.values() if isinstance(inner, Map) else inner if isinstance(inner, Items) else ():
-            yield from search(child)
+            for child in inner.values():
+                yield from search(child)
+        elif isinstance(inner, Items):
+            for child in inner:
+                yield from search(child)
 
     for key, value in tree.items():
         if key not in read and not (isinstance(value, Map) and value.anchored):

@@ -41,7 +41,7 @@ _ONE_SELECTOR = "must be a selector in one line, such as kubernetes.io/arch=arm6
 _NEVER_OUTSIDE = ("selector", "names", "labels", "taints")
 """Outside "groups", these keys are probably a slip of indentation. Any other top-level key is ignored."""
 _SETTINGS = ("prefix", "mappings", "copy", "facts", "policy", "schedule", "hetzner", "loadBalancers")
-"""A config can serve as a groups file, so its other keys are no slips."""
+"""A config can serve as a groups file, so the config's other top-level keys are not slips of indentation."""
 
 
 class Spelling(NamedTuple):

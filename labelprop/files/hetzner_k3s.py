@@ -184,7 +184,7 @@ def read_pools(document: Document, faults: list[str]) -> list[Group]:
                 group, wider_selector=parse_selector(f"{NODE_GROUP} in ({cluster}-{name},{name})")
             )
         groups.append(group)
-    # Each release has other settings, so here we doubt only what cannot be one.
+    # The top-level settings differ between releases, so we doubt only the keys that cannot be a setting.
     odd = (
         k for k in document.tree if k in (*LISTS, "key", "value") or not re.fullmatch(r"[-\w]+", k, re.ASCII)
     )

@@ -164,7 +164,7 @@ def _read_group(file: str, manifest: Manifest, clusters: Mapping[str, tuple[str,
 def _doubts(
     reader: Reader, manifest: Manifest, fields: Collection[str], kubelets: Sequence[str]
 ) -> Iterator[str]:
-    """`fields` are those of its spec, and `kubelets` the ones among them that the group gets keys from."""
+    """`fields` are the valid fields of the manifest's spec. `kubelets` are the kubelet sections that apply."""
     tool = kops_fields.RELEASE
     spec = manifest.spec
     yield from unknown_fields(reader, manifest.written, kops_fields.MANIFEST, tool)
@@ -194,5 +194,5 @@ def _labels(reader: Reader, kubelet: _Kubelet) -> dict[str, Entry]:
 
 
 def _cloud_labels(reader: Reader, table: Map) -> list[Entry]:
-    """They are judged later, and only those in our spelling."""
+    """Reads cloudLabels without checking them. The labels in our spelling are checked later."""
     return [Entry(Key(str(k)), str(value), reader.place(table.line_of(k))) for k, value in table.items()]

@@ -45,7 +45,7 @@ class Cluster:
     def keep_annotations(self, keys: Collection[str]) -> None:
         """Of a Node's annotations, we keep those that a config has named, and those that we manage.
 
-        None is dropped again, since a pass under the earlier config may still be reading.
+        A key is never dropped from that set, since a pass under the earlier config may still be reading Nodes.
         """
         with self._mutex:
             self._annotation_keys = self._annotation_keys.union(keys)

@@ -20,7 +20,7 @@ _KEY = re.compile(r'(?:^|[,\[])[\s"]*([-\w./]+)')
 
 
 def listed_keys(annotations: Json) -> Iterator[tuple[tuple[str, bool], str]]:
-    """Each key's name, with whether it is a taint, and its program."""
+    """Yields ((the key's name, whether it is a taint), the program that keeps it)."""
     for annotation, program, is_taint in _LISTS:
         for key in _KEY.findall(field(annotations, annotation, str, "")):
             # node-feature-discovery leaves its own domain out.

@@ -150,9 +150,8 @@ def _pem(entry: ConfigNode, key: str) -> bytes:
 def _stored_token(user: ConfigNode) -> tuple[str, float]:
     """The token that the kubeconfig gives, if any, and when to read it again."""
     token = field(user.value, "token", str, "").strip()
-    if (
-        "tokenFile" in user
-    ):  # The package would prefer `token`, read the file once, and send its last newline.
+    # The package would prefer `token`, read the file once, and send its last newline.
+    if "tokenFile" in user:
         try:
             token = read_text(folder_of(user) / field(user.value, "tokenFile", str), MIB).strip() or token
         except BadInput:

@@ -29,7 +29,10 @@ from labelprop.shapes import Json, WrongShape, field
 OVERDUE_AFTER = 10
 """A plugin is never ended, since it may be waiting for a person. After this many seconds we say that we wait."""
 _MARGIN = 10
-"""A plugin's credentials are renewed this long before they expire. They also last this long, even by a wrong clock."""
+"""A plugin's credentials are renewed this long before they expire.
+
+They are kept at least this long, in case the clock is wrong.
+"""
 _WITH_ERRORS_TO = ("-c", 'exec 2>>"$1"; shift; exec "$@"', "sh")
 
 overdue = threading.Event()
@@ -52,11 +55,11 @@ def run_plugin(user: ConfigNode, cluster: ConfigNode) -> Credentials:
         with _overheard(settings) as (settings, listen):
             running = in_background(ExecProvider(ConfigNode("exec", settings), folder_of(user), cluster).run)
             said = _wait_for(running, name, listen)
-        if isinstance(
-            running.exception(), AttributeError
-        ):  # It looks for a message that went to the terminal.
+        # The package raises this when it looks for an error message that went to the terminal instead.
+        if isinstance(running.exception(), AttributeError):
             raise ConfigException("it exited with an error, and any message of its own is above")
-        if (credentials := _credentials(running.result())).token or credentials.certificate:
+        credentials = _credentials(running.result())
+        if credentials.token or credentials.certificate:
             return credentials
         cause = "it gave no token or certificate"
     except (ConfigException, OSError) as error:  # These quote its standard error, and never its output.
@@ -100,7 +103,7 @@ def _overheard(settings: Json) -> Iterator[tuple[Json, Callable[[], str]]]:
 
 
 def _wait_for(running: Future[Any], name: str, listen: Callable[[], str]) -> list[str]:
-    """Logs what the plugin says as it comes. Returns its last words unlogged if it fails, for the error."""
+    """Logs what the plugin says as it comes. If it fails, its last lines are returned for the error instead."""
     deadline = time.monotonic() + OVERDUE_AFTER
     try:
         while True:

@@ -23,7 +23,7 @@ _INSTANCE_LABEL = "app.kubernetes.io/instance"
 
 @checked_shapes()
 def read_runners(api: Api, installation: Installation) -> list[Runner] | None:
-    """None when we found none, and may not look everywhere."""
+    """None if we found no Deployment or CronJob, and lack the right to list one of those kinds."""
     names = installation.names or [installation.config_map or DEFAULT_NAME]
     found = [
         unless_forbidden(partial(_named, api, WorkloadName(kind, installation.namespace, name)))
@@ -34,7 +34,7 @@ def read_runners(api: Api, installation: Installation) -> list[Runner] | None:
 
 
 def _named(api: Api, name: WorkloadName) -> list[Runner]:
-    """It lists, since the chart's pods and the people who run commands need no right to get."""
+    """Uses `list`, since neither the chart's pods nor the people who run commands need the right to `get`."""
     found = list_objects(api, name.kind, name.namespace, fieldSelector=f"metadata.name={name.name}")
     return [_runner(api, name, raw) for raw in found]
 
@@ -59,7 +59,7 @@ def _runner(api: Api, name: WorkloadName, raw: Json) -> Runner:
 
 
 def _secrets(api: Api, namespace: str, pod: Json) -> Iterator[SecretUse]:
-    """Those that the pod cannot start without. No value leaves this function."""
+    """The Secrets that the pod cannot start without. Their values never leave this function."""
     mounted = (inner(volume, "secret") for volume in field(pod, "volumes", list, []))
     needed = [
         (field(secret, "secretName", str), [field(item, "key", str) for item in secret.get("items", [])])

@@ -30,4 +30,4 @@ class NoRight(ApiFailure):
 
 
 class Overtaken(Exception):
-    """What was read may no longer be written by: the lock or the lead has been lost, or the read is too old."""
+    """No more writes may be based on the last read: the lock or the leadership is lost, or the read is too old."""

@@ -40,11 +40,11 @@ class KopsGroup:
     cloud_labels: Mapping[str, str] = field(default_factory=dict)
     cluster_cloud_labels: Mapping[str, str] = field(default_factory=dict)
     places: Mapping[str, str] = field(default_factory=dict)
-    """Where each of those cloudLabels was written."""
+    """The file and line of each cloudLabel, the group's or the Cluster's."""
     encoded: frozenset[str] = frozenset()
     """The group's cloudLabels that `encode -o kops` wrote."""
-    by_hand: tuple[Entry, ...] = ()
-    """Those of the group's entries that come from cloudLabels which a person wrote."""
+    from_cloud_labels: tuple[Entry, ...] = ()
+    """The group's entries that come from cloudLabels which a person wrote."""
     spec_taints: tuple[Entry, ...] = ()
     """The taints in `spec.taints`, with which kops cannot create a server."""
     role_labels: tuple[str, ...] = ()
@@ -68,7 +68,7 @@ class Group:
     wider_selector: Selector | None = None
     """Also finds the servers of an older hetzner-k3s. Safe only in the config, where no other cluster is reached."""
     doubts: tuple[str, ...] = ()
-    """Signs that the file declares less than was meant. `push` then removes nothing for it without an approval."""
+    """Signs that the file declares less than was meant. `push` then needs approval for the group's removals."""
     line: int = 0
     """Where it starts, in a groups file or the config."""
 

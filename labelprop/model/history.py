@@ -1,4 +1,4 @@
-"""The `labelprop/changes` annotation: each key's last change, and the edits that people made by hand.
+"""The `labelprop/changes` annotation: each key's last change, and the hand edits of `label` and `taint`.
 
 A kubelet can edit it, so its values are shown and compared, but never applied.
 """
@@ -15,7 +15,10 @@ from labelprop.model.text import shorten
 VERSION = 1
 REMOVALS_KEPT_FOR = 30 * 24 * 3600
 MOST_REMOVALS = 100
-"""Of each kind, only the newest removals are kept, so that the record stays small however many keys come and go."""
+"""Only this many removals are kept among the changes, and as many among the hand edits.
+
+The oldest go first, so the record stays small however many keys come and go.
+"""
 PASS = "pass"
 PUSH = "push"
 _LATEST_TIME = 10**11
@@ -43,7 +46,7 @@ class HandEdit(NamedTuple):
 
     value: str | None
     before: str | None
-    """What the server gave before the first such edit."""
+    """What the server gave before the key's first hand edit."""
 
 
 Item = TypeVar("Item", LastChange, HandEdit)
@@ -67,7 +70,7 @@ class History:
 
 
 def credit(author: Author, source: str = "") -> str:
-    """Who or what made a change. A pass only follows its source, so that is named first."""
+    """Who or what made a change. A pass only follows a source, so the source is named first."""
     user = shorten(author.user)
     if author.command != PASS:
         return f"{user or 'an unknown user'}, with `labelprop {shorten(author.command)}`"

@@ -21,7 +21,7 @@ LANDS_WITHIN = 30
 ATTEMPTS_COUNT_FOR = 24 * 3600
 """Clearing a Service's count of prompts on success would itself prompt HCCM, so old attempts lapse instead."""
 BUSY_FOR = 5 * 60
-"""The longest that we take HCCM to be busy with a new Service, a queue of Services, or a wave of Nodes."""
+"""We assume that HCCM needs no longer than this for a new Service, a queue of Services, or a wave of Nodes."""
 
 EVERY_KEY = "*"
 """Stored in place of a latched Node's keys when they do not fit. It stands for any removal on that Node."""
@@ -57,16 +57,16 @@ class Stillness(NamedTuple):
 
 
 class Attempt(NamedTuple):
-    """Our last prompt of a Service. Its annotation says the same, unless someone has reverted that."""
+    """Our last prompt of a Service. The Service's annotation says the same, unless someone has reverted it."""
 
     digest: str
     number: int
     at: int
     others: Stillness
-    """Of the other Services' load balancers."""
+    """The targets of the other Services' load balancers. While they change, HCCM is busy."""
 
 
-class Arrivals(NamedTuple):
+class Incoming(NamedTuple):
     """The Nodes that we excluded while HCCM may have been about to add them to a Service's load balancer."""
 
     nodes: frozenset[str] = frozenset()
@@ -87,7 +87,7 @@ class Memory:
     """For each Node, until when an update that HCCM began earlier may still add or remove its target."""
     attempts: Mapping[str, Attempt] = field(default_factory=dict)
     """By Service."""
-    arrivals: Mapping[str, Arrivals] = field(default_factory=dict)
+    incoming: Mapping[str, Incoming] = field(default_factory=dict)
     """By Service."""
     next_list: int = 0
     """When the budget next allows the controller to list the servers."""
@@ -113,8 +113,8 @@ class Memory:
             attempts={
                 s: a for s, a in self.attempts.items() if -LANDS_WITHIN < now - a.at < ATTEMPTS_COUNT_FOR
             },
-            arrivals={
-                s: a for s, a in self.arrivals.items() if -LANDS_WITHIN < now - a.still.since < BUSY_FOR
+            incoming={
+                s: a for s, a in self.incoming.items() if -LANDS_WITHIN < now - a.still.since < BUSY_FOR
             },
         )
 
@@ -129,7 +129,7 @@ class Memory:
             closures={**other.closures, **self.closures},
             latch=Latch(self.latch.since or other.latch.since, held),
             attempts={**other.attempts, **self.attempts},
-            arrivals={**other.arrivals, **self.arrivals},
+            incoming={**other.incoming, **self.incoming},
         )
 
 
@@ -154,8 +154,8 @@ def format_memory(memory: Memory) -> str:
             node: frozenset(key if key.startswith((SETS, EVICTS)) else EVERY_KEY for key in keys)
             for node, keys in memory.latch.held.items()
         }
-        arrivals = {s: a._replace(nodes=frozenset([EVERY_NODE])) for s, a in memory.arrivals.items()}
-        text = _format(replace(memory, latch=Latch(memory.latch.since, held), arrivals=arrivals))
+        incoming = {s: a._replace(nodes=frozenset([EVERY_NODE])) for s, a in memory.incoming.items()}
+        text = _format(replace(memory, latch=Latch(memory.latch.since, held), incoming=incoming))
     return text
 
 
@@ -184,7 +184,7 @@ def _format(memory: Memory) -> str:
         "takeOuts": _by_value(memory.unsettled),
         "moved": _by_value(memory.moved),
         "attempts": {s: [a.digest, a.number, a.at, *a.others] for s, a in sorted(memory.attempts.items())},
-        "arrivals": {s: [" ".join(sorted(a.nodes)), *a.still] for s, a in sorted(memory.arrivals.items())},
+        "incoming": {s: [" ".join(sorted(a.nodes)), *a.still] for s, a in sorted(memory.incoming.items())},
         "nextList": memory.next_list,
         "config": memory.config,
     }
@@ -212,9 +212,9 @@ def _parse(document: dict[str, Any]) -> Memory:
             service: Attempt(_typed(digest, str), _number(number), _number(at), _stillness(*others))
             for service, (digest, number, at, *others) in document.get("attempts", {}).items()
         },
-        arrivals={
-            service: Arrivals(frozenset(nodes.split()), _stillness(*still))
-            for service, (nodes, *still) in document.get("arrivals", {}).items()
+        incoming={
+            service: Incoming(frozenset(nodes.split()), _stillness(*still))
+            for service, (nodes, *still) in document.get("incoming", {}).items()
         },
         next_list=_number(document.get("nextList", 0)),
         config=_typed(document.get("config", ""), str),

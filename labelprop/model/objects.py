@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from labelprop.model.keys import EXCLUDE, Key, excludes
 from labelprop.model.memory import short_id
-from labelprop.model.ownership import says_joining
+from labelprop.model.ownership import lacks_first_keys
 from labelprop.model.selector import Selector
 
 _CLOUD_SERVER = re.compile(r"hcloud://([0-9]{1,19})")
@@ -41,7 +41,8 @@ AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 
 # Softer signs, such as DeletionCandidateOfClusterAutoscaler, can sit on a whole pool for hours.
 DEPARTURE_TAINTS = (AUTOSCALER_TAINT, "karpenter.sh/disrupted")
-JUST_JOINED = 10 * 60
+JOINING_FOR = 10 * 60
+"""A Node with no gate counts as joining for at most this many seconds after it was created."""
 FACTS = ("serverType", "cpuType", "storageType", "location", "networkZone", "placementGroup", "image")
 
 
@@ -115,13 +116,13 @@ class Node:
         return any(taint.key.name == name for taint in self.taints)
 
     def is_joining(self, now: float) -> bool:
-        """Whether the keys that it gets now are its first ones. Not every Node registers with the gate."""
-        return self.gated or (self.awaits_first_keys and now - self.created < JUST_JOINED)
+        """Whether it is gated, or is under ten minutes old and still lacks some of its first keys."""
+        return self.gated or (self.awaits_first_keys and now - self.created < JOINING_FOR)
 
     @property
     def awaits_first_keys(self) -> bool:
         """Whether we have given it no key yet, or only some of its first ones."""
-        return self.owned is None or says_joining(self.owned)
+        return self.owned is None or lacks_first_keys(self.owned)
 
     @property
     def short_id(self) -> str:

@@ -22,7 +22,7 @@ CORDON = "labelprop:cordon"
 
 FROM_CONFIG = (GROUP, COPY, WILDCARD, FACT)
 """From the strongest to the weakest. A server's own spelling beats them all."""
-_JOINING = ',"joining":true'
+_INCOMPLETE = ',"joining":true'
 
 
 class Claim(NamedTuple):
@@ -80,16 +80,16 @@ def claimed_annotations(annotation: str | None) -> list[str]:
     return [key.name for key in readable_claims(annotation) if key.is_annotation]
 
 
-def says_joining(annotation: str) -> bool:
-    """Whether some of the Node's first keys were still waiting when we last patched it."""
-    return _JOINING in annotation
+def lacks_first_keys(annotation: str) -> bool:
+    """Whether some of the Node's first keys were still waiting when we last patched it, however long ago."""
+    return _INCOMPLETE in annotation
 
 
-def format_claims(claims: Claims, *, is_joining: bool = False) -> str | None:
+def format_claims(claims: Claims, *, is_incomplete: bool = False) -> str | None:
     if not claims:
         return None
     keys = ",".join(_format_entry(key, claim) for key, claim in sorted(claims.items()))
-    return f'{{"version":{VERSION},"keys":{{{keys}}}{_JOINING if is_joining else ""}}}'
+    return f'{{"version":{VERSION},"keys":{{{keys}}}{_INCOMPLETE if is_incomplete else ""}}}'
 
 
 @lru_cache(maxsize=4096)  # A fleet repeats the same few entries.

@@ -31,7 +31,7 @@ class Role(Enum):
     """What kind of change it is, to the safety rules."""
 
     FIRST_KEY = auto()
-    """Part of a Node's joining: any change to a Node behind its gate, or an addition to a young one."""
+    """An addition to a joining Node, the lifting of a gate, or any change to a Node that is `gated_from_start`."""
     REPAIR = auto()
     """It puts back a value that we own, and that is still asked for."""
     EDIT = auto()
@@ -130,12 +130,12 @@ class NodePlan:
     deferred: tuple[Change, ...] = ()
     """Changes that are due, and that this plan leaves to a full pass."""
     hand_edits: Mapping[Key, HandEdit | None] = field(default_factory=dict)
-    """The hand edits to note in the Node's record, even if no key changes. None ends one."""
+    """The hand edits to note in the Node's record, even if no key changes. None ends the key's hand edit."""
     incidental: frozenset[Key] = frozenset()
     """Keys that a command changes only because they were due. Its user did not ask for them."""
     erases_history: bool = False
     gains_workload: bool = False
-    """A workload is to move here, so this Node is written before the ones that the workload loses."""
+    """A workload is to move here, so this Node is written before the Nodes that the workload loses."""
     relies_on: frozenset[str] = frozenset()
     """If it leaves a load balancer: the Nodes that are to go on serving."""
     writes: Sequence[Change] = field(init=False, compare=False)
@@ -211,7 +211,7 @@ class NodePlan:
             labels=labels,
             taints=tuple(taints.values()),
             annotations=annotations,
-            owned=format_claims(claims, is_joining=is_waiting and node.awaits_first_keys),
+            owned=format_claims(claims, is_incomplete=is_waiting and node.awaits_first_keys),
         )
 
 
@@ -257,7 +257,7 @@ class ServerPlan:
     labels: Mapping[str, str]
     """The whole set, afterwards."""
     no_drift: frozenset[str] = frozenset()
-    """Server keys that only copy what the Node has registered with."""
+    """Server keys that only copy a taint which the kubelet registered. `--check` does not count them as drift."""
 
     @property
     def changes(self) -> list[Change]:
@@ -305,7 +305,7 @@ class Plan:
     named: int = 0
     """How many Nodes have no server, and are reached by a group through their name."""
     latch: Latch | None = None
-    """What the brake holds from now on. None leaves that as it is."""
+    """What the brake holds from now on. None leaves the stored latch as it is."""
 
     @property
     def writes(self) -> list[NodePlan]:

@@ -43,7 +43,7 @@ class Reason(StrEnum):
     NEAR_MISS = "NearMiss", Severity.WARNING, "server labels"
     CLASH = "Clash", Severity.WARNING, "server labels"
     REFUSED = "Refused", Severity.WARNING, "server labels"
-    NOT_DECODED = "Stranded", Severity.WARNING, "server labels"  # Not the harm of that name.
+    NOT_DECODED = "Stranded", Severity.WARNING, "server labels"  # Unrelated to `Harm.STRANDED`.
     OVERWRITTEN = "Overwritten", Severity.NOTICE
     KEPT = "Kept", Severity.NOTICE
     # Nodes
@@ -89,7 +89,7 @@ class Reason(StrEnum):
     STILL_TARGETED = "StillTargeted"
     STILL_SELECTED = "StillSelected", Severity.NOTICE
     PROMPT_HELD = "PromptHeld", Severity.NOTICE
-    UNDOES_HAND_EDITS = "UndoesHandEdits"
+    UNDOES_MANUAL_CHANGES = "UndoesManualChanges"
     TARGETS_GAP = "TargetsGap"
     TARGETS_PENDING = "TargetsPending", Severity.NOTICE
     TARGETS_STUCK = "TargetsStuck", Severity.WARNING, "targets"
@@ -125,7 +125,12 @@ class Reason(StrEnum):
 
 
 _HOLDS = (Reason.BRAKED, Reason.LAST_TARGET, Reason.HARMS_WORKLOAD, Reason.WORKLOADS_UNREADABLE)
-OF_ONE_PATCH = (Reason.OVERWRITTEN, Reason.AFFECTS_WORKLOAD, Reason.UNDOES_HAND_EDITS, Reason.NOT_RECORDED)
+OF_ONE_PATCH = (
+    Reason.OVERWRITTEN,
+    Reason.AFFECTS_WORKLOAD,
+    Reason.UNDOES_MANUAL_CHANGES,
+    Reason.NOT_RECORDED,
+)
 """These say what a patch does. Any other problem stands until its cause is gone."""
 
 

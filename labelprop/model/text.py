@@ -49,7 +49,7 @@ def some(names: Collection[object], most: int = 5) -> str:
 
 
 def listed(names: Collection[str], *, verbose: bool) -> str:
-    """The names of those that share some output: the first few, or with `-v` all of them."""
+    """The names for a block or message that several objects share: the first few, or with `-v` all of them."""
     return some(names, len(names) if verbose else MOST_LISTED)
 
 
@@ -63,7 +63,7 @@ class _Rest(str):
 
 
 def first_errors(messages: Sequence[str]) -> Sequence[str]:
-    """The first twenty, and a count of the rest. Advice on the lines under the last error is for all, so it stays."""
+    """The first twenty, and a count of the rest. Advice under the last error applies to all of them, so it is kept."""
     if len(messages) <= _MOST_ERRORS or isinstance(messages[-1], _Rest):
         return messages
     rest = count(len(messages) - _MOST_ERRORS, "more error")

@@ -190,7 +190,7 @@ class Workloads:
     lacking: frozenset[str] = frozenset()
     """The kinds that something refers to, and of which no object was found."""
     volume_limits: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
-    """How many volumes a Node can attach, by driver and then by Node. One that is not listed takes any number."""
+    """How many volumes a Node can attach, by driver and then by Node. A Node that is not listed has no limit."""
 
 
 class Edit(NamedTuple):
@@ -227,7 +227,7 @@ class Impact(NamedTuple):
     unknown: str = ""
     """Why we cannot tell. The workload then counts as harmed, and the figures mean nothing."""
     nodes_lost: int | None = None
-    """Only another program's object has this."""
+    """None for a workload. It is counted only for another program's object."""
 
     @property
     def harmed(self) -> bool:

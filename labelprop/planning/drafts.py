@@ -24,11 +24,11 @@ _REASONS = {
     Why.WRONG_ADDRESS: Reason.ADDRESS_MISMATCH,
 }
 _MOST_HINTS = 5
-"""The most unused groups that get a hint of their own. Working one out looks at every Node."""
+"""The most unused groups that get a hint of their own. Each hint takes a look at every Node."""
 
 
 def draft_plan(seen: Snapshot, names: Iterable[str]) -> Plan:
-    """A part for each of these Nodes, before any safety rule has seen it."""
+    """A plan for these Nodes, before any safety rule has seen it."""
     matched = sum(isinstance(match, Server) for match in seen.matches.values())
     named = sum(_is_named(node, seen.matches[name], seen.config) for name, node in seen.nodes.items())
     others_match = matched > 0 or seen.fleet.is_ours

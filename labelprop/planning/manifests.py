@@ -21,7 +21,7 @@ def with_cloud_labels(group: Group, codec: Codec) -> Group:
     own = own_entries(group)
     own_keys = {entry.key for entry in own}
     kept = {k: value for k, value in manifest.cloud_labels.items() if k not in manifest.encoded}
-    by_hand = []
+    from_cloud_labels = []
     faults = list(group.faults)
     for server_key, value in {**manifest.cluster_cloud_labels, **kept}.items():
         place = manifest.places.get(server_key, group.place)
@@ -31,28 +31,28 @@ def with_cloud_labels(group: Group, codec: Codec) -> Group:
             faults.append(f"{place}{quote(server_key)} in cloudLabels: {error}")
             continue
         if key and key not in own_keys:
-            by_hand.append(Entry(key, value, place))
+            from_cloud_labels.append(Entry(key, value, place))
     return replace(
         group,
-        entries=(*own, *by_hand),
-        kops=replace(manifest, by_hand=tuple(by_hand)),
+        entries=(*own, *from_cloud_labels),
+        kops=replace(manifest, from_cloud_labels=tuple(from_cloud_labels)),
         faults=tuple(dict.fromkeys(faults)),
     )
 
 
 def own_entries(group: Group) -> tuple[Entry, ...]:
     """What the group declares as Node labels and taints, without what its cloudLabels add."""
-    by_hand = set(group.kops.by_hand if group.kops else ())
-    return tuple(entry for entry in group.entries if entry not in by_hand)
+    from_cloud_labels = set(group.kops.from_cloud_labels if group.kops else ())
+    return tuple(entry for entry in group.entries if entry not in from_cloud_labels)
 
 
 def manifest_problems(group: Group, codec: Codec) -> Iterator[Problem]:
-    """At most one problem for each reason. The group is one that `with_cloud_labels` has returned."""
+    """At most one problem for each reason. The group must come from `with_cloud_labels`."""
     found = {Reason.UNKNOWN_FIELD: list(group.doubts)}
     if manifest := group.kops:
         found[Reason.BAD_FOR_NEW_SERVERS] = list(_bad_for_new_servers(manifest))
         found[Reason.STALE_CLOUD_LABELS] = list(_stale(group, manifest, codec))
-        found[Reason.FROM_CLOUD_LABELS] = list(_written_by_hand(group, manifest))
+        found[Reason.FROM_CLOUD_LABELS] = list(_declared_by_cloud_labels(group, manifest))
     for reason, messages in found.items():
         if messages:
             yield Problem(reason, WAY_OUT.join(first_errors(messages)), group.name)
@@ -94,8 +94,8 @@ def _stale(group: Group, manifest: KopsGroup, codec: Codec) -> Iterator[str]:
         )
 
 
-def _written_by_hand(group: Group, manifest: KopsGroup) -> Iterator[str]:
-    if spelled := [printable(key.spell(value)) for key, value, _ in manifest.by_hand]:
+def _declared_by_cloud_labels(group: Group, manifest: KopsGroup) -> Iterator[str]:
+    if spelled := [printable(key.spell(value)) for key, value, _ in manifest.from_cloud_labels]:
         yield (
             f"{group.place}cloudLabels also declare {some(spelled, len(spelled))}. "
             "To stop declaring one, delete it from cloudLabels."

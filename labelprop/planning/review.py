@@ -33,7 +33,8 @@ def review(proposed: Plan, today: Plan) -> Plan:
             problems.append(replace(problem, nodes=problem.nodes & held, approvals=approvals))
         elif not problem.nodes:
             is_own = problem.identity not in known or problem.reason in reasons
-            problems += [problem] if is_own or _spoils_the_plan(problem) else []
+            if is_own or _spoils_the_plan(problem):
+                problems.append(problem)
     impact = tuple(i for i in proposed.impact if any(approval_for(e.key, e.new) in own for e in i.causes))
     others = [c for p in proposed.nodes for c in p.changes if (p.node.name, *_outcome(c)) in due]
     return replace(proposed, nodes=nodes, problems=(*problems, *_either_way(others)), impact=impact)
@@ -44,7 +45,9 @@ def _outcome(change: Change) -> tuple[object, ...]:
 
 
 def _spoils_the_plan(problem: Problem) -> bool:
-    """An error that is no hold, such as a failed read of Hetzner, fails a review even if it stood already."""
+    """An error other than a hold, such as a failed read of Hetzner, fails a review even if the proposal did not cause
+    it.
+    """
     return problem.reason.severity is Severity.ERROR and not problem.reason.is_hold
 
 

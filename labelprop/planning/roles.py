@@ -1,4 +1,4 @@
-"""Classes each change once, as a first key, a repair or an edit. The safety rules read that, and not the Node's age."""
+"""Classes each change once, as a first key, a repair or an edit. The safety rules read the role, not the Node's age."""
 
 from dataclasses import replace
 

@@ -22,7 +22,7 @@ class WorkloadsUnread(Exception):
 
 
 class BalancersUnread(Exception):
-    """The same, for the load balancers."""
+    """The plan cannot be made until the load balancers have been read."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Snapshot:
         return "would be held" if self.config.is_proposed and self.is_preview else "are held"
 
     def with_servers(self, servers: Mapping[int, Server]) -> "Snapshot":
-        """With these in place of the ones that were read."""
+        """The snapshot, with these servers in place of the versions that were read."""
         return replace(self, fleet=replace(self.fleet, servers={**self.fleet.servers, **servers}))
 
     def need_workloads(self) -> Workloads:

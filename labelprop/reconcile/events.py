@@ -38,7 +38,7 @@ def describe_writes(node_plan: NodePlan) -> str:
 
 
 def _credited_writes(node_plan: NodePlan, author: Author) -> str:
-    """The same, with who or what made each change."""
+    """Like `describe_writes`, but says who or what made each change."""
     claims = readable_claims(node_plan.node.owned)
     by_credit = defaultdict(list)
     for change in node_plan.writes:

@@ -15,7 +15,7 @@ _RETRY = 30
 
 
 def follow(this_round: Round, *, always: bool = False) -> None:
-    """It looks if the pass has moved a Node in or out of a Service's selector, or else only with `always`."""
+    """Checks the targets if the pass has moved a Node in or out of a Service's selector, or if `always` is set."""
     world = this_round.world
     journal = this_round.journal
     seen = this_round.seen
@@ -52,7 +52,7 @@ def follow(this_round: Round, *, always: bool = False) -> None:
 
 
 def _remember(this_round: Round, name: str, verdict: Verdict) -> None:
-    """Stores the attempt where no revert of the Service's annotation reaches it."""
+    """Stores the attempt in the memory, where it survives a revert of the Service's annotation."""
     seen = this_round.seen
     if verdict.attempt:
         [key] = (service.short_id for service in seen.services if service.name == name)

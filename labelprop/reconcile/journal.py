@@ -18,7 +18,7 @@ class Result:
     seen: Snapshot
     """The cluster as it is afterwards."""
     verdicts: Mapping[str, Verdict] | None = None
-    """On each Service's targets. None when the pass did not look at them."""
+    """The verdict on each Service's targets. None when the pass did not look at them."""
 
     @property
     def services_in_step(self) -> int | None:

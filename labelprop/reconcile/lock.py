@@ -46,7 +46,7 @@ class Lock:
         self._released = threading.Event()
         self._renewed = Stopwatch()
         self._was_free = False
-        """Whether no other labelprop could still be writing when this round read the Lease."""
+        """True if no other labelprop held the lock when this round read the Lease."""
         self.stop = stop or threading.Event()
         self.is_held = False
         self.memory = Memory()
@@ -54,7 +54,7 @@ class Lock:
         """Why the lock cannot be used in this round."""
 
     def read(self) -> None:
-        """The first read of a round. `take_and_store` compares with this."""
+        """Reads the Lease at the start of a round. `take_and_store` later checks that it has not changed since."""
         with self._mutex:
             try:
                 self._reread()

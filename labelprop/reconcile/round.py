@@ -1,7 +1,7 @@
-"""One read of the cluster, and the terms on which it may be written by.
+"""One read of the cluster, and the conditions under which writes may be based on that read.
 
-The clock: a read is good for `ROUND` seconds of writing, from the first verdict on it. A slow read or a slow verdict
-therefore never uses up the time, and a second plan from the same read never gets more.
+The clock: a read is good for `ROUND` seconds of writing, counted from the first plan that is made from it. So slow
+reading or planning never uses up the time, and a second plan from the same read gets no extra time.
 
 The fence: a write that needs the lock is made only if the lock has been ours since the read. The lock is taken late, by
 compare-and-swap on the Lease as it was before the read. Winning proves that no other labelprop wrote in between.
@@ -44,7 +44,7 @@ class Round:
         return plan
 
     def stop_clock(self) -> None:
-        """Until the next verdict. Joins are written before the pods are read, and that read may be slow."""
+        """Pauses the clock until the next plan is made. The pods are read after the joins, and that may be slow."""
         self._used = self._age
         self._clock = None
 

@@ -14,7 +14,7 @@ from labelprop.model.errors import ApiFailure
 class Spending:
     """Full passes are kept within the budget by their interval. Other work shares one count of the last hour.
 
-    Joins are left out of that count. They may spend beyond the budget, and a wave of them must not starve the rest.
+    Joins are not counted. They may spend beyond the budget, and a wave of joins must not starve other work.
     """
 
     def __init__(

@@ -11,7 +11,7 @@ from dataclasses import replace
 from enum import IntEnum
 from itertools import chain
 
-from labelprop.balancers.arrivals import after_moving
+from labelprop.balancers.incoming import after_moving
 from labelprop.balancers.landing import unsettled_until
 from labelprop.model.keys import EXCLUDE, NO_EXECUTE, Key
 from labelprop.model.memory import EVERY_KEY, EVICTS, SETS, Closure, Latch, Memory
@@ -31,7 +31,7 @@ class Loss(IntEnum):
     """How much of what we gave it a Node would lose. Facts and the exclusion are left out."""
 
     AN_EDIT = 0
-    """One key, or labels that were taken out of a file, while the source goes on giving others."""
+    """The Node keeps other keys from the same server or group, and loses one key, or labels deleted from a file."""
     MUCH = 1
     EVERYTHING = 2
 
@@ -57,7 +57,10 @@ def _keeps_some(node_plan: NodePlan, claims: Claims) -> bool:
 
 
 def _is_label_out_of_a_file(change: Change, claim: Claim) -> bool:
-    """Someone deleted its line from a pushed file, or from a group in the config. A wipe of servers does neither."""
+    """Whether the label was deleted from a pushed file, or from a group in the config.
+
+    A wipe of servers does neither.
+    """
     is_from_groups = all(source.startswith(GROUP) for source in claim.sources)
     return not change.key.effect and (change.pruned or is_from_groups)
 
@@ -268,5 +271,5 @@ def remembered(plan: Plan, seen: Snapshot) -> Memory:
         closures=closures,
         moved={**memory.moved, **{node.short_id: now for node in moved}},
         unsettled={**memory.unsettled, **unsettled_until(moved, seen)},
-        arrivals=after_moving(moved, seen),
+        incoming=after_moving(moved, seen),
     )

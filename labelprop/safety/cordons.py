@@ -11,7 +11,7 @@ from labelprop.model.plan import Change, NodePlan, Plan
 from labelprop.model.problems import Reason, with_ways_out
 from labelprop.model.rotation import can_be_target, in_rotation
 from labelprop.planning.snapshot import Snapshot
-from labelprop.safety.holds import by_hand
+from labelprop.safety.holds import how_to_override
 
 
 def let_a_cordoned_node_serve(plan: Plan, seen: Snapshot) -> Plan:
@@ -60,7 +60,7 @@ def _services(seen: Snapshot) -> list[Service]:
 
 
 def _stand_in(service: Service, nodes: Iterable[Node], seen: Snapshot) -> Node | None:
-    """If none of these Nodes serves the Service, one that would but for its cordon's exclusion."""
+    """If none of these Nodes serves the Service, a Node that would serve it without the exclusion for its cordon."""
     fit = [node for node in nodes if service.selector.matches(node.labels) and _could_serve(node, seen)]
     if any(map(in_rotation, fit)):
         return None
@@ -77,6 +77,6 @@ def _keep_serving(node_plan: NodePlan, service: Service, seen: Snapshot) -> Node
     exclusions = [change for change in node_plan.writes if change.is_exclusion]
     message = with_ways_out(
         f"it is cordoned, but no other ready Node can serve Service {service.name}, so it is not excluded.",
-        by_hand(node_plan, exclusions, seen),
+        how_to_override(node_plan, exclusions, seen),
     )
     return node_plan.hold(Reason.LAST_TARGET, exclusions.__contains__).report(Reason.LAST_TARGET, message)

@@ -99,7 +99,10 @@ def is_applied_by_kops(change: Change) -> bool:
 
 
 def what_kops_does(change: Change) -> str:
-    """For a held change in kops's spelling. One that keeps being undone shows that kops-controller is behind us."""
+    """What kops-controller does about a held change in kops's spelling.
+
+    If the change keeps being undone, kops-controller probably still has the server's old labels in its cache.
+    """
     new = change.key.spell(change.new or "")
     if change.held is Reason.CONTESTED and change.old is not None:
         return (
@@ -113,7 +116,7 @@ def what_kops_does(change: Change) -> str:
     )
 
 
-def by_hand(node_plan: NodePlan, changes: Iterable[Change], seen: Snapshot) -> str:
+def how_to_override(node_plan: NodePlan, changes: Iterable[Change], seen: Snapshot) -> str:
     edits = [f"{c.key.name}-" if c.new is None else c.key.spell(c.new) for c in changes]
     command = seen.installation.kubectl("label", "--overwrite", "node", node_plan.node.name, *edits)
     return f"If you really mean it: {command}"

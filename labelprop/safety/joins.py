@@ -17,7 +17,7 @@ from labelprop.safety.rules import RULES_WITHOUT_LOCK, guard
 
 
 def plan_without_lock(seen: Snapshot, names: Iterable[str]) -> Plan:
-    """These Nodes' changes that need no lock. The others are in each Node's `deferred`."""
+    """These Nodes' changes that need no lock. Every other change is in its Node's `deferred`."""
     return guard(draft_plan(seen, names), seen, RULES_WITHOUT_LOCK)
 
 
@@ -36,7 +36,7 @@ def drifted_keys(node: Node) -> dict[Key, Claim]:
 
 
 def lost_values(old: Node, new: Node, earlier: Mapping[Key, str]) -> dict[Key, str]:
-    """For each drifted key, the value that the Node itself had before. `earlier` is this answer for `old`."""
+    """For each drifted key, the value that the Node itself had before. `earlier` is the previous result, for `old`."""
     had = {key: earlier.get(key, old.get(key)) for key in drifted_keys(new)}
     return {key: value for key, value in had.items() if value is not None}
 
@@ -44,7 +44,7 @@ def lost_values(old: Node, new: Node, earlier: Mapping[Key, str]) -> dict[Key, s
 def plan_put_backs(seen: Snapshot, lost: Mapping[str, Mapping[Key, str]]) -> Plan:
     """Repairs for when the servers cannot be read. Each puts back a value that the Node had, by `lost_values`.
 
-    Our record on the Node only has to agree with that value. It never supplies one, since a kubelet can edit it.
+    The ownership record must agree with that value. It never supplies a value, since a kubelet can edit the record.
     """
 
     def put_back(node: Node) -> NodePlan:
@@ -63,7 +63,10 @@ def plan_put_backs(seen: Snapshot, lost: Mapping[str, Mapping[Key, str]]) -> Pla
 
 
 def plan_backed_off(node: Node, seen: Snapshot) -> NodePlan | None:
-    """The plan for a Node that is due only what we have backed off from. It takes no read of the server."""
+    """The plan for a Node whose only due changes are ones that we have backed off from.
+
+    It needs no read of the server. None for any other Node.
+    """
     if failure := seen.failed.get(node.name):
         return NodePlan(node, problems=(failure,))
     written = seen.contested.get(node.name, {})

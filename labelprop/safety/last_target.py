@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from operator import attrgetter
 
-from labelprop.balancers.compare import hand_edits, still_selected, still_targeted
+from labelprop.balancers.compare import manual_changes_at_risk, still_selected, still_targeted
 from labelprop.balancers.landing import unsettled_nodes
 from labelprop.balancers.prompts import awaits_targets, how_to_prompt
 from labelprop.balancers.targets import health, ports_of, rank_of
@@ -18,7 +18,7 @@ from labelprop.model.rotation import can_be_target, expected_targets, in_rotatio
 from labelprop.model.selector import Selector
 from labelprop.model.text import some
 from labelprop.planning.snapshot import Snapshot
-from labelprop.safety.holds import by_hand, is_applied_by_kops
+from labelprop.safety.holds import how_to_override, is_applied_by_kops
 from labelprop.safety.leftover_targets import guard_lifts, hold_exclusions
 
 Leaving = Mapping[Service, Collection[str]]
@@ -30,11 +30,11 @@ def keep_last_target(plan: Plan, seen: Snapshot) -> Plan:
     if not services:
         return plan
     if _moving(plan):
-        seen.need_balancers()  # They show what HCCM's update will undo, and whether its last one has landed.
-    return _name_hand_edits(_keep_last_target(plan, services, seen), services, seen)
+        seen.need_balancers()  # They show what HCCM's update will undo, and if its last update has landed.
+    return _warn_of_manual_changes(_keep_last_target(plan, services, seen), services, seen)
 
 
-def _name_hand_edits(plan: Plan, services: Sequence[Service], seen: Snapshot) -> Plan:
+def _warn_of_manual_changes(plan: Plan, services: Sequence[Service], seen: Snapshot) -> Plan:
     """Setting or lifting an exclusion makes HCCM update every load balancer. It goes ahead, with a warning."""
     if not (moving := _moving(plan)):
         return plan
@@ -42,11 +42,11 @@ def _name_hand_edits(plan: Plan, services: Sequence[Service], seen: Snapshot) ->
     cause = "lifting its exclusion" if first.node.excluded else "excluding it"
     for service in services:
         for balancer in seen.need_balancers().of(service):
-            if undone := hand_edits(service, balancer, seen.nodes.values()):
+            if undone := manual_changes_at_risk(service, balancer, seen.nodes.values()):
                 message = (
                     f"{cause} makes HCCM update the load balancer of Service {service.name}, and {undone}."
                 )
-                first = first.report(Reason.UNDOES_HAND_EDITS, message, service.name)
+                first = first.report(Reason.UNDOES_MANUAL_CHANGES, message, service.name)
     return plan.amend([first])
 
 
@@ -79,7 +79,10 @@ def leaving_nodes(plan: Plan, services: Sequence[Service]) -> frozenset[str]:
 
 
 def _moving(plan: Plan) -> list[Node]:
-    """The Nodes whose exclusion the plan sets or lifts. A gated Node never waits for the load balancers."""
+    """The Nodes whose exclusion the plan sets or lifts.
+
+    Nodes that are `gated_from_start` are left out, since they never wait for the load balancers.
+    """
     return [
         p.node for p in plan.nodes if not p.node.gated_from_start and any(c.moves_exclusion for c in p.writes)
     ]
@@ -96,7 +99,10 @@ def takes_out(selector: Selector, node: Node, change: Change) -> bool:
 
 
 def _leaving(plan: Plan, services: Sequence[Service]) -> dict[Service, set[str]]:
-    """For each Service that this plan concerns, the Nodes that it would take out. A gated Node is no target."""
+    """For each Service that this plan concerns, the Nodes that it would take out.
+
+    A Node that is `gated_from_start` is not a target yet.
+    """
     keys = {EXCLUDE.name, *(term.key for service in services for term in service.selector.requirements)}
     by_label: dict[str, list[tuple[Node, Change]]] = defaultdict(list)
     for node_plan in plan.nodes:
@@ -133,7 +139,7 @@ def _labelled_by(plan: Plan) -> dict[str, Node]:
 
 
 def keep_one_gated_node(plan: Plan, seen: Snapshot) -> Plan:
-    """If all of a Service's Nodes are gated and due an exclusion, one of them does not get it.
+    """If all of a Service's Nodes are gated and due an exclusion, holds the exclusion of one Node.
 
     This goes by the Nodes alone, since a gated Node waits neither for the load balancers nor for the memory.
     """
@@ -205,7 +211,7 @@ def _hold_as_last_target(
     if not seen.config.follow_targets:
         awaiting = (service for service in services if awaits_targets(service, plan, seen))
         sentences += [how_to_prompt(service, seen) for service in islice(awaiting, 3)]
-    message = with_ways_out(" ".join(sentences), by_hand(node_plan, held, seen))
+    message = with_ways_out(" ".join(sentences), how_to_override(node_plan, held, seen))
     return node_plan.hold(Reason.LAST_TARGET, held.__contains__).report(Reason.LAST_TARGET, message)
 
 
@@ -250,9 +256,9 @@ def _sets_to_keep(
 
     def may_stay(node: Node) -> bool:
         after = labelled.get(node.name)
-        return not node.gated_from_start or bool(
-            after and selector.matches(after.labels) and in_rotation(after)
-        )
+        if not node.gated_from_start:
+            return True
+        return after is not None and selector.matches(after.labels) and in_rotation(after)
 
     matching = [node for node in seen.matching(selector) if may_stay(node)]
     if balancer:

@@ -14,11 +14,11 @@ from labelprop.model.problems import Problem, Reason, with_ways_out
 from labelprop.model.rotation import can_be_target, is_expected
 from labelprop.model.text import quote, some
 from labelprop.planning.snapshot import Snapshot
-from labelprop.safety.holds import by_hand
+from labelprop.safety.holds import how_to_override
 
 
 def hold_exclusions(plan: Plan, services: Sequence[Service], balancers: Balancers, seen: Snapshot) -> Plan:
-    # A gated Node makes HCCM look in any case.
+    # A newly registered Node makes HCCM update every load balancer anyway, so holding its exclusion would not help.
     excluding = [
         p for p in plan.nodes if not p.node.gated_from_start and any(c.is_exclusion for c in p.writes)
     ]
@@ -104,6 +104,6 @@ def _consequence(at_risk: Sequence[Service], plan: Plan, seen: Snapshot) -> str:
 
 
 def _hold(node_plan: NodePlan, which: Callable[[Change], bool], message: str, seen: Snapshot) -> NodePlan:
-    command = by_hand(node_plan, filter(which, node_plan.writes), seen)
+    command = how_to_override(node_plan, filter(which, node_plan.writes), seen)
     held = node_plan.hold(Reason.LAST_TARGET, which)
     return held.report(Reason.LAST_TARGET, with_ways_out(message, command))

@@ -20,14 +20,14 @@ from labelprop.safety.workloads.empty_pools import placeless_workloads
 
 @dataclass(frozen=True)
 class Focus:
-    """What a plan that is narrowed to some Nodes is for, on one of them."""
+    """The keys that a command cares about on one Node, when its plan covers only some Nodes."""
 
     own: Collection[Key] = ()
     """The caller's own keys."""
     told: Collection[Key] = ()
-    """Those that the user asked to remove. They pass the brake."""
+    """The keys that the user asked to remove. They pass the brake."""
     pruned: Collection[Key] = ()
-    """Those that the file of a `push --prune` does not declare."""
+    """The keys that the file of a `push --prune` does not declare."""
     spared: Collection[Key] = ()
     """Keys that stay as they are, whatever is due."""
     strays: tuple[Change, ...] = ()
@@ -80,7 +80,10 @@ def _narrowed(draft: NodePlan, focus: Focus, seen: Snapshot, *, force: bool) -> 
 
 
 def _without_other_removals(draft: NodePlan, own: Collection[Key]) -> NodePlan:
-    """If the Node's other changes take anything away, they are left to a full pass. Only that can notice a wipe."""
+    """If the Node's other changes take anything away, they are left to a full pass.
+
+    Only a full pass sees enough Nodes to notice a wipe.
+    """
     others = [change for change in draft.changes if change.key not in own]
     if not any(
         change.role is not Role.FIRST_KEY and (change.is_removal or change.closes_node) for change in others

@@ -103,7 +103,7 @@ def keep_gate(plan: Plan, _: Snapshot) -> Plan:
 
 
 def say_what_holds_mean(plan: Plan, _: Snapshot) -> Plan:
-    """A held value is not overwritten by us. If it is in kops's spelling, kops-controller does not wait for us."""
+    """Drops the `Overwritten` notice of a held change, and warns if kops-controller will make the change anyway."""
 
     def amended(node_plan: NodePlan) -> NodePlan:
         held = [change for change in node_plan.changes if change.held]
@@ -124,7 +124,7 @@ RULES = (
     skip_failed_nodes,
     yield_contested_keys,
     wait_for_the_lock,
-    # The brake goes by all that is due, so it comes before the rules that hold only a part of that.
+    # The brake must count every change that is due, so it comes before the rules that hold some of them.
     mark_counted,
     brake_removals,
     brake_closures,

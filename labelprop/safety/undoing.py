@@ -52,7 +52,7 @@ class Cause(NamedTuple):
     """The group, the fact or the server label."""
     key: Key
     value: str
-    """The value to put back. If the source now gives a key that it did not, the value to take away."""
+    """The value to put back, or the value to take away if the source has started to give this key."""
 
 
 @dataclass
@@ -76,7 +76,10 @@ class Undoing:
 
 
 def undoing_of(node_plan: NodePlan, seen: Snapshot, in_use: Collection[Key]) -> Undoing:
-    """`in_use` has the keys that bring a workload to a Node. Once written, removing such a key would be held."""
+    """`in_use` has the keys that bring a workload to a Node.
+
+    The way back leaves them, since removing them would be held.
+    """
     node = node_plan.node
     claims = readable_claims(node.owned)
     due = [c for c in node_plan.changes if c.old != c.new and c.role is not Role.REPAIR and not c.key.is_gate]

@@ -40,7 +40,7 @@ _ADVICE = {
 
 class Step(NamedTuple):
     text: str
-    """Empty for the Nodes that are too many to name."""
+    """Empty for a step that only counts the Nodes which did not fit in a command."""
     nodes: Collection[str]
 
 
@@ -154,7 +154,7 @@ def _command(nodes: Iterable[str], edits: Edits) -> list[str]:
 
 
 def _choose(names: list[str], seen: Snapshot) -> tuple[list[str], list[str]]:
-    """The words that choose these Nodes, or else the first of them. Also gives the Nodes that they choose."""
+    """The arguments that choose these Nodes, or as many of them as fit, and the names of the Nodes chosen."""
     first = _first_names(names)
     if first != names and (option := _option_for(names, seen)):
         return option, names
@@ -162,7 +162,7 @@ def _choose(names: list[str], seen: Snapshot) -> tuple[list[str], list[str]]:
 
 
 def _first_names(names: list[str]) -> list[str]:
-    """As many as there is room for."""
+    """The first names, as many as fit in a message."""
     length = 0
     for number, name in enumerate(names):
         length += len(name) + 1

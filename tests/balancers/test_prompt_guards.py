@@ -85,7 +85,7 @@ def test_setting_or_lifting_an_exclusion_goes_ahead_and_names_what_hccm_will_und
 
     def warns(*command):
         result = bed.run(*command, "-o", "json")
-        said = "".join(p["message"] for p in result.json["problems"] if p["reason"] == "UndoesHandEdits")
+        said = "".join(p["message"] for p in result.json["problems"] if p["reason"] == "UndoesManualChanges")
         assert (result.code, [name for name in names if name not in said]) == (0, []), command
 
     warns("drain", "c", "--dry-run")
@@ -96,7 +96,7 @@ def test_setting_or_lifting_an_exclusion_goes_ahead_and_names_what_hccm_will_und
         warns("plan")
         warns("sync")
     assert bed.writes("nodes") == ["c"] * 4
-    assert "UndoesHandEdits" not in bed.sync().reasons
+    assert "UndoesManualChanges" not in bed.sync().reasons
 
 
 def test_a_label_selector_target_holds_no_prompt_back(bed, hccm):

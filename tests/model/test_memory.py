@@ -8,9 +8,9 @@ import pytest
 
 from labelprop.model.memory import (
     EVERY_KEY,
-    Arrivals,
     Attempt,
     CorruptMemory,
+    Incoming,
     Latch,
     Memory,
     Stillness,
@@ -40,12 +40,12 @@ def test_version_1_opens_and_what_is_written_of_it_reads_the_same():
 def test_version_2_is_written_and_has_the_services():
     text = (
         '{"version":2,"attempts":{"SSSSSSSS":["a02ea578bfe4a620",3,1800000000,"0a1b2c3d",1800000020]},'
-        '"arrivals":{"SSSSSSSS":["AAAAAAAA BBBBBBBB","4e5f6a7b",1800000030]}}'
+        '"incoming":{"SSSSSSSS":["AAAAAAAA BBBBBBBB","4e5f6a7b",1800000030]}}'
     )
     memory = Memory(
         attempts={"SSSSSSSS": Attempt("a02ea578bfe4a620", 3, 1800000000, Stillness("0a1b2c3d", 1800000020))},
-        arrivals={
-            "SSSSSSSS": Arrivals(frozenset(["AAAAAAAA", "BBBBBBBB"]), Stillness("4e5f6a7b", 1800000030))
+        incoming={
+            "SSSSSSSS": Incoming(frozenset(["AAAAAAAA", "BBBBBBBB"]), Stillness("4e5f6a7b", 1800000030))
         },
     )
     assert (format_memory(memory), parse_memory(text)) == (text, memory)
@@ -64,7 +64,7 @@ def test_version_2_is_written_and_has_the_services():
         {"nextList": -1},
         {"attempts": {"A": ["digest", 1]}},
         {"attempts": {"A": ["digest", "1", 1, "others", 1]}},
-        {"arrivals": {"A": [7, "targets", 1]}},
+        {"incoming": {"A": [7, "targets", 1]}},
     ],
 )
 def test_a_damaged_field_makes_it_corrupt(damage):

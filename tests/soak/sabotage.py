@@ -21,7 +21,7 @@ from labelprop.hetzner.parsing import parse_balancer, parse_server
 from labelprop.kube.parsing import node_patch
 from labelprop.model.budget import Budget
 from labelprop.model.memory import parse_memory
-from labelprop.model.ownership import says_joining
+from labelprop.model.ownership import lacks_first_keys
 from labelprop.planning.diff import withdraw
 from labelprop.reconcile.lock import Lock
 from labelprop.reconcile.round import Round
@@ -77,7 +77,7 @@ def skip_the_fence():
 
 
 def count_joins():
-    swap(says_joining, lambda _: False)
+    swap(lacks_first_keys, lambda _: False)
 
 
 def take_every_target_for_healthy():

@@ -136,7 +136,10 @@ def _check_config(connection: Connection, *, compare: bool) -> tuple[Config, Che
 
 
 def _installed_config(connection: Connection) -> tuple[Config | None, bool]:
-    """The installed config, and whether we could look. None without a ConfigMap, and in the pods that run with it."""
+    """The installed config, and whether we could look for it.
+
+    The config is None if there is no ConfigMap, or if `doctor` runs in one of labelprop's own pods.
+    """
     try:
         config, place = (NO_CONFIG, "") if connection.config_map else connection.installed_config()
     except ApiFailure:

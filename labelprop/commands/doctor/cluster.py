@@ -42,7 +42,10 @@ def check_cluster(seen: Snapshot, plan: Plan) -> Iterator[Check]:
 
 
 def check_keys_without_config(seen: Snapshot) -> Iterator[Check]:
-    """For an installation with no config. An upgrade that forgot it looks healthy in every other way."""
+    """Finds keys that a config made, when no config is installed.
+
+    An upgrade that left the config out looks healthy in every other way.
+    """
     made = [
         (node.name, str(key))
         for node in seen.nodes.values()

@@ -138,7 +138,7 @@ def _check_workload_rights(
         yield ok("workloads", "a change that would harm one is held")
     else:
         yield ok("workloads", "harm is only reported, since policy.workloads is warn")
-    if denied:  # Then nothing is read at all.
+    if denied:  # Then no workload is read, so the optional kinds do not matter.
         return
 
     of_programs = sorted(kind.resource for kind, _ in served.kinds)

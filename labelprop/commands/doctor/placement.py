@@ -16,7 +16,7 @@ from labelprop.safety.workloads.scheduling import restart
 
 
 def check_own_pod(own: Mapping[WorkloadName, PodSpec], seen: Snapshot) -> Iterator[Check]:
-    """Once a taint of ours keeps our own pod off every Node, nothing is left running to take it off again."""
+    """If a taint of ours keeps our own pod off every Node, no labelprop is left running to remove the taint."""
     nodes = _Nodes(seen)
     for workload, spec in own.items():
         if nodes.today.fitting(spec):
@@ -33,7 +33,7 @@ def check_own_pod(own: Mapping[WorkloadName, PodSpec], seen: Snapshot) -> Iterat
 
 
 def check_placement(workloads: Workloads, seen: Snapshot) -> Iterator[Check]:
-    """A hold protects only the Nodes that exist. The Nodes that replace them join with the wrong label."""
+    """A hold protects only today's Nodes. A replacement Node gets its server's labels, even if they are wrong."""
     if workloads.failure:
         yield warn("placement", f"not checked: {workloads.failure}")
         return
@@ -64,13 +64,13 @@ class _Nodes:
         self._without_ours = Layout(untainted)
 
     def closed_by_us(self, spec: PodSpec) -> tuple[str, list[Taint]] | None:
-        """A Node that only our taints keep such a pod off, and those taints. It picks the Node with the fewest."""
+        """A Node that the pod would fit without our taints, and those taints. Picks the Node with the fewest."""
         nodes = self.today.members(self._without_ours.fitting(spec))
         obstacles = ((n.name, [t for t in _our_taints(n) if not toleration_of(spec, t)]) for n in nodes)
         return min(obstacles, key=lambda found: (len(found[1]), found[0]), default=None)
 
     def lacking_labels(self, spec: PodSpec) -> set[str]:
-        """The labels that it asks for and no Node has. Protected ones, such as the OS, are left out."""
+        """The labels that the pod asks for and no Node has. Protected labels, such as the OS, are left out."""
         asked = [r for r in spec.requirements if not self._policy.protects(Key(r.key))]
         if self.today.selected(spec) & self.today.reaching_volumes(spec):
             return set()
@@ -78,7 +78,7 @@ class _Nodes:
         return set(map(_spell_label, unmet))
 
     def pending(self, workloads: Workloads) -> dict[WorkloadName, str]:
-        """Those with a pending pod, of which more would start if Nodes had their labels, and no taint of ours."""
+        """The workloads with a pending pod that a missing label, or a taint of ours, keeps from starting."""
         waiting = [workload for workload in workloads.all if _has_pending_pod(workload)]
         if not waiting:
             return {}
@@ -127,7 +127,7 @@ class _Nodes:
                 taints = [taint for taint in _our_taints(node) if not toleration_of(spec, taint)]
                 faults = [f"lacks the label {some(set(map(_spell_label, unmet)))}"] if unmet else []
                 faults += [f"has our taint {_spell(taints)}"] if taints else []
-                # Of equally near Nodes, the youngest is the likeliest to be a replacement.
+                # If several Nodes come equally close, name the youngest, which is likeliest to be a replacement.
                 misses.append(
                     (len(unmet) + len(taints), -node.created, f"and {node.name} {' and '.join(faults)}")
                 )

@@ -8,7 +8,10 @@ from labelprop.model.runners import OwnPod, Runner, SecretUse
 from labelprop.model.text import count, some
 
 _TIME_TO_START = 120
-"""A run's pod may be pending for this many seconds with no reason given. A volume that cannot be mounted gives none."""
+"""A CronJob's pod counts as stuck once it has been pending for this many seconds.
+
+Its status may give no reason, as when a volume cannot be mounted.
+"""
 
 
 def check_runners(
@@ -42,7 +45,7 @@ def check_runners(
 
 def _check_secret(secret: SecretUse, installation: Installation) -> Check:
     name = f"the Secret {secret.name}"
-    if secret.exists is None and installation.config_map:  # As it should be, so this is no warning.
+    if secret.exists is None and installation.config_map:  # Our own pods are not meant to read Secrets.
         return ok("secret", f"not checked: {name}, since labelprop's pods may not get secrets")
     if secret.exists is None:
         return not_checked("secret", name, "get it")

@@ -65,18 +65,12 @@ def _command(description: str, *, draining: bool) -> Callable[..., None]:
         if output == "json":
             show_json(plan_json(plan, done=not dry_run))
         elif dry_run:
-            show(
-                [*diff_lines(plan, done=False, verbose=verbose), summary(plan, done=False)]
-                if plan.nodes
-                else []
-            )
+            if plan.nodes:
+                show([*diff_lines(plan, done=False, verbose=verbose), summary(plan, done=False)])
         else:
             show(diff_lines(plan, done=True, verbose=verbose))
-            show(
-                []
-                if exit_code(plan)
-                else _outcomes(plan, draining=draining, waited=not no_wait, verbose=verbose)
-            )
+            if not exit_code(plan):
+                show(_outcomes(plan, draining=draining, waited=not no_wait, verbose=verbose))
         raise Exit(exit_code(plan))
 
     command.__doc__ = description

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from labelprop.balancers.arrivals import after_look, may_arrive, to_watch
 from labelprop.balancers.compare import compare, is_full, still_targeted, too_many
+from labelprop.balancers.incoming import after_look, may_arrive, to_watch
 from labelprop.balancers.landing import unsettled_nodes
 from labelprop.balancers.targets import health, hides_its_target, unexplained_ips
 from labelprop.model.errors import ApiFailure
-from labelprop.model.memory import Arrivals
+from labelprop.model.memory import Incoming
 from labelprop.model.objects import Balancers, LoadBalancer, Node, Service
 from labelprop.model.plan import Plan, problem_on
 from labelprop.model.problems import Problem, Reason
@@ -43,14 +43,14 @@ class Look:
                 message = f"{state} {some(waiting, 50)}. Check HCCM's log, and run again to go on waiting."
                 yield problem_on(node, Reason.TIMED_OUT, message)
 
-    def unproven(self, arrivals: Mapping[str, Arrivals]) -> Iterator[Problem]:
+    def unproven(self, incoming: Mapping[str, Incoming]) -> Iterator[Problem]:
         """The targets are right, but an earlier update of HCCM's may still change them."""
         unsettled = {
             s.name: unsettled_nodes(s, self.seen) for s in self.seen.services if self.balancers.of(s)
         }
         for node in self.nodes:
             services = {service for service, names in unsettled.items() if node.name in names}
-            services.update(s.name for s in self.seen.services if may_arrive(node, s, arrivals))
+            services.update(s.name for s in self.seen.services if may_arrive(node, s, incoming))
             if services:
                 message = (
                     f"unconfirmed: HCCM may still update the targets of Service {some(services)} from an earlier "
@@ -129,8 +129,8 @@ def confirm(world: World, plan: Plan, look: Look, timeout: float) -> Plan:
         return plan.amend(problems=problems)
     plan = replace(plan, prompts=())
     held: list[Problem] = []
-    remembered = look.seen.memory.arrivals
-    arrivals = to_watch(look.nodes, look.seen) if look.draining else {}
+    remembered = look.seen.memory.incoming
+    incoming = to_watch(look.nodes, look.seen) if look.draining else {}
     try:
         for result in looks_until(world, look.seen.fleet, timeout):
             followed = result.plan
@@ -140,17 +140,18 @@ def confirm(world: World, plan: Plan, look: Look, timeout: float) -> Plan:
             if look.balancers.failure:
                 problems = [Problem(Reason.HETZNER_FAILED, look.balancers.failure)]
                 continue
-            arrivals = after_look(arrivals, look.seen)
+            incoming = after_look(incoming, look.seen)
             problems = list(look.unfinished())
             if problems and (obstacles := look.obstacles()):
                 return plan.amend(problems=obstacles)
             world.progress("Waiting for Hetzner", len(look.nodes) - len(problems), len(look.nodes))
-            if not (problems := problems or list(look.unproven(arrivals))):
+            problems = problems or list(look.unproven(incoming))
+            if not problems:
                 break
     except ApiFailure as failure:
         problems = [Problem(Reason.KUBERNETES_FAILED, str(failure))]
-    if arrivals:
-        _hand_on(world, remembered, arrivals)
+    if incoming:
+        _hand_on(world, remembered, incoming)
     if problems:
         problems += [*held, INTERRUPTED] if world.stop.is_set() else held
     if look.draining:
@@ -158,10 +159,10 @@ def confirm(world: World, plan: Plan, look: Look, timeout: float) -> Plan:
     return plan.amend(problems=problems)
 
 
-def _hand_on(world: World, before: Mapping[str, Arrivals], after: Mapping[str, Arrivals]) -> None:
-    """Lets the next `drain` go on from what this one has seen. If that is not stored, it only waits longer."""
-    stored = world.lock.memory.arrivals
+def _hand_on(world: World, before: Mapping[str, Incoming], after: Mapping[str, Incoming]) -> None:
+    """Stores what this `drain` has seen, for the next `drain`. If storing fails, the next one just waits longer."""
+    stored = world.lock.memory.incoming
     untouched = {
         service: entry for service, entry in after.items() if stored.get(service) == before.get(service)
     }
-    world.lock.note(arrivals={**stored, **untouched})
+    world.lock.note(incoming={**stored, **untouched})

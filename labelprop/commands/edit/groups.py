@@ -25,7 +25,10 @@ _CLUSTER_KEYS = (kops.CLUSTER, "cluster", "caph-cluster-*")
 
 
 class Pusher:
-    """What the file asks of each server. `groups` are pushed. `others` are the rest of it, which we must not prune."""
+    """What the file asks of each server.
+
+    `groups` are the groups to push. `others` are the file's other groups, whose keys must not be pruned.
+    """
 
     def __init__(
         self, groups: Sequence[Group], others: Sequence[Group], codec: Codec, *, prune: bool
@@ -62,7 +65,7 @@ class Pusher:
         return {entry.key for group in groups for entry in _for_servers(group)}
 
     def cluster_labels(self, server: Server) -> Iterator[tuple[str, str]]:
-        """The server's labels that have the cluster's name in them, and by which a pushed group selects it."""
+        """The server's labels that name its cluster, if a pushed group selects the server by them."""
         for group in self.selecting(server):
             for term in group.selector.requirements if group.selector else ():
                 names_cluster = matches_any(term.key, _CLUSTER_KEYS) or (
@@ -81,7 +84,7 @@ class Pusher:
             return None
         declared = _merge(pushed)
         labels = relabelled(server.labels, declared, self._codec)
-        for key in declared:  # One spelling is enough.
+        for key in declared:  # A key that the server has in kops's spelling gets no copy in ours.
             copy = self._codec.encode(key)
             if not key.effect and kops.PREFIX + key.name in server.labels and copy not in server.labels:
                 del labels[copy]
@@ -91,7 +94,7 @@ class Pusher:
         return ServerPlan(server, tuple(group.name for group in pushed), labels)
 
     def problems(self, servers: Iterable[Server]) -> Iterator[Problem]:
-        """`servers` are all that the groups select, in this cluster or not."""
+        """`servers` has every server that the groups select, in this cluster or not."""
         selected: dict[str, set[str]] = defaultdict(set)
         for server in servers:
             for group in self.selecting(server):

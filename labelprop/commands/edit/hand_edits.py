@@ -20,11 +20,11 @@ from labelprop.safety.planner import make_plan
 from labelprop.safety.undoing import was_added_after
 
 Notes = Mapping[Key, HandEdit | None]
-"""Hand edits to record. None ends one."""
+"""The hand edits to record. None ends the key's hand edit."""
 
 
 def values_in(labels: Mapping[str, str], key: Key, codec: Codec) -> set[str | None]:
-    """What a server's labels give for a key. It is more than one value if two spellings clash."""
+    """What a server's labels give for a key. There are several values if two spellings clash."""
     found = {node_value(key, value) for name, value in labels.items() if codec.key_for(name) == key}
     return found or {None}
 
@@ -45,7 +45,7 @@ def notes_for(node: Node, server: Server, edits: Mapping[Key, str | None], codec
         value = None if asked is None else node_value(key, asked)
         given = values_in(server.labels, key, codec)
         earlier = recorded.get(key)
-        # If the server has the new value already, this run finishes one that was cut short.
+        # If the server has the new value already, this run finishes an earlier run that was cut short.
         if earlier and (
             earlier.value in given or (given == {value} and value_on(node, key) == earlier.value)
         ):
@@ -53,7 +53,7 @@ def notes_for(node: Node, server: Server, edits: Mapping[Key, str | None], codec
             notes[key] = None if is_taken_back else HandEdit(value, earlier.before)
         else:
             notes[key] = HandEdit(value, min(given - {value}, key=str, default=value))
-    # `taint NODE KEY-` names every effect, and means those that are there.
+    # `taint NODE KEY-` removes the key with every effect. Record only the effects that the server had.
     meant = {key.name for key, note in notes.items() if note != HandEdit(None, None)}
     meant.update(key.name for key in restored if edits[key] is None)
     return {
@@ -64,7 +64,10 @@ def notes_for(node: Node, server: Server, edits: Mapping[Key, str | None], codec
 
 
 def _restored_keys(node: Node, server: Server, edits: Mapping[Key, str | None], codec: Codec) -> set[Key]:
-    """The edits that only undo a change of the server, as a hold's way back does. They start and end no hand edit."""
+    """The keys whose edit only undoes a change on the server, as the command that a hold prints does.
+
+    Such a restore neither starts nor ends a hand edit.
+    """
     claims = readable_claims(node.owned)
     put_back: set[Key] = set()
     removed: set[Key] = set()
@@ -94,7 +97,7 @@ class Standing(NamedTuple):
     edits: Mapping[Key, HandEdit] | None
     """None if the Node's record cannot be read."""
     held: Collection[Change] = ()
-    """For those that the server no longer agrees with, the held changes that would undo them."""
+    """The held changes that would undo a hand edit which the server no longer agrees with."""
 
 
 def standing_edits(names: Collection[str], seen: Snapshot) -> dict[str, Standing]:
@@ -120,5 +123,5 @@ def standing_edits(names: Collection[str], seen: Snapshot) -> dict[str, Standing
 
 
 def is_overtaken(edit: HandEdit, declared: str | None) -> bool:
-    """Whether the file has moved on since the edit, so that nobody can tell which of the two is meant."""
+    """Whether the file has changed the key since the hand edit, so that we cannot tell which value is meant."""
     return edit.value != edit.before and declared not in (edit.value, edit.before)

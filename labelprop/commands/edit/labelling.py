@@ -36,9 +36,9 @@ class Labelling:
     edits: NewValues = field(default_factory=dict)
     """What `label` or `taint` was told to do. Each must take effect, or nothing is written."""
     focus: Mapping[str, Focus] = field(default_factory=dict)
-    """By Node, what `push` looks after and what it leaves, whether or not the server changes."""
+    """By Node, the keys that `push` manages and the keys that it leaves, whether or not the server changes."""
     hand_edits: Mapping[str, Mapping[Key, HandEdit | None]] = field(default_factory=dict)
-    """By Node, the hand edits to record. None ends one."""
+    """By Node, the hand edits to record. None ends the key's hand edit."""
     still_held: Mapping[str, Sequence[Change]] = field(default_factory=dict)
     """By Node, the held changes that would undo a hand edit which `push` leaves."""
     coming: Sequence[Server] = ()
@@ -86,7 +86,7 @@ class Labelling:
         return [*self.servers.values(), *self.coming]
 
     def unrecorded(self, node: Node) -> dict[Key, HandEdit | None]:
-        """The hand edits that the Node's record does not show yet, or still shows."""
+        """The hand edits that must still be added to the Node's record, or (as None) removed from it."""
         recorded = (parse_history(node.history) or History()).hand_edits
         return {
             key: edit for key, edit in self.hand_edits.get(node.name, {}).items() if recorded.get(key) != edit
@@ -133,7 +133,8 @@ class Labelling:
     def _with_holds_kept(self, plan: Plan, seen: Snapshot) -> Plan:
         """Latches the brake's holds on hand edits.
 
-        Putting a wiped server's other labels back takes away the brake's reason. The next pass would then undo them.
+        Once a wiped server has its other labels back, the brake sees no wipe. Without the latch, the next pass would
+        then undo the hand edits.
         """
         latch = seen.memory.latch if plan.latch is None else plan.latch
         held = dict(latch.held)

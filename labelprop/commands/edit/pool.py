@@ -1,7 +1,7 @@
 """Plans one `push`: which servers it writes, what it leaves alone on each, and what its user should know.
 
-After `push --prune` exits 0, every Node of a group has the keys that a new Node of the file would get, apart from what
-it lists. So it never guesses: a key that it will not touch is always named, with the approval that would change that.
+After `push --prune` exits 0, every Node of a group has the keys that a new Node of the file would get, apart from the
+keys that `push` lists. It never guesses: it names each key that it leaves, with the approval that would change the key.
 """
 
 from collections import defaultdict
@@ -38,7 +38,7 @@ class Member:
 
     node: Node
     hand_edits: Mapping[Key, HandEdit] | None
-    """Those that stand. None if the Node's record cannot be read."""
+    """The hand edits that still stand. None if the Node's record cannot be read."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Pool:
         return Decision(plan, left, pruned, self._ended(followed, member))
 
     def _goals(self, server: Server, wish: ServerPlan, member: Member | None) -> dict[Key, str | None]:
-        """The value that the file gives each key that it has a say in. None removes the key."""
+        """The value that the file asks for, for each key that it declares or prunes. None removes the key."""
         codec = self.config.codec
         keys = self.pusher.keys_of(server)
         if self.pusher.prunes:
@@ -124,7 +124,7 @@ class Pool:
         if member and member.hand_edits is None and not is_on_node:
             clear = self.installation.kubectl("annotate", "node", member.node.name, f"{CHANGES_ANNOTATION}-")
             message = (
-                f"{key} may be a hand edit: its record cannot be read. To forget them all, run `{clear}`."
+                f"{key} may be a hand edit: the Node's record cannot be read. To discard it, run `{clear}`."
             )
             return problem(Reason.NEEDS_APPROVAL, message)
         if goal is not None or self.force or change in in_force(self.config.policy.approvals, self.now):
@@ -139,7 +139,10 @@ class Pool:
         return None
 
     def is_typed(self, key: Key, value: str | None) -> bool:
-        """Whether `--approve` names this change. `--force` and `policy.approve` were written without it in view."""
+        """Whether `--approve` names this change.
+
+        `--force` and `policy.approve` do not count, since whoever set them may not know of this change.
+        """
         typed = (approval for approval in self.config.policy.approvals if approval.until is None)
         return approval_for(key, value) in in_force(typed, self.now)
 
@@ -149,7 +152,7 @@ class Pool:
     def _ended(self, followed: Mapping[Key, str | None], member: Member | None) -> list[Key]:
         history = parse_history(member.node.history) if member else None
         recorded = history.hand_edits if history else {}
-        # Without `--prune` the file may be only part of the truth, as in a restore. So agreeing with it ends nothing.
+        # Without `--prune` the file may be incomplete, as in a restore. So a hand edit that agrees with it stays.
         return [
             k
             for k, goal in followed.items()
@@ -176,14 +179,17 @@ class Pool:
 
 
 def _from_server_labels(node: Node, config: Config) -> Iterator[Key]:
-    """The Node's keys that a server label in our spelling or kops's gave it. A push that was cut short leaves some."""
+    """The Node's keys that a server label in our spelling or kops's gave it.
+
+    They remain after a push that was cut short, even if the server label is gone.
+    """
     for key, claim in readable_claims(node.owned).items():
         if any(config.codec.key_for(name) == key for name in filter(None, map(server_key_of, claim.sources))):
             yield key
 
 
 def _is_pools_exclusion(server: Server, member: Member | None) -> bool:
-    """Whether kops or `push` set the exclusion, and so not someone who is working on this Node."""
+    """Whether kops or `push` set the exclusion, rather than someone who is working on this Node."""
     history = (parse_history(member.node.history) if member else None) or History()
     last = history.changes.get(EXCLUDE)
     is_pushed = last is not None and last.author.command == PUSH and not last.is_removal
@@ -266,7 +272,7 @@ def _spared(member: Member, decision: Decision, own: Collection[Key], config: Co
 def _coming(
     others: Sequence[Server], ours: Collection[Server], pusher: Pusher, seen: Snapshot
 ) -> dict[int, Server]:
-    """Of the selected servers that are no Node's, those that are plainly about to join this cluster."""
+    """The selected servers that have no Node yet, but clearly belong to this cluster."""
     in_cluster = {label for server in ours for label in server.labels.items()} if others else set()
     claimed = {node.server_id for node in seen.nodes.values()}
 
@@ -288,7 +294,7 @@ def _coming(
 
 def _not_joined(servers: Collection[Server]) -> Iterator[Problem]:
     if names := [printable(server.name) for server in servers]:
-        message = f"no Node has joined yet for {some(names, 20)}. A pass gives each its keys when it has."
+        message = f"no Node has joined yet for {some(names, 20)}. Each Node gets its keys when it joins."
         yield Problem(Reason.NOT_JOINED, message)
 
 
@@ -298,7 +304,8 @@ def _strays(node: Node, decision: Decision, pool: Pool) -> list[Taint]:
     config = pool.config
     server = decision.plan.server
     desired = desired_for(node, replace(server, labels=decision.plan.labels), config)
-    # A key that this push takes off the server is adopted first, and so goes with it, unless the policy forbids that.
+    # A key that this push takes off the server is adopted first, and so leaves the Node too. It is a stray only if the
+    # policy forbids the adoption.
     on_server = filter(None, map(config.codec.key_for, server.labels))
     adopted = (key for key in on_server if config.policy.adopt and not config.policy.refusal(key))
     return strays_on(

@@ -1,6 +1,7 @@
 """A stray is a taint that keeps pods off a group's Node, and that nothing accounts for.
 
-It may be one that the pool's kubelets used to register, or someone's quarantine. `push` cannot tell, so it asks.
+The pool's kubelets may once have registered it, or someone may have quarantined the Node. `push` cannot tell, so it
+asks.
 """
 
 from collections import defaultdict

@@ -146,7 +146,7 @@ def _rewrite_manifests(declared: Declarations, groups: Sequence[Group], config: 
     codec = config.codec
     others = [f"{g.place}-o kops needs kops manifests. Choose another output." for g in groups if not g.kops]
     encode_and_warn(groups, config, [*declared.faults, *others])
-    # What is printed has neither spec.taints nor stale cloudLabels.
+    # The rewritten manifests have neither spec.taints nor stale cloudLabels, so we warn of neither.
     moved = [replace(g, kops=replace(g.kops, spec_taints=())) for g in groups if g.kops]
     problems = (problem for group in moved for problem in manifest_problems(group, codec))
     log_problems(problem for problem in problems if problem.reason is not Reason.STALE_CLOUD_LABELS)

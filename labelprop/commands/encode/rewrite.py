@@ -21,7 +21,7 @@ from labelprop.planning.encoding import encode_groups
 def replace_sections(text: str, name: str, new: str) -> tuple[str, bool]:
     """The valid config `text` with the sections of `new`, and whether its layout and comments were kept.
 
-    Of its groups, only those that `new` has too are replaced.
+    A group of the config is replaced only if `new` has a group of the same name.
     """
     [tree] = parse_documents(text, name)
     [config] = our_config(tree, name) or [tree]
@@ -44,7 +44,7 @@ def replace_sections(text: str, name: str, new: str) -> tuple[str, bool]:
 
 
 def _with_old_groups(lines: list[str], new_lines: list[str]) -> list[str]:
-    """`new_lines`, with the config's own section "groups" in place of theirs, and their groups spliced into it."""
+    """`new_lines`, with a "groups" section that has the config's old groups as well as the new groups."""
     heading, *old = lines[_places(lines).get("groups", slice(None))]
     place = _places(new_lines)["groups"]
     first = old[min(p.start for p in places.values())] if (places := _places(old)) else ""
@@ -54,7 +54,7 @@ def _with_old_groups(lines: list[str], new_lines: list[str]) -> list[str]:
 
 
 def _spliced(old_lines: list[str], new_lines: list[str]) -> list[str]:
-    """One mapping, with the keys of another put in."""
+    """The old YAML mapping, with the keys of the new mapping added or replaced."""
     lines = list(old_lines)
     places = _places(lines)
     end = max((place.stop for place in places.values()), default=0)

@@ -58,7 +58,7 @@ class Machine(NamedTuple):
         return desired_for(self.node, self.server, config)
 
     def given(self, codec: Codec) -> dict[Key, set[str | None]]:
-        """The keys that its server has, in our spelling or kops's. Where those clash, a key has several values."""
+        """The keys that its server has, in our spelling or kops's. A key has several values if the spellings clash."""
         values = defaultdict(set)
         for server_key, value in self.labels.items():
             if key := codec.key_for(server_key):
@@ -163,7 +163,7 @@ def export_groups(
 def _candidates(
     machine: Machine, config: Config, evidence: Evidence, also: Iterable[Key]
 ) -> Iterator[Candidate]:
-    """The Node's keys, and those of `also` whether it has them or not."""
+    """The Node's keys, and the keys in `also` even if the Node lacks them."""
     node = machine.node
     claims = readable_claims(node.owned)
     wanted = machine.desired(config).wanted

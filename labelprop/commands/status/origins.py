@@ -81,7 +81,7 @@ def _of_ours(node: Node, key: Key, claim: Claim, offers: list[Offer], seen: Snap
 
 
 def _can_be_checked(source: str, node: Node, seen: Snapshot) -> bool:
-    """Whether we have read what this source gives. If not, the Node's own record is all that we have."""
+    """Whether we have read what this source gives. If not, we must trust the Node's ownership record."""
     if source in (DRAIN, CORDON) or (source.startswith(FROM_CONFIG) and not seen.config.exists):
         return False
     match = seen.matches[node.name]

@@ -20,7 +20,7 @@ class _Target(NamedTuple):
     health: str
     ip: str | None = None
     selector: str | None = None
-    """The label-selector target that holds the server, if it is no target by itself."""
+    """The label-selector target that holds the server, if the server is not also a direct target."""
 
     def json(self) -> dict[str, object]:
         others = {name: value for name, value in (("ip", self.ip), ("selector", self.selector)) if value}
@@ -41,7 +41,8 @@ class Balancer:
         self.service = service
         self.balancer = found[0] if len(found) == 1 else None
         self.is_unknown = len(found) > 1 or service.name in balancers.foreign
-        self.name = self.balancer.name if self.balancer else "unknown" if self.is_unknown else "none"
+        placeholder = "unknown" if self.is_unknown else "none"
+        self.name = self.balancer.name if self.balancer else placeholder
         self.expected = seen.expected(service)
         self.targets = list(_targets(self.balancer, seen.nodes.values())) if self.balancer else []
 
@@ -100,7 +101,9 @@ def _targets(balancer: LoadBalancer, nodes: Collection[Node]) -> Iterator[_Targe
 
 def _in_a_word(ports: Health) -> str:
     states = set(ports.values())
-    return "unknown" if not states else "mixed" if len(states) > 1 else states.pop()
+    if not states:
+        return "unknown"
+    return "mixed" if len(states) > 1 else states.pop()
 
 
 def is_expected(node: Node, service: Service) -> str:

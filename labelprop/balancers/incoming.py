@@ -1,8 +1,8 @@
 """Which excluded Nodes HCCM may still add to a load balancer.
 
-A Node that is expected, and is no target, may be on its way in, whatever the cause. An exclusion does not stop that
-update, and hides that it is due. So such a Node is noted in the memory as we exclude it. It stays there until it has
-arrived, or the load balancer's targets have stood still.
+If a Service expects a Node that is not a target yet, HCCM may be about to add it. Excluding the Node does not cancel
+that update, and afterwards nothing shows that the update is under way. So we note the Node in the memory as we exclude
+it. The note stays until the Node has become a target, or the load balancer's targets have stopped changing.
 """
 
 import math
@@ -12,56 +12,55 @@ from labelprop.balancers.compare import compare, is_full
 from labelprop.balancers.landing import has_stood_still
 from labelprop.balancers.record import targets_digest
 from labelprop.balancers.targets import hides_its_target, own_target, unexplained_ips
-from labelprop.model.memory import BUSY_FOR, EVERY_NODE, Arrivals, Stillness
+from labelprop.model.memory import BUSY_FOR, EVERY_NODE, Incoming, Stillness
 from labelprop.model.objects import Balancers, LoadBalancer, Node, Service
 from labelprop.model.rotation import is_expected
 from labelprop.planning.snapshot import Snapshot
 
 
-def after_moving(moving: Collection[Node], seen: Snapshot) -> Mapping[str, Arrivals]:
+def after_moving(moving: Collection[Node], seen: Snapshot) -> Mapping[str, Incoming]:
     """What to remember when we are about to set or lift these Nodes' exclusions."""
     if not moving:
-        return seen.memory.arrivals
+        return seen.memory.incoming
     ids = {node.short_id for node in moving}
-    arrivals = {key: entry._replace(nodes=entry.nodes - ids) for key, entry in seen.memory.arrivals.items()}
+    incoming = {key: entry._replace(nodes=entry.nodes - ids) for key, entry in seen.memory.incoming.items()}
     for service in seen.services:
         if awaited := {node.short_id for node in _awaited(moving, service, seen)}:
-            earlier = arrivals.get(service.short_id, Arrivals())
-            arrivals[service.short_id] = Arrivals(earlier.nodes | awaited, _as_of_now(service, seen))
-    return arrivals
+            earlier = incoming.get(service.short_id, Incoming())
+            incoming[service.short_id] = Incoming(earlier.nodes | awaited, _as_of_now(service, seen))
+    return incoming
 
 
-def to_watch(drained: Collection[Node], seen: Snapshot) -> dict[str, Arrivals]:
-    """What the memory has, and these Nodes for each Service that HCCM is still setting up, whoever excluded them."""
-    arrivals = dict(seen.memory.arrivals)
+def to_watch(drained: Collection[Node], seen: Snapshot) -> dict[str, Incoming]:
+    """The incoming Nodes in the memory, plus the drained Nodes of each Service that HCCM is still setting up."""
+    incoming = dict(seen.memory.incoming)
     for service in (service for service in seen.services if _is_being_set_up(service, seen)):
         if selected := {node.short_id for node in drained if service.selector.matches(node.labels)}:
-            earlier = arrivals.get(service.short_id) or Arrivals(still=_as_of_now(service, seen))
-            arrivals[service.short_id] = earlier._replace(nodes=earlier.nodes | selected)
-    return arrivals
+            earlier = incoming.get(service.short_id) or Incoming(still=_as_of_now(service, seen))
+            incoming[service.short_id] = earlier._replace(nodes=earlier.nodes | selected)
+    return incoming
 
 
-def after_look(arrivals: Mapping[str, Arrivals], seen: Snapshot) -> dict[str, Arrivals]:
-    """Without the Nodes that have arrived, which are ordinary targets now, and those that are no longer coming."""
+def after_look(incoming: Mapping[str, Incoming], seen: Snapshot) -> dict[str, Incoming]:
+    """Drops the Nodes that have become targets. Drops all of a Service's Nodes once its targets stop changing."""
     later = {}
-    for service in (service for service in seen.services if service.short_id in arrivals):
-        nodes, still = arrivals[service.short_id]
+    for service in (service for service in seen.services if service.short_id in incoming):
+        nodes, still = incoming[service.short_id]
         if (current := _as_of_now(service, seen)).targets != still.targets:
             still = current
         found = _balancers(service, seen)
         shown = {n.short_id for n in seen.nodes.values() for b in found if own_target(b, n) is not None}
-        later[service.short_id] = Arrivals(
-            frozenset() if has_stood_still(still, seen) else nodes - shown, still
-        )
+        awaited = frozenset() if has_stood_still(still, seen) else nodes - shown
+        later[service.short_id] = Incoming(awaited, still)
     return later
 
 
-def may_arrive(node: Node, service: Service, arrivals: Mapping[str, Arrivals]) -> bool:
-    return not arrivals.get(service.short_id, Arrivals()).nodes.isdisjoint({node.short_id, EVERY_NODE})
+def may_arrive(node: Node, service: Service, incoming: Mapping[str, Incoming]) -> bool:
+    return not incoming.get(service.short_id, Incoming()).nodes.isdisjoint({node.short_id, EVERY_NODE})
 
 
 def _awaited(moving: Collection[Node], service: Service, seen: Snapshot) -> list[Node]:
-    """Those of these Nodes that the Service expects, and that its load balancer lacks and has room for."""
+    """The moving Nodes that the Service expects, and that its load balancer lacks and has room for."""
     if service.selector_fault:
         return []
     expected = [
