@@ -189,7 +189,7 @@ class Hetzner:
         what = f"{method} {path}" + (f" (page {params['page']})" if params else "")
         logger.debug("Hetzner: {}", what)
         hooks = {"response": lambda reply, **_: self._check(reply, what, token)}
-        # Even an empty one keeps `requests` from choosing a proxy itself.
+        # Passing a proxy, even an empty string, keeps `requests` from choosing a proxy itself.
         proxies = dict.fromkeys(("http", "https"), self._proxy)
         try:
             document = self._hcloud.request(

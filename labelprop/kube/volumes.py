@@ -24,11 +24,11 @@ class Claim(NamedTuple):
 
 
 class _Volume(NamedTuple):
-    """One that exists, or one that a class would make."""
+    """A volume that exists, or that a StorageClass would make."""
 
     driver: str = ""
     nodes: Choice | None = None
-    """None for all."""
+    """The Nodes that can attach it. None for every Node."""
     unknown: str = ""
 
 

@@ -181,7 +181,11 @@ class _Reader:
             yield Pods(self._one_pod(spec, claims, own_labels), self._homes.get((name, pod_name), ""))
 
     def _one_pod(self, spec: PodSpec, claims: Iterable[Claim], own_labels: Mapping[str, str]) -> PodSpec:
-        """One of its own labels keeps its value only if some pod asks for that value. So most pods stay alike."""
+        """Adds one pod's own labels and volumes to the spec.
+
+        A label such as the pod's name keeps its value only if some pod selects that value, so that most pods of a
+        workload stay alike.
+        """
         if own_labels:
             kept = {
                 key: value if (key, value) in self._asked_for else "" for key, value in own_labels.items()

@@ -22,12 +22,12 @@ def after_with_record(node_plan: NodePlan, author: Author, now: float) -> Node:
 
 
 def author_of(change: Change, node_plan: NodePlan, author: Author) -> Author:
-    """A command also makes changes that were due anyway. Those count as a pass's, so that its user is not blamed."""
+    """A command also makes changes that were due anyway. They are credited to a pass, not to the command's user."""
     return Author() if change.key in node_plan.incidental else author
 
 
 def source_of(change: Change, earlier: Claim | None) -> str:
-    """What asks for the new value, or had given the one that is removed."""
+    """What asks for the new value, or had given the value that is removed."""
     claim = change.claim or earlier
     return claim.sources[0] if claim else ""
 
@@ -59,6 +59,6 @@ def _updated(history: History, node_plan: NodePlan, author: Author, now: int) ->
 def _is_worth_recording(change: Change, earlier: Claim | None) -> bool:
     if change.role is Role.REPAIR or change.key.is_gate:
         return False
-    # `push` lifts only an exclusion that it set. So that is recorded even on a Node that was drained already.
+    # `push` lifts only an exclusion that it set, so we record one even if the Node was drained already.
     begins_on_server = change.key == EXCLUDE and is_spelled(change.claim) and not is_spelled(earlier)
     return change.old != change.new or begins_on_server

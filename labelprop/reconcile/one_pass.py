@@ -5,7 +5,7 @@
       │                 └────────│─────────┤ a Node had changed
       └──────────────────────────┴─────────┘ another labelprop wrote, or the 30 s are over
 
-A pass is made of rounds. Each has one read of the cluster, and 30 s in which to write by it. A command says what to do
+A pass is made of rounds. Each reads the cluster once, and then has 30 s for its writes. A command says what to do
 in a round as straight code. When that round's read can no longer be trusted, its next write raises `Overtaken`, and
 `reconcile` reads everything again and starts the command's code from the top.
 """
@@ -48,7 +48,7 @@ def full_pass(world: World, planner: Planner, *, checks_targets: bool) -> Result
 
 
 def reconcile(world: World, read: Callable[[], Snapshot], work: Callable[[Round], None]) -> Result:
-    """Does the work in as many rounds as it takes. If the first read fails, that is raised."""
+    """Does the work in as many rounds as it takes. Raises if the first read fails."""
     journal = Journal()
     this_round = Round(world, journal, read())
     problems = []

@@ -32,7 +32,7 @@ class Outcome:
 
 
 def patch(cluster: Cluster, node_plan: NodePlan, fence: Callable[[], None], author: Author) -> Outcome:
-    """`fence` is called before each attempt, and raises `Overtaken` to forbid it. That is passed on.
+    """`fence` is called before each attempt, and raises `Overtaken` to forbid it. The caller gets that exception.
 
     An admission policy may forbid an annotation, or our record. Neither must keep the labels or the gate waiting, so a
     patch that is refused is tried again without them.
@@ -119,7 +119,7 @@ def _after_unanswered(cluster: Cluster, node_plan: NodePlan, attempts: int) -> O
     current = cluster.node(node_plan.node.name)
     if _has_landed(node_plan, current):
         return Outcome(replace(node_plan, applied=True), current)
-    # One attempt may just have begun late in the round. Several would fail in the next round too.
+    # A single attempt may just have begun late in the round. If several timed out, the next round's would too.
     return failed(node_plan, _UNANSWERED) if attempts > 1 else Outcome(node_plan, current)
 
 

@@ -29,7 +29,7 @@ ROUND = 30
 
 
 def check_age(seconds: float) -> None:
-    """Raises once a read has been written by for a whole round."""
+    """Raises once writes have been based on one read for longer than a round."""
     if seconds > ROUND:
         raise Overtaken(f"what was read was more than {ROUND} s old before it could be written.")
 

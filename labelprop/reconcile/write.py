@@ -66,7 +66,7 @@ class _Writer:
         self._overtaken: Overtaken | None = None
 
     def write(self) -> bool:
-        """False if some Nodes have to be planned again. Raises `Overtaken` if that takes a new read."""
+        """False if some Nodes have to be planned again. Raises `Overtaken` if the cluster must be read again."""
         self._write_in_order()
         seen = self._round.seen = replace(self._round.seen, nodes=self._nodes)
         if self._overtaken:
@@ -77,7 +77,10 @@ class _Writer:
         return not self._left
 
     def _write_in_order(self) -> None:
-        """First the Nodes that others count on. Then those that leave a load balancer, while its health is fresh."""
+        """First the Nodes that other changes depend on, then the Nodes that leave a load balancer, then the rest.
+
+        The leaving Nodes go early, while what we know of the targets' health is fresh.
+        """
         leaving = leaving_nodes(self._plan, self._round.seen.services)
         first: list[NodePlan] = []
         second: list[NodePlan] = []

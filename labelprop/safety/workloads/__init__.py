@@ -39,7 +39,7 @@ class Objection(NamedTuple):
     edits: Mapping[Edit, NodeSet]
     """The harmful edits, each with the Nodes where it does that harm."""
     crowded: NodeSet
-    """Of those Nodes, the ones that the workload still fits, and where a DaemonSet's new pod takes its place."""
+    """The Nodes in `edits` that the workload still fits, but where a DaemonSet's new pod takes its place."""
 
 
 def ask_for_workloads(plan: Plan, seen: Snapshot) -> Plan:
@@ -140,7 +140,8 @@ def _objections(plan: Plan, trial: Trial) -> Iterator[Objection]:
                 passing[edit] |= nodes & effect.harmful[edit]
         unapproved = {}
         for edit, nodes in effect.harmful.items():
-            # Once a workload may lose a Node, a second reason to lose it in the same way does no more harm.
+            # If an approved change already takes this Node from the workload, another change that takes the same Node
+            # in the same way needs no approval.
             way = _way_of_harm(edit)
             alike = (other for other in passing if other == edit or (way and _way_of_harm(other) == way))
             anyway = union(passing[other] for other in alike)

@@ -160,7 +160,7 @@ class Arrivals:
         return self._left_over(pod, (), filter(self.has_no_other_node, residents))
 
     def has_no_other_node(self, resident: Resident) -> bool:
-        """True of a DaemonSet's pod, and assumed of one that we cannot interpret. `stranding` judges the others."""
+        """True of a DaemonSet's pod, and assumed of a pod that we cannot interpret. `stranding` judges other pods."""
         effect = self._found[resident.owner]
         if effect.workload.template:
             return self._difference.after.has(effect.before & effect.after, resident.pod.node)
@@ -215,5 +215,8 @@ def _residents(workloads: Workloads, layout: Layout, nodes: NodeSet) -> Iterator
 
 
 def _most_important_first(resident: Resident) -> tuple[int, bool]:
-    """Among equals the scheduler spares the oldest, which we do not know. A pod that is leaving anyway comes last."""
+    """Among pods of equal priority the scheduler spares the oldest, but we do not know their ages.
+
+    A pod that is leaving anyway comes last.
+    """
     return -resident.pod.spec.priority, resident.pod.is_terminating

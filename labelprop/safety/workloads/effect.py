@@ -20,7 +20,7 @@ class Effect:
     """The Nodes that its pods fit today. `after` is the same once the edits are made."""
     after: NodeSet = 0
     lost: NodeSet = 0
-    """The Nodes that one of its pods fits now, and then no longer."""
+    """The Nodes that one of its pods fits today, and would no longer fit."""
     stopped: Counter[str] = field(default_factory=Counter)
     """Its stopped pods, by Node."""
     at_risk: int = 0
@@ -30,7 +30,7 @@ class Effect:
     harmful: dict[Edit, NodeSet] = field(default_factory=dict)
     """The edits to hold, on the Nodes where they cost it something."""
     why: str = ""
-    """What would happen to it, in words. It can have this and no harm."""
+    """What would happen to it, in words. This may be set even if it is not harmed."""
     unknown: str = ""
 
     @property

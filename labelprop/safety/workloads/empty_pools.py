@@ -43,7 +43,7 @@ class _FirstNode(NamedTuple):
 
 
 def placeless_workloads(pools: Sequence[Group], plan: Plan, seen: Snapshot) -> Iterator[Problem]:
-    """If some of these pools have no Node: each workload that fits no Node, and no pool without one."""
+    """If some of these pools have no Node yet, warns of each workload that fits neither a Node nor such a pool."""
     config = seen.config
     # Without the servers, any pool would seem to be empty.
     if not seen.is_preview or config.policy.workloads is WorkloadMode.IGNORE or seen.fleet.failure:
@@ -89,7 +89,7 @@ def _without_nodes(pools: Sequence[Group], seen: Snapshot) -> list[Group]:
 
 
 def _first_node(pool: Group, config: Config) -> _FirstNode:
-    """The config may give it more: by a `copy` rule, or by another group that selects the same servers."""
+    """The config may give the Node more keys: by a `copy` rule, or by another group that selects the same servers."""
     terms = pool.selector.requirements if pool.selector else ()
     server = Server(0, next(iter(pool.patterns), ""), dict(term.label for term in terms if term.label))
     values = {key: want.value for key, want in desired_for(Node(""), server, config).wanted.items()}

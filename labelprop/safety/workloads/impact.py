@@ -141,7 +141,7 @@ def _find_exposed(effect: Effect, difference: Difference) -> None:
 
 
 def _newly_reserved_for(spec: PodSpec, difference: Difference) -> NodeSet:
-    """The Nodes that get a taint which such a pod is meant for. It can stand in for one that is lifted."""
+    """The Nodes that get a taint which such a pod is meant for. The new taint can replace a lifted taint."""
     return union(
         nodes for edit, nodes in difference.set_taints.items() if tolerates_by_key(spec, new_taint(edit))
     )

@@ -86,7 +86,7 @@ class _Comparison:
         return effect
 
     def on_template(self, judged: Effect) -> Effect:
-        """Keeps the verdict, and adds the Nodes that it gains, which nobody asks of a CronJob."""
+        """Keeps the verdict on its pod template, and adds the Nodes that it gains, which a CronJob's effect lacks."""
         effect = _OtherEffect(**vars(judged))
         spec = effect.workload.remade[0].spec
         if spec.unknown:

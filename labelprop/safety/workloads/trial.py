@@ -25,7 +25,7 @@ def judged_edits(plan: Plan, seen: Snapshot, *, with_joins: bool = False) -> Jud
     """The changes of labels, and of taints that keep pods off.
 
     Exclusions and the repair of what we own are never judged. Nor is anything on a gated Node, or what is only added
-    to a young one, unless `with_joins` asks for those too.
+    to a joining Node, unless `with_joins` asks for first keys too.
     """
     roles = {Role.EDIT}
     # Someone who runs `label` or `taint` on a new Node is choosing its keys now, so those are judged too.
