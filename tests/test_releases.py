@@ -11,29 +11,49 @@ import yaml
 
 from labelprop.balancers.record import Record, format_record, parse_record
 from labelprop.model.memory import Closure, Latch, Memory, format_memory, parse_memory, short_id
-from tests.testbed.kube import EXCLUDE
+from tests.testbed.kube import EXCLUDE, SERVICES, leases
+from tests.testbed.waiting import until
 from tests.testbed.workloads import Workloads
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SECOND = yaml.safe_load((FIXTURES / "0.2.0" / "nodes.yaml").read_text())
 THIRD = yaml.safe_load((FIXTURES / "0.3.0" / "nodes.yaml").read_text())
 THIRD["config"] = yaml.safe_load((FIXTURES / "0.3.0" / "config.yaml").read_text())
+FOURTH = FIXTURES / "0.4.0"
 HELD = ["held-1", "held-2"]
+FOURTH_HOLDS = dict.fromkeys(HELD, "Braked") | {"stops-pod": "HarmsWorkload"}
+"""Two removals are below the brake's limit, so only the stored hold can keep them back."""
 
 
-def restore(bed, stored, seconds_later=0):
+def stored(name):
+    return yaml.safe_load((FOURTH / name).read_text())
+
+
+def restore(bed, data, seconds_later=0):
     """The API server gives each Node a new UID, so the memory's names for them are replaced."""
-    memory = re.sub(r"\b\d{10}\b", lambda at: str(int(at[0]) + seconds_later), stored["memory"])
-    for name, node in stored["nodes"].items():
+    memory = re.sub(r"\b\d{10}\b", lambda at: str(int(at[0]) + seconds_later), data["memory"] or "")
+    for name, node in data["nodes"].items():
         bed.add(name, node["server"], **{part: node[part] for part in ("labels", "taints", "annotations")})
         memory = memory.replace(short_id(node["uid"]), short_id(bed.kube.node(name)["metadata"]["uid"]))
-    bed.kube.set_memory(memory)
+    if memory:
+        bed.kube.set_memory(memory)
 
 
-def configure(bed, stored, limit=100, **changes):
+def restore_fourth(bed, name):
+    """An hour after the brake tripped, with the load balancer and the DaemonSet that the cluster had."""
+    data = stored(name)
+    restore(bed, data, seconds_later=int(time.time()) - 3600 - json.loads(data["memory"])["latch"]["since"])
+    bed.kube.call("PATCH", f"{leases('kube-system')}/labelprop-state", {"spec": data["leaseSpec"]})
+    Workloads(bed).daemon_set("agent", ["stops-pod"], selector={"agent": "on"})
+    bed.kube.add_service("ingress", annotations=data["service"])
+    hccm = bed.hccm()
+    until(lambda: hccm.targets("ingress"))
+
+
+def configure(bed, data, limit=100, **changes):
     """With a limit of 100, only the stored hold can keep a change back."""
-    policy = stored["config"]["policy"] | {"maxDisrupted": limit}
-    bed.configure(yaml.safe_dump(stored["config"] | {"policy": policy} | changes))
+    policy = data["config"]["policy"] | {"maxDisrupted": limit}
+    bed.configure(yaml.safe_dump(data["config"] | {"policy": policy} | changes))
 
 
 def held(bed):
@@ -140,7 +160,7 @@ def test_a_prompt_of_the_third_release_opens_and_is_spelled_the_same():
 
 
 def test_the_memory_of_the_fourth_release_opens_and_is_written_back_as_version_2():
-    text = (FIXTURES / "0.4.0" / "memory.json").read_text()
+    text = (FOURTH / "memory.json").read_text()
     stripped, excluded, held, evicts = map(short_id, ("stripped", "excluded", "held", "evicts"))
     at = 1800000000
     memory = parse_memory(text)
@@ -154,3 +174,29 @@ def test_the_memory_of_the_fourth_release_opens_and_is_written_back_as_version_2
         config="1329253b114d",
     )
     assert json.loads(format_memory(memory)) == json.loads(text) | {"version": 2}
+
+
+def test_the_holds_of_the_fourth_release_can_be_approved_and_its_keys_are_still_ours_to_remove(bed):
+    restore_fourth(bed, "nodes.yaml")
+    bed.configure((FOURTH / "config.yaml").read_text())
+    assert held(bed) == FOURTH_HOLDS
+    bed.sync("--approve", "team-", "--approve", "agent=off")
+    assert bed.kube.labels("held-1") == {}
+
+    bed.configure("{}")
+    bed.kube.call("DELETE", f"{SERVICES}/ingress")
+    for server in bed.servers.values():
+        server.labels = {}
+    bed.sync("--force")
+    assert bed.run("undrain", "drained", "--no-wait").code == 0
+    assert bed.kube.all_labels() == {name: {} for name in bed.servers}
+    assert bed.kube.taints("storage-1") == []
+    assert bed.kube.annotations("storage-1").keys() == {"labelprop/changes"}
+
+
+def test_a_prompt_of_the_fourth_release_opens_and_is_spelled_the_same():
+    annotation = stored("nodes.yaml")["service"]["labelprop/targets"]
+    sent = datetime.fromisoformat("2026-12-31T05:49:18.747Z").timestamp()
+    record = parse_record(annotation, now=sent + 60)
+    assert record == Record("beaf235f32dc1785", 1, sent, frozenset(["1001", "1002", "1003", "1004"]))
+    assert format_record(record) == annotation

@@ -1,5 +1,6 @@
 """Configs and groups files, as each release read them, still open whole."""
 
+import json
 from pathlib import Path
 
 from labelprop.files.config import read_config
@@ -98,4 +99,13 @@ def test_a_config_of_the_third_release():
 def test_a_groups_file_that_the_third_release_exported():
     result = labelprop("encode", "-f", FIXTURES / "0.3.0" / "groups.yaml", "-o", "json")
     assert result.json == {"storage-2": {"lp.role": "web"}, "web": {"lp.agent": "on", "lp.role": "web"}}
+    assert result.err == ""
+
+
+def test_a_groups_file_that_the_fourth_release_exported_encodes_as_it_did():
+    folder = FIXTURES / "0.4.0"
+    result = labelprop(
+        "encode", "-f", folder / "groups.yaml", "--config", folder / "config.yaml", "-o", "json"
+    )
+    assert result.json == json.loads((folder / "groups-encoded.json").read_text())
     assert result.err == ""
