@@ -68,12 +68,11 @@ def with_spills(
     for before, name in pairwise(pools):
         value = pools[name]
         # With no value, it is a group with no keys or a label with an empty value.
-        is_empty_group = is_null(value) and not (isinstance(last := pools[before], Map) and "labels" in last)
-        if (
-            name.strip() in LISTS
-            or _has_no_break_space(name)
-            or not (isinstance(value, Map) or is_empty_group)
-        ):
+        previous = pools[before]
+        follows_labels = isinstance(previous, Map) and "labels" in previous
+        is_empty_group = is_null(value) and not follows_labels
+        could_be_a_group = isinstance(value, Map) or is_empty_group
+        if name.strip() in LISTS or _has_no_break_space(name) or not could_be_a_group:
             doubts[owner].append(
                 _doubt(Reader(file, f"group {owner}"), pools, name, f"{quote(name)} is outside it")
             )

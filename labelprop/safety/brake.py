@@ -103,7 +103,7 @@ def brake_removals(plan: Plan, seen: Snapshot) -> Plan:
 
     removals = plan.pick(waits)
     has_tripped = not seen.is_edit and (seen.memory.latch.held or not seen.is_preview)
-    plan = _latch(plan, removals, seen)
+    plan = add_to_latch(plan, removals, seen)
     what = _what(removals, why)
     message = f"removals would be held: {what}"
     if has_tripped:
@@ -127,7 +127,7 @@ def brake_closures(plan: Plan, seen: Snapshot) -> Plan:
     if not (why and held):
         return plan
     message = f"exclusions and NoExecute taints {seen.are_held}: {_what(held, why)}"
-    return _latch(plan, evictions, seen).hold(held, _braked(message, "take-outs", held))
+    return add_to_latch(plan, evictions, seen).hold(held, _braked(message, "take-outs", held))
 
 
 def _braked(message: str, subject: str, held: ByNode) -> Problem:
@@ -193,7 +193,7 @@ def _latch_of(plan: Plan, seen: Snapshot) -> Latch:
     return seen.memory.latch if plan.latch is None else plan.latch
 
 
-def _latch(plan: Plan, changes: ByNode, seen: Snapshot) -> Plan:
+def add_to_latch(plan: Plan, changes: ByNode, seen: Snapshot) -> Plan:
     """The plan, with these held changes added to its latch."""
     latch = _latch_of(plan, seen)
     held = dict(latch.held)

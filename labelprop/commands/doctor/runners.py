@@ -35,12 +35,14 @@ def check_runners(
             yield not_checked("pods", f"the pods of {runner.name}", f"list pods in {namespace}")
         elif not runner.schedule:
             yield _check_replicas(runner, runner.pods, installation)
-        elif stuck := [
-            p for p in runner.pods if p.is_pending and (p.obstacle or now - p.created > _TIME_TO_START)
-        ]:
+        elif stuck := [pod for pod in runner.pods if _is_stuck(pod, now)]:
             yield _not_ready(runner, stuck, installation)
         if runner.schedule:
             yield _check_last_run(runner, installation)
+
+
+def _is_stuck(pod: OwnPod, now: float) -> bool:
+    return pod.is_pending and (bool(pod.obstacle) or now - pod.created > _TIME_TO_START)
 
 
 def _check_secret(secret: SecretUse, installation: Installation) -> Check:

@@ -203,12 +203,11 @@ def _unfinished(job: Labelling, seen: Snapshot) -> Iterator[Problem]:
             return False
         return all(job.is_done_on(node, key) for key in job.edits)
 
-    if names := [name for name in job.servers if name in seen.nodes and not is_done(seen.nodes[name])]:
+    nodes = [seen.nodes[name] for name in job.servers if name in seen.nodes]
+    if names := [node.name for node in nodes if not is_done(node)]:
         message = f"not finished on {some(names, 20)}. Run the same command again to finish."
         yield Problem(Reason.WRITE_FAILED, message, "unfinished")
-    elif job.edits and (
-        names := [n for n in job.servers if n in seen.nodes and job.unrecorded(seen.nodes[n])]
-    ):
+    elif job.edits and (names := [node.name for node in nodes if job.unrecorded(node)]):
         message = (
             f"the edit is made, but it is not recorded on {some(names, 20)}, so `push` may undo it. Let labelprop "
             f"write the annotation {CHANGES_ANNOTATION}, or remove it if it is corrupt, and run this again."

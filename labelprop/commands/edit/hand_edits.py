@@ -46,9 +46,8 @@ def notes_for(node: Node, server: Server, edits: Mapping[Key, str | None], codec
         given = values_in(server.labels, key, codec)
         earlier = recorded.get(key)
         # If the server has the new value already, this run finishes an earlier run that was cut short.
-        if earlier and (
-            earlier.value in given or (given == {value} and value_on(node, key) == earlier.value)
-        ):
+        is_half_done = earlier is not None and given == {value} and value_on(node, key) == earlier.value
+        if earlier and (earlier.value in given or is_half_done):
             is_taken_back = value == earlier.before != earlier.value
             notes[key] = None if is_taken_back else HandEdit(value, earlier.before)
         else:

@@ -160,13 +160,20 @@ def _report(result: Edited, output: str, *, done: bool, verbose: bool) -> NoRetu
         document = result.json()
         document["summary"]["serversChanged"] = len(result.changed)
         show_json(document)
-    elif not (result.changed or _changed_nodes(plan, done=done)) and (done or not any(plan.all_changes())):
+    elif not _has_a_diff(result, done=done):
         show(workloads(plan.impact))
         show([] if exit_code(plan) else [f"No changes needed on {nodes}."])
     else:
         last = " ".join([_summary(result, done=done), *of_services(plan.prompts, done=done)])
         show([*result.server_diff(verbose=verbose), *diff_lines(plan, done=done, verbose=verbose), last])
     raise Exit(exit_code(plan))
+
+
+def _has_a_diff(result: Edited, *, done: bool) -> bool:
+    """A real run shows a diff only if it has written something. A dry run shows held changes too."""
+    if done:
+        return bool(result.changed or _changed_nodes(result.plan, done=True))
+    return bool(result.changed) or any(result.plan.all_changes())
 
 
 def _changed_nodes(plan: Plan, *, done: bool) -> int:
@@ -202,7 +209,9 @@ def _parse_edits(
     origin: dict[Key, str] = {}
     faults = []
     parse_word = _label_edit if kind == "label" else _taint_edit
-    for parse, word in (*((parse_word, w) for w in words[first:]), *((_taint_edit, w) for w in taints)):
+    to_parse = [(parse_word, word) for word in words[first:]]
+    to_parse += [(_taint_edit, word) for word in taints]
+    for parse, word in to_parse:
         try:
             if not (_is_edit(word) or word in taints):
                 raise BadInput(f"{quote(word)} is no change. Name the Nodes first, and then {_SYNTAX[kind]}.")
@@ -217,8 +226,9 @@ def _parse_edits(
     if faults:
         raise BadInput(*faults)
     # kubectl needs the resource type first, as in `label nodes worker-1 a=b`, so it is accepted here too.
-    typed = first > 0 and words[0].lower() in RESOURCES and (chosen or first > 1)
-    return list(words[typed:first]), edits
+    has_resource_type = first > 0 and words[0].lower() in RESOURCES and (chosen or first > 1)
+    start = 1 if has_resource_type else 0
+    return list(words[start:first]), edits
 
 
 def _is_edit(word: str) -> bool:

@@ -8,13 +8,13 @@ from labelprop.model.config import Config
 from labelprop.model.groups import Group
 from labelprop.model.history import HandEdit, History, parse_history
 from labelprop.model.keys import EXCLUDE, Key, excludes
-from labelprop.model.memory import SETS, Latch
 from labelprop.model.objects import Node, Server
 from labelprop.model.plan import Action, Change, NodePlan, Plan, ServerPlan
 from labelprop.model.problems import Problem, Reason
 from labelprop.planning.desired import Wanted, desired_for, node_value
 from labelprop.planning.diff import diff, why_untouchable
 from labelprop.planning.snapshot import Snapshot
+from labelprop.safety.brake import add_to_latch
 from labelprop.safety.planner import Focus, make_plan
 from labelprop.safety.workloads.empty_pools import placeless_workloads
 
@@ -136,14 +136,11 @@ class Labelling:
         Once a wiped server has its other labels back, the brake sees no wipe. Without the latch, the next pass would
         then undo the hand edits.
         """
-        latch = seen.memory.latch if plan.latch is None else plan.latch
-        held = dict(latch.held)
-        for name, changes in self.still_held.items():
-            braked = (change for change in changes if change.held is Reason.BRAKED)
-            if entries := {f"{'' if change.is_removal else SETS}{change.key}" for change in braked}:
-                node = self.nodes[name].short_id
-                held[node] = held.get(node, frozenset()) | entries
-        return replace(plan, latch=Latch(latch.since or int(seen.now), held)) if held else plan
+        braked = {}
+        for name in self.still_held.keys() & seen.nodes.keys():
+            if changes := [change for change in self.still_held[name] if change.held is Reason.BRAKED]:
+                braked[name] = changes
+        return add_to_latch(plan, braked, seen) if braked else plan
 
     def _with_hand_edits(self, plan: Plan, names: Collection[str], seen: Snapshot) -> Plan:
         node_plans = {node_plan.node.name: node_plan for node_plan in plan.nodes}

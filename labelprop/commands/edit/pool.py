@@ -280,12 +280,9 @@ def _coming(
         node = seen.nodes.get(server.name)
         if server.id in claimed:  # Two Nodes claim it, so both are left alone.
             return False
-        if (
-            node
-            and not node.provider_id
-            and node.addresses
-            and share_an_address(node.addresses, server.addresses)
-        ):
+        addresses = node.addresses if node and not node.provider_id else ()
+        # The Node of this name has registered, and HCCM has not given it a providerID yet.
+        if addresses and share_an_address(addresses, server.addresses):
             return True
         return not in_cluster.isdisjoint(pusher.cluster_labels(server))
 
