@@ -5,10 +5,10 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 # Most tests wait on a server, so more workers than cores still helps. Each starts one control plane.
 WORKERS ?= 4
 
-.PHONY: help demo test lint format sandbox bench soak long judge live image manifests dist pins clean
+.PHONY: help demo test lint format sandbox bench soak long judge live image push-image manifests dist pins clean
 
 help: ## List the tasks
-	@sed -n 's/^\([a-z]*\):.*## /\1	/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1	/p' Makefile | expand -t 12
 
 demo: $(VENV)/runtime ## Run real passes over a sample cluster, with no credentials
 	@$(BIN)/labelprop demo
@@ -48,6 +48,9 @@ live: $(VENV)/runtime ## Check the simulator's assumptions on one real server's 
 
 image: ## Build the image, and run the demo in it (IMAGE=name:tag BASE=python:3.12-slim ENGINE=podman)
 	@config/image.sh
+
+push-image: ## Do the same, and push it for the chart to use (REGISTRY=registry.example.com/you)
+	@config/image.sh --push
 
 manifests: $(VENV)/dev ## Update config/manifests, and the copies of the version, the config schema and other programs' kinds
 	$(BIN)/python -m tests.testbed.chart

@@ -1,16 +1,26 @@
 #!/usr/bin/env bash
 # `make image`: builds the Dockerfile, and runs the demo in it as the chart's pod would run.
+# `make push-image` passes --push, which then pushes it to REGISTRY under the tag that the chart expects.
 # BUILD_FLAGS goes to the build command, as for a proxy's CA.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-image=${IMAGE:-labelprop:$(sed -n 's/^__version__ = "\(.*\)"/\1/p' labelprop/version.py)}
+name=labelprop:$(sed -n 's/^__version__ = "\(.*\)"/\1/p' labelprop/version.py)
+image=${IMAGE:-$name}
+push=${1:-}
+if [[ $push ]]; then
+  if [[ -z ${REGISTRY:-} ]]; then
+    echo "error: say where to push the image, as in: make push-image REGISTRY=registry.example.com/you" >&2
+    exit 2
+  fi
+  image=$REGISTRY/$name
+fi
 user=$(sed -n 's/^USER //p' Dockerfile)
 
 # A docker client is often installed with no engine behind it, so each is asked whether it works.
 find_engine() {
-  for name in docker podman buildah; do
-    "$name" info >/dev/null 2>&1 && echo "$name" && return
+  for engine in docker podman buildah; do
+    "$engine" info >/dev/null 2>&1 && echo "$engine" && return
   done
   echo "error: make image needs docker, podman or buildah, and none of them answers." >&2
   return 1
@@ -50,3 +60,6 @@ assert os.path.exists(importlib.util.find_spec("json").cached), "the standard li
 '
 run labelprop demo
 echo "$image works as user $user on a read-only root."
+if [[ $push ]]; then
+  "$engine" push "$image"
+fi

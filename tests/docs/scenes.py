@@ -1,19 +1,25 @@
 """The cluster and the Hetzner project that each page's commands start from."""
 
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
-from labelprop import __version__
-from tests.docs.pages import ROOT, save_files
-from tests.testbed.chart import CHART
+from tests.docs.pages import ROOT, commands, save_files
+from tests.testbed.chart import CHART, CONFIG
 from tests.testbed.kube import GATE
-from tests.testbed.replica import LABELPROP
+from tests.testbed.replica import LABELPROP, process_environment
 from tests.testbed.tools import tool
 from tests.testbed.waiting import until
 from tests.testbed.workloads import Workloads
 
 KOPS = "node-label.kops.k8s.io."
+# No pod runs here, so after a command that changes the cluster, `sync` makes the controller's pass.
+THEN_A_PASS = """\
+{program} "$@" || exit
+case " $* " in
+*" upgrade "* | *" patch "* | *"cordon "*) labelprop sync >/dev/null 2>&1 || true ;;
+esac"""
 
 
 def set_up(bed, page):
@@ -23,18 +29,34 @@ def set_up(bed, page):
     save_files(page, folder)
     (programs := bed.folder / "bin").mkdir()
     program = f"PYTHONPATH={shlex.quote(str(ROOT))} exec {shlex.join(bed.forker or LABELPROP)}"
-    (programs / "labelprop").write_text(f'#!/bin/sh\n{program} "$@"\n')
-    (programs / "labelprop").chmod(0o755)
-    for name in ("kubectl", "helm"):
-        (programs / name).symlink_to(tool(name))
+    write_script(programs / "labelprop", f'{program} "$@"')
     Path(bed.environment["KUBECONFIG"]).chmod(0o600)  # Or Helm warns about it.
+    upgrades_chart = any("helm upgrade" in command.line for command in commands(page))
+    if upgrades_chart:
+        install(bed)
+    for name in ("kubectl", "helm"):
+        script = THEN_A_PASS if upgrades_chart else 'exec {program} "$@"'
+        write_script(programs / name, script.format(program=shlex.quote(tool(name))))
     path = f"{programs}:{Path(sys.executable).parent}"
-    return folder, bed.environment | {
-        "HCLOUD_TOKEN": bed.hetzner.token,
-        "CHART": str(CHART),
-        "VERSION": __version__,
-        "PATH": path,
-    }
+    return folder, bed.environment | {"HCLOUD_TOKEN": bed.hetzner.token, "CHART": str(CHART), "PATH": path}
+
+
+def write_script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+
+
+def install(bed):
+    bed.callback(uninstall, bed)
+    command = [tool("helm"), "install", "labelprop", CHART, "-n", "kube-system"]
+    subprocess.run(command, env=process_environment(bed.environment), check=True, capture_output=True)
+
+
+def uninstall(bed):
+    """The next test has the same control plane."""
+    manifest = str(CONFIG / "manifests" / "controller.yaml")
+    bed.kube.kubectl("delete", "--ignore-not-found", "--wait=false", "-f", manifest)
+    bed.kube.call("DELETE", "/api/v1/namespaces/kube-system/secrets", labelSelector="owner=helm")
 
 
 def add_ingress(bed):
@@ -49,13 +71,6 @@ def two_pools(bed):
     add_ingress(bed)
 
 
-def two_kops_pools(bed):
-    for name in ("web-1", "web-2", "db-1", "db-2"):
-        own = {"kops.k8s.io/cluster": "prod.example.com", "kops.k8s.io/instance-group": name[:-2]}
-        bed.add(name, own | {"pool": name[:-2]})
-    add_ingress(bed)
-
-
 def labelled_by_hand(bed):
     def add(name, labels, taints=()):
         bed.add(name, {"pool": name[:-2]}, labels={"kubernetes.io/hostname": name, **labels}, taints=taints)
@@ -63,13 +78,6 @@ def labelled_by_hand(bed):
     add("web-1", {"team": "payments"})
     add("web-2", {"team": "payments", "canary": "true"})
     add("db-1", {"example.com/disk": "nvme"}, ["dedicated=db:NoSchedule"])
-
-
-def readme(bed):
-    bed.add("batch-1", {"kops.k8s.io/cluster": "prod.example.com", "kops.k8s.io/instance-group": "batch"})
-    bed.add("db-1", {"lp.pool": "db"})
-    bed.sync()
-    Workloads(bed).deployment("postgres", ["db-1"], selector={"pool": "db"})
 
 
 def kops(bed):
@@ -92,6 +100,7 @@ def hetzner_k3s(bed):
 def terraform(bed):
     """As the guide's `terraform apply` leaves it."""
     bed.add("db-1", {"pool": "db", "lp.example.com/disk": "nvme", "lp-noschedule.dedicated": "db"})
+    bed.sync()
 
 
 def autoscaler(bed):
@@ -106,7 +115,6 @@ def dedicated_servers(bed):
 
 
 def startup_gate(bed):
-    bed.add("db-1", {"lp-noschedule.dedicated": "db"}, taints=[GATE])
     bed.add("db-2", {"lp-noschedule.dedicated": "db"}, provider_id="", taints=[GATE])
 
 
@@ -117,11 +125,18 @@ def two_targets(bed):
 
 
 def wiped(bed):
-    """A script has replaced the labels of six servers, and a pass has tripped the brake."""
-    servers = [bed.add(f"web-{number}", {"lp.team": "payments"}) for number in range(1, 9)]
+    """Someone has changed a label of db-1. Then a script has wiped six other servers."""
+    for number in range(1, 9):
+        bed.add(f"web-{number}", {"lp.team": "payments"})
+    bed.add("db-1", {"lp.team": "search"})
     bed.sync()
-    for server in servers[:6]:
-        server.labels = {"backup": "nightly"}
+    assert bed.run("label", "db-1", "team=data", HCLOUD_TOKEN=bed.hetzner.token).code == 0
+    trip_the_brake(bed)
+
+
+def trip_the_brake(bed):
+    for number in range(1, 7):
+        bed.servers[f"web-{number}"].labels = {"backup": "nightly"}
     bed.sync(code=1)
 
 
@@ -135,7 +150,6 @@ def selected_by_a_daemon_set(bed):
 
 
 SCENES = {
-    "README": readme,
     "adopt": labelled_by_hand,
     "kops": kops,
     "hetzner-k3s": hetzner_k3s,
@@ -144,7 +158,8 @@ SCENES = {
     "matching": dedicated_servers,
     "startup-gate": startup_gate,
     "maintenance": two_targets,
-    "gitops": two_kops_pools,
     "troubleshooting": wiped,
     "rename": selected_by_a_daemon_set,
 }
+ALTERNATIVES = {"labelprop sync --approve team-": trip_the_brake}
+"""Commands that a page offers in place of earlier ones, each with what sets the scene for it again."""

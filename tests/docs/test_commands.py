@@ -6,18 +6,11 @@ import subprocess
 import pytest
 
 from tests.docs.pages import GUIDES, PAGES, ROOT, blocks, commands
-from tests.docs.scenes import set_up
-from tests.testbed.chart import CONFIG
+from tests.docs.scenes import ALTERNATIVES, set_up
 from tests.testbed.replica import process_environment
 
 SHOW_EXIT_CODE = "echo $?"
-
-
-def uninstall(bed):
-    """The next test has the same control plane."""
-    manifest = str(CONFIG / "manifests" / "controller.yaml")
-    bed.kube.kubectl("delete", "--ignore-not-found", "--wait=false", "-f", manifest)
-    bed.kube.call("DELETE", "/api/v1/namespaces/kube-system/secrets", labelSelector="owner=helm")
+CANNOT_RUN = ("kops ", "helm push ")
 
 
 def rewrite(page, outdated):
@@ -33,9 +26,9 @@ def test_a_pages_commands_print_what_it_shows(bed, page):
     path = f"{variables['PATH']}:{os.environ['PATH']}"
     environment = process_environment(variables | {"PATH": path, "HOME": str(bed.folder)})
     typed, outdated, code = commands(page), [], 0
-    if any("$CHART" in command.line for command in typed):
-        bed.callback(uninstall, bed)
     for command, following in zip(typed, [*typed[1:], None], strict=True):
+        if set_scene := ALTERNATIVES.get(command.line):
+            set_scene(bed)
         shell = ["bash", "-o", "pipefail", "-c", f"(exit {code}); {{ {command.line}\n}} 2>&1"]
         done = subprocess.run(shell, cwd=folder, env=environment, input="", capture_output=True, text=True)
         code = done.returncode
@@ -54,6 +47,7 @@ def test_a_pages_commands_print_what_it_shows(bed, page):
 
 
 @pytest.mark.parametrize("guide", GUIDES)
-def test_a_guide_has_commands_that_are_run_and_marks_those_that_are_not(guide):
+def test_a_guide_has_no_untested_commands_but_those_that_need_kops_or_a_registry(guide):
     assert commands(GUIDES[guide])
-    assert all(block["body"].startswith("# Not run") for block in blocks(GUIDES[guide], "sh"))
+    for block in blocks(GUIDES[guide], "sh"):
+        assert any(program in block["body"] for program in CANNOT_RUN), block["body"]

@@ -1,6 +1,6 @@
 """`make sandbox`: a control plane and a simulated project to try every command on by hand.
 
-With GUIDE=NAME, they are as that guide expects them.
+They are as a guide expects them: the one that GUIDE names, or else the kops guide.
 """
 
 import os
@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.docs.pages import GUIDES, ROOT, commands
-from tests.docs.scenes import set_up
+from tests.docs.scenes import ALTERNATIVES, set_up
 from tests.testbed.bed import Bed
 from tests.testbed.control_plane import ControlPlane
 
@@ -26,16 +26,21 @@ Then try:
 {commands}
 
 These are the commands of {page}, and the files that it shows are in that folder.
-The sandbox has no kubelet, so no pod runs: where a controller would make a pass, run `labelprop sync`.
-To follow a guide, start again with `make sandbox GUIDE=NAME`. The guides are:
+The sandbox has no kubelet, so no controller runs. One pass follows the guide's `helm upgrade`, `kubectl patch`
+or `kubectl cordon`. After a change of your own, run `labelprop sync`.
+To follow another guide, start again with `make sandbox GUIDE=NAME`. The guides are:
 {guides}
 """
 
 
+def listed(line):
+    return f"  # Or, in place of the command above:\n  {line}" if line in ALTERNATIVES else f"  {line}"
+
+
 def main(guide):
-    if guide and guide not in GUIDES:
+    if guide not in GUIDES:
         sys.exit(f"There is no guide {guide!r}. Choose one of: {', '.join(GUIDES)}")
-    page = GUIDES.get(guide, ROOT / "README.md")
+    page = GUIDES[guide]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         tempfile.TemporaryDirectory() as temporary,
@@ -48,7 +53,7 @@ def main(guide):
         exports = [f"  export {name}={shlex.quote(value)}" for name, value in variables.items()]
         welcome = WELCOME.format(
             setup="\n".join([*exports, path, f"  cd {shlex.quote(str(folder))}"]),
-            commands="\n".join(f"  {command.line}" for command in commands(page)),
+            commands="\n".join(listed(command.line) for command in commands(page)),
             page=page.relative_to(ROOT),
             guides=", ".join(GUIDES),
         )
@@ -58,4 +63,4 @@ def main(guide):
 
 if __name__ == "__main__":
     with suppress(KeyboardInterrupt):
-        main(os.environ.get("GUIDE"))
+        main(os.environ.get("GUIDE") or "kops")

@@ -1,4 +1,4 @@
-"""`make sandbox` serves the README's commands, typed with the real hcloud CLI."""
+"""`make sandbox` serves the real hcloud CLI."""
 
 import json
 import re
