@@ -12,7 +12,7 @@ import yaml
 from labelprop import __version__
 from tests.docs.pages import ROOT
 from tests.packaging.conftest import Installed
-from tests.test_releases import FOURTH, FOURTH_HOLDS, restore, restore_fourth, stored
+from tests.test_releases import FIXTURES, FOURTH, FOURTH_HOLDS, restore, restore_fourth, stored
 from tests.testbed.chart import CHART, by_kind, helm, pod_of
 from tests.testbed.kube import NODES, SERVICES, Kube
 from tests.testbed.replica import LABELPROP, process_environment
@@ -32,7 +32,7 @@ def shell(bed):
         "HCLOUD_TOKEN": bed.hetzner.token,
         "KUBECONFIG": str(bed.kube.kubeconfig),
         "CHART": str(CHART),
-        "VERSION": __version__,
+        "VERSION": None,  # As in a clone.
         "PYTHONPATH": str(ROOT),
     }
     environment = process_environment(bed.environment | variables)
@@ -116,6 +116,16 @@ def test_an_upgrade_changes_no_node_and_keeps_a_stored_hold(bed, mode, values, d
     assert server_labels(bed) == servers
     assert bed.kube.memory()["latch"]["since"] == latch["since"]
     assert held(bed.run("plan", "-o", "json", KUBECONFIG=bed.kube.kubeconfig)) == FOURTH_HOLDS
+
+
+def test_the_chart_of_the_third_release_is_upgraded_with_its_config(bed):
+    config = FIXTURES / "0.3.0" / "config.yaml"
+    run_helm(bed, "install", FIXTURES / "0.3.0" / "chart", "--set-file", f"config={config}")
+    bed.callback(run_helm, bed, "uninstall")
+    _, upgrade = steps("Upgrade")
+    shell(bed)(upgrade)
+    installed = by_kind(run_helm(bed, "get manifest"))["ConfigMap"]["data"]["labelprop.yaml"]
+    assert installed.strip() == config.read_text().strip()
 
 
 def server_labels(bed):
