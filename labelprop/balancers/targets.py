@@ -1,4 +1,4 @@
-"""Which Nodes Hetzner shows as a load balancer's targets, and how well those serve."""
+"""Which Nodes Hetzner shows as a load balancer's targets, and how healthy each target is."""
 
 import ipaddress
 from collections import defaultdict

@@ -139,16 +139,17 @@ class Metrics(Collector):
 def serving(
     listen: str, metrics: Callable[[], bytes], checks: Mapping[str, Callable[[], bool]]
 ) -> Iterator[None]:
-    def answer(request: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
-        path = request["PATH_INFO"]
+    def reply_to(path: str) -> tuple[str, bytes]:
         if path == "/metrics":
-            status, body = "200 OK", metrics()
-        elif path not in checks:
-            status, body = "404 Not Found", b"try /metrics, /healthz or /readyz\n"
-        elif checks[path]():
-            status, body = "200 OK", b"ok\n"
-        else:
-            status, body = "503 Service Unavailable", b"not ok\n"
+            return "200 OK", metrics()
+        if path not in checks:
+            return "404 Not Found", b"try /metrics, /healthz or /readyz\n"
+        if checks[path]():
+            return "200 OK", b"ok\n"
+        return "503 Service Unavailable", b"not ok\n"
+
+    def answer(request: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
+        status, body = reply_to(request["PATH_INFO"])
         start_response(status, [("Content-Type", "text/plain; version=0.0.4; charset=utf-8")])
         return [body]
 

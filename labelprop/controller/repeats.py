@@ -50,7 +50,9 @@ class Repeats:
                 backoff = earlier[1] if earlier else Backoff(longest=60)
                 backoff.fail()
                 self._failures[uid] = (failure, backoff)
-            for change in node_plan.writes if node_plan.applied else ():
+            if not node_plan.applied:
+                return
+            for change in node_plan.writes:
                 before = self._writes.get((uid, change.key))
                 repairs = 0
                 if before and before.value == change.new and now < before.resumes + SAME_FIGHT:

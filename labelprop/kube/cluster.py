@@ -43,7 +43,7 @@ class Cluster:
         self._mutex = threading.Lock()
 
     def keep_annotations(self, keys: Collection[str]) -> None:
-        """Of a Node's annotations, we keep those that a config has named, and those that we manage.
+        """We keep a Node's annotation only if a config has named its key, or if we manage it.
 
         A key is never dropped from that set, since a pass under the earlier config may still be reading Nodes.
         """

@@ -41,12 +41,12 @@ class OtherKind(NamedTuple):
     group: str
     plural: str
     versions: tuple[str, ...]
-    """Those that have these fields. The first that the cluster serves is read."""
+    """The API versions that have the `fields`. We read the first version that the cluster serves."""
     harmed_when: HarmedWhen
     fields: Mapping[str, Syntax]
     """Together they make one selector, so a Node must match them all."""
     places: tuple[str, ...] = ("spec",)
-    """The paths to those fields. Each place has a selector of its own, and `[]` stands for every item of a list."""
+    """The paths to the `fields`. Each place has a selector of its own, and `[]` stands for every item of a list."""
     fallback: str = ""
     """The place that counts when the object has none of the others."""
     is_optional: bool = False

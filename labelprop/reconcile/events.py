@@ -110,8 +110,10 @@ def _tripped_at(plan: Plan) -> float:
 def _braked_nodes(plan: Plan) -> Iterator[Problem]:
     """The brake is one problem of the cluster, but people look for it on the Node."""
     holds = [problem for problem in plan.problems if problem.reason is Reason.BRAKED]
+    if not holds:
+        return
     braked = (p for p in plan.nodes if any(change.held is Reason.BRAKED for change in p.changes))
-    for number, node_plan in enumerate(braked if holds else ()):
+    for number, node_plan in enumerate(braked):
         if number > MOST_EVENTS:  # It will only be counted, for the summary.
             yield problem_on(node_plan.node, Reason.BRAKED, "")
             continue

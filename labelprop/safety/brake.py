@@ -216,8 +216,10 @@ def _is_latched(latch: Latch, node: Node, change: Change) -> bool:
 def still_pending(seen: Snapshot, drafts: Mapping[str, NodePlan]) -> Latch:
     """The stored latch, without what is no longer due. `drafts` has the Nodes that this pass has looked at."""
     latch = seen.memory.latch
+    if not latch.held:
+        return Latch()
     held = {}
-    for node in seen.nodes.values() if latch.held else ():
+    for node in seen.nodes.values():
         entries = _spelled_out(latch.held.get(node.short_id, frozenset()), node)
         draft = drafts.get(node.name)
         if pending := frozenset(entry for entry in entries if _is_pending(entry, node, draft, seen)):

@@ -15,6 +15,7 @@ from labelprop.model.objects import Server
 from labelprop.model.plan import ServerPlan
 from labelprop.model.policy import matches_any
 from labelprop.model.problems import Problem, Reason
+from labelprop.model.selector import Requirement
 from labelprop.model.text import printable, quote, some
 from labelprop.planning.desired import node_value
 from labelprop.planning.encoding import without_startup_taints
@@ -67,10 +68,9 @@ class Pusher:
     def cluster_labels(self, server: Server) -> Iterator[tuple[str, str]]:
         """The server's labels that name its cluster, if a pushed group selects the server by them."""
         for group in self.selecting(server):
-            for term in group.selector.requirements if group.selector else ():
-                names_cluster = matches_any(term.key, _CLUSTER_KEYS) or (
-                    term.key == NODE_GROUP and group.wider_selector
-                )
+            for term in _terms_of(group):
+                is_prefixed_pool = term.key == NODE_GROUP and group.wider_selector is not None
+                names_cluster = is_prefixed_pool or matches_any(term.key, _CLUSTER_KEYS)
                 if names_cluster and term.operator in ("in", "exists"):
                     yield term.key, server.labels[term.key]
 
@@ -190,9 +190,13 @@ def other_clusters(servers: Collection[Server], *, any_ours: bool) -> Iterator[P
         yield Problem(Reason.NOTHING_MATCHED, message, "groups")
 
 
+def _terms_of(group: Group) -> Sequence[Requirement]:
+    return group.selector.requirements if group.selector else ()
+
+
 def refuse_wide_selector(group: Group) -> Group:
     """Refuses the selector that `encode -o groups` widens for an older hetzner-k3s. It can match another cluster."""
-    for term in group.selector.requirements if group.selector else ():
+    for term in _terms_of(group):
         if term.key == NODE_GROUP and term.operator == "in" and len(term.values) == 2:
             short, long = sorted(term.values, key=len)
             if long.endswith(f"-{short}"):

@@ -76,7 +76,8 @@ def _places(lines: list[str]) -> Mapping[str, slice]:
         if depth == 1 and isinstance(event, yaml.NodeEvent):
             starts.append(event)
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        first, last = event.start_mark, event.end_mark
+        first = event.start_mark
+        last = event.end_mark
         # The end of a block has no text, and is marked at the next key.
         if depth and starts and len(starts) % 2 == 0 and first and last:
             key = starts[-2]
