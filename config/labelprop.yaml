@@ -1,7 +1,7 @@
 # labelprop's config, with every default. Every key is optional, and so is the file.
 # Pass it with --config FILE or LABELPROP_CONFIG, or install it with the chart. `run` follows changes to it.
 
-# Server labels that start with "lp." or "lp/" (or "lp-noschedule" and the like) are ours.
+# Server labels that start with "lp." or "lp/" (or "lp-noschedule" and the like) are labelprop's.
 prefix: lp
 
 # Aliases for Node keys that are too long for a server label. "lp/exclude-lb" is built in.
@@ -19,7 +19,7 @@ facts: {}
 #  cpuType: example.com/cpu-type
 
 # Labels, taints and annotations for whole pools, with no server relabelled. A group finds its servers by a
-# selector on their labels, by glob patterns on their names, or by a nodeSelector. All that it has must hold.
+# selector on their labels, by glob patterns on their names, or by a nodeSelector. With several, each must match.
 groups: {}
 #  db:
 #    selector: hcloud/node-group=db
@@ -37,7 +37,7 @@ schedule:
 hetzner:
   # Narrows a project that holds other servers too, as in "cluster=prod".
   labelSelector: ""
-  # Our share of the project's hourly request limit. HCCM and the CSI driver need the rest.
+  # labelprop's share of the project's hourly request limit. HCCM and the CSI driver need the rest.
   budget: 20%
   # How a Node finds its server. With "name", a Node that has no providerID of Hetzner's matches the server of its name.
   match: providerID
@@ -61,5 +61,5 @@ policy:
 loadBalancers:
   # Have HCCM follow the labels in Services' node selectors, and repair targets that drift.
   enabled: true
-  # Take cordoned and departing Nodes out of load balancers.
+  # Take Nodes out of load balancers while they are cordoned, or about to be deleted.
   drainCordoned: false

@@ -54,6 +54,19 @@ def test_prompts_are_bounded_although_the_annotation_is_reverted(bed, hccm, no_w
     assert (attempts(stuck), stuck.reasons) == ([], ["TargetsStuck"])
 
 
+def test_the_count_starts_again_with_other_nodes_or_after_a_day(bed, hccm, no_wait):
+    hccm.deaf = True
+    hccm.balancers["web"].targets.discard(bed.servers["c"].id)
+    assert attempts(bed.sync()) == [1]
+    let_pass(bed, 23 * 3600)
+    assert attempts(bed.sync()) == [2]
+    let_pass(bed, 24 * 3600)
+    assert attempts(bed.sync()) == [1]
+    let_pass(bed, 200)
+    bed.servers["b"].labels["lp.pool"] = "db"
+    assert attempts(bed.sync()) == [1]
+
+
 @pytest.mark.parametrize("others", ["come to rest", "never rest"])
 def test_no_new_attempt_is_made_while_other_load_balancers_change(bed, hccm, no_wait, others):
     hccm.deaf = True

@@ -80,8 +80,20 @@ def test_the_files_that_contributing_names_exist():
     guide = (ROOT / "CONTRIBUTING.md").read_text()
     rows = re.findall(r"(?m)^\| `(\S+)` \|.*\| (`.*`) \|$", guide)
     paths = [ROOT / folder / name for folder, names in rows for name in re.findall(r"`(\S+)`", names)]
-    assert len(paths) > 10
+    paths += [ROOT / name for name in re.findall(r"`((?:labelprop|tests|config|docs)/[\w/]+\.\w+)`", guide)]
+    paths += [ROOT / name for name in re.findall(r"`(tests/\w+)`", guide)]
+    assert len(paths) > 20
     assert [path for path in paths if not path.exists()] == []
+
+
+def test_the_functions_that_contributing_names_exist():
+    places = re.findall(r"\| `(\S+\.py)`: `(?:\w+\.)?(\w+)` \|", (ROOT / "CONTRIBUTING.md").read_text())
+    assert len(places) > 5
+    for path, name in places:
+        assert re.search(rf"(?m)def {name}\(|^{name} =", (ROOT / "labelprop" / path).read_text()), (
+            path,
+            name,
+        )
 
 
 def test_yaml_examples_parse_and_those_that_are_configs_are_valid():
@@ -151,6 +163,6 @@ def test_the_python_examples_print_what_they_show():
 
 
 def test_examples_show_the_current_version():
-    shown = re.findall(r"(?:targetRevision|version): (\S+)", GUIDES["gitops"].read_text())
+    shown = re.findall(r"(?:targetRevision|tag): ([\d.]+)", GUIDES["gitops"].read_text())
     shown += re.findall(r"NAME@v(\S+)", GUIDES["gitops"].read_text())
     assert shown == [labelprop.__version__] * 3

@@ -412,6 +412,13 @@ def test_a_renamed_taint_exposes_nothing(plan, of_a, of_b, tolerations, kept):
     assert verdict.held == {(node, "old") for node in kept}
 
 
+@pytest.mark.parametrize(("kind", "harmed"), [(app, {"db": "exposed"}), (daemon_set, {})])
+def test_a_daemon_set_is_not_exposed(plan, kind, harmed):
+    verdict = plan(kind("db", "a", needs(tolerations=tolerating("old"))), a=Node(OLD, dict.fromkeys(OLD)))
+
+    assert verdict.harmed == harmed
+
+
 @pytest.mark.parametrize(("tolerated", "harmed"), [("gpu", {}), ("another", {"train": "stranded"})])
 def test_a_taint_harms_what_we_cannot_interpret_only_if_it_is_not_tolerated(plan, tolerated, harmed):
     train = app("train", "a", needs(tolerations=tolerating(tolerated), **CLAIMS))
