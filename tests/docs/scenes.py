@@ -130,7 +130,9 @@ def wiped(bed):
         bed.add(f"web-{number}", {"lp.team": "payments"})
     bed.add("db-1", {"lp.team": "search"})
     bed.sync()
-    assert bed.run("label", "db-1", "team=data", HCLOUD_TOKEN=bed.hetzner.token).code == 0
+    as_admin = bed.plane.kubeconfig(bed.plane.tokens["admin"])
+    edit = bed.run("label", "db-1", "team=data", HCLOUD_TOKEN=bed.hetzner.token, KUBECONFIG=as_admin)
+    assert edit.code == 0, edit.err
     trip_the_brake(bed)
 
 
