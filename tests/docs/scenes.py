@@ -31,14 +31,17 @@ def set_up(bed, page):
     program = f"PYTHONPATH={shlex.quote(str(ROOT))} exec {shlex.join(bed.forker or LABELPROP)}"
     write_script(programs / "labelprop", f'{program} "$@"')
     Path(bed.environment["KUBECONFIG"]).chmod(0o600)  # Or Helm warns about it.
-    upgrades_chart = any("helm upgrade" in command.line for command in commands(page))
-    if upgrades_chart:
+    if upgrades_chart(page):
         install(bed)
     for name in ("kubectl", "helm"):
-        script = THEN_A_PASS if upgrades_chart else 'exec {program} "$@"'
+        script = THEN_A_PASS if upgrades_chart(page) else 'exec {program} "$@"'
         write_script(programs / name, script.format(program=shlex.quote(tool(name))))
     path = f"{programs}:{Path(sys.executable).parent}"
     return folder, bed.environment | {"HCLOUD_TOKEN": bed.hetzner.token, "CHART": str(CHART), "PATH": path}
+
+
+def upgrades_chart(page):
+    return any("helm upgrade" in command.line for command in commands(page))
 
 
 def write_script(path, text):
@@ -47,7 +50,6 @@ def write_script(path, text):
 
 
 def install(bed):
-    bed.callback(uninstall, bed)
     command = [tool("helm"), "install", "labelprop", CHART, "-n", "kube-system"]
     subprocess.run(command, env=process_environment(bed.environment), check=True, capture_output=True)
 

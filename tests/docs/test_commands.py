@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.docs.pages import GUIDES, PAGES, ROOT, blocks, commands
-from tests.docs.scenes import ALTERNATIVES, set_up
+from tests.docs.scenes import ALTERNATIVES, set_up, uninstall, upgrades_chart
 from tests.testbed.replica import process_environment
 
 SHOW_EXIT_CODE = "echo $?"
@@ -22,6 +22,8 @@ def rewrite(page, outdated):
 
 @pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_pages_commands_print_what_it_shows(bed, page):
+    if upgrades_chart(page):
+        bed.callback(uninstall, bed)
     folder, variables = set_up(bed, page)
     path = f"{variables['PATH']}:{os.environ['PATH']}"
     environment = process_environment(variables | {"PATH": path, "HOME": str(bed.folder)})
