@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.safety.test_arrivals import DB, Node, app, daemon_set, files, needs, plan, workload  # noqa: F401
+from tests.safety.test_arrivals import DB, HOST, Node, app, daemon_set, files, needs, plan, workload  # noqa: F401
+from tests.testbed.workloads import REQUIRED
 
 # ruff: noqa: F811 (fixtures are imported by name)
 
@@ -74,6 +75,28 @@ def test_a_waiting_pod_preempts_nobody_if_another_node_has_room(plan, other):
     db = app("db", "a", needs(DB, cpu=2))
 
     assert plan(waiting(cpu=3, priority=1), db, a=Node(DB, URGENT), b=other).held == set()
+
+
+@pytest.mark.parametrize(("companion", "harmed"), [("a", {"db": "stopped"}), ("b", {})])
+def test_a_waiting_pod_preempts_only_near_the_pods_that_its_affinity_asks_for(plan, companion, harmed):
+    term = {"topologyKey": HOST, "labelSelector": {"matchLabels": {"app": "cache"}}}
+    spec = needs(URGENT, cpu=3, priority=1) | {"affinity": {"podAffinity": {REQUIRED: [term]}}}
+    others = app("db", "a", needs(DB, cpu=2)), app("cache", companion, needs(priority=1))
+
+    assert plan(workload("Job", "urgent", [""], spec), *others, a=Node(DB, URGENT), b=Node()).harmed == harmed
+
+
+@pytest.mark.parametrize(("cpu", "harmed"), [(3, {}), (4, {"backup": "stranded"})])
+@pytest.mark.parametrize("home", ["", "b"], ids=["waiting", "displaced"])
+def test_pods_that_come_to_a_node_leave_a_sleeping_workload_its_last_place(plan, home, cpu, harmed):
+    urgent = app("urgent", [home], needs(URGENT, cpu=cpu))
+    backup = app("backup", "", needs(DB, cpu=1))
+    nodes = {"a": Node(DB | URGENT), "b": Node(URGENT, {"urgent": None})} if home else {"a": Node(DB, URGENT)}
+
+    verdict = plan(urgent, backup, **nodes)
+
+    assert verdict.harmed == harmed
+    assert verdict.held == ({(home or "a", "urgent")} if harmed else set())
 
 
 def test_a_waiting_pod_takes_the_node_whose_pods_matter_least(plan):

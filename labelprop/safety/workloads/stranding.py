@@ -40,9 +40,12 @@ class Stranding:
         self._arrivals = arrivals
         self._found = found
         self._movable = {n: e for n, e in found.items() if not (e.workload.template or e.unknown)}
-        self._suspects = {n: edits for n, e in self._movable.items() if (edits := self._may_strand(e))}
-        """For each workload that the edits may strand by themselves, the edits that would be the cause."""
+        self._suspects = {
+            n: edits for n, e in self._movable.items() if (edits := self._may_strand(e) or self._may_start(e))
+        }
+        """For each workload that the edits may move or strand by themselves, the edits that would be the cause."""
         self._suspects |= dict(self._followers())
+        self._suspects |= dict(self._sleepers())
 
     def add_harm(self) -> None:
         """First what the edits do by themselves, and then what the DaemonSets that they bring add to that."""
@@ -145,6 +148,29 @@ class Stranding:
                 merge(suspects, difference.against(spec, was & ~now))
                 merge(suspects, difference.bringing(spec, now & ~was))
         return suspects
+
+    def _may_start(self, effect: Effect) -> Edits:
+        """The edits that give a Node to its pods that wait, which then share the room with those that are displaced."""
+        difference = self._difference
+        edits: dict[Edit, NodeSet] = {}
+        if not effect.workload.is_idle:
+            for spec in {pods.spec for pods in effect.workload.remade if not pods.node}:
+                gained = difference.after.fitting(spec) & ~difference.before.fitting(spec)
+                merge(edits, difference.bringing(spec, gained))
+        return edits
+
+    def _sleepers(self) -> Iterator[tuple[WorkloadName, Edits]]:
+        """Workloads with no pod, on whose Nodes the edits may put other pods. Nothing keeps their place for them."""
+        causes: dict[Edit, NodeSet] = {}
+        filled: dict[Edit, NodeSet] = {}
+        for name, edits in self._suspects.items():
+            if not (workload := self._found[name].workload).is_idle:
+                merge(causes, edits)
+                merge(filled, dict.fromkeys(edits, self._fitting(workload)))
+        for name, effect in self._movable.items():
+            is_bystander = effect.workload.is_idle and name not in self._suspects
+            if is_bystander and (near := made_on(self._fitting(effect.workload), filled)):
+                yield name, {edit: causes[edit] for edit in near}
 
     def _followers(self) -> Iterator[tuple[WorkloadName, Edits]]:
         """Workloads that must run near pods which the edits may move."""

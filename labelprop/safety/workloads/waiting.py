@@ -50,7 +50,8 @@ class WaitingPods:
 
     def _left_without_room(self, waiting: Sequence[Resident]) -> Iterator[Resident]:
         """Places those that find room anywhere, and gives the others."""
-        for (owner, pods), started in zip(waiting, self._start(waiting), strict=True):
+        tries = self._start([pods for _, pods in waiting], self._after.serving)
+        for (owner, pods), started in zip(waiting, tries, strict=True):
             for node in started.places.elements():
                 self._settle(Arrival(owner, Pods(pods.spec, node)))
             if started.number < pods.number:
@@ -63,13 +64,22 @@ class WaitingPods:
             pod = Pods(pods.spec, node)
             return Arrival(owner, pod, preempted=self._arrivals.victims(pod))
 
-        choices = {node.name: on(node.name) for node in self._after.members(self._gained_by(pods.spec))}
+        choices = {node: on(node) for node in self._worth_clearing(pods.spec)}
         for _ in range(pods.number):
             if not (arrival := min((a for a in choices.values() if a.preempted), key=_cost, default=None)):
                 return
             self._settle(arrival)
             choices[arrival.pod.node] = on(arrival.pod.node)
             yield arrival
+
+    def _worth_clearing(self, spec: PodSpec) -> list[str]:
+        """Its new Nodes, but for those that its pod affinity or its spread rules out however much room they have."""
+        nodes = [node.name for node in self._after.members(self._gained_by(spec))]
+        if not (spec.affinity or spec.spread):
+            return nodes
+        small = spec._replace(requests=(), ports=(), attachments=(), anti_affinity=())
+        tries = self._start([Pods(small, node) for node in nodes], self._after.may_serve, takes_room=False)
+        return [node for node, started in zip(nodes, tries, strict=True) if node in started.places]
 
     def _settle(self, arrival: Arrival) -> None:
         self._arrivals.settle(arrival)
@@ -79,19 +89,22 @@ class WaitingPods:
         displaced = [
             (a, victim) for a in displacing for victim in a.preempted if not victim.pod.is_terminating
         ]
-        victims = [victim for _, victim in displaced]
-        for (arrival, victim), started in zip(displaced, self._start(victims), strict=True):
+        tries = self._start([victim.pod for _, victim in displaced], self._after.serving)
+        for (arrival, victim), started in zip(displaced, tries, strict=True):
             effect = self._found[victim.owner]
             if effect.workload.remade and (self._arrivals.has_no_other_node(victim) or not started.number):
                 why = f"its pod could not start again: {taking_its_place([arrival])}"
                 effect.add_harm(Harm.STRANDED, self._arrivals.causes([arrival]), why)
 
-    def _start(self, new: Sequence[Resident]) -> list[Started]:
+    def _start(self, new: Sequence[Pods], open_nodes: NodeSet, *, takes_room: bool = True) -> list[Started]:
         """Beside all the pods that stay where they are."""
         if not new:
             return []
-        each = [Workload(WorkloadName("", "", str(n)), remade=(pods,)) for n, (_, pods) in enumerate(new)]
-        started = restart(each, self._arrivals.remaining(), self._after, self._after.serving, self._placed)
+        each = [
+            Workload(WorkloadName("", "", str(number)), remade=(pods,), is_idle=not takes_room)
+            for number, pods in enumerate(new)
+        ]
+        started = restart(each, self._arrivals.remaining(), self._after, open_nodes, self._placed)
         return [started[workload.name] for workload in each]
 
 
