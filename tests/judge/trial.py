@@ -23,6 +23,8 @@ class Outcome:
     before: Counter = field(default_factory=Counter)
     at_once: Counter = field(default_factory=Counter)
     """The pods that run once the change is made, before any restart."""
+    midway: Counter = field(default_factory=Counter)
+    """The pods that run once the DaemonSets' pods are made again. A later restart can give one its place back."""
     after: Counter = field(default_factory=Counter)
     """The pods that start when all are made again."""
     daemon_sets: set = field(default_factory=set)
@@ -142,7 +144,9 @@ class Trial:
     def _restart_all(self, running):
         """A bare pod is a fixed part of its Node, and is restarted only where the change leaves a DaemonSet waiting."""
         self._restart([case.daemon_sets for case in self._cases], daemon_sets=True)
-        pods = self._cluster.pods()
+        pods = self._settled()
+        for pod in self._running(pods):
+            self._outcomes[pod.case].midway[pod.workload] += 1
         awaited = self._awaited(pods) - self._awaited(running)
         occupied = {pod.node for pod in pods if pod.workload.startswith(RESIDENT)}
         first, *others = zip_longest(*(case.turns for case in self._cases), fillvalue=[])

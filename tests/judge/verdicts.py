@@ -22,7 +22,8 @@ IN_TURN = "t"
 REPLAYS = ("v0", "v1", f"{IN_TURN}0", f"{IN_TURN}1")
 """Two of the copies restart one workload after another, since at once the same controller tends to come first."""
 CONTROL = "u"
-"""The copy that is played without its change."""
+CONTROLS = (CONTROL, CONTROL + IN_TURN)
+"""The copies that are played without their change."""
 
 
 class Verdict(StrEnum):
@@ -78,8 +79,9 @@ def judge(seeds, folder):
         first = {seed: plays[0] for seed, plays in _play(cluster, seeds, [""]).items()}
         verdicts = {seed: _plain_verdict(play) for seed, play in first.items()}
         if disputed := [seed for seed in seeds if not verdicts[seed]]:
-            for seed, (*replays, control) in _play(cluster, disputed, [*REPLAYS, CONTROL]).items():
-                verdicts[seed] = _verdict_after_replays(first[seed], replays, control)
+            for seed, plays in _play(cluster, disputed, [*REPLAYS, *CONTROLS]).items():
+                decide = _verdict_on_hold if first[seed].outcome.held else _verdict_on_pass
+                verdicts[seed] = decide(first[seed], plays[: len(REPLAYS)], plays[len(REPLAYS) :])
     return {seed: (verdicts[seed], first[seed]) for seed in seeds}
 
 
@@ -121,14 +123,22 @@ def _plain_verdict(play):
     return Verdict.PASSED_AS_SPARE if play.outcome.preempted else Verdict.PASSED
 
 
-def _verdict_after_replays(first, replays, control):
-    if first.outcome.held:
-        views = zip(first.views, control.views, strict=True)
-        more_start_without = any(_real(unchanged.after) - view.after for view, unchanged in views)
-        if more_start_without or any(play.harmed for play in replays):
-            return Verdict.HELD_BY_CHANCE
-        is_saved = any(view.arrival_gave_way for play in (first, *replays) for view in play.views)
-        return Verdict.HELD_THOUGH_SAVED if is_saved else Verdict.NEEDLESS
+def _verdict_on_hold(first, replays, controls):
+    """It was held, and its first play showed no harm."""
+    pairs = [pair for control in controls for pair in zip(first.views, control.views, strict=True)]
+    more_start_without = any(
+        _real(unchanged.after) - view.after or (unchanged.midway - view.midway).keys() & view.daemon_sets
+        for view, unchanged in pairs
+    )
+    if more_start_without or any(play.harmed for play in replays):
+        return Verdict.HELD_BY_CHANCE
+    is_saved = any(view.arrival_gave_way for play in (first, *replays) for view in play.views)
+    return Verdict.HELD_THOUGH_SAVED if is_saved else Verdict.NEEDLESS
+
+
+def _verdict_on_pass(first, replays, controls):
+    """It passed, and its first restart started fewer pods. Only the control that restarts in the same way counts."""
+    control = controls[0]
     for view, unchanged, *others in zip(first.views, control.views, *(p.views for p in replays), strict=True):
         short = view.before - view.after
         can_go_well = any(_real(view.before) <= other.after for other in others)
