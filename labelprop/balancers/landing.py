@@ -82,6 +82,12 @@ def is_on_its_way(node: Node, service: Service, seen: Snapshot) -> bool:
     return not any(Key(term.key) in ours for term in service.selector.requirements)
 
 
+def may_be_added_as_new(node: Node, service: Service, seen: Snapshot) -> bool:
+    """Whether HCCM may have seen this new Node before its join excluded it. A gated join leaves no memory of that."""
+    is_new = node.created > service.created and _is_recent(node.created, seen)
+    return is_new and node.short_id not in seen.memory.moved and service.selector.matches(node.labels)
+
+
 def has_stood_still(still: Stillness, seen: Snapshot) -> bool:
     """Whether the targets have been unchanged for so long that no update can still be under way."""
     return not _is_recent(still.since, seen)

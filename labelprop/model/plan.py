@@ -149,6 +149,11 @@ class NodePlan:
         return self.server.id if self.server else self.node.server_id
 
     @property
+    def is_gated_join(self) -> bool:
+        """Whether it is the patch that lifts a new Node's gate, which waits for no load balancer. A drain is not."""
+        return self.node.gated_from_start and any(change.role is Role.FIRST_KEY for change in self.changes)
+
+    @property
     def has_holds(self) -> bool:
         return len(self.writes) < len(self.changes)
 

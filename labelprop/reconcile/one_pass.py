@@ -109,7 +109,7 @@ def await_targets(world: World, plan: Plan, fleet: Fleet) -> Plan:
     pending = {problem.service for problem in plan.problems if problem.reason is Reason.TARGETS_PENDING}
     if not pending or world.stop.wait(_FIRST_PAUSE):
         return plan
-    with suppress(ApiFailure):
+    with suppress(Failure):  # The prompts then stay pending, and what has been written is still reported.
         for look in looks_until(world, fleet, CONFIRM_FOR):
             verdicts = look.verdicts or {}
             landed = {name for name, verdict in verdicts.items() if verdict.confirmed}

@@ -264,7 +264,7 @@ def remembered(plan: Plan, seen: Snapshot) -> Memory:
                 removals[node.short_id] = now
             if change.counted and change.closes_node:
                 closures[node.short_id] = Closure(now, str(change.key))
-            if change.moves_exclusion and seen.services and not node.gated_from_start:
+            if change.moves_exclusion and seen.services and not node_plan.is_gated_join:
                 moved.append(node)
     return replace(
         memory,

@@ -81,11 +81,9 @@ def leaving_nodes(plan: Plan, services: Sequence[Service]) -> frozenset[str]:
 def _moving(plan: Plan) -> list[Node]:
     """The Nodes whose exclusion the plan sets or lifts.
 
-    Nodes that are `gated_from_start` are left out, since they never wait for the load balancers.
+    Gated joins are left out, since they never wait for the load balancers.
     """
-    return [
-        p.node for p in plan.nodes if not p.node.gated_from_start and any(c.moves_exclusion for c in p.writes)
-    ]
+    return [p.node for p in plan.nodes if not p.is_gated_join and any(c.moves_exclusion for c in p.writes)]
 
 
 def takes_out(selector: Selector, node: Node, change: Change) -> bool:
@@ -101,12 +99,12 @@ def takes_out(selector: Selector, node: Node, change: Change) -> bool:
 def _leaving(plan: Plan, services: Sequence[Service]) -> dict[Service, set[str]]:
     """For each Service that this plan concerns, the Nodes that it would take out.
 
-    A Node that is `gated_from_start` is not a target yet.
+    A gated join is left to `keep_one_gated_node`.
     """
     keys = {EXCLUDE.name, *(term.key for service in services for term in service.selector.requirements)}
     by_label: dict[str, list[tuple[Node, Change]]] = defaultdict(list)
     for node_plan in plan.nodes:
-        if node_plan.node.gated_from_start:
+        if node_plan.is_gated_join:
             continue
         for change in node_plan.changes:
             if change.key.name in keys and not (change.held or change.key.effect):
@@ -127,15 +125,16 @@ def _leaving(plan: Plan, services: Sequence[Service]) -> dict[Service, set[str]]
 
 def _hold_all(plan: Plan, services: Sequence[Service], problem: Problem) -> Plan:
     selectors = {service.selector for service in services}
+    joins = {p.node.name for p in plan.nodes if p.is_gated_join}
     leaving = plan.pick(
-        lambda node, c: not node.gated_from_start and any(takes_out(s, node, c) for s in selectors)
+        lambda node, c: node.name not in joins and any(takes_out(s, node, c) for s in selectors)
     )
     return plan.hold(leaving, problem)
 
 
 def _labelled_by(plan: Plan) -> dict[str, Node]:
     """The gated Nodes that this plan gives their first keys, as they will then be."""
-    return {p.node.name: p.after() for p in plan.nodes if p.node.gated_from_start and p.writes}
+    return {p.node.name: p.after() for p in plan.nodes if p.is_gated_join and p.writes}
 
 
 def keep_one_gated_node(plan: Plan, seen: Snapshot) -> Plan:
@@ -143,9 +142,7 @@ def keep_one_gated_node(plan: Plan, seen: Snapshot) -> Plan:
 
     This goes by the Nodes alone, since a gated Node waits neither for the load balancers nor for the memory.
     """
-    excluding = {
-        p.node.name for p in plan.nodes if p.node.gated_from_start and any(c.is_exclusion for c in p.writes)
-    }
+    excluding = {p.node.name for p in plan.nodes if p.is_gated_join and any(c.is_exclusion for c in p.writes)}
     if not excluding:
         return plan
     labelled = _labelled_by(plan)
@@ -245,7 +242,7 @@ def _sets_to_keep(
 ) -> Iterator[frozenset[str]]:
     """At least one Node in each set must remain a target. With no load balancer to look at, Nodes alone decide.
 
-    `labelled` has the gated Nodes that the plan labels, as they will then be. No other gated Node counts.
+    `labelled` has the gated Nodes that the plan labels, as they will then be. No other gated Node is relied on.
     """
     selector = service.selector
 
@@ -256,7 +253,7 @@ def _sets_to_keep(
 
     def may_stay(node: Node) -> bool:
         after = labelled.get(node.name)
-        if not node.gated_from_start:
+        if not node.gated_from_start or node.name in leaving:
             return True
         return after is not None and selector.matches(after.labels) and in_rotation(after)
 

@@ -19,9 +19,7 @@ from labelprop.safety.holds import how_to_override
 
 def hold_exclusions(plan: Plan, services: Sequence[Service], balancers: Balancers, seen: Snapshot) -> Plan:
     # A newly registered Node makes HCCM update every load balancer anyway, so holding its exclusion would not help.
-    excluding = [
-        p for p in plan.nodes if not p.node.gated_from_start and any(c.is_exclusion for c in p.writes)
-    ]
+    excluding = [p for p in plan.nodes if not p.is_gated_join and any(c.is_exclusion for c in p.writes)]
     if not (excluding and (at_risk := _would_be_emptied(services, balancers, seen))):
         return plan
     message = f"excluding it {_consequence(at_risk, plan, seen)}"

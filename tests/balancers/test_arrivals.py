@@ -2,10 +2,11 @@
 
 import json
 import re
+import time
 
 import pytest
 
-from tests.testbed.kube import EXCLUDE
+from tests.testbed.kube import EXCLUDE, GATE
 from tests.testbed.waiting import until
 
 WINDOW = "labelprop.balancers.landing.LANDS_WITHIN"
@@ -86,3 +87,24 @@ def test_a_service_that_is_being_set_up_may_get_any_node(bed, monkeypatch, label
     assert "TimedOut" in bed.run("drain", "n2", *AT_ONCE).reasons
     monkeypatch.setattr(WINDOW, 1)
     until(lambda: bed.run("drain", "n2", *AT_ONCE).code == 0)
+
+
+@pytest.mark.parametrize(("target", "reason"), [("n1", "TimedOut"), ("gated", "LastTarget")])
+def test_the_gate_does_not_keep_hccm_from_adding_a_node_so_its_drain_is_like_any_other(bed, target, reason):
+    bed.add("n1")
+    bed.add("gated", taints=[GATE])
+    hccm = bed.hccm(web="")
+    hccm.deaf, hccm.balancers["web"].targets = True, {bed.servers[target].id}
+    assert bed.run("drain", "gated", *AT_ONCE).reasons == [reason]
+
+
+def test_a_new_node_that_was_excluded_as_it_lost_the_gate_may_still_arrive(bed, hccm, monkeypatch):
+    hccm.deaf = True
+    service_exists = time.time()
+    until(lambda: time.time() >= int(service_exists) + 1)  # Creation times are in whole seconds.
+    bed.add("new", {"lp/exclude-lb": "true"}, taints=[GATE])
+    bed.configure("loadBalancers: {enabled: false}")
+    bed.sync()
+    assert bed.run("drain", "new", *AT_ONCE).reasons == ["TimedOut"]
+    monkeypatch.setattr(WINDOW, 0)
+    assert bed.run("drain", "new", *AT_ONCE).code == 0

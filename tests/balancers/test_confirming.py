@@ -151,3 +151,46 @@ def test_load_balancers_that_cannot_be_read_show_nothing_to_have_landed(bed, hcc
     bed.hetzner.fault = None
     assert bed.kube.having(EXCLUDE) == []
     assert bed.run("drain", "n1", "--no-wait", "-o", "json").reasons == ["LastTarget"]
+
+
+@pytest.mark.parametrize("change", ["lifted with kubectl", "registers anew", "excluded with kubectl"])
+def test_a_node_that_is_changed_back_during_the_wait_is_not_confirmed(bed, hccm, change):
+    """The targets are right for the moment, but HCCM is about to change them back."""
+    command = "undrain" if change == "excluded with kubectl" else "drain"
+    if command == "undrain":
+        assert bed.run("drain", "n2").code == 0
+    hccm.deaf = True
+    server = bed.servers["n2"]
+
+    def change_back_before_the_first_look(method, path):
+        if method == "GET" and "/leases" in path and bool(bed.kube.having(EXCLUDE)) == (command == "drain"):
+            if change == "registers anew":
+                bed.kube.delete_node("n2")
+                bed.kube.add_node("n2", f"hcloud://{server.id}")
+            else:
+                bed.kube.label("n2", {EXCLUDE: "true" if command == "undrain" else None})
+            hccm.balancers["web"].targets ^= {server.id}
+
+    bed.proxy().fault = change_back_before_the_first_look
+    result = bed.run(command, "n2", "--timeout", "0s")
+    assert (result.code, "someone else changed it" in result.err) == (1, True), result
+
+
+@pytest.mark.parametrize(("command", "code"), [(["sync"], 0), (["drain", "n2"], 1)])
+def test_what_was_written_is_reported_when_another_config_is_installed_during_the_wait(bed, command, code):
+    bed.add("n1", labels={"pool": "web"})
+    bed.add("n2", {"lp.pool": "web"})
+    bed.install("{}")
+    bed.configure("{}")
+    bed.hccm(web="pool=web").deaf = True
+
+    def install_another(method, path):
+        if method == "PATCH" and "/nodes/" in path:
+            bed.install("policy: {maxDisrupted: 1}")
+
+    bed.proxy().fault = install_another
+    result = bed.run(*command, "-o", "json")
+    assert result.code == code, result.err
+    assert [
+        change["node"] for change in result.json["changes"] if change["applied"] and change.get("node")
+    ] == ["n2"]

@@ -7,9 +7,9 @@ from itertools import product
 
 from labelprop.balancers.compare import compare, is_full, still_targeted, too_many
 from labelprop.balancers.incoming import after_look, may_arrive, to_watch
-from labelprop.balancers.landing import unsettled_nodes
+from labelprop.balancers.landing import may_be_added_as_new, unsettled_nodes
 from labelprop.balancers.targets import health, hides_its_target, unexplained_ips
-from labelprop.model.errors import ApiFailure
+from labelprop.model.errors import ApiFailure, BadInput
 from labelprop.model.memory import Incoming
 from labelprop.model.objects import Balancers, LoadBalancer, Node, Service
 from labelprop.model.plan import Plan, problem_on
@@ -35,6 +35,17 @@ class Look:
     def balancers(self) -> Balancers:
         return self.seen.balancers or Balancers()
 
+    def undone(self) -> Iterator[Problem]:
+        """The Node is no longer as we left it, so the targets prove nothing. A controller may yet repair it."""
+        how = "no longer excluded" if self.draining else "excluded again"
+        for node in self.nodes:
+            current = self.seen.nodes.get(node.name, node)
+            if node.excluded == self.draining and current.excluded != self.draining:
+                message = (
+                    f"it is {how}: someone else changed it, or it registered anew. Run the command again."
+                )
+                yield problem_on(node, Reason.TIMED_OUT, message)
+
     def unfinished(self) -> Iterator[Problem]:
         """HCCM has yet to act."""
         state = "still a target of" if self.draining else "not yet a target of"
@@ -51,6 +62,8 @@ class Look:
         for node in self.nodes:
             services = {service for service, names in unsettled.items() if node.name in names}
             services.update(s.name for s in self.seen.services if may_arrive(node, s, incoming))
+            if self.draining:
+                services.update(s.name for s, _ in self._pairs() if may_be_added_as_new(node, s, self.seen))
             if services:
                 message = (
                     f"unconfirmed: HCCM may still update the targets of Service {some(services)} from an earlier "
@@ -141,7 +154,7 @@ def confirm(world: World, plan: Plan, look: Look, timeout: float) -> Plan:
                 problems = [Problem(Reason.HETZNER_FAILED, look.balancers.failure)]
                 continue
             incoming = after_look(incoming, look.seen)
-            problems = list(look.unfinished())
+            problems = list(look.undone()) or list(look.unfinished())
             if problems and (obstacles := look.obstacles()):
                 return plan.amend(problems=obstacles)
             world.progress("Waiting for Hetzner", len(look.nodes) - len(problems), len(look.nodes))
@@ -150,6 +163,8 @@ def confirm(world: World, plan: Plan, look: Look, timeout: float) -> Plan:
                 break
     except ApiFailure as failure:
         problems = [Problem(Reason.KUBERNETES_FAILED, str(failure))]
+    except BadInput as error:  # Another config was installed. What has been written must still be reported.
+        problems = [Problem(Reason.BAD_CONFIG, f"stopped waiting: {error}")]
     if incoming:
         _hand_on(world, remembered, incoming)
     if problems:
