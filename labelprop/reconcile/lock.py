@@ -67,6 +67,7 @@ class Lock:
         """True when we have the lock, the memory is stored, and no labelprop has written since `read`.
 
         Otherwise the reads are out of date and we have the lock for the next ones, or `fault` says why we do not.
+        Raises `Overtaken` if the lock is lost before the memory is stored.
         """
         try:
             if self.fault or not self._take():
@@ -76,6 +77,8 @@ class Lock:
                 self.memory = memory
                 self._restores = False
         except ApiFailure as failure:
+            if self._is_conflict(failure):
+                raise Overtaken(_LOST) from None
             self._give_up(failure)
             return False
         return True
@@ -176,7 +179,7 @@ class Lock:
             "only repairs and a joining Node's first keys are written, because labelprop's lock (the Lease "
             f"{installation.memory}) cannot be used: {failure}"
         )
-        if not (isinstance(failure, NoRight) or failure.transient or failure.status in (0, 409)):
+        if not (isinstance(failure, NoRight) or failure.transient or failure.status == 0):
             message += f" If the Lease itself is at fault, run `{installation.delete_memory}`."
         self.fault = Problem(Reason.MEMORY_UNREADABLE, message)
 
@@ -194,13 +197,17 @@ class Lock:
         try:
             self._store(acquired=self._cluster.now())
         except ApiFailure as failure:
-            if failure.status == 409 or (failure.status == 404 and self._lease.version):
+            if self._is_conflict(failure):
                 return False
             raise
         self.is_held = True
         self._released = released = threading.Event()
         in_background(lambda: self._keep_renewing(released))
         return True
+
+    def _is_conflict(self, failure: ApiFailure) -> bool:
+        """Whether a write failed because someone else has changed or deleted the Lease."""
+        return failure.status == 409 or (failure.status == 404 and self.exists)
 
     def _keep_renewing(self, released: threading.Event) -> None:
         while not released.wait(RENEW_EVERY):

@@ -163,3 +163,17 @@ def test_a_write_to_a_service_is_not_tried_again_without_the_lock(bed, victim, c
     assert all(holders), f"the holder at each later attempt: {holders}"
     if command == "release":
         assert (code == 0) == (bed.kube.prompt("web") is None), victim.output
+
+
+def test_a_drain_that_lost_the_lock_before_it_stored_the_memory_reads_again_and_finishes(bed, victim):
+    for name in ("n1", "n2"):
+        bed.add(name)
+    bed.hccm(web="")
+
+    def freeze_at_the_first_update(method, path):
+        if method == "PUT" and "/leases" in path and not victim.frozen.is_set():
+            victim.freeze(late=True)
+
+    victim.proxy.fault = freeze_at_the_first_update
+    code = victim.run("drain", "n1", "--no-wait", rival=["label", "n2", "a=1"])
+    assert (code, bed.kube.having(EXCLUDE)) == (0, ["n1"]), victim.output
