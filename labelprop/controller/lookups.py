@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from labelprop.hetzner.api import Hetzner
 from labelprop.model.config import Config
+from labelprop.model.errors import ApiFailure
 from labelprop.model.objects import Lookup, Server
 from labelprop.reconcile.world import look_up
 
@@ -39,10 +40,15 @@ def find_servers(cloud: Hetzner, wanted: Collection[Lookup], config: Config) -> 
     found: dict[Lookup, Server] = {}
     missing = set(wanted)
     if len(missing) > 1:
-        for pages_read, page in enumerate(cloud.newest_servers(config.server_selector), 1):
-            on_page = {lookup: s for s in page for lookup in (s.id, s.name) if lookup in missing}
-            found |= on_page
-            missing -= on_page.keys()
-            if len(missing) <= (1 if on_page else pages_read + 1):
-                break
+        try:
+            for pages_read, page in enumerate(cloud.newest_servers(config.server_selector), 1):
+                on_page = {lookup: s for s in page for lookup in (s.id, s.name) if lookup in missing}
+                found |= on_page
+                missing -= on_page.keys()
+                if len(missing) <= (1 if on_page else pages_read + 1):
+                    break
+        except ApiFailure:
+            # A few Nodes do not wait for a list that fails. Looking up a whole wave would use up minutes of allowance.
+            if len(missing) > BURST:
+                raise
     return found | look_up(cloud, missing, config)

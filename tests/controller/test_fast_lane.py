@@ -272,3 +272,14 @@ def test_no_server_is_read_for_a_key_that_is_backed_off(bed, start, catch_up):
     catch_up()
     assert bed.kube.labels("a") == {"team": "theirs-4"}
     assert {request.path for request in bed.hetzner.requests} <= {f"/servers/{bed.servers['marker'].id}"}
+
+
+def test_a_few_nodes_that_join_together_do_not_wait_for_a_list_that_fails(bed, start):
+    bed.add("old")
+    servers = [bed.hetzner.add_server(f"new-{number}", DB) for number in range(4)]
+    start()
+    joined = threading.Event()
+    bed.hetzner.fault = lambda request: 403 if joined.wait(30) and request.path == "/servers" else None
+    nodes = [join(bed, server) for server in servers]
+    joined.set()
+    assert list(taints_when_ungated(bed, nodes).values()) == [["db:NoSchedule"]] * 4
