@@ -60,6 +60,8 @@ class Desired:
     """What weaker sources have for keys that a stronger one decides."""
     groups: tuple[str, ...] = ()
     """The groups that reach the Node."""
+    undecided: tuple[Offer, ...] = ()
+    """What the sources have for the unclear keys."""
 
     def weaker_for(self, key: Key) -> tuple[Offer, ...]:
         return tuple(offer for offer in self.outranked if offer.key == key) if self.outranked else ()
@@ -72,7 +74,9 @@ class Desired:
     @property
     def used(self) -> set[str]:
         """The server keys that ask for something."""
-        return {key for want in self.wanted.values() for key in map(server_key_of, want.sources) if key}
+        sources = [source for want in self.wanted.values() for source in want.sources]
+        sources += (offer.source for offer in self.undecided)
+        return set(filter(None, map(server_key_of, sources)))
 
 
 def desired_for(node: Node, server: Server | None, config: Config) -> Desired:
@@ -204,7 +208,10 @@ def _combine(by_strength: Iterable[Iterable[Finding]], groups: Iterable[Group] =
         if offer.source.startswith(GROUP) and offer.key not in unclear:
             problems += filter(None, [_overridden(offer, strongest[offer.key][0])])
     names = tuple(group.name for group in groups)
-    return Desired(wanted, frozenset(unclear), tuple(problems), tuple(skipped), tuple(outranked), names)
+    undecided = tuple(offer for key in sorted(unclear) for offer in strongest[key])
+    return Desired(
+        wanted, frozenset(unclear), tuple(problems), tuple(skipped), tuple(outranked), names, undecided
+    )
 
 
 @lru_cache(maxsize=4096)

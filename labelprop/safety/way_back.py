@@ -69,6 +69,26 @@ def offer_ways_back(plan: Plan, seen: Snapshot) -> Plan:
     return replace(plan.amend(nodes), problems=tuple(map(offer, plan.problems)))
 
 
+def point_to_ways_back(plan: Plan, seen: Snapshot) -> Plan:
+    """For the holds that stood before a `label`, `taint` or `push`.
+
+    That command's own plan cannot give the way back: it sees only some Nodes, and would take its own additions for
+    part of the mistake.
+    """
+    if seen.config.is_proposed:
+        return plan
+    pointer = f"This command did not cause that. `{seen.installation.labelprop('plan')}` prints the way back."
+
+    def point(problem: Problem) -> Problem:
+        if not (problem.approvals or problem.reason is Reason.LAST_TARGET):
+            return problem
+        what, *others = problem.message.split(WAY_OUT)
+        return replace(problem, message=with_ways_out(what, pointer, *others))
+
+    nodes = (replace(p, problems=tuple(map(point, p.problems))) for p in plan.nodes if p.problems)
+    return replace(plan.amend(nodes), problems=tuple(map(point, plan.problems)))
+
+
 def _nodes_of(problem: Problem, held: Iterable[NodePlan]) -> set[str]:
     if problem.node:
         return {problem.node}

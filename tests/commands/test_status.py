@@ -182,3 +182,6 @@ def test_drift_shows_what_keeps_a_node_from_being_as_its_server_asks(bed):
         ["Paused:", "paused-behind"],
         ["UnknownAlias:", "typo"],
     ]
+    # The labels that clash do ask for something.
+    assert "ASK FOR NOTHING" not in bed.run("status", "clash").out
+    assert "asks for nothing" not in bed.run("decode", "lp.pool=db", f"{KOPS_POOL}=web").err

@@ -181,19 +181,24 @@ def test_the_way_back_works_while_pods_cannot_be_read_and_has_the_installations_
     check_all_is_as(before, bed)
 
 
+@pytest.mark.parametrize("are_balancers_read", [True, False])
 @pytest.mark.parametrize(
     ("edits", "command"),
     [({"lp.pool": "wbe"}, "label a pool=web"), ({"lp/exclude-lb": "true"}, f"label a {EXCLUDE}-")],
 )
-def test_the_last_target_has_a_way_back(bed, edits, command):
+def test_the_last_target_has_a_way_back(bed, edits, command, are_balancers_read):
     bed.add("a", {"lp.pool": "web"})
     bed.sync()
     bed.kube.add_service("web", "pool=web")
+    if not are_balancers_read:
+        bed.hetzner.fault = lambda request: 403 if request.path == "/load_balancers" else None
     before = keys_of(bed)
     edit(bed, {"a": edits})
     message = hold(bed, "LastTarget")
+    assert ("until their targets can be read" in message) != are_balancers_read
     assert ways_back(message) == [f"labelprop {command}"]
     take_the_way_back(bed, message)
+    bed.hetzner.fault = None
     check_all_is_as(before, bed)
 
 
@@ -273,6 +278,49 @@ def test_a_value_from_the_config_is_traced_to_its_source(bed, good, bad, edits, 
     assert ways_back(message) == []
 
 
+@pytest.mark.parametrize(
+    ("config", "advice"),
+    [
+        (COPY, 'remove the server label "role" of a, or the copy rule that makes it into pool=db.'),
+        (FACT, 'take the fact "serverType" out of the config. It gives pool=cx99.'),
+    ],
+)
+def test_a_key_that_the_config_starts_to_give_is_traced_to_its_source(bed, config, advice):
+    bed.add("a", {"role": "db", "lp.team": "x"}, facts={"server_type": "cx99"})
+    bed.sync()
+    Workloads(bed).deployment("pg", ["a"], affinity=[[("pool", "DoesNotExist")]])
+    bed.configure(config)
+    assert f"To undo it, {advice}" in hold(bed, "HarmsWorkload")
+
+
+def test_a_fact_that_has_changed_is_traced_to_the_server(bed):
+    bed.configure(FACT)
+    server = bed.add("a", {"lp.team": "x"})
+    bed.sync()
+    old = bed.kube.labels("a")["pool"]
+    Workloads(bed).deployment("pg", ["a"], selector={"pool": old})
+    server.server_type = "cx99"
+    advice = f"""change the server's "serverType" back for a. That fact gave pool={old}."""
+    assert f"To undo it, {advice}" in hold(bed, "HarmsWorkload")
+
+
+@pytest.mark.parametrize("reason", ["HarmsWorkload", "LastTarget"])
+def test_a_hold_that_a_command_did_not_cause_points_to_the_way_back_which_keeps_the_edit(bed, reason):
+    start(bed)
+    bed.kube.add_service("web", "pool=db")
+    edit(bed, on_both({"lp.pool": "bd"}))
+    pushed = bed.file("groups.yaml", "groups: {db: {names: ['db-*'], labels: {tier: back}}}")
+    for words in (["label", *BOTH, "canary=true"], ["push", "-f", pushed]):
+        problems = bed.run(*words, "-o", "json", HCLOUD_TOKEN=bed.hetzner.token).json["problems"]
+        [first, *_] = (p["message"].splitlines()[1] for p in problems if p["reason"] == reason)
+        assert re.fullmatch(
+            r"  - This command did not cause that. `labelprop plan.*` prints the way back.", first
+        )
+    take_the_way_back(bed, bed.run("plan").err)
+    assert bed.kube.having("pool=db,canary=true,tier=back") == list(BOTH)
+    assert bed.sync().json["changes"] == []
+
+
 def test_where_nothing_is_written_yet_there_is_nothing_to_undo(bed):
     start(bed)
     bed.install("{}")
@@ -288,7 +336,7 @@ def test_where_nothing_is_written_yet_there_is_nothing_to_undo(bed):
     ):
         result = bed.run(*words, HCLOUD_TOKEN=bed.hetzner.token)
         assert "would harm" in result.err, words
-        assert "undo" not in result.err, words
+        assert not re.search("undo|way back", result.err), words
 
 
 LONG = "a-server-with-a-name-that-is-nearly-as-long-as-hetzner-allows"

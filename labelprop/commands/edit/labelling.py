@@ -16,6 +16,7 @@ from labelprop.planning.diff import diff, why_untouchable
 from labelprop.planning.snapshot import Snapshot
 from labelprop.safety.brake import add_to_latch
 from labelprop.safety.planner import Focus, make_plan
+from labelprop.safety.way_back import point_to_ways_back
 from labelprop.safety.workloads.empty_pools import placeless_workloads
 
 NewValues = Mapping[Key, str | None]
@@ -76,6 +77,11 @@ class Labelling:
         before, after = (self.wanted(name, s) for s in (server, self.edited(server)))
         return {*self.edits, *(key for key, _ in before.items() ^ after.items())}
 
+    def is_held_in(self, plan: Plan) -> bool:
+        """Whether a change that this command causes is held. Other holds do not count, or they would block a fix."""
+        held = ((p.node.name, {c.key for c in p.changes if c.held}) for p in plan.nodes)
+        return any(keys and keys & self.caused_keys(name) for name, keys in held)
+
     def _focus_on(self, name: str) -> Focus:
         focus = self.focus.get(name, Focus())
         told = [key for key, value in self.edits.items() if value is None]
@@ -125,6 +131,8 @@ class Labelling:
         plan = make_plan(replace(seen, is_edit=True), force=self.force, only=only)
         plan = plan.amend(_with_incidental(p, only[p.node.name]) for p in plan.nodes)
         plan = self._with_hand_edits(self._with_holds_kept(plan, seen), names, seen)
+        if not self.is_held_in(plan):
+            plan = point_to_ways_back(plan, seen)
         # A rule that holds only other Nodes' changes does not make this command fail.
         held = {change.held for change in plan.all_changes()}
         problems = tuple(p for p in plan.problems if p.reason in held or not p.reason.is_hold)

@@ -30,7 +30,7 @@ def judged(job: Labelling, seen: Snapshot, refused: Iterable[Problem] = ()) -> P
     """The plan for the Nodes, as if the servers had been written. Raises if any of the edit would not be made."""
     preview = job.preview(seen)
     obstacles = [*job.refused, *refused, *_refusals(job, preview, seen)]
-    if obstacles or _is_held(job, preview) or seen.fleet.failure:
+    if obstacles or job.is_held_in(preview) or seen.fleet.failure:
         raise Refused(as_refused(preview, obstacles))
     return preview
 
@@ -58,12 +58,6 @@ def unaffordable(servers: int, fleet_size: int, quota: Quota | None) -> Iterator
             f"driver. Choose fewer Nodes or groups{when}."
         )
         yield Problem(Reason.EDIT_REFUSED, message, "request limit")
-
-
-def _is_held(job: Labelling, preview: Plan) -> bool:
-    """Whether a change that this command causes is held. Other holds do not count, or they would block a fix."""
-    held = ((p.node.name, {c.key for c in p.changes if c.held}) for p in preview.nodes)
-    return any(keys and keys & job.caused_keys(name) for name, keys in held)
 
 
 def as_refused(preview: Plan, refused: Sequence[Problem]) -> Plan:
