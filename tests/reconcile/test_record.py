@@ -1,11 +1,13 @@
 """The annotation `labelprop/changes`: what a patch records, and that a bad record gets in nobody's way."""
 
 import json
+import re
 import time
 
 import pytest
 
 from tests.testbed.kube import CHANGES, GATE
+from tests.testbed.printed import paste
 from tests.testbed.webhook import drop_label
 
 DAY = 24 * 3600
@@ -99,6 +101,16 @@ def test_an_unreadable_record_blocks_no_join_and_lets_push_undo_nothing(bed, run
     run("push -f - --prune --approve team=data --approve canary-", ALL)
     assert bed.kube.labels("a") == {"team": "data"}
     assert bed.kube.annotations("a")[CHANGES] == text
+
+
+def test_the_advice_for_an_unreadable_record_keeps_a_hand_edit(bed, run):
+    bed.add("a", {"lp.team": "lent"}, annotations={CHANGES: "{"})
+    bed.sync()
+    [problem] = run("push -f - --prune", ALL, code=1).json["problems"]
+    paste(bed, re.search("discard the record with `(.*?)`, and then repeat the edit", problem["message"])[1])
+    run("label a team=lent")
+    assert run("push -f - --prune", ALL).reasons == ["HandEdit"]
+    assert bed.kube.labels("a") == {"team": "lent"}
 
 
 @pytest.mark.parametrize("obstacle", ["refused", "stripped"])

@@ -124,7 +124,8 @@ class Pool:
         if member and member.hand_edits is None and not is_on_node:
             clear = self.installation.kubectl("annotate", "node", member.node.name, f"{CHANGES_ANNOTATION}-")
             message = (
-                f"{key} may be a hand edit: the Node's record cannot be read. To discard it, run `{clear}`."
+                f"{key} may be a hand edit: the Node's record cannot be read. To keep the edit, discard the record "
+                f"with `{clear}`, and then repeat the edit with `label` or `taint`."
             )
             return problem(Reason.NEEDS_APPROVAL, message)
         if goal is not None or self.force or change in in_force(self.config.policy.approvals, self.now):

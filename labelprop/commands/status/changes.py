@@ -31,7 +31,10 @@ class Changes:
     def lines(self) -> list[str]:
         if self._fault:
             clear = self._installation.kubectl("annotate", "node", self._node.name, f"{CHANGES_ANNOTATION}-")
-            return [styled(f"No changes can be shown: {self._fault}. To start a new record: {clear}")]
+            return [
+                styled(f"No changes can be shown: {self._fault}. To start a new record: {clear}"),
+                styled("Then repeat this Node's hand edits, or the next `push` may undo them."),
+            ]
         # A hand edit is recorded even if it changed nothing on the Node.
         keys = [*self._last, *(key for key in self._hand_edits if key not in self._last)]
         rows = [
