@@ -22,7 +22,7 @@ Planner = Callable[[Snapshot], Plan]
 
 
 class WaitedForLock(Exception):
-    """We have the lock now, but another labelprop had it first and may have written."""
+    """We have the lock now, but another labelprop may have had it first and written."""
 
 
 class Round:

@@ -49,8 +49,8 @@ class Victim:
             self._thawed.wait(60)
             time.sleep(4 * RENEW_EVERY)
 
-    def run(self, *args, rival):
-        """The command's exit code. The rival must succeed."""
+    def run(self, *args, rival, then=None):
+        """The command's exit code. The rival, and any command that follows it, must succeed."""
         bed = self.bed
         environment = bed.environment | {"HCLOUD_TOKEN": bed.hetzner.token}
         with self._log.open("w") as log:
@@ -61,8 +61,9 @@ class Victim:
         bed.callback(self._process.kill)
         until(lambda: self.frozen.is_set() or self._process.poll() is not None)
         assert self.frozen.is_set(), self.output
-        result = bed.run(*rival, KUBECONFIG=self.direct, HCLOUD_TOKEN=bed.hetzner.token)
-        assert result.code == 0, result.err
+        for command in filter(None, [rival, then]):
+            result = bed.run(*command, KUBECONFIG=self.direct, HCLOUD_TOKEN=bed.hetzner.token)
+            assert result.code == 0, result.err
         self._process.send_signal(signal.SIGCONT)
         self._thawed.set()
         code = self._process.wait(60)
@@ -177,3 +178,18 @@ def test_a_drain_that_lost_the_lock_before_it_stored_the_memory_reads_again_and_
     victim.proxy.fault = freeze_at_the_first_update
     code = victim.run("drain", "n1", "--no-wait", rival=["label", "n2", "a=1"])
     assert (code, bed.kube.having(EXCLUDE)) == (0, ["n1"]), victim.output
+
+
+def test_a_label_that_found_no_lease_sees_what_was_written_before_a_release_deleted_it_again(bed, victim):
+    for name in ("n1", "n2"):
+        bed.add(name, {"lp.team": "db"})
+    bed.sync()
+    Workloads(bed).deployment("db", ["n1"], selector={"team": "db"})
+
+    def freeze_as_it_creates_the_lease(method, path):
+        if method == "POST" and "/leases" in path and not victim.frozen.is_set():
+            victim.freeze(late=True)
+
+    victim.proxy.fault = freeze_as_it_creates_the_lease
+    code = victim.run("label", "n1", "team=web", rival=["label", "n2", "team=web"], then=["release"])
+    assert (code, bed.kube.having("team=db")) == (1, ["n1"]), victim.output

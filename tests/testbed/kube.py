@@ -215,6 +215,10 @@ class Kube:
         if self.send("POST", leases(namespace), lease).status_code != 201:
             self.call("PATCH", f"{leases(namespace)}/labelprop-state", lease)
 
+    def add_lock(self):
+        """As after any earlier edit. A command that has to create the Lease reads everything twice."""
+        self.set_memory('{"version":2}')
+
     def age_the_lock(self, dead):
         """Leaves two seconds of the 27 for which a dead holder keeps the others waiting."""
         dead.wait()
