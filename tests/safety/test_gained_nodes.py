@@ -99,6 +99,16 @@ def test_pods_that_come_to_a_node_leave_a_sleeping_workload_its_last_place(plan,
     assert verdict.held == ({(home or "a", "urgent")} if harmed else set())
 
 
+def test_a_daemon_set_that_waits_in_vain_hides_no_harm(plan):
+    low = {"kind": "PriorityClass", "metadata": {"name": "low"}, "value": -1}
+    idler = daemon_set("idler", "", needs(cpu=4, priorityClassName="low"))
+    agent = daemon_set("agent", "", needs(URGENT, cpu=4))
+
+    verdict = plan([low], idler, agent, app("db", "a", needs(cpu=1)), a=Node({}, URGENT))
+
+    assert verdict.harmed["db"] == "stranded"
+
+
 def test_a_waiting_pod_takes_the_node_whose_pods_matter_least(plan):
     db = app("db", "a", needs(cpu=2))
     spare = workload("Job", "spare", "b", needs(cpu=2, priority=-1))

@@ -87,6 +87,8 @@ class Stranding:
         effects = self._found.values()
         waiting = [pod for e in effects for pod in missing_pods(e.workload, before, e.before)]
         still_waiting = [pod for e in effects for pod in missing_pods(e.workload, after, e.before & e.after)]
+        waiting = _not_outranked(waiting, restarted)
+        still_waiting = _not_outranked(still_waiting, restarted)
         remaining = self._arrivals.remaining()
         today = restart(restarted, self._workloads, before, open_before, waiting)
         without = afterwards = restart(restarted, remaining, after, open_after, still_waiting)
@@ -188,6 +190,14 @@ class Stranding:
                     merge(causes, moving[companion.spec])
             if causes and name not in self._suspects:
                 yield name, causes
+
+
+def _not_outranked(waiting: Sequence[Pods], restarted: Sequence[Workload]) -> list[Pods]:
+    """A pod that would preempt the waiting one keeps its place. To count that place as lost would hide new harm."""
+    highest: dict[str, int] = {}
+    for spec, node, _, _ in (pods for workload in restarted for pods in workload.pods if pods.spec.preempts):
+        highest[node] = max(spec.priority, highest.get(node, spec.priority))
+    return [pod for pod in waiting if pod.spec.priority >= highest.get(pod.node, pod.spec.priority)]
 
 
 def _extra_pod(workload: Workload) -> Workload:
