@@ -85,8 +85,7 @@ class Lock:
 
     def _take(self) -> bool:
         """Takes the lock, and waits for it if need be. False if we had to read the Lease again to get it."""
-        # With no Lease to compare, another labelprop may have made one and written, and `release` deleted it again.
-        if self.is_held or (self._was_free and self.exists and self._swap()):
+        if self.is_held or (self._was_free and self._swap()):
             return True
         self._was_free = False
         waiting_since = unchanged_since = time.monotonic()

@@ -37,8 +37,9 @@ def patch(cluster: Cluster, node_plan: NodePlan, fence: Callable[[], None], auth
     An admission policy may forbid an annotation, or our record. Neither must keep the labels or the gate waiting, so a
     patch that is refused is tried again without them.
     """
+    now = cluster.now()
     refusal = None
-    for attempt, after in _ever_smaller(node_plan, author, cluster.now()):
+    for attempt, after in _ever_smaller(node_plan, author, now):
         try:
             outcome = _send(cluster, attempt, after, fence)
         except ApiFailure as failure:
@@ -46,7 +47,7 @@ def patch(cluster: Cluster, node_plan: NodePlan, fence: Callable[[], None], auth
                 return failed(node_plan, failure)
             refusal = refusal or failure
         else:
-            return _with_omissions(outcome, node_plan, author, cluster.now(), refusal)
+            return _with_omissions(outcome, node_plan, author, now, refusal)
     return failed(node_plan, refusal or _UNANSWERED)
 
 

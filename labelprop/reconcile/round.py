@@ -54,8 +54,12 @@ class Round:
         memory = memory or self.seen.memory
         self._start_clock()
         self.check_clock()
+        had_lease = lock.exists
         if lock.take_and_store(memory):
             self.seen = replace(self.seen, memory=memory)
+            # Creating the Lease proves less: another labelprop may have written, and `release` deleted its Lease.
+            if not had_lease and self.world.cluster.nodes() != self.seen.nodes:
+                raise WaitedForLock
         elif lock.fault:
             self.seen = replace(self.seen, no_lock=lock.fault)
         else:

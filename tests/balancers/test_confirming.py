@@ -178,7 +178,6 @@ def test_a_node_that_is_changed_back_during_the_wait_is_not_confirmed(bed, hccm,
 
 @pytest.mark.parametrize(("command", "code"), [(["sync"], 0), (["drain", "n2"], 1)])
 def test_what_was_written_is_reported_when_another_config_is_installed_during_the_wait(bed, command, code):
-    bed.kube.add_lock()
     bed.add("n1", labels={"pool": "web"})
     bed.add("n2", {"lp.pool": "web"})
     bed.install("{}")

@@ -310,7 +310,6 @@ def test_a_take_out_waits_when_the_load_balancers_cannot_be_read(bed, hccm):
 
 
 def test_draining_many_nodes_lists_their_servers(bed):
-    bed.kube.add_lock()
     names = [server.name for server in bed.fleet(60)]
     assert bed.run("drain", *names, "--no-wait").code == 0
     assert len(bed.kube.having(EXCLUDE)) == 60

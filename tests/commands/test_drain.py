@@ -51,7 +51,6 @@ def test_at_the_timeout_it_names_the_load_balancers(bed, hccm):
 
 
 def test_a_hetzner_hiccup_while_waiting_is_ridden_out(bed, hccm):
-    bed.kube.add_lock()
     faults = iter([None, 503, 503, 503])
     bed.hetzner.fault = lambda request: next(faults, None) if request.path == "/load_balancers" else None
     assert (bed.run("drain", "a").code, hccm.targets("web")) == (0, ["b"])

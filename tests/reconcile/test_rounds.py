@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from labelprop.reconcile.write import THREADS
 from labelprop.safety import planner
+from labelprop.reconcile.write import THREADS
 from tests.testbed.kube import LEASES
 from tests.testbed.replica import start_labelprop
 from tests.testbed.waiting import until
@@ -116,7 +116,6 @@ def test_a_conflict_does_not_give_the_other_servers_old_labels_another_round(bed
 
 @pytest.mark.parametrize("each_round", ["runs out", "loses the lock"])
 def test_after_three_rounds_without_a_write_a_command_gives_up_and_says_why(bed, monkeypatch, each_round):
-    bed.kube.add_lock()
     due_a_change(bed, 1)
     if each_round == "runs out":
         monkeypatch.setattr(ROUND, 0.1)

@@ -136,7 +136,6 @@ def test_a_failed_page_removes_nothing(bed, wiped, fault, attempts, words):
 
 
 def test_pages_are_followed_when_hetzner_gives_no_totals(bed, wiped):
-    bed.kube.add_lock()
     bed.hetzner.tell_totals = False
     bed.sync()
     assert ([request.page for request in bed.hetzner.requests], bed.kube.labels("a")) == ([1, 2, 3, 4, 5], {})

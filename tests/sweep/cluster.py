@@ -45,7 +45,6 @@ class Cluster:
 
     def restore(self):
         self.bed.plane.erase("minions", "leases", "events")
-        self.kube.add_lock()
         for node in self._nodes:
             metadata = {part: node["metadata"].get(part) for part in ("name", "labels", "annotations")}
             self.kube.call("POST", NODES, node | {"metadata": metadata})
