@@ -19,7 +19,7 @@ REPLICAS = 2
 MOST_GROWTH = 20
 # Start-up varies by more than a small plan takes, so it is left out within the process and not subtracted.
 TIMED = """
-import atexit, time, labelprop.cli.application, labelprop.commands.sync
+import atexit, time, labelprop.cli.application, labelprop.commands.plan
 started = time.process_time()
 atexit.register(lambda: print(time.process_time() - started, flush=True))
 labelprop.cli.main()

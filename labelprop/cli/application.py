@@ -13,7 +13,7 @@ from labelprop.version import __version__
 COMMANDS = {
     "demo": "demo",
     "doctor": "doctor",
-    "plan": "sync",
+    "plan": "plan",
     "sync": "sync",
     "run": "run",
     "status": "status",

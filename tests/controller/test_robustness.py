@@ -177,7 +177,7 @@ class LargePass:
         assert self.bed.kube.events("NodeChanged") or self.bed.kube.events("NodesChanged")
 
 
-@pytest.mark.parametrize("command", [["run", "--listen=127.0.0.1:0"], ["sync"]], ids=["run", "sync"])
+@pytest.mark.parametrize("command", [["run", "--listen=127.0.0.1:0"], ["sync", "-v"]], ids=["run", "sync"])
 def test_a_pass_that_is_stopped_reports_what_it_applied(bed, command):
     large = LargePass(bed, lambda: process.send_signal(signal.SIGTERM))
     process = bed.process(*command)
