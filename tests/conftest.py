@@ -65,7 +65,9 @@ def plane(tmp_path_factory):
 
 
 @pytest.fixture
-def bed(forker, plane, tmp_path):
+def bed(forker, plane, tmp_path, monkeypatch):
+    # An edit waits a second for a rival's write before it reads the servers back. Few tests have a rival.
+    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)
     with Bed(plane, tmp_path, forker=forker) as bed:
         yield bed
 

@@ -23,11 +23,6 @@ TAINTS_NOT_OURS = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def no_rivals(monkeypatch):
-    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)
-
-
 def export(bed, *args, code=0):
     result = bed.run("export", *args)
     assert result.code == code, result.err

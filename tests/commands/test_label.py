@@ -14,9 +14,7 @@ ROLE = "node-role.kubernetes.io/node"
 
 
 @pytest.fixture
-def edit(bed, monkeypatch):
-    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)  # No rival is on its way in these tests.
-
+def edit(bed):
     def edit(command, code=0):
         bed.forget_requests()
         result = bed.run(*command.split(), HCLOUD_TOKEN=bed.hetzner.token)

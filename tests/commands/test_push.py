@@ -13,9 +13,7 @@ DB = "groups:\n  db:\n    selector: pool=db\n    labels: {team: new}\n"
 
 
 @pytest.fixture
-def push(bed, monkeypatch):
-    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)  # No rival is on its way in these tests.
-
+def push(bed):
     def push(text, *args, code=0, token=bed.hetzner.token):
         result = bed.run(
             "push", "--servers-only", "-f", "-", *args, stdin=text, HCLOUD_TOKEN=token, KUBECONFIG="/none"

@@ -13,9 +13,7 @@ DB = "groups: {db: {selector: pool=db, labels: {team: new}}}"
 
 
 @pytest.fixture
-def push(bed, monkeypatch):
-    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)  # No rival is on its way in these tests.
-
+def push(bed):
     def push(text, *args, code=0):
         result = bed.run("push", "-f", "-", *args, stdin=text, HCLOUD_TOKEN=bed.hetzner.token)
         assert result.code == code, result.err

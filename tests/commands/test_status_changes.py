@@ -13,9 +13,7 @@ DAY = 24 * 3600
 
 
 @pytest.fixture
-def run(bed, monkeypatch):
-    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)  # No rival is on its way in these tests.
-
+def run(bed):
     def run(line, stdin=None):
         result = bed.run(*line.split(), stdin=stdin, HCLOUD_TOKEN=bed.hetzner.token)
         assert result.code == 0, result.out + result.err

@@ -136,8 +136,7 @@ def test_a_wave_in_random_order_among_old_servers_spends_beyond_the_budget_to_li
     assert bed.hetzner.count() > 10, "the budget of 10 requests was enough, so this shows nothing"
 
 
-def test_a_taint_that_is_removed_just_after_the_join_stays_off(bed, start, catch_up, monkeypatch):
-    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)
+def test_a_taint_that_is_removed_just_after_the_join_stays_off(bed, start, catch_up):
     start()
     bed.add("n9", {"lp-noschedule.checking": ""})
     until(lambda: bed.kube.taints("n9"))

@@ -33,6 +33,7 @@ def test_a_typo_in_a_label_that_a_daemon_set_selects_is_held(bed, install, mode)
     assert bed.kube.having("team=payments") == names
 
 
+@pytest.mark.long
 def test_the_scheduler_runs_both_replicas_on_one_node_and_keeps_them_apart_on_two(tmp_path):
     def placed():
         return sorted(

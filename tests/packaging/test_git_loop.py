@@ -3,6 +3,8 @@
 import re
 import subprocess
 
+import pytest
+
 from tests.docs.pages import GUIDES, PAGES, save_files
 from tests.packaging.conftest import Installed
 from tests.testbed.bed import Bed
@@ -37,6 +39,7 @@ def test_every_helm_upgrade_in_the_docs_pins_the_version():
     assert [line for line in lines if "--version" not in line] == []
 
 
+@pytest.mark.long
 def test_a_rename_is_previewed_merged_and_reverted_with_no_force_and_no_restart(tmp_path, forker):
     def preview(text):
         return bed.run(

@@ -10,9 +10,7 @@ GATE = "labelprop/uninitialized:NoSchedule"
 
 
 @pytest.fixture
-def cluster(bed, monkeypatch):
-    # Nobody else writes these servers meanwhile.
-    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)
+def cluster(bed):
     return Real(bed)
 
 

@@ -37,6 +37,7 @@ def test_push_keeps_its_promises_in_every_history(seeds):
     assert [what for what in SEEN if not counts[what]] == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "stand_in", "promise"),
     [
@@ -53,9 +54,7 @@ def test_the_search_notices_a_rule_that_is_taken_out(monkeypatch, name, stand_in
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 9))])
-def test_the_real_commands_play_a_history_as_the_planner_does(bed, monkeypatch, seed):
-    # Nobody else writes these servers meanwhile.
-    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)
+def test_the_real_commands_play_a_history_as_the_planner_does(bed, seed):
     planned, real = (History(seed, where, is_steady=True).play(STEPS) for where in (Planned(), Real(bed)))
     assert real.log == planned.log
     assert real.cluster.servers() == planned.cluster.servers()

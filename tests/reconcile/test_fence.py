@@ -73,7 +73,6 @@ class Victim:
 
 @pytest.fixture
 def victim(bed, monkeypatch):
-    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)
     monkeypatch.setattr("labelprop.reconcile.lock.LOOK_EVERY", 0.05)
     return Victim(bed)
 

@@ -15,9 +15,7 @@ ALL = "groups: {all: {names: [a], labels: {team: data}}}"
 
 
 @pytest.fixture
-def run(bed, monkeypatch):
-    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)  # No rival is on its way in these tests.
-
+def run(bed):
     def run(line, stdin=None, code=0):
         result = bed.run(*line.split(), "-o", "json", stdin=stdin, HCLOUD_TOKEN=bed.hetzner.token)
         assert result.code == code, result.out + result.err

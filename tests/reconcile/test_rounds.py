@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from labelprop.safety import planner
 from labelprop.reconcile.write import THREADS
+from labelprop.safety import planner
 from tests.testbed.kube import LEASES
 from tests.testbed.replica import start_labelprop
 from tests.testbed.waiting import until

@@ -103,11 +103,12 @@ class History:
             self.broken.add("latch")
 
 
-def test_the_limit_and_the_latch_hold_in_every_history():
-    histories = {seed: History(seed).play(80) for seed in range(SEEDS)}
+@pytest.mark.parametrize("seeds", [15, pytest.param(200, marks=pytest.mark.long)])
+def test_the_limit_and_the_latch_hold_in_every_history(seeds):
+    histories = {seed: History(seed).play(80) for seed in range(seeds)}
     assert {seed: history.broken for seed, history in histories.items() if history.broken} == {}
-    assert sum(history.trips for history in histories.values()) > SEEDS
-    assert sum(len(history.losses) for history in histories.values()) > SEEDS
+    assert sum(history.trips for history in histories.values()) > seeds
+    assert sum(len(history.losses) for history in histories.values()) > seeds
 
 
 @pytest.mark.parametrize(("rule", "forgotten"), [("limit", {"removals": {}}), ("latch", {"latch": Latch()})])

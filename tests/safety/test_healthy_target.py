@@ -14,8 +14,7 @@ DEPARTING = "ToBeDeletedByClusterAutoscaler=1:NoSchedule"
 
 
 @pytest.fixture
-def hccm(bed, monkeypatch):
-    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)
+def hccm(bed):
     bed.environment["HCLOUD_TOKEN"] = bed.hetzner.token
     for name in "abc":
         bed.add(name, WEB)

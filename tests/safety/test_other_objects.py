@@ -237,8 +237,7 @@ def test_a_deployment_with_no_replicas_keeps_the_last_node_for_a_selector_that_w
         ("{team: search}", "Move the workload"),
     ],
 )
-def test_a_rename_in_one_step_is_told_to_add_the_new_label_first(bed, monkeypatch, labels, advice):
-    monkeypatch.setattr("labelprop.reconcile.servers.SETTLE", 0)
+def test_a_rename_in_one_step_is_told_to_add_the_new_label_first(bed, labels, advice):
     bed.add("a")
     bed.configure("mappings: {new-edge: example.com/edge}")
 

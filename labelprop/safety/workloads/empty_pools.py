@@ -78,13 +78,13 @@ def placeless_workloads(pools: Sequence[Group], plan: Plan, seen: Snapshot) -> I
 def _without_nodes(pools: Sequence[Group], seen: Snapshot) -> list[Group]:
     index = GroupIndex(pools)
     empty = {pool.name: pool for pool in pools if pool.selects_any}
-    for node in seen.nodes.values() if empty else ():
+    for node in seen.nodes.values():
+        if not empty:
+            break
         server = seen.server_of(node)
         name, labels = (server.name, server.labels) if server else (node.name, None)
         for pool in index.selecting(name, labels, node.labels):
             empty.pop(pool.name, None)
-        if not empty:
-            break
     return list(empty.values())
 
 

@@ -152,8 +152,9 @@ class _Turn:
                 self._bar(term, cluster.layout.node(pods.node))
         self.companions: set[tuple[str, str]] = set()
         """The topology labels of the Nodes with a pod that all its affinity terms select."""
-        for pods in cluster.pods.selected_by(spec.affinity[0]) if spec.affinity else ():
-            self._note_companion(pods.spec, cluster.layout.node(pods.node))
+        if spec.affinity:
+            for pods in cluster.pods.selected_by(spec.affinity[0]):
+                self._note_companion(pods.spec, cluster.layout.node(pods.node))
 
     def go_home(self, homes: Iterable[str]) -> list[str]:
         """Puts each pod back on its own Node. Returns the homes of those that cannot go there."""
@@ -222,8 +223,10 @@ class _Turn:
 
 def lacks_room(turn: _Turn, node: Node) -> str:
     """Only what a pod requests is checked, and the number of pods. An exact fit passes."""
+    if not node.allocatable:
+        return ""
     used = turn.cluster.used[node.name].resources
-    for resource, amount in (("pods", 1000), *turn.spec.requests) if node.allocatable else ():
+    for resource, amount in (("pods", 1000), *turn.spec.requests):
         if used[resource] + amount > node.allocatable.get(resource, 0):
             is_count = resource == "pods"
             return (
@@ -242,8 +245,10 @@ def port_is_taken(turn: _Turn, node: Node) -> str:
 
 
 def attaches_no_more(turn: _Turn, node: Node) -> str:
+    if not turn.spec.attachments:
+        return ""
     used = turn.cluster.used[node.name]
-    for driver, more in used.to_attach(turn.spec).items() if turn.spec.attachments else ():
+    for driver, more in used.to_attach(turn.spec).items():
         limit = turn.cluster.volume_limits[driver].get(node.name)
         if limit is not None and used.volumes[driver] + more > limit:
             return f"the Nodes that are left can attach no more volumes of {quote(driver)}"
