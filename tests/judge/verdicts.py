@@ -66,11 +66,15 @@ class Play:
 
     @property
     def miscounted(self):
-        """Among pods of equal priority, the scheduler's choice of victims cannot be foreseen."""
+        """Among pods of equal priority, the scheduler's choice of victims cannot be foreseen.
+
+        A plan also counts the pods that would be preempted on a Node once it is back.
+        """
         outcome = self.outcome
         said = Counter({entry["name"]: entry["podsStopped"] for entry in outcome.said})
         too_many = said - outcome.removed - outcome.preempted
-        return bool(outcome.removed - said or (too_many and not (outcome.has_arrival or outcome.preempted)))
+        may_preempt = outcome.has_arrival or any(view.preempted for view in self.views)
+        return bool(outcome.removed - said or (too_many and not may_preempt))
 
 
 def judge(seeds, folder):

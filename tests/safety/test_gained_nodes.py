@@ -121,3 +121,14 @@ def test_a_pod_that_loses_its_turn_is_harmed_only_if_it_has_no_other_place(plan,
     web = make("web", "a", needs(cpu=2))
 
     assert plan(waiting(cpu=3, priority=1, **NEVER), web, a=Node({}, URGENT), b=Node()).harmed == harmed
+
+
+@pytest.mark.parametrize(("cpu", "harmed"), [(1, {}), (2, {"db": "stranded"})])
+@pytest.mark.parametrize("ready", [True, False], ids=["it is restarting", "its Node is down"])
+def test_a_waiting_pod_leaves_a_place_for_one_of_lower_priority_that_waits_too(plan, ready, cpu, harmed):
+    db = app("db", [""], needs(DB, cpu=3))
+
+    verdict = plan(waiting(cpu=cpu, priority=1), db, a=Node(DB, URGENT, ready=ready), b=Node())
+
+    assert verdict.harmed == harmed
+    assert verdict.held == ({("a", "urgent")} if harmed else set())

@@ -88,7 +88,7 @@ def restart(
         places[pods.workload].update(turn.places)
         return bool(turn.places)
 
-    queue = sorted(waiting, key=_hardest_first)
+    queue = sorted(waiting, key=_place_in_queue)
     # A pod that starts may be the companion that an earlier one needs, or may even out its spread.
     while sum(map(place, queue)):
         queue = [pods for pods in queue if pods.homes and (pods.spec.affinity or pods.spec.spread)]
@@ -105,10 +105,11 @@ def _homes_by_spec(workload: Workload) -> dict[PodSpec, list[str]]:
     return homes
 
 
-def _hardest_first(pods: _Waiting) -> tuple[int, ...]:
-    """A pod that must be near others comes after those others."""
+def _place_in_queue(pods: _Waiting) -> tuple[int, ...]:
+    """By priority, as in the scheduler, and then by size. One that must be near its equals comes after them."""
     requests = dict(pods.spec.requests)
-    return bool(pods.spec.affinity), -len(requests), -requests.get("cpu", 0), -requests.get("memory", 0)
+    size = -len(requests), -requests.get("cpu", 0), -requests.get("memory", 0)
+    return -pods.spec.priority, bool(pods.spec.affinity), *size
 
 
 class _Cluster:

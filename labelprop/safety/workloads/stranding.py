@@ -45,7 +45,7 @@ class Stranding:
         }
         """For each workload that the edits may move or strand by themselves, the edits that would be the cause."""
         self._suspects |= dict(self._followers())
-        self._suspects |= dict(self._sleepers())
+        self._suspects |= dict(self._bystanders())
 
     def add_harm(self) -> None:
         """First what the edits do by themselves, and then what the DaemonSets that they bring add to that."""
@@ -161,8 +161,8 @@ class Stranding:
                 merge(edits, difference.bringing(spec, gained))
         return edits
 
-    def _sleepers(self) -> Iterator[tuple[WorkloadName, Edits]]:
-        """Workloads with no pod, on whose Nodes the edits may put other pods. Nothing keeps their place for them."""
+    def _bystanders(self) -> Iterator[tuple[WorkloadName, Edits]]:
+        """Workloads that sleep or have a pod with no Node. The edits may put other pods in the place that they need."""
         causes: dict[Edit, NodeSet] = {}
         filled: dict[Edit, NodeSet] = {}
         for name, edits in self._suspects.items():
@@ -170,7 +170,8 @@ class Stranding:
                 merge(causes, edits)
                 merge(filled, dict.fromkeys(edits, self._fitting(workload)))
         for name, effect in self._movable.items():
-            is_bystander = effect.workload.is_idle and name not in self._suspects
+            needs_a_place = effect.workload.is_idle or any(not pods.node for pods in effect.workload.remade)
+            is_bystander = needs_a_place and name not in self._suspects
             if is_bystander and (near := made_on(self._fitting(effect.workload), filled)):
                 yield name, {edit: causes[edit] for edit in near}
 
