@@ -79,8 +79,19 @@ class Trial:
         if run.code == 0:
             self._expect(f"{who} exits 0", run.command.gives, run.command.takes)
 
+    def _has_the_rival_made_a_new_lease(self):
+        """A command that was waiting for the lock creates the Lease again once `release` has deleted it."""
+
+        def did(who, method):
+            requests = self.runs[who].requests if who in self.runs else ()
+            return any(r.is_for_the_lease and r.method == method and r.status in (200, 201) for r in requests)
+
+        return did("the command", "DELETE") and did("the rival", "POST") and "the second run" not in self.runs
+
     def _expect(self, otherwise, present, absent=()):
         facts = self.cluster.facts()
+        if self._has_the_rival_made_a_new_lease():
+            facts -= {"lease exists"}
         wrong = {f'no "{fact}"' for fact in present if fact not in facts}
         wrong |= {f'still "{fact}"' for fact in absent if fact in facts}
         if "node spare exists" not in facts:
