@@ -1,7 +1,9 @@
 """Waiting on conditions."""
 
+import secrets
 import socket
 import time
+from contextlib import suppress
 
 
 def until(condition, timeout=30, every=None):
@@ -17,6 +19,9 @@ def until(condition, timeout=30, every=None):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the ports that the system hands out, so that no new connection takes it before its server has started."""
+    while True:
+        port = 15_000 + secrets.randbelow(15_000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
