@@ -21,7 +21,7 @@ def small_sync(clusters):
 
 
 def large_sync(clusters):
-    """A first sync of 5,000 Nodes against the floor, and its peak memory."""
+    """A first sync of 5,000 Nodes against a bare script, and its peak memory."""
     size = clusters.scaled(5000)
     print(f"a first sync of {size} Nodes, start-up included")
     floors, syncs = [], []
@@ -33,9 +33,9 @@ def large_sync(clusters):
                 syncs.append(first_pass(bed, sync_once))
     syncs.append(first_pass(clusters.large, sync_once))  # The later cases go on from this one.
     assert floors[0].written == syncs[0].written, "the floor no longer sends the patches that sync sends"
-    report("the floor", seconds(floors), "s")
+    report("the bare script", seconds(floors), "s")
     report("sync", seconds(syncs), "s", note=f"{syncs[0].requests} Hetzner requests")
-    report("  times the floor", ratios(syncs, floors), under=1.3)
+    report("  times the bare script", ratios(syncs, floors), under=1.3)
     report("peak memory", max(run.mib for run in syncs), "MiB", under=MOST_MIB)
 
 

@@ -62,6 +62,7 @@ def test_the_dockerfiles_steps_give_a_working_entry_point(bed, pytestconfig):
     assert bed.kube.labels("a") == {"team": "x"}
 
 
+@pytest.mark.long
 def test_a_wheel_from_a_git_url_installs_and_labels_a_node(bed, tmp_path, pytestconfig):
     """It borrows this environment's dependencies: the tests above show that they are all declared."""
     repository = tmp_path / "repository"

@@ -474,7 +474,8 @@ def plane(tmp_path_factory):
         yield plane
 
 
-@pytest.mark.parametrize("size", ["4 Nodes", pytest.param("30 Nodes", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("size", SIZES)
 def test_in_an_operators_month_only_harm_and_wipes_are_held(plane, tmp_path, size):
     with Bed(plane, tmp_path) as bed:
         cluster = Cluster(bed, SIZES[size])
