@@ -75,6 +75,7 @@ def test_a_controller_behind_a_silent_watch_does_not_trip_again_on_what_was_forc
     replica, proxy = proxied
     servers = bed.fleet(6, TEAM)
     until(lambda: len(bed.kube.having("team")) == 7)
+    replica.passes(2)  # A pass that began before the last join would see only five removals, which may go.
     with bed.hetzner.lock:
         for server in servers:
             server.labels = {}
