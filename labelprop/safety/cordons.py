@@ -22,7 +22,7 @@ def let_a_cordoned_node_serve(plan: Plan, seen: Snapshot) -> Plan:
     if not (services := _services(seen)):
         return plan
     plans = {node_plan.node.name: node_plan for node_plan in plan.nodes}
-    # Such a Node is no longer excluded for its cordon alone.
+    # If the plan already changes an exclusion, the cordon has ended or is no longer the only reason for it.
     changing = plan.pick(lambda node, change: node.excluded and change.key == EXCLUDE)
     nodes = {name: node for name, node in seen.nodes.items() if name not in changing}
     for service in services:

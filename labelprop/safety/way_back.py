@@ -1,7 +1,7 @@
 """Puts the way back first in every hold's message: the commands, or the edits of the config, that undo the change."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -59,14 +59,11 @@ def offer_ways_back(plan: Plan, seen: Snapshot) -> Plan:
         steps = _steps({name: undoings[name] for name in sorted(names)}, edited, seen)
         ways |= dict.fromkeys(names, tuple(_as_lines(steps, seen)))
 
-    def offer(problem: Problem) -> Problem:
-        if not (names := holds.get(problem)):
-            return problem
-        what, *others = problem.message.split(WAY_OUT)
-        return replace(problem, message=with_ways_out(what, *ways[min(names)], *others))
+    def ways_for(problem: Problem) -> Sequence[str]:
+        names = holds.get(problem)
+        return ways[min(names)] if names else ()
 
-    nodes = (replace(p, problems=tuple(map(offer, p.problems))) for p in held if p.problems)
-    return replace(plan.amend(nodes), problems=tuple(map(offer, plan.problems)))
+    return _with_first_ways_out(plan, ways_for)
 
 
 def point_to_ways_back(plan: Plan, seen: Snapshot) -> Plan:
@@ -79,14 +76,23 @@ def point_to_ways_back(plan: Plan, seen: Snapshot) -> Plan:
         return plan
     pointer = f"This command did not cause that. `{seen.installation.labelprop('plan')}` prints the way back."
 
-    def point(problem: Problem) -> Problem:
-        if not (problem.approvals or problem.reason is Reason.LAST_TARGET):
+    def ways_for(problem: Problem) -> Sequence[str]:
+        return [pointer] if problem.approvals or problem.reason is Reason.LAST_TARGET else ()
+
+    return _with_first_ways_out(plan, ways_for)
+
+
+def _with_first_ways_out(plan: Plan, ways_for: Callable[[Problem], Sequence[str]]) -> Plan:
+    """Puts each problem's new ways out before the ones that its message has already."""
+
+    def amended(problem: Problem) -> Problem:
+        if not (ways := ways_for(problem)):
             return problem
         what, *others = problem.message.split(WAY_OUT)
-        return replace(problem, message=with_ways_out(what, pointer, *others))
+        return replace(problem, message=with_ways_out(what, *ways, *others))
 
-    nodes = (replace(p, problems=tuple(map(point, p.problems))) for p in plan.nodes if p.problems)
-    return replace(plan.amend(nodes), problems=tuple(map(point, plan.problems)))
+    nodes = (replace(p, problems=tuple(map(amended, p.problems))) for p in plan.nodes if p.problems)
+    return replace(plan.amend(nodes), problems=tuple(map(amended, plan.problems)))
 
 
 def _nodes_of(problem: Problem, held: Iterable[NodePlan]) -> set[str]:
